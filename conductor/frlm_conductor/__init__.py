@@ -1,0 +1,1 @@
+"""The conductor: runs, their contexts and root loop, and the scheduling of their calls."""

@@ -1,0 +1,1 @@
+"""Federated recursive language models."""

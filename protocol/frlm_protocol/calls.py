@@ -1,0 +1,133 @@
+"""One call to a model: the request, and the reply or failure that comes back."""
+
+import hashlib
+from enum import StrEnum
+from typing import Annotated, Literal
+
+import msgpack
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=0, le=2**40)]
+Positive = Annotated[int, Meta(ge=1, le=2**40)]
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Venue = Literal["local", "edge", "datacenter"]
+
+BYTES_PER_TOKEN = 4
+DEFAULT_WINDOW_TOKENS = 8192
+MAX_PROMPT_BYTES = 8 * 2**20
+MAX_REPLY_BYTES = 4 * 2**20
+
+
+def estimate_tokens(size_bytes: int) -> int:
+    """What English text of this size comes to. Only a model's own tokenizer is exact."""
+    return -(-size_bytes // BYTES_PER_TOKEN)
+
+
+class Turn(Struct, frozen=True, array_like=True, gc=False):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Request(Struct, frozen=True, omit_defaults=True, gc=False):
+    prompt: str
+    fragment: str | None = None
+    history: tuple[Turn, ...] = ()  # the turns before `prompt`; only root turns have any
+    model: str | None = None
+    schema: str | None = None  # a JSON Schema, as JSON text
+    labels: tuple[str, ...] | None = None
+    max_tokens: Positive | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+
+    def chat(self) -> list[Turn]:
+        """The turns that a model reads. What a batch shares comes first, so it can be cached."""
+        parts = [self.prompt]
+        if self.labels:
+            parts.append(f"Answer with exactly one of these labels: {', '.join(self.labels)}.")
+        if self.schema:
+            parts.append(f"Answer with only a JSON value that fits this schema: {self.schema}")
+        if self.fragment is not None:
+            parts.append(self.fragment)
+        return [*self.history, Turn("user", "\n\n".join(parts))]
+
+    def size_bytes(self) -> int:
+        return sum(len(turn.content.encode()) for turn in self.chat())
+
+    def digest(self) -> bytes:
+        """SHA-256 of the canonical encoding, which `docs/architecture.md` specifies.
+
+        Unset fields are left out, so a field added later changes no existing hash.
+        """
+        fields = {
+            "fragment": self.fragment,
+            "history": [(turn.role, turn.content) for turn in self.history] or None,
+            "labels": self.labels,
+            "max_tokens": self.max_tokens,
+            "model": self.model,
+            "prompt": self.prompt,
+            "schema": self.schema,
+            "temperature": None if self.temperature is None else float(self.temperature),
+        }
+        encoded = msgpack.packb({key: value for key, value in fields.items() if value is not None})
+        return hashlib.sha256(encoded).digest()
+
+
+class Usage(Struct, frozen=True, array_like=True, gc=False):
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    estimated: bool = False  # the server gave no count
+
+
+class Reply(Struct, frozen=True, array_like=True, gc=False, tag="reply"):
+    """A whole answer: it has its end mark, and is not empty."""
+
+    text: str
+    usage: Usage = Usage()
+    confidence: Annotated[float, Meta(ge=0, le=1)] | None = None  # of a label that was scored
+
+
+class Kind(StrEnum):
+    """Why a call has no answer. The scheduler's table of faults says what follows from each."""
+
+    # The request's fault.
+    TOO_LONG = "too_long"
+    REFUSED = "refused"  # a 400 and its like, or an answer withheld
+    CUT_SHORT = "cut_short"  # the reply reached its cap
+    INVALID = "invalid"  # the reply is not one of the labels, or does not fit the schema
+    # The load's.
+    BUSY = "busy"
+    # The account's: a wrong key, no credit, or no such model.
+    ACCOUNT = "account"
+    # The worker's.
+    UNREACHABLE = "unreachable"  # no connection was made, so the request was never seen
+    BROKEN = "broken"  # a 5xx, a dropped stream, no end mark, an empty reply
+    # The conductor's own findings, which no worker may report.
+    LOST = "lost"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+    LIMIT = "limit"
+    NO_WORKER = "no_worker"
+    CHILD = "child"  # a child run ended with no answer
+    DIVERGED = "diverged"  # a replay's journal has no answer to this call
+
+
+class Failure(Struct, frozen=True, array_like=True, gc=False, tag="failure"):
+    kind: Kind
+    message: str
+    usage: Usage = Usage()  # a failed attempt can still cost tokens
+    retry_after_s: Annotated[float, Meta(ge=0, le=86_400)] | None = None
+
+
+Outcome = Reply | Failure
+
+
+class ModelInfo(Struct, frozen=True, omit_defaults=True):
+    """A model, as a worker offers it."""
+
+    name: Name  # what `model=` matches: the spec without its scheme or server
+    identity: Name  # name and quantisation; equal identities share cache entries
+    window_tokens: Positive = DEFAULT_WINDOW_TOKENS  # for prompt and reply together
+    slots: Annotated[int, Meta(ge=1, le=65_536)] | None = None  # None: the backend cannot tell
+    pool_tokens: Positive | None = None  # bounds the prompts and caps in flight, summed
+    max_output_tokens: Positive | None = None
+    server: Name | None = None  # who reads the text, if it leaves the worker's process
+    hosted: bool = False  # the server is on neither a loopback nor a private address

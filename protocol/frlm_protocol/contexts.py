@@ -1,0 +1,53 @@
+"""A context is an immutable manifest of documents. A fragment is a range of bytes in one."""
+
+from msgspec import Struct
+
+from frlm_protocol.calls import Count
+
+
+class Document(Struct, frozen=True, omit_defaults=True):
+    """One file's text, as UTF-8."""
+
+    name: str
+    size_bytes: Count
+    blob: str | None = None  # the text's hash in the store; None for a source read in place
+    path: str | None = None  # where a source read in place lies
+    version: str | None = None  # what that source must still be
+    first_line: int = 1  # a child run's document may be a part of its parent's
+
+
+class Gap(Struct, frozen=True):
+    """Something that an answer lacks, and why."""
+
+    what: str
+    why: str
+    count: int = 1
+
+
+class Manifest(Struct, frozen=True, omit_defaults=True):
+    documents: tuple[Document, ...] = ()
+    gaps: tuple[Gap, ...] = ()  # files that should have been read and could not be
+
+
+class Extent(Struct, frozen=True, array_like=True, gc=False):
+    """Where a fragment lies. It starts and ends between characters."""
+
+    document: Count  # an index into the manifest
+    start: Count
+    end: Count
+    first_line: int
+    last_line: int
+    page: int | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.document}:{self.start}-{self.end}"
+
+
+class Source(Struct, frozen=True):
+    """A place in the user's files that an answer rests on."""
+
+    file: str
+    lines: tuple[int, int] | None = None
+    page: int | None = None
+    quote: str | None = None

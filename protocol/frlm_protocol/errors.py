@@ -1,0 +1,48 @@
+"""The exception tree. A class says whose fault it is; a message gives the cause and the next step.
+
+FrlmError
+├── UsageError          the user's: a bad path, flag, model spec or program
+├── ModelError          a model's: it cannot be reached, opened or loaded
+├── SandboxError        the machine's: no sandbox starts
+├── StorageError        the machine's: the store cannot be read or written
+└── PeerError           another node's, or the network's
+    ├── LinkClosed      the link is down, and may come back
+    ├── Refused         the peer will not have us, and asking again will not help
+    └── ProtocolError   the peer sent what the protocol does not allow
+"""
+
+
+class FrlmError(Exception):
+    """Any failure that frlm can explain in one line."""
+
+
+class UsageError(FrlmError):
+    """The input cannot be used as given."""
+
+
+class ModelError(FrlmError):
+    """A model cannot be made ready to serve."""
+
+
+class SandboxError(FrlmError):
+    """A sandbox cannot be started."""
+
+
+class StorageError(FrlmError):
+    """The store under FRLM_HOME cannot be read or written."""
+
+
+class PeerError(FrlmError):
+    """Something went wrong between two nodes."""
+
+
+class LinkClosed(PeerError):
+    """A link could not be made, or is gone."""
+
+
+class Refused(PeerError):
+    """One node turned the other away."""
+
+
+class ProtocolError(PeerError):
+    """A peer's message is malformed, forged, too large or out of turn."""

@@ -1,0 +1,1 @@
+"""Links carry frames of bytes between two nodes."""

@@ -1,0 +1,182 @@
+"""What a conductor and the runtime in a sandbox say to each other.
+
+A worker passes these frames along unread. Each is one msgpack-encoded message. The conductor sends
+`Open`, then one `Exec` at a time, and each `Exec` ends in a `CellDone`.
+"""
+
+from msgspec import Struct
+
+from frlm_protocol.calls import Count, Failure, Positive, Request
+from frlm_protocol.contexts import Document, Extent, Gap, Source
+
+MAX_SESSION_FRAME_BYTES = 30 * 2**20
+MAX_READ_BYTES = 8 * 2**20
+# The runtime holds further calls back, so that no batch is ever whole in the conductor's memory.
+MAX_OPEN_CALLS = 16_384
+MAX_OPEN_CALL_BYTES = 64 * 2**20
+
+
+class _Message(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+# From the conductor.
+
+
+class Open(_Message):
+    query: str
+    # `path` is set on those that the sandbox may read by itself; the rest come by `Read`.
+    documents: tuple[Document, ...]
+    seed: int
+    cell_timeout_s: float
+    may_recurse: bool  # false at the deepest level, where `rlm_query` is a plain sub-query
+    journalled: bool = False  # a replay or a resumed run: see `Sync`
+
+
+class Exec(_Message):
+    code: str
+    filename: str  # for tracebacks
+    max_output_chars: int  # of what the cell prints, this much is kept: its start and its end
+    interactive: bool = False  # a root's cell, not a whole program: a last expression is printed
+    clock: tuple[float, ...] = ()  # readings to give again, before the real clock takes over
+
+
+class Result(Struct, array_like=True, gc=False):
+    """The end of a `Call` or a `Recurse`."""
+
+    id: int
+    order: int  # its place among the session's results when it first arrived; replay keeps it
+    value: str | Failure  # JSON text for a call with a schema, and for a child run
+
+
+class Results(_Message):
+    results: list[Result]
+
+
+class Found(_Message):
+    """The answer to a `Lookup`."""
+
+    id: int
+    extents: tuple[Extent, ...] = ()
+    data: tuple[bytes, ...] = ()
+    tokens: int = 0
+    error: str | None = None
+
+
+ToSandbox = Open | Exec | Results | Found
+
+
+# From the sandbox. Calls, children, batches and lookups draw their ids from one counter.
+
+
+class Call(Struct, array_like=True, gc=False):
+    id: int
+    request: Request
+    batch: int | None = None
+    fragment_id: str | None = None  # set when the fragment came from the context
+
+
+class Submit(_Message):
+    calls: list[Call]
+
+
+class Cancel(_Message):
+    """Withdraws calls or children. Each still gets its `Result`, which may be a late answer."""
+
+    ids: list[int]
+
+
+class BatchStarted(_Message):
+    id: int
+    size: Count
+
+
+class BatchEnded(_Message):
+    id: int
+
+
+class Part(Struct, array_like=True):
+    """A document of a child run's context."""
+
+    name: str
+    text: str
+    first_line: int = 1
+
+
+class Recurse(_Message):
+    id: int
+    prompt: str
+    parts: list[Part] | None = None  # None: the parent's context
+    batch: int | None = None
+
+
+class Chunks(_Message):
+    """The next page of the context's fragments, in `extents`. An empty page is the last."""
+
+    max_tokens: Positive | None = None  # None: what suits the model that will read them
+    after: Extent | None = None
+
+
+class Search(_Message):
+    """The best fragments for a query, best first, in `extents`."""
+
+    query: str
+    k: Positive
+
+
+class Locate(_Message):
+    """The one extent that a fragment id names."""
+
+    fragment_id: str
+
+
+class Window(_Message):
+    """In `tokens`, how long a prompt may be so that the model has room to reply."""
+
+    model: str | None = None
+
+
+class Read(_Message):
+    """In `data`, the bytes of each (document, start, end), at most MAX_READ_BYTES in all."""
+
+    ranges: list[tuple[Count, Count, Count]]
+
+
+class Sync(_Message):
+    """Answered after every result that the journal holds for the calls submitted so far.
+
+    The journal answers calls in the order asked. To see them in the order in which they first
+    arrived, the runtime syncs and then sorts by `Result.order`.
+    """
+
+
+class Lookup(_Message):
+    id: int
+    what: Chunks | Search | Locate | Window | Read | Sync
+
+
+class Buffer(_Message):
+    """A `set_context`, for the trace."""
+
+    key: str
+    preview: str
+
+
+class Diverged(_Message):
+    """The program needs a result that came back as `Kind.DIVERGED`."""
+
+    message: str
+
+
+class CellDone(_Message):
+    output: str = ""  # stdout and stderr together; where it was cut, a line says by how much
+    error: str | None = None  # a traceback of the program's own frames
+    final: str | None = None  # JSON text of the final value, if this cell gave one
+    sources: tuple[Source, ...] = ()  # every one cited in the session so far
+    gaps: tuple[Gap, ...] = ()  # every one that is open in the session so far
+    clock: tuple[float, ...] = ()  # the readings that this cell took
+
+
+FromSandbox = (
+    Submit | Cancel | BatchStarted | BatchEnded | Recurse | Lookup | Buffer | Diverged | CellDone
+)

@@ -1,0 +1,78 @@
+"""Values stored once, by hash: small ones in the database, large ones as files beside it."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from frlm_protocol.errors import StorageError
+from frlm_traces.store import Store, insert
+
+MAX_ROW_BYTES = 2**20
+INSERT_BLOBS = "INSERT OR IGNORE INTO blobs"
+
+
+def hash_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class Blobs:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._folder = store.home / "blobs"
+
+    def put(self, values: Sequence[bytes]) -> list[str]:
+        """Stores the values in one commit, and gives their hashes."""
+        rows = [self.row(value) for value in values]
+        with self._store.transaction() as db:
+            insert(db, INSERT_BLOBS, rows)
+        return [digest for digest, _ in rows]
+
+    def put_stream(self, pieces: Iterable[bytes]) -> str:
+        """Stores a value that need not fit in memory."""
+        digest = self._write(pieces)
+        with self._store.transaction() as db:
+            insert(db, INSERT_BLOBS, [(digest, None)])
+        return digest
+
+    def row(self, value: bytes) -> tuple[str, bytes | None]:
+        """The row that stores `value`, for a caller who commits it with other rows."""
+        if len(value) > MAX_ROW_BYTES:
+            return self._write([value]), None
+        return hash_of(value), value
+
+    def has(self, digest: str) -> bool:
+        return bool(self._store.query("SELECT 1 FROM blobs WHERE hash = ?", digest))
+
+    def path(self, digest: str) -> Path | None:
+        """The blob's file, if it has one."""
+        rows = self._store.query("SELECT 1 FROM blobs WHERE hash = ? AND data IS NULL", digest)
+        return self._folder / digest if rows else None
+
+    def read(self, digest: str, start: int = 0, end: int | None = None) -> bytes:
+        rows = self._store.query("SELECT data FROM blobs WHERE hash = ?", digest)
+        if not rows:
+            raise StorageError(f"the store in {self._store.home} has no text with hash {digest}")
+        data: bytes | None = rows[0][0]
+        if data is not None:
+            return data[start:end]
+        with self._store.explained(), (self._folder / digest).open("rb") as file:
+            file.seek(start)
+            return file.read(-1 if end is None else max(0, end - start))
+
+    def _write(self, pieces: Iterable[bytes]) -> str:
+        sha = hashlib.sha256()
+        with self._store.explained():
+            self._folder.mkdir(exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                draft = Path(scratch, "draft")
+                with draft.open("wb") as file:
+                    for piece in pieces:
+                        sha.update(piece)
+                        file.write(piece)
+                    file.flush()
+                    os.fsync(file.fileno())
+                if not (self._folder / sha.hexdigest()).exists():
+                    draft.rename(self._folder / sha.hexdigest())
+        return sha.hexdigest()

@@ -1,0 +1,56 @@
+CREATE TABLE runs (
+    number   INTEGER PRIMARY KEY AUTOINCREMENT,
+    id       TEXT NOT NULL UNIQUE,
+    client   TEXT NOT NULL,
+    query    TEXT NOT NULL,
+    started  REAL NOT NULL,
+    ended    REAL,
+    spec     BLOB NOT NULL,  -- a RunSpec, as msgpack
+    result   BLOB            -- a RunResult, as msgpack; NULL until the run ends
+);
+
+-- The key is the run's number times 2^32 plus the span's id, so a run's spans lie together.
+CREATE TABLE spans (
+    key        INTEGER PRIMARY KEY,
+    parent     INTEGER,
+    cause      INTEGER,
+    name       TEXT NOT NULL,
+    start_ns   INTEGER NOT NULL,
+    end_ns     INTEGER,        -- NULL while the span is open
+    error      TEXT,
+    attributes BLOB NOT NULL,  -- msgpack: {name: value}
+    events     BLOB NOT NULL,  -- msgpack: [[name, time_ns, attributes]]
+    payloads   BLOB NOT NULL   -- msgpack: {name: the bytes, or a blob's hash as a string}
+);
+
+CREATE TABLE blobs (
+    hash TEXT PRIMARY KEY,  -- SHA-256, in hex
+    data BLOB               -- NULL: the blob is a file in the blob folder
+);
+
+CREATE TABLE cache (
+    key      BLOB NOT NULL,  -- of the client and the request
+    model    TEXT NOT NULL,  -- the model's identity
+    operator TEXT NOT NULL,
+    venue    TEXT NOT NULL,
+    trusted  INTEGER NOT NULL,
+    span     INTEGER NOT NULL,  -- the key of the span that holds the answer
+    PRIMARY KEY (key, model)
+) WITHOUT ROWID;
+
+CREATE TABLE invites (
+    id      TEXT PRIMARY KEY,  -- from a hash of the secret, which is not kept
+    role    TEXT NOT NULL,
+    venue   TEXT NOT NULL,
+    trusted INTEGER NOT NULL,
+    uses    INTEGER NOT NULL,
+    expires REAL NOT NULL,
+    revoked INTEGER NOT NULL DEFAULT 0
+);
+
+CREATE TABLE members (
+    invite TEXT NOT NULL REFERENCES invites,
+    key    TEXT NOT NULL,
+    name   TEXT NOT NULL,
+    PRIMARY KEY (invite, key)
+);

@@ -1,0 +1,101 @@
+"""The SQLite database under FRLM_HOME, which any number of threads and processes may share."""
+
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from frlm_protocol.errors import StorageError
+
+VERSION = 1
+_BUSY_TIMEOUT_S = 60
+_ROWS_PER_STATEMENT = 512
+
+Row = tuple[Any, ...]
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self._path = home / "journal.db"
+        self._lock = threading.Lock()
+        self._idle: list[sqlite3.Connection] = []
+        with self.explained():
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._prepare()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def query(self, sql: str, *parameters: object) -> list[Row]:
+        with self._connection() as db:
+            return db.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """What the block writes is on disk when it ends, or not there at all."""
+        with self._connection() as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turns what the disk and SQLite raise into a StorageError."""
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise StorageError(
+                f"cannot use the store in {self.home}: {error}. "
+                "Free some space there, or set FRLM_HOME to another folder."
+            ) from error
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self.explained():
+            with self._lock:
+                db = self._idle.pop() if self._idle else self._connect()
+            try:
+                yield db
+            finally:
+                self._idle.append(db)
+
+    def _connect(self) -> sqlite3.Connection:
+        db = sqlite3.connect(
+            self._path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+        )
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA cache_size = -32768")
+        return db
+
+    def _prepare(self) -> None:
+        # SQLite's busy timeout does not cover the switch to WAL, so first runs take turns.
+        with (self.home / "journal.lock").open("w") as lock, self._connection() as db:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise StorageError(
+                    f"{self._path} has format {version}, and this frlm reads up to {VERSION}. "
+                    "Upgrade frlm."
+                )
+            if version == 0:
+                schema = Path(__file__).with_name("schema.sql").read_text()
+                db.execute("PRAGMA journal_mode = WAL")
+                db.executescript(f"BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT;")
+
+
+def insert(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> None:
+    """Runs `statement VALUES ...` with many rows at a time.
+
+    `executemany` gives up the GIL for each row, and waits 5 ms for it whenever the loop is busy.
+    """
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        db.execute(f"{statement} VALUES {marks}", [value for row in some for value in row])

@@ -1,0 +1,1 @@
+"""The validator: checks of results that need a model or code."""

@@ -1,0 +1,1 @@
+"""The worker: its agent, model backends, sandboxes and the runtime inside them."""

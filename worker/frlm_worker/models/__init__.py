@@ -1,0 +1,1 @@
+"""Model backends, one to a file, behind the interface in `backend`."""

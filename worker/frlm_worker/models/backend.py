@@ -1,0 +1,40 @@
+"""The interface that every model backend has. One contract suite holds them all to it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from frlm_protocol.calls import ModelInfo, Outcome, Request
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """`scheme:name@base_url`, parsed."""
+
+    scheme: str
+    name: str
+    base_url: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    window_tokens: int | None = None  # `--window`, which beats what the server reports
+    api_key: str | None = None  # a key that the user chose to send to this very server
+    # Told (what, done, total) as slow preparation goes on, perhaps from another thread.
+    on_progress: Callable[[str, int, int], None] = lambda what, done, total: None
+
+
+class Backend(Protocol):
+    """A model that is ready to serve.
+
+    Each backend's module has `open_backend(spec, options)`, an async context manager that gives
+    one, or raises ModelError, or UsageError if the spec itself is at fault.
+    """
+
+    info: ModelInfo
+
+    async def complete(self, request: Request) -> Outcome:
+        """Makes one attempt, and never retries. `request.max_tokens` is always set.
+
+        Many calls run at once. Cancelling one stops its work in the model.
+        """

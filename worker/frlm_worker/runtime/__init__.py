@@ -1,0 +1,1 @@
+"""The runtime inside a sandbox: the names that a program sees, and the cells that it runs."""

@@ -1,0 +1,1 @@
+"""Sandboxes: the confined places where programs run."""
