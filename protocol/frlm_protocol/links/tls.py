@@ -1,0 +1,77 @@
+"""The conductor's self-signed certificate, and TLS 1.3 that trusts nothing but its hash.
+
+No name, issuer or date is checked, so a machine with a wrong clock connects like any other.
+"""
+
+import hashlib
+import ssl
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from frlm_protocol.errors import StorageError
+from frlm_protocol.keyfiles import read_or_create
+
+# The certificate and its key share a file, so that no race or crash can leave an unmatched pair.
+FILE_NAME = "certificate.pem"
+
+
+@dataclass(frozen=True)
+class Certificate:
+    pin: bytes
+    context: ssl.SSLContext  # for the server's side
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """The certificate kept in `folder`, which is made on first use."""
+        path = folder / FILE_NAME
+        content = read_or_create(path, _create)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.num_tickets = 0  # no dialer resumes a session
+        try:
+            context.load_cert_chain(path)
+            body, footer, _ = content.decode().partition("-----END CERTIFICATE-----")
+            return cls(pin_of(ssl.PEM_cert_to_DER_cert(body + footer)), context)
+        except (OSError, ValueError) as error:
+            raise StorageError(
+                f"the certificate {path} is damaged; restore it, "
+                "or delete it and give every node a new invite"
+            ) from error
+
+
+def pin_of(certificate_der: bytes) -> bytes:
+    return hashlib.sha256(certificate_der).digest()
+
+
+@cache
+def dialing_context() -> ssl.SSLContext:
+    """Takes any certificate: the dialer must compare its pin before sending a byte."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def _create() -> bytes:
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "frlm")])
+    certificate = x509.CertificateBuilder(
+        issuer_name=name,
+        subject_name=name,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=datetime(2000, 1, 1, tzinfo=UTC),
+        not_valid_after=datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC),  # RFC 5280's "never"
+    ).sign(key, hashes.SHA256())
+    return certificate.public_bytes(Encoding.PEM) + key.private_bytes(
+        Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    )
