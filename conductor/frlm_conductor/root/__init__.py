@@ -1,0 +1,1 @@
+"""The root loop, in which a model writes the program a cell at a time."""
