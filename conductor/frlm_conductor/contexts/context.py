@@ -1,0 +1,138 @@
+"""A manifest made readable: by range, as fragments, by fragment id and by search."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from frlm_conductor.contexts.cutting import cut, starts_character
+from frlm_conductor.contexts.gather import version_of
+from frlm_conductor.contexts.keywords import KeywordIndex
+from frlm_protocol.calls import BYTES_PER_TOKEN
+from frlm_protocol.contexts import Document, Extent, Manifest
+from frlm_protocol.errors import UsageError
+from frlm_protocol.sessions import MAX_READ_BYTES
+from frlm_traces.blobs import MAX_ROW_BYTES, Blobs
+from frlm_traces.store import Store
+
+MAX_PAGE_FRAGMENTS = 4096
+MAX_PAGE_BYTES = 64 * 2**20
+_LINE_MARK_BYTES = 2**20
+_FRAGMENT_ID = re.compile(r"([0-9]{1,15}):([0-9]{1,15})-([0-9]{1,15})")
+
+
+class Context:
+    """Every method blocks, and may be called from any thread."""
+
+    def __init__(self, manifest: Manifest, store: Store) -> None:
+        self.manifest = manifest
+        self._blobs = Blobs(store)
+        self._keywords = KeywordIndex(store.home, manifest.documents, self.read)
+        self._lock = threading.Lock()
+        # By document, the line at each multiple of _LINE_MARK_BYTES, as far as has been counted.
+        self._line_marks: dict[int, list[int]] = {}
+
+    def read(self, document: int, start: int, end: int) -> bytes:
+        source = self._check_range(document, start, end)
+        if source.blob is not None:
+            return self._blobs.read(source.blob, start, end)
+        return _read_in_place(source, start, end)
+
+    def direct(self) -> tuple[Document, ...]:
+        """The documents, with `path` set wherever a file holds exactly their text."""
+        return tuple(map(self._with_path, self.manifest.documents))
+
+    def chunks(self, max_tokens: int, after: Extent | None = None) -> list[Extent]:
+        """The next page of fragments. The pages cover each byte once, and the last is empty."""
+        if max_tokens < 1:
+            raise UsageError(f"max_tokens is {max_tokens}, and must be at least 1")
+        page: list[Extent] = []
+        page_bytes = 0
+        for extent in self._extents(min(max_tokens * BYTES_PER_TOKEN, MAX_READ_BYTES), after):
+            page.append(extent)
+            page_bytes += extent.end - extent.start
+            if len(page) == MAX_PAGE_FRAGMENTS or page_bytes >= MAX_PAGE_BYTES:
+                break
+        return page
+
+    def locate(self, fragment_id: str) -> Extent:
+        match = _FRAGMENT_ID.fullmatch(fragment_id)
+        if not match:
+            raise UsageError(f"{fragment_id[:80]!r} is not a fragment id, such as '0:120-480'")
+        document, start, end = map(int, match.groups())
+        source = self._check_range(document, start, end)
+        for at in (start, end):
+            if at < source.size_bytes and not starts_character(self.read(document, at, at + 1)[0]):
+                raise UsageError(f"fragment {fragment_id} splits a character of {source.name!r}")
+        lines = self._line_at(document, start), self._line_at(document, max(start, end - 1))
+        return Extent(document, start, end, *lines)
+
+    def search(self, query: str, k: int) -> list[Extent]:
+        """At most `k` passages that share words with the query, best first."""
+        return self._keywords.search(query, k)
+
+    def _with_path(self, source: Document) -> Document:
+        if source.blob is None:
+            _read_in_place(source, 0, 0)  # whoever is given the path will not check its version
+            return source
+        path = self._blobs.path(source.blob) if source.size_bytes > MAX_ROW_BYTES else None
+        return replace(source, path=str(path.resolve()) if path else None)
+
+    def _extents(self, max_bytes: int, after: Extent | None) -> Iterator[Extent]:
+        first = 0
+        if after is not None:
+            self._check_range(after.document, after.start, after.end)
+            first = after.document
+        for index in range(first, len(self.manifest.documents)):
+            source = self.manifest.documents[index]
+            start, line = 0, source.first_line
+            if after is not None and index == first and after.end:
+                start = after.end
+                line = after.last_line + self.read(index, start - 1, start).count(b"\n")
+            for piece in cut(partial(self.read, index), start, source.size_bytes, line, max_bytes):
+                yield Extent(index, piece.start, piece.end, piece.first_line, piece.last_line)
+
+    def _line_at(self, document: int, offset: int) -> int:
+        mark = offset // _LINE_MARK_BYTES
+        with self._lock:
+            first_line = self.manifest.documents[document].first_line
+            marks = self._line_marks.setdefault(document, [first_line])
+            while len(marks) <= mark:
+                end = len(marks) * _LINE_MARK_BYTES
+                block = self.read(document, end - _LINE_MARK_BYTES, end)
+                marks.append(marks[-1] + block.count(b"\n"))
+        return marks[mark] + self.read(document, mark * _LINE_MARK_BYTES, offset).count(b"\n")
+
+    def _check_range(self, document: int, start: int, end: int) -> Document:
+        documents = self.manifest.documents
+        if not 0 <= document < len(documents):
+            raise UsageError(f"there is no document {document}: the context has {len(documents)}")
+        source = documents[document]
+        if not 0 <= start <= end <= source.size_bytes:
+            raise UsageError(
+                f"{start}-{end} is not a range in {source.name!r}, "
+                f"which has {source.size_bytes} bytes"
+            )
+        return source
+
+
+def _read_in_place(source: Document, start: int, end: int) -> bytes:
+    assert source.path is not None
+    try:
+        with Path(source.path).open("rb") as file:
+            file.seek(start)
+            data = file.read(end - start)
+            # Taken after the read, so that a write during it is seen too.
+            version = version_of(os.fstat(file.fileno()))
+    except OSError as error:
+        raise UsageError(f"cannot read {source.name!r} any more: {error.strerror}") from None
+    if version != source.version:
+        raise UsageError(
+            f"{source.name!r} has changed since the run began. Start a new run, "
+            "on a copy if the file is still being written."
+        )
+    return data
