@@ -19,7 +19,7 @@ from frlm_conductor.contexts.cutting import Piece, cut
 from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.contexts import Document, Extent
 from frlm_protocol.errors import StorageError, UsageError
-from frlm_traces.store import insert
+from frlm_traces.store import Row, insert
 
 # Raise it with any change to the schema, the cutting or the terms.
 VERSION = 1
@@ -96,7 +96,7 @@ class KeywordIndex:
         """Indexes what is missing. Gives, by text id, the documents that have that text."""
         keys = json.dumps([d.blob or f"{d.version} {d.path}" for d in self._documents])
         known = (
-            "SELECT given.key, id, next_byte, next_line "
+            "SELECT given.key, texts.id, next_byte, next_line "
             "FROM json_each(?) AS given JOIN texts ON texts.key = given.value ORDER BY given.key"
         )
         rows = db.execute(known, [keys]).fetchall()
@@ -172,7 +172,7 @@ def _scores(db: sqlite3.Connection, terms: Sequence[str]) -> dict[int, float]:
     ).fetchone()
     counting = f"SELECT count(*), total({_OURS}) FROM words WHERE words MATCH ?"
     phrases = [f'"{term}"' for term in terms]  # no term holds a quotation mark
-    counts = [(phrase, *db.execute(counting, [phrase]).fetchone()) for phrase in phrases]
+    counts: list[Row] = [(phrase, *db.execute(counting, [phrase]).fetchone()) for phrase in phrases]
     present = [count for count in counts if count[2]]
     telling = [count for count in present if count[2] <= max(our_passages, _MANY_PASSAGES) / 2]
 
