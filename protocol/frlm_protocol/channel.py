@@ -127,7 +127,13 @@ async def open_channel(link: Link, incoming: Any) -> AsyncIterator[Channel[Any, 
     channel: Channel[Any, Any] = Channel(link, incoming)
     async with background() as nursery:
         nursery.start_soon(channel._write)
-        yield channel
+        try:
+            yield channel
+        except Exception:
+            # `close` promises a flush, and is itself what makes a reading loop raise.
+            if channel._closed_because is not None:
+                await channel._finished.wait()
+            raise
         channel.close()
         await channel._finished.wait()
 
