@@ -1,0 +1,82 @@
+"""Model specs, `scheme:name@base_url`, and the table of the backends that they name.
+
+The command line imports this module to check its flags, so it imports nothing heavy.
+"""
+
+import importlib
+import re
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from frlm_protocol.errors import UsageError
+from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
+
+EMBEDDED = "local:ibm-granite/granite-4.0-350m"
+MAX_NAME_CHARS = 256
+
+
+class _Scheme(NamedTuple):
+    module: str
+    example: str
+    remote: bool
+
+
+_SCHEMES = {
+    "local": _Scheme("frlm_worker.models.local", EMBEDDED, remote=False),
+    "openai": _Scheme(
+        "frlm_worker.models.remote.openai", "openai:qwen3@http://127.0.0.1:8000/v1", remote=True
+    ),
+}
+
+_BEFORE_URL = re.compile(r"@(?=https?://)", re.IGNORECASE)
+# A mistyped server must not pass for part of a name: the text would go to the provider instead.
+_LIKE_A_SERVER = re.compile(
+    r"://|@(https?\b|localhost|\[|\d+(\.\d+){3}|[\w.-]+(:\d+|\.[a-z]{2,})(/|$)|.*/v1/?$|$)",
+    re.IGNORECASE,
+)
+
+
+def parse_spec(text: str) -> ModelSpec:
+    head, *urls = _BEFORE_URL.split(text.strip(), maxsplit=1)
+    scheme_name, colon, name = head.partition(":")
+    # Whatever follows an @ or a // may hold a password.
+    shown = re.sub(r"(@|//).+", r"\1...", text.strip(), flags=re.DOTALL)[:80]
+    scheme = _SCHEMES.get(scheme_name) if colon else None
+    if scheme is None:
+        known = " or ".join(f"{each}:" for each in _SCHEMES)
+        examples = " or ".join(each.example for each in _SCHEMES.values())
+        raise UsageError(f"model spec {shown!r} must start with {known}, as in {examples}")
+
+    if not name.strip():
+        problem = "names no model"
+    elif len(name) > MAX_NAME_CHARS or not name.isprintable():
+        problem = f"needs a name of at most {MAX_NAME_CHARS} printable characters"
+    elif urls and not scheme.remote:
+        problem = f"names a server, but {scheme_name}: models run in this process"
+    elif urls and not is_base_url(urls[0]):
+        problem = "has a malformed URL"
+    elif scheme.remote and not urls and _LIKE_A_SERVER.search(name):
+        problem = "needs @http:// or @https:// between the name and the server"
+    else:
+        return ModelSpec(scheme_name, name, urls[0].rstrip("/") if urls else None)
+    raise UsageError(f"model spec {shown!r} {problem}; write it like {scheme.example}")
+
+
+def is_base_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(
+            re.fullmatch(r"[!-~]+", url)
+            and parts.scheme in ("http", "https")
+            and (parts.hostname or "").encode("idna")
+            and parts.port != 0
+        )
+    except ValueError:
+        return False
+
+
+def open_backend(spec: ModelSpec, options: ModelOptions) -> AbstractAsyncContextManager[Backend]:
+    module = importlib.import_module(_SCHEMES[spec.scheme].module)
+    opening: AbstractAsyncContextManager[Backend] = module.open_backend(spec, options)
+    return opening
