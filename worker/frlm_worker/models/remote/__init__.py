@@ -1,0 +1,1 @@
+"""Backends whose model runs behind an HTTP server."""
