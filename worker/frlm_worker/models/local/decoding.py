@@ -1,0 +1,152 @@
+"""How a request becomes an answer: by writing a reply, or by scoring its labels.
+
+Each way is a generator. It yields a `Query`, and is sent log-probabilities for the next token
+at each of the query's last positions. So it knows nothing of lanes, batches or threads.
+"""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from jinja2 import TemplateError
+
+from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Request, Usage
+from frlm_worker.models.local.chat import Chat
+from frlm_worker.models.local.grammar import Grammar, Grammars, UnsupportedSchema
+from frlm_worker.models.local.manifest import MAX_OUTPUT_TOKENS, Manifest
+from frlm_worker.models.local.quantise import Floats
+
+MAX_LABEL_TOKENS = 128
+NEGLIGIBLE = 1e-3  # a spelling this much less likely than the leading label is not read further
+
+Spelling = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Query:
+    tokens: list[int]  # the whole sequence; the engine reads only what it does not remember
+    positions: int = 1
+
+
+Steps = Generator[Query, Floats, Outcome]
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: Steps
+    longest_tokens: int  # more than any of its queries holds
+
+
+class Planner:
+    def __init__(self, folder: Path, manifest: Manifest, window_tokens: int) -> None:
+        self._folder = folder
+        self._manifest = manifest
+        self._window_tokens = window_tokens
+        self._chat = Chat(folder, manifest)
+
+    @cached_property
+    def _grammars(self) -> Grammars:
+        return Grammars(self._folder, self._manifest)
+
+    def plan(self, request: Request) -> Plan | Failure:
+        # Tokenising megabytes takes seconds, and such a prompt cannot fit whatever it holds.
+        if request.size_bytes() > self._window_tokens * self._manifest.longest_token_bytes:
+            return self._too_long(f"{request.size_bytes():,} bytes")
+        try:
+            prompt = self._chat.encode_turns(request.chat())
+        except TemplateError as error:
+            return Failure(Kind.REFUSED, f"the model's chat template refused the turns: {error}")
+        room = self._window_tokens - len(prompt)
+        if room < 1:
+            return self._too_long(f"{len(prompt):,} tokens")
+        if request.labels:
+            return self._plan_labels(prompt, request.labels, room)
+        try:
+            grammar = self._grammars.compile(request.schema) if request.schema else None
+        except UnsupportedSchema:
+            grammar = None  # the prompt still states the schema, and the reply is checked later
+        cap = min(request.max_tokens or room, room, MAX_OUTPUT_TOKENS)
+        return Plan(self._write(prompt, cap, request.temperature, grammar), len(prompt) + cap)
+
+    def _plan_labels(self, prompt: list[int], labels: tuple[str, ...], room: int) -> Plan | Failure:
+        # A model tends to begin with a capital. A label's own spelling beats another's variant.
+        texts = {label[:1].upper() + label[1:]: label for label in labels}
+        texts |= {label: label for label in labels}
+        spellings = {tuple(self._chat.encode_text(text)): label for text, label in texts.items()}
+        longest = max(map(len, spellings))
+        if () in spellings or longest > MAX_LABEL_TOKENS:
+            size = 0 if () in spellings else longest
+            return Failure(Kind.REFUSED, f"a label has 1 to {MAX_LABEL_TOKENS} tokens, not {size}")
+        if longest > room:
+            return self._too_long(f"{len(prompt) + longest:,} tokens with its longest label")
+        return Plan(score_labels(prompt, spellings), len(prompt) + longest)
+
+    def _too_long(self, size: str) -> Failure:
+        return Failure(
+            Kind.TOO_LONG,
+            f"the prompt is {size}, and the model's window holds {self._window_tokens:,} tokens "
+            "with the reply; split the text",
+        )
+
+    def _write(
+        self, prompt: list[int], cap: int, temperature: float | None, grammar: Grammar | None
+    ) -> Steps:
+        random = np.random.default_rng()
+        reply: list[int] = []
+        while len(reply) < cap:
+            [scores] = yield Query(prompt + reply)
+            if temperature:  # the largest score after Gumbel noise is a sample of the softmax
+                scores = scores + temperature * random.gumbel(size=len(scores))
+            token = grammar.choose(scores) if grammar else int(scores.argmax())
+            if token is None:
+                message = "the reply could not be continued within the schema"
+                return Failure(Kind.INVALID, message, Usage(len(prompt), len(reply)))
+            reply.append(token)
+            if token in self._manifest.stop_ids:
+                return self._finish(reply[:-1], Usage(len(prompt), len(reply)))
+            if grammar and grammar.complete:
+                return self._finish(reply, Usage(len(prompt), len(reply)))
+        message = f"the reply reached its cap of {cap:,} tokens; ask for less, or raise max_tokens"
+        return Failure(Kind.CUT_SHORT, message, Usage(len(prompt), cap))
+
+    def _finish(self, reply: list[int], usage: Usage) -> Outcome:
+        if text := self._chat.decode(reply).strip():
+            return Reply(text, usage)
+        return Failure(Kind.INVALID, "the model's reply was empty", usage)
+
+
+def score_labels(prompt: list[int], spellings: dict[Spelling, str]) -> Steps:
+    """Answers with the likeliest label, and its share of the probability that all labels have."""
+    [first] = yield Query(prompt)
+    chances: dict[Spelling, float] = {}
+    totals: dict[str, float] = {}
+    # Chances are relative to the likeliest first token, which keeps them clear of underflow.
+    order = sorted(spellings, key=lambda spelling: -first[spelling[0]])
+    for spelling in order:
+        score = float(first[spelling[0]] - first[order[0][0]])
+        if math.exp(score) < NEGLIGIBLE * max(totals.values(), default=0):
+            break
+        if rest := list(spelling[1:]):
+            rows = yield Query([*prompt, *spelling[:-1]], len(rest))
+            score += float(rows[range(len(rest)), rest].sum())
+        chances[spelling] = max(math.exp(score), math.ulp(0))
+        totals = _totals(chances, spellings)
+    label = max(totals, key=totals.__getitem__)
+    output_tokens = min(len(spelling) for spelling in spellings if spellings[spelling] == label)
+    return Reply(label, Usage(len(prompt), output_tokens), totals[label] / sum(totals.values()))
+
+
+def _totals(chances: dict[Spelling, float], spellings: dict[Spelling, str]) -> dict[str, float]:
+    """Each label's chance. A reply that goes on to "no change" does not count for "no"."""
+    own = dict(chances)
+    for spelling, chance in chances.items():
+        prefixes = (spelling[:end] for end in range(len(spelling) - 1, 0, -1))
+        if parent := next((prefix for prefix in prefixes if prefix in chances), None):
+            own[parent] -= chance
+    totals: dict[str, float] = {}
+    for spelling, chance in own.items():
+        totals[spellings[spelling]] = totals.get(spellings[spelling], 0) + max(chance, 0)
+    return totals

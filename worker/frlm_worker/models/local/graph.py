@@ -1,0 +1,213 @@
+"""Writes a model's forward pass as an ONNX graph, from its safetensors.
+
+Inputs   embedded [lanes, tokens, hidden]   the new tokens' embeddings
+         last [lanes], longest []           each lane's last position, and the longest length
+         cos, sin [positions, head / 2]     the rotary tables
+         keys.N, values.N                   layer N's memory, [lanes, kv heads, positions, head]
+         rows [n]                           which of the lanes * tokens positions need logits
+Outputs  logits [n, vocabulary]
+         keys.N.out, values.N.out           bound to the inputs' buffers, so written in place
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import ml_dtypes  # noqa: F401 (teaches numpy bfloat16)
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+from safetensors import safe_open
+
+from frlm_protocol.errors import ModelError
+from frlm_worker.models.local.architecture import Architecture
+from frlm_worker.models.local.manifest import EMBEDDINGS_FILE, GRAPH_FILE, WEIGHTS_FILE
+from frlm_worker.models.local.quantise import INT8_MAX, Floats, quantise, rotation
+
+CONTRIB = "com.microsoft"
+PAGE_BYTES = 2**16  # weights start on a boundary that every platform can map
+QUANTISE_ROWS = 4096  # bounds the working memory for a large vocabulary
+
+
+class Checkpoint:
+    """The tensors of one or more safetensors files, read one at a time."""
+
+    def __init__(self, shards: list[Path]) -> None:
+        files: list[Any] = [safe_open(shard, framework="numpy") for shard in shards]
+        self._files: dict[str, Any] = {
+            name: file
+            for file in files
+            for name in file.keys()  # noqa: SIM118
+        }
+
+    def __contains__(self, name: str) -> bool:
+        return f"{name}.weight" in self._files
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self:
+            raise ModelError(f"its weights have no {name}.weight")
+        tensor: NDArray[Any] = self._files[f"{name}.weight"].get_tensor(f"{name}.weight")
+        return tensor
+
+
+class Builder:
+    """Gathers nodes, and streams weights to their file. A value is known by its name."""
+
+    def __init__(self, weights: BinaryIO) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._weights = weights
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.multi_op(kind, inputs, [f"{kind}.{len(self.nodes)}"], **attributes)[0]
+
+    def multi_op(
+        self, kind: str, inputs: tuple[str, ...], outputs: list[str], **attributes: Any
+    ) -> list[str]:
+        self.nodes.append(helper.make_node(kind, inputs, outputs, **attributes))
+        return outputs
+
+    def constant(self, value: Any, dtype: type = np.float32) -> str:
+        name = f"constant.{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def shape(self, *sizes: int) -> str:
+        return self.constant(sizes, np.int64)
+
+    def weights(self, matrix: NDArray[np.int8]) -> str:
+        tensor = TensorProto(
+            name=f"weights.{len(self.constants)}",
+            data_type=TensorProto.INT8,
+            dims=matrix.shape,
+            data_location=TensorProto.EXTERNAL,
+        )
+        self._weights.write(bytes(-self._weights.tell() % PAGE_BYTES))
+        place = {"location": WEIGHTS_FILE, "offset": self._weights.tell(), "length": matrix.size}
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
+        self._weights.write(np.ascontiguousarray(matrix).data)
+        self.constants.append(tensor)
+        return tensor.name
+
+    def norm(self, x: str, gains: NDArray[Any], epsilon: float) -> str:
+        return self.op(
+            "SimplifiedLayerNormalization", x, self.constant(gains), axis=-1, epsilon=epsilon
+        )
+
+    def linear(self, x: str, *matrices: NDArray[Any], multiplier: float = 1) -> list[str]:
+        """The product of `x` with each matrix, in int8.
+
+        Each token has a scale of its own, so its result does not depend on its neighbours.
+        """
+        width = matrices[0].shape[1]
+        block = rotation(width)
+        x = self.op("Reshape", x, self.shape(0, 0, -1, len(block)))
+        x = self.op("MatMul", x, self.constant(block))
+        x = self.op("Reshape", x, self.shape(0, 0, width))
+        peak = self.op("ReduceMax", self.op("Abs", x), self.shape(-1))
+        peak = self.op("Max", peak, self.constant(1e-20))
+        step, zero = self.constant(1 / INT8_MAX), self.constant(128, np.uint8)
+        rounded = self.op("QuantizeLinear", self.op("Div", x, peak), step, zero)
+        products = []
+        for matrix in matrices:
+            weights, scales = _quantise_in_parts(matrix)
+            operands = rounded, self.weights(weights.T), step, self.constant(scales * multiplier)
+            product = self.op("MatMulIntegerToFloat", *operands, zero, domain=CONTRIB)
+            products.append(self.op("Mul", product, peak))
+        return products
+
+
+def _quantise_in_parts(matrix: NDArray[Any]) -> tuple[NDArray[np.int8], Floats]:
+    parts = [
+        quantise(matrix[start : start + QUANTISE_ROWS].astype(np.float32))
+        for start in range(0, len(matrix), QUANTISE_ROWS)
+    ]
+    weights, scales = zip(*parts, strict=True)
+    return np.concatenate(weights), np.concatenate(scales)
+
+
+def _attention(graph: Builder, x: str, layer: int, shape: Architecture, tensors: Checkpoint) -> str:
+    prefix = f"model.layers.{layer}"
+    x = graph.norm(x, tensors[f"{prefix}.input_layernorm"], shape.norm_epsilon)
+    packed = np.concatenate([tensors[f"{prefix}.self_attn.{part}_proj"] for part in "qkv"])
+    [x] = graph.linear(x, packed)
+    keys, values = f"keys.{layer}", f"values.{layer}"
+    x, _, _ = graph.multi_op(
+        "GroupQueryAttention",
+        (x, "", "", keys, values, "last", "longest", "cos", "sin"),
+        [f"attended.{layer}", f"{keys}.out", f"{values}.out"],
+        domain=CONTRIB,
+        num_heads=shape.heads,
+        kv_num_heads=shape.kv_heads,
+        scale=shape.attention_multiplier,
+        do_rotary=1,
+    )
+    output = tensors[f"{prefix}.self_attn.o_proj"]
+    return graph.linear(x, output, multiplier=shape.residual_multiplier)[0]
+
+
+def _mlp(graph: Builder, x: str, layer: int, shape: Architecture, tensors: Checkpoint) -> str:
+    prefix = f"model.layers.{layer}"
+    if f"{prefix}.shared_mlp.input_linear" in tensors:  # Granite 4 stores two matrices as one
+        gate, up = np.split(tensors[f"{prefix}.shared_mlp.input_linear"], 2)
+        down = tensors[f"{prefix}.shared_mlp.output_linear"]
+    else:
+        gate, up, down = (tensors[f"{prefix}.mlp.{part}_proj"] for part in ("gate", "up", "down"))
+    x = graph.norm(x, tensors[f"{prefix}.post_attention_layernorm"], shape.norm_epsilon)
+    gated, x = graph.linear(x, gate, up)
+    silu = graph.op("QuickGelu", gated, alpha=1.0, domain=CONTRIB)
+    return graph.linear(graph.op("Mul", silu, x), down, multiplier=shape.residual_multiplier)[0]
+
+
+def _head(graph: Builder, x: str, shape: Architecture, tensors: Checkpoint) -> None:
+    x = graph.op("Reshape", x, graph.shape(1, -1, shape.hidden_size))
+    x = graph.op("Gather", x, "rows", axis=1)
+    x = graph.norm(x, tensors["model.norm"], shape.norm_epsilon)
+    matrix = tensors["model.embed_tokens" if shape.tied_embeddings else "lm_head"]
+    [x] = graph.linear(x, matrix, multiplier=1 / shape.logits_divisor)
+    graph.multi_op("Squeeze", (x, graph.shape(0)), ["logits"])
+
+
+def write_graph(
+    shape: Architecture, shards: list[Path], folder: Path, on_step: Callable[[int, int], None]
+) -> None:
+    tensors = Checkpoint(shards)
+    steps = shape.layers + 1
+    # Embeddings are looked up, not multiplied, so they stay outside the graph and are mapped.
+    np.save(folder / EMBEDDINGS_FILE, tensors["model.embed_tokens"].astype(np.float16))
+    with (folder / WEIGHTS_FILE).open("wb") as weights:
+        graph = Builder(weights)
+        x = "embedded"
+        for layer in range(shape.layers):
+            on_step(layer, steps)
+            x = graph.op("Add", x, _attention(graph, x, layer, shape, tensors))
+            x = graph.op("Add", x, _mlp(graph, x, layer, shape, tensors))
+        _head(graph, x, shape, tensors)
+    (folder / GRAPH_FILE).write_bytes(_model(graph, shape).SerializeToString())
+    on_step(steps, steps)
+
+
+def _model(graph: Builder, shape: Architecture) -> onnx.ModelProto:
+    value = helper.make_tensor_value_info
+    memories = [f"{kind}.{layer}" for layer in range(shape.layers) for kind in ("keys", "values")]
+    memory_shape: list[str | int] = ["lanes", shape.kv_heads, "capacity", shape.head_size]
+    inputs = [
+        value("embedded", TensorProto.FLOAT, ["lanes", "tokens", shape.hidden_size]),
+        value("last", TensorProto.INT32, ["lanes"]),
+        value("longest", TensorProto.INT32, []),
+        value("cos", TensorProto.FLOAT, ["positions", shape.head_size // 2]),
+        value("sin", TensorProto.FLOAT, ["positions", shape.head_size // 2]),
+        value("rows", TensorProto.INT64, ["rows"]),
+        *(value(name, TensorProto.FLOAT, memory_shape) for name in memories),
+    ]
+    outputs = [
+        value("logits", TensorProto.FLOAT, ["rows", shape.vocab_size]),
+        *(value(f"{name}.out", TensorProto.FLOAT, memory_shape) for name in memories),
+    ]
+    return helper.make_model(
+        helper.make_graph(graph.nodes, "decoder", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid(CONTRIB, 1)],
+        ir_version=10,
+    )
