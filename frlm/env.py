@@ -1,0 +1,31 @@
+"""The names that a program finds predefined, for editors and type checkers.
+
+    from frlm.env import FINAL, chunks, llm_query_batched
+
+They work inside a program that `frlm run` starts. `docs/programs.md` is the reference.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from frlm_worker.runtime.api import *  # noqa: F403
+from frlm_worker.runtime.session import current as _current
+
+context: str
+"""The text: one file's, or each file's under a `==> name <==` line."""
+
+query: str
+"""The question."""
+
+files: Mapping[str, str]
+"""The text of each file by its name, read when it is asked for."""
+
+answer: dict[str, Any]
+"""Set `answer["content"]` and `answer["ready"] = True` to end the run when the cell ends."""
+
+if not TYPE_CHECKING:  # a checker that saw this would accept any name
+
+    def __getattr__(name):
+        if name in __annotations__:
+            _current()  # these have values only in a sandbox, and this raises to say so
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,131 @@
+"""The functions and classes that a program finds predefined, and may import from `frlm.env`."""
+
+import re
+import reprlib
+from typing import Any, NoReturn
+
+from frlm_protocol.sessions import Buffer, Locate, Search
+from frlm_worker.runtime.jobs import checked_count, checked_name
+from frlm_worker.runtime.merging import reduce
+from frlm_worker.runtime.output import shortened
+from frlm_worker.runtime.queries import (
+    Future,
+    as_completed,
+    llm_query,
+    llm_query_batched,
+    rlm_query,
+    rlm_query_batched,
+    submit,
+)
+from frlm_worker.runtime.session import current
+from frlm_worker.runtime.values import Failed, Fragment, SubQueryError, checked_text
+from frlm_worker.runtime.watchdog import CellEnded
+
+__all__ = [
+    "FINAL",
+    "FINAL_VAR",
+    "SHOW_VARS",
+    "Failed",
+    "Fragment",
+    "Future",
+    "SubQueryError",
+    "as_completed",
+    "chunks",
+    "cite",
+    "get_context",
+    "grep",
+    "llm_query",
+    "llm_query_batched",
+    "load_fragment",
+    "reduce",
+    "rlm_query",
+    "rlm_query_batched",
+    "select_fragments",
+    "set_context",
+    "submit",
+]
+
+MAX_SEARCH_CHARS = 2**16
+MAX_PREVIEW_CHARS = 2000
+
+
+def select_fragments(query: str, k: int = 10) -> list[Fragment]:
+    """The `k` fragments that best match the query, best first. There may be fewer."""
+    query = checked_text("the query", query)
+    if len(query) > MAX_SEARCH_CHARS:
+        raise ValueError(
+            f"the query has {len(query):,} characters, the limit {MAX_SEARCH_CHARS:,}; shorten it"
+        )
+    found = current().channel.look_up(Search(query, checked_count("k", k)))
+    return current().documents.fragments(found.extents)
+
+
+def load_fragment(id: str) -> Fragment:
+    """The fragment with this `id`. Raises ValueError if there is none."""
+    found = current().channel.look_up(Locate(checked_name("a fragment's id", id)))
+    return current().documents.fragments(found.extents)[0]
+
+
+def chunks(max_tokens: int | None = None) -> list[Fragment]:
+    """The whole context in order, in fragments that by default suit the model that reads them."""
+    size = None if max_tokens is None else checked_count("max_tokens", max_tokens)
+    return current().documents.chunks(size)
+
+
+def grep(pattern: str | re.Pattern[str]) -> list[Fragment]:
+    """One fragment for each line in which the regular expression matches. `(?i)` ignores case."""
+    if isinstance(pattern, str):
+        pattern = re.compile(pattern)
+    elif not hasattr(pattern, "search"):
+        raise TypeError(f"the pattern must be a str or compiled, not {type(pattern).__name__}")
+    return current().documents.grep(pattern)
+
+
+def cite(fragment: Fragment, quote: str | None = None) -> None:
+    """Adds a source to the answer: the fragment, or the lines of it that hold `quote`.
+
+    Raises ValueError if the quote is not in the fragment. Only its whitespace may differ.
+    """
+    current().sources.add(fragment, quote)
+
+
+def FINAL(value: object) -> NoReturn:
+    """Ends the run at once with this answer, which must have a JSON form."""
+    session = current()
+    session.set_final(value)
+    session.watchdog.end_cell()
+    session.watchdog.check()
+    raise CellEnded
+
+
+def FINAL_VAR(name: str) -> NoReturn:
+    """Ends the run with the value of the global variable that has this name."""
+    if not isinstance(name, str):
+        raise TypeError("FINAL_VAR takes a variable's name in quotes; FINAL takes a value")
+    if name not in current().namespace:
+        raise NameError(f"there is no variable {name[:80]!r}. {SHOW_VARS()}")
+    FINAL(current().namespace[name])
+
+
+def SHOW_VARS() -> str:
+    """The program's variables, with their types and lengths."""
+    described = [f"{name} ({_describe(value)})" for name, value in current().variables().items()]
+    return f"Variables: {', '.join(described) or 'none'}"
+
+
+def _describe(value: object) -> str:
+    kind = type(value).__name__
+    return f"{kind} of {len(value):,}" if isinstance(value, str | list | dict | set) else kind
+
+
+def set_context(key: str, value: object) -> None:
+    """Keeps a value under a name, and puts a preview of it in the trace."""
+    key = checked_name("the key", key)
+    preview = shortened(value if isinstance(value, str) else reprlib.repr(value), MAX_PREVIEW_CHARS)
+    current().buffers[key] = value
+    current().channel.send_when_room(Buffer(key, preview))
+
+
+def get_context(key: str, default: object = None) -> Any:
+    """The value that `set_context` kept under this name, or else `default`."""
+    return current().buffers.get(checked_name("the key", key), default)

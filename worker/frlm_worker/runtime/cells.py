@@ -1,0 +1,161 @@
+"""Runs cells, one after another, in one namespace."""
+
+import ast
+import io
+import linecache
+import sys
+import traceback
+from collections.abc import Iterator
+from types import CodeType, ModuleType
+
+from frlm_protocol.sessions import CellDone, Exec
+from frlm_worker.runtime import api
+from frlm_worker.runtime.determinism import Clock, program_builtins
+from frlm_worker.runtime.documents import Files
+from frlm_worker.runtime.output import Output, shortened
+from frlm_worker.runtime.session import Session
+from frlm_worker.runtime.watchdog import CellTimeout
+
+MAX_ERROR_CHARS = 8000
+# Given up when a cell runs out of memory, so that there is room to say so.
+RESERVE_BYTES = 16 * 2**20
+
+# With one of these, code can reach a variable by a name that it holds in a string.
+_INDIRECT = frozenset({"eval", "exec", "globals", "locals", "vars", "FINAL_VAR"})
+
+
+class Cells:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._clock = Clock()
+        self._output = Output()
+        self._filenames: set[str] = set()
+        self._reserve = b""
+        session.reserved.update(
+            {name: getattr(api, name) for name in api.__all__},
+            query=session.opened.query,
+            files=Files(session.documents),
+        )
+        session.namespace["__builtins__"] = program_builtins(session.opened.seed, self._clock)
+        self._restore_names()
+        self._install_env()
+
+    def run(self, cell: Exec) -> CellDone:
+        session = self._session
+        session.final = None
+        self._clock.start_cell(cell.clock)
+        self._output.reset(cell.max_output_chars)
+        sys.stdin, sys.stdout, sys.stderr = io.StringIO(), self._output, self._output
+        error = self._execute(cell)
+        if session.final is not None:
+            error = None  # it only unwound the cell
+        answer = session.namespace.get("answer")
+        if isinstance(answer, dict) and answer.get("ready") is not None:
+            error = self._take_answer(answer, error)
+        for name in self._restore_names():
+            if cell.interactive:
+                self._output.write(f"[`{name}` is predefined and was put back; use another name]\n")
+        return CellDone(
+            output=self._output.getvalue(),
+            error=error and shortened(error, MAX_ERROR_CHARS),
+            final=session.final,
+            sources=session.sources.all(),
+            gaps=session.dispatcher.gaps(),
+            clock=tuple(self._clock.readings),
+        )
+
+    def _execute(self, cell: Exec) -> str | None:
+        """Returns the cell's error, if it has one."""
+        session = self._session
+        try:
+            self._refill_reserve()
+            codes = self._compile(cell)
+            names = {name for code in codes for name in _names(code)}
+            if "context" in names or (names & _INDIRECT and "context" in cell.code):
+                session.namespace["context"] = session.documents.context
+                session.reserved["context"] = session.documents.context
+            with session.watchdog.watching(session.opened.cell_timeout_s):
+                for code in codes:
+                    exec(code, session.namespace)
+                session.watchdog.check()  # the cell may have swallowed its timeout
+        except SystemExit as stop:
+            if stop.code not in (0, None):
+                return self._traceback(stop)
+        except BaseException as error:
+            if isinstance(error, MemoryError):
+                self._reserve = b""
+                error.args = error.args or ("the sandbox is out of memory; keep less at once",)
+            return self._traceback(error)
+        return None
+
+    def _refill_reserve(self) -> None:
+        try:
+            self._reserve = self._reserve or bytes(RESERVE_BYTES)
+        except MemoryError:
+            return  # this cell may be the one that frees some
+
+    def _compile(self, cell: Exec) -> list[CodeType]:
+        self._filenames.add(cell.filename)
+        lines = io.StringIO(cell.code, newline=None).readlines()
+        linecache.cache[cell.filename] = (len(cell.code), None, lines, cell.filename)
+        tree = ast.parse(cell.code, cell.filename)
+        shown = []
+        if cell.interactive and tree.body and isinstance(tree.body[-1], ast.Expr):
+            shown = [compile(ast.Interactive([tree.body.pop()]), cell.filename, "single")]
+        return [compile(tree, cell.filename, "exec"), *shown]
+
+    def _take_answer(self, answer: dict[str, object], error: str | None) -> str | None:
+        """A cell that failed may have set `ready` and not `content`, so its `ready` is void."""
+        try:
+            if answer["ready"]:
+                answer["ready"] = False
+                if error is None and self._session.final is None:
+                    self._session.set_final(answer["content"])
+        except KeyError:
+            return 'answer["ready"] is set, but answer["content"] is not'
+        except (TypeError, ValueError) as problem:
+            return f"`answer` cannot be the final value: {problem}"
+        return error
+
+    def _restore_names(self) -> list[str]:
+        """Returns those that the cell had bound to something else."""
+        namespace, reserved = self._session.namespace, self._session.reserved
+        rebound = [name for name, own in reserved.items() if namespace.get(name, own) is not own]
+        namespace.update(reserved)
+        # Not reserved: after `answer = 42`, a later `FINAL(answer)` must not give an empty dict.
+        namespace.setdefault("answer", {"content": "", "ready": False})
+        return rebound
+
+    def _install_env(self) -> None:
+        """Makes `frlm.env` importable, though the real `frlm` cannot be read from a sandbox."""
+        session = self._session
+
+        def variable(name: str) -> object:
+            if name == "context":
+                return session.documents.context
+            if name == "answer":
+                return session.namespace["answer"]
+            raise AttributeError(f"module 'frlm.env' has no attribute {name!r}")
+
+        package, env = ModuleType("frlm"), ModuleType("frlm.env")
+        vars(env).update(session.reserved, __getattr__=variable)
+        vars(package).update(env=env, __path__=[])
+        sys.modules.update({"frlm": package, "frlm.env": env})
+
+    def _traceback(self, error: BaseException) -> str:
+        report = traceback.TracebackException.from_exception(error)
+        unvisited = [report]
+        while unvisited:
+            each = unvisited.pop()
+            each.stack[:] = [frame for frame in each.stack if frame.filename in self._filenames]
+            linked = [each.__cause__, each.__context__, *(each.exceptions or ())]
+            unvisited += [other for other in linked if other]
+        text = "".join(report.format())
+        return text.replace(f"{CellTimeout.__module__}.", "").replace("frlm.env.Sub", "Sub")
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

@@ -1,0 +1,177 @@
+"""Turns a program's arguments into jobs that the conductor will accept, or raises in its frame."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, TypedDict, Unpack
+
+from msgspec import Struct
+
+from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind, Request
+from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES, Part
+from frlm_worker.runtime.values import Failed, Fragment, checked_text, json_text, size_bytes
+
+MAX_COUNT = 2**40
+MAX_NAME_CHARS = 256
+MAX_CHILD_BYTES = MAX_SESSION_FRAME_BYTES - 1024
+_PART_OVERHEAD_BYTES = 24
+
+
+class Options(TypedDict, total=False):
+    """How a sub-query is asked."""
+
+    model: str | None
+    """The name of the model that must answer."""
+    labels: Sequence[str] | None
+    """The answer is exactly one of these."""
+    max_tokens: int | None
+    """A cap on the reply. A reply that reaches it fails as "cut_short"."""
+    temperature: float | None
+    """From 0 to 2."""
+
+
+class Child(Struct, frozen=True):
+    prompt: str
+    parts: list[Part] | None
+
+
+class Job(Struct, gc=False):
+    """A sub-query or a child run."""
+
+    what: Request | Child
+    size_bytes: int
+    fragment: Fragment | None = None
+
+    def refusal(self) -> Failure | None:
+        """Why this cannot be sent, if it cannot."""
+        if isinstance(self.what, Request):
+            name, limit = "prompt", MAX_PROMPT_BYTES
+        else:
+            name, limit = "child run's context", MAX_CHILD_BYTES
+        return too_long(name, self.size_bytes, limit) if self.size_bytes > limit else None
+
+    def key(self) -> int:
+        """Equal for jobs that ask the same thing, whatever their model, cap and temperature."""
+        what = self.what
+        if isinstance(what, Request):
+            return hash((what.prompt, what.fragment, what.schema, what.labels))
+        return hash((what.prompt, what.parts and tuple(part.text for part in what.parts)))
+
+
+def too_long(name: str, size: int, limit: int) -> Failure:
+    return Failure(Kind.TOO_LONG, f"the {name} is {size:,} bytes, the limit {limit:,}; split it")
+
+
+class Template:
+    """What the sub-queries of one call share, checked once."""
+
+    def __init__(self, schema: Mapping[str, Any] | None = None, **options: Unpack[Options]) -> None:
+        for name in options:
+            if name not in Options.__annotations__:
+                known = ", ".join(["schema", *Options.__annotations__])
+                raise TypeError(f"a sub-query has no option {name!r}; it has {known}")
+        if schema is not None and not isinstance(schema, Mapping):
+            raise TypeError(f"schema must be a JSON Schema as a dict, not {type(schema).__name__}")
+        max_tokens, temperature = options.get("max_tokens"), options.get("temperature")
+        self._shared = (
+            checked_model(options.get("model")),
+            None if schema is None else json.dumps(json.loads(json_text(schema))),
+            _checked_labels(options.get("labels")),
+            None if max_tokens is None else checked_count("max_tokens", max_tokens),
+            None if temperature is None else checked_number("temperature", temperature, 2),
+        )
+        self._shared_bytes = Request("", None, (), *self._shared).size_bytes()
+
+    def job(self, prompt: object, fragment: object = None) -> Job:
+        prompt = checked_text("the prompt", prompt)
+        size = self._shared_bytes + size_bytes(prompt)
+        text = None
+        if fragment is not None:
+            text = checked_text("the fragment", fragment)
+            size += len("\n\n") + size_bytes(text)
+        request = Request(prompt, text, (), *self._shared)
+        return Job(request, size, fragment if isinstance(fragment, Fragment) else None)
+
+
+def child_job(prompt: object, context: object) -> Job:
+    prompt = checked_text("the prompt", prompt)
+    parts = None if context is None else parts_of(context)
+    size = size_bytes(prompt) + sum(
+        size_bytes(part.name) + size_bytes(part.text) + _PART_OVERHEAD_BYTES for part in parts or ()
+    )
+    return Job(Child(prompt, parts), size, context if isinstance(context, Fragment) else None)
+
+
+def parts_of(context: object) -> list[Part]:
+    """The documents that a child run gets for this value."""
+    if isinstance(context, str | Failed):
+        return [_part("context", context)]
+    if isinstance(context, list | tuple) and all(isinstance(item, str) for item in context):
+        return [_part(f"part-{number}", item) for number, item in enumerate(context, 1)]
+    if isinstance(context, Mapping) and all(
+        isinstance(name, str) and isinstance(text, str) for name, text in context.items()
+    ):
+        return [
+            Part(checked_text("a name", name), checked_text("the context", text))
+            for name, text in context.items()
+        ]
+    return [Part("context.json", json_text(context))]
+
+
+def _part(name: str, text: object) -> Part:
+    if isinstance(text, Fragment):
+        return Part(text.file, text, text.lines[0])
+    return Part(name, checked_text("the context", text))
+
+
+def pairs(name: str, items: Iterable[object]) -> Iterable[Sequence[object]]:
+    """A batch's items, each as a prompt and what goes with it."""
+    for item in checked_items(name, items):
+        if not isinstance(item, tuple | list):
+            yield item, None
+        elif len(item) == 2:
+            yield item
+        else:
+            raise TypeError(f"each of {name} must be a str or a pair, not {len(item)} values")
+
+
+def checked_items(name: str, items: Iterable[object]) -> Iterable[object]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise TypeError(f"{name} must be a list, not {type(items).__name__}")
+    return items
+
+
+def checked_count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    if not 1 <= int(value) <= MAX_COUNT:
+        raise ValueError(f"{name} must be from 1 to {MAX_COUNT:,}, not {value}")
+    return int(value)
+
+
+def checked_number(name: str, value: object, highest: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if not 0 <= float(value) <= highest:
+        raise ValueError(f"{name} must be from 0 to {highest}, not {value}")
+    return float(value)
+
+
+def checked_name(name: str, value: object) -> str:
+    text = checked_text(name, value)
+    if not 1 <= len(text) <= MAX_NAME_CHARS:
+        raise ValueError(f"{name} must have 1 to {MAX_NAME_CHARS} characters, not {len(text):,}")
+    return text
+
+
+def checked_model(model: object) -> str | None:
+    return None if model is None else checked_name("model", model)
+
+
+def _checked_labels(labels: Iterable[object] | None) -> tuple[str, ...] | None:
+    if labels is None:
+        return None
+    checked = [checked_text("a label", label) for label in checked_items("labels", labels)]
+    if not checked:
+        raise ValueError("labels is empty; give at least one, or leave it out")
+    return tuple(sorted(checked) if isinstance(labels, set | frozenset) else checked)

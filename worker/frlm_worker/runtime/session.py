@@ -1,0 +1,56 @@
+"""The state behind the program API. A process serves one session."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from frlm_protocol.errors import UsageError
+from frlm_protocol.sessions import Open
+from frlm_worker.runtime.channel import Channel
+from frlm_worker.runtime.dispatch import Dispatcher
+from frlm_worker.runtime.documents import Documents
+from frlm_worker.runtime.sources import Sources
+from frlm_worker.runtime.values import json_text, size_bytes
+from frlm_worker.runtime.watchdog import Watchdog
+
+MAX_FINAL_BYTES = 16 * 2**20
+
+
+@dataclass
+class Session:
+    opened: Open
+    channel: Channel
+    watchdog: Watchdog
+    dispatcher: Dispatcher
+    documents: Documents
+    namespace: dict[str, Any]
+    reserved: dict[str, object] = field(default_factory=dict)
+    sources: Sources = field(default_factory=Sources)
+    buffers: dict[str, object] = field(default_factory=dict)
+    final: str | None = None  # JSON text
+
+    active: ClassVar["Session | None"] = None
+
+    def set_final(self, value: object) -> None:
+        """The first that a cell gives stands."""
+        text = json_text(value)
+        if (size := size_bytes(text)) > MAX_FINAL_BYTES:
+            raise ValueError(
+                f"the final value is {size:,} bytes of JSON, the limit {MAX_FINAL_BYTES:,}; "
+                "give a shorter one"
+            )
+        with self.channel.lock:
+            self.final = self.final or text
+
+    def variables(self) -> dict[str, object]:
+        """Those that the program made."""
+        return {
+            name: value
+            for name, value in self.namespace.copy().items()
+            if not name.startswith("_") and self.reserved.get(name, self) is not value
+        }
+
+
+def current() -> Session:
+    if Session.active is None:
+        raise UsageError("frlm.env works only inside a program; start this file with `frlm run`")
+    return Session.active

@@ -1,0 +1,53 @@
+"""The places that a program cites."""
+
+import re
+import threading
+
+from frlm_protocol.contexts import Source
+from frlm_worker.runtime.values import Fragment, checked_text, size_bytes
+
+MAX_SOURCES_BYTES = 6 * 2**20
+_SOURCE_OVERHEAD_BYTES = 64
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._cited: dict[Source, None] = {}
+        self._size_bytes = 0
+
+    def add(self, fragment: Fragment, quote: str | None) -> None:
+        source = _source(fragment, quote)
+        size = size_bytes(source.file) + size_bytes(source.quote or "") + _SOURCE_OVERHEAD_BYTES
+        with self._lock:
+            if source in self._cited:
+                return
+            if self._size_bytes + size > MAX_SOURCES_BYTES:
+                raise ValueError(
+                    f"the sources would pass {MAX_SOURCES_BYTES:,} bytes; cite or quote less"
+                )
+            self._cited[source] = None
+            self._size_bytes += size
+
+    def all(self) -> tuple[Source, ...]:
+        with self._lock:
+            return tuple(self._cited)
+
+
+def _source(fragment: object, quote: str | None) -> Source:
+    if not isinstance(fragment, Fragment):
+        raise TypeError(
+            "cite takes a fragment from chunks(), grep(), select_fragments() or load_fragment(), "
+            f"not a {type(fragment).__name__}"
+        )
+    if quote is None:
+        return Source(fragment.file, fragment.lines, fragment.page)
+    words = checked_text("the quote", quote).split()
+    if not words:
+        raise ValueError("the quote is empty; leave it out to cite the whole fragment")
+    match = re.search(r"\s+".join(map(re.escape, words)), fragment)
+    if match is None:
+        place = "{}:{}-{}".format(fragment.file, *fragment.lines)
+        raise ValueError(f"the quote {quote[:80]!r} is not in {place}; quote it exactly")
+    first = fragment.lines[0] + fragment.count("\n", 0, match.start())
+    return Source(fragment.file, (first, first + match[0].count("\n")), fragment.page, match[0])

@@ -1,0 +1,141 @@
+"""The types that a program handles, and how its values become text for the wire."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Mapping, Set, ValuesView
+from typing import NoReturn, Self
+
+
+class SubQueryError(Exception):
+    """A sub-query or a child run has no answer. `kind` says why: "too_long", "timeout", ..."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = str(kind)
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+class Failed:
+    """A slot of a batch that has no result. It is falsy, and raises when used as text."""
+
+    __slots__ = ("kind", "message")
+
+    def __init__(self, kind: str, message: str) -> None:
+        self.kind = str(kind)
+        self.message = message
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return f"Failed({self.kind!r}, {self.message!r})"
+
+    def __str__(self) -> NoReturn:
+        raise SubQueryError(
+            self.kind, f"a Failed is not text; leave it out with `if result` ({self.message})"
+        )
+
+    def __format__(self, spec: str) -> str:
+        return str(self)
+
+
+# A traceback then names them as a program does.
+SubQueryError.__module__ = Failed.__module__ = "frlm.env"
+
+
+class Fragment(str):
+    """A piece of the context: a `str` that knows where it came from."""
+
+    __slots__ = ("file", "id", "lines", "page")
+
+    id: str
+    file: str
+    lines: tuple[int, int]
+    """The first and the last, counted from 1."""
+    page: int | None
+
+    def __new__(
+        cls, text: str, id: str, file: str, lines: tuple[int, int], page: int | None = None
+    ) -> Self:
+        self = super().__new__(cls, text)
+        self.id, self.file, self.lines, self.page = id, file, lines, page
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        return type(self), (self.text, self.id, self.file, self.lines, self.page)
+
+    @property
+    def text(self) -> str:
+        """The same text, as a plain `str`."""
+        return str(self)
+
+
+def encodable(text: str) -> str:
+    """The text with any lone surrogate written as an escape, since UTF-8 has no form for one."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def size_bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+def checked_text(name: str, value: object) -> str:
+    """An argument that must be text, ready for the wire."""
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, Failed):
+        raise TypeError(f"{name} is {value!r}, not text; leave failed results out with `if result`")
+    raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+
+
+def json_text(value: object) -> str:
+    """Raises TypeError or ValueError for a value with no JSON form."""
+    try:
+        return encodable(json.dumps(_plain(value), ensure_ascii=False))
+    except RecursionError:
+        raise ValueError("a value that holds itself, or nests so deep, has no JSON form") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} has no JSON form; use None for a missing number")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return _plain_mapping(value)
+    if isinstance(value, set | frozenset):
+        items = [_plain(item) for item in value]
+        try:
+            return sorted(items)  # type: ignore[type-var]
+        except TypeError:
+            return sorted(items, key=json.dumps)
+    if isinstance(value, list | tuple | range | Set | ValuesView):
+        return [_plain(item) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _plain(dataclasses.asdict(value))
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.generic | numpy.ndarray):
+        return _plain(value.tolist())
+    if isinstance(value, Failed):
+        raise TypeError(f"{value!r} has no JSON form; leave failed results out with `if result`")
+    raise TypeError(
+        f"a {type(value).__name__} has no JSON form; use text, numbers, lists and dicts"
+    )
+
+
+def _plain_mapping(mapping: Mapping[object, object]) -> dict[str, object]:
+    plain: dict[str, object] = {}
+    for key, value in mapping.items():
+        name = _plain(key)
+        if isinstance(name, list | dict):
+            raise TypeError(f"the key {key!r} has no JSON form; use text or a number")
+        name = name if isinstance(name, str) else json.dumps(name)
+        if name in plain:
+            raise ValueError(f"two keys are both {name!r} in JSON; rename one")
+        plain[name] = _plain(value)
+    return plain
