@@ -19,7 +19,7 @@ from frlm_protocol.links.tls import Certificate, dialing_context, pin_of
 from frlm_protocol.tasks import open_nursery
 
 CONNECT_TIMEOUT_S = 4
-OPEN_TIMEOUT_S = 15  # for TLS and the upgrade; a conductor may have a crowd to get through
+OPEN_TIMEOUT_S = 30  # for TLS and the upgrade; a conductor may have a crowd to get through
 MAX_OPENING = 2048  # connections in TLS or the upgrade; one more drops the oldest
 MAX_UPGRADE_BYTES = 2**14
 STRANGER_FRAME_BYTES = 2**16
@@ -187,6 +187,6 @@ def _cause(error: BaseException) -> str:
         return _cause(error.exceptions[0])
     if not isinstance(error, OSError):
         return str(error)
-    if error.errno in errno.errorcode and not isinstance(error, trio.socket.gaierror):
+    if error.errno and not isinstance(error, trio.socket.gaierror):
         return os.strerror(error.errno)
     return _cause(error.__cause__) if error.__cause__ else error.strerror or str(error)
