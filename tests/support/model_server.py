@@ -267,7 +267,7 @@ async def _hold(stream, answer, extra_s):
 
 @contextlib.contextmanager
 def model_server(script=echo, **options):
-    """Runs a `ModelServer`, whose fields are the options. A script's exception is raised at exit."""
+    """Runs a `ModelServer`, whose fields are the options. A script's error is raised at exit."""
     server = ModelServer(script, **options)
     listening = socket.create_server(("127.0.0.1", server.port), backlog=BACKLOG)
     server.port = listening.getsockname()[1]

@@ -23,7 +23,7 @@ class EventParser:
             if not part.endswith((b"\n", b"\r")):
                 break
             if self._line.startswith(b"data:"):
-                self._data += self._line[5:]
+                self._data += self._line[5:].strip() + b"\n"
             elif self._line.isspace():
                 if data := self._data.strip():
                     events.append(bytes(data))
