@@ -1,9 +1,9 @@
 """The direct link: dialing and serving WebSockets over TLS with a pinned certificate."""
 
-import errno
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from socket import fromfd
 
 import trio
 from websockets.client import ClientProtocol
@@ -23,10 +23,9 @@ OPEN_TIMEOUT_S = 30  # for TLS and the upgrade; a conductor may have a crowd to 
 MAX_OPENING = 2048  # connections in TLS or the upgrade; one more drops the oldest
 MAX_UPGRADE_BYTES = 2**14
 STRANGER_FRAME_BYTES = 2**16
+ACCEPT_BURST = 64
 ACCEPT_PAUSE_S = 0.1
 MAX_PORT = 65_535
-
-_OUT_OF_SOCKETS = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}
 
 Handler = Callable[[Link], Awaitable[object]]
 _TlsStream = trio.SSLStream[trio.SocketStream]
@@ -62,14 +61,9 @@ async def serve(
     opening: dict[trio.CancelScope, None] = {}  # oldest first
 
     async def accept_from(listener: trio.SocketListener) -> None:
-        async with listener:
-            while True:
-                try:
-                    nursery.start_soon(attend, await listener.accept())
-                except OSError as error:
-                    if error.errno not in _OUT_OF_SOCKETS:
-                        raise
-                    await trio.sleep(ACCEPT_PAUSE_S)
+        async with listener, aclosing(_arrivals(listener)) as arrivals:
+            async for socket in arrivals:
+                nursery.start_soon(attend, socket)
 
     async def attend(socket: trio.SocketStream) -> None:
         # Dropping the oldest, not the newest, keeps idle strangers from locking workers out.
@@ -97,6 +91,25 @@ async def serve(
     async with open_nursery() as nursery:
         for listener in listeners:
             nursery.start_soon(accept_from, listener)
+
+
+async def _arrivals(listener: trio.SocketListener) -> AsyncGenerator[trio.SocketStream]:
+    """New connections, in bursts.
+
+    `listener.accept` takes one for each turn of the event loop, which would leave a crowd waiting
+    on a conductor whose turns are long.
+    """
+    with fromfd(listener.socket.fileno(), listener.socket.family, listener.socket.type) as door:
+        door.setblocking(False)
+        while True:
+            await trio.lowlevel.wait_readable(door)
+            try:
+                for _ in range(ACCEPT_BURST):
+                    yield trio.SocketStream(trio.socket.from_stdlib_socket(door.accept()[0]))
+            except (BlockingIOError, ConnectionError):  # nobody is waiting, or the peer has left
+                pass
+            except OSError:  # out of descriptors or memory, which closing links will free
+                await trio.sleep(ACCEPT_PAUSE_S)
 
 
 async def _first_to_answer(
