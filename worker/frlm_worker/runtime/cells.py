@@ -4,6 +4,7 @@ import ast
 import io
 import linecache
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from types import CodeType, ModuleType
@@ -39,6 +40,7 @@ class Cells:
         session.namespace["__builtins__"] = program_builtins(session.opened.seed, self._clock)
         self._restore_names()
         self._install_env()
+        threading.excepthook = self._report_thread
 
     def run(self, cell: Exec) -> CellDone:
         session = self._session
@@ -50,7 +52,7 @@ class Cells:
         if session.final is not None:
             error = None  # it only unwound the cell
         answer = session.namespace.get("answer")
-        if isinstance(answer, dict) and answer.get("ready") is not None:
+        if isinstance(answer, dict) and "ready" in answer:
             error = self._take_answer(answer, error)
         for name in self._restore_names():
             if cell.interactive:
@@ -141,6 +143,10 @@ class Cells:
         vars(env).update(session.reserved, __getattr__=variable)
         vars(package).update(env=env, __path__=[])
         sys.modules.update({"frlm": package, "frlm.env": env})
+
+    def _report_thread(self, ended: threading.ExceptHookArgs) -> None:
+        if ended.exc_value is not None and not isinstance(ended.exc_value, SystemExit):
+            self._output.write(f"Exception in a thread:\n{self._traceback(ended.exc_value)}")
 
     def _traceback(self, error: BaseException) -> str:
         report = traceback.TracebackException.from_exception(error)

@@ -96,7 +96,7 @@ def checked_text(name: str, value: object) -> str:
 def json_text(value: object) -> str:
     """Raises TypeError or ValueError for a value with no JSON form."""
     try:
-        return encodable(json.dumps(_plain(value), ensure_ascii=False))
+        return json.dumps(_plain(value), ensure_ascii=False)
     except RecursionError:
         raise ValueError("a value that holds itself, or nests so deep, has no JSON form") from None
 
@@ -104,7 +104,9 @@ def json_text(value: object) -> str:
 def _plain(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"{value} has no JSON form; use None for a missing number")
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return encodable(value)
+    if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, Mapping):
         return _plain_mapping(value)

@@ -20,7 +20,7 @@ _UNINTERRUPTIBLE = frozenset(f"{__package__}.{name}" for name in ("channel", "di
 
 
 class CellEnded(SystemExit):
-    """Unwinds a cell that is over. As a SystemExit, it ends a thread without a traceback."""
+    """Unwinds a cell that is over. It is no error, and `except Exception` lets it pass."""
 
 
 class CellTimeout(BaseException):
