@@ -1,3 +1,6 @@
+import os
+
+from frlm_conductor.contexts.gather import version_of
 from frlm_protocol import sessions as wire
 from frlm_protocol.contexts import Document, Source
 
@@ -26,10 +29,11 @@ def test_a_character_and_a_line_may_span_two_reads(connect):
 def test_a_source_in_place_is_read_directly_and_must_not_change(connect, tmp_path):
     path = tmp_path / "log"
     path.write_text("a\nb\n")
-    conductor = connect(documents=(Document("log", 4, path=str(path), first_line=10),))
+    document = Document("log", 4, path=str(path), version=version_of(path.stat()), first_line=10)
+    conductor = connect(documents=(document,))
     assert conductor.value("FINAL([files['log'], grep('b')[0].lines])") == ["a\nb\n", [11, 11]]
     assert conductor.sent(wire.Read) == []
-    path.write_text("a\n")
+    os.utime(path, (0, 0))
     assert "log changed" in conductor.run("grep('b')").error
 
 

@@ -104,7 +104,8 @@ class Documents:
             descriptor = os.open(document.path, os.O_RDONLY)
             try:
                 data = os.pread(descriptor, end - start, start)
-                if os.fstat(descriptor).st_size != document.size_bytes:
+                status = os.fstat(descriptor)
+                if document.version not in (None, f"{status.st_size}-{status.st_mtime_ns}"):
                     raise UsageError(f"{document.name} changed during the run; run again")
             finally:
                 os.close(descriptor)
