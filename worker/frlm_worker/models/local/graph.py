@@ -23,11 +23,10 @@ from safetensors import safe_open
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.local.architecture import Architecture
 from frlm_worker.models.local.manifest import EMBEDDINGS_FILE, GRAPH_FILE, WEIGHTS_FILE
-from frlm_worker.models.local.quantise import INT8_MAX, Floats, quantise, rotation
+from frlm_worker.models.local.quantise import INT8_MAX, balance, quantise, rotation
 
 CONTRIB = "com.microsoft"
 PAGE_BYTES = 2**16  # weights start on a boundary that every platform can map
-QUANTISE_ROWS = 4096  # bounds the working memory for a large vocabulary
 
 
 class Checkpoint:
@@ -96,13 +95,20 @@ class Builder:
             "SimplifiedLayerNormalization", x, self.constant(gains), axis=-1, epsilon=epsilon
         )
 
-    def linear(self, x: str, *matrices: NDArray[Any], multiplier: float = 1) -> list[str]:
-        """The product of `x` with each matrix, in int8.
+    def linear(
+        self,
+        x: str,
+        *matrices: NDArray[Any],
+        gains: NDArray[Any] | None = None,
+        multiplier: float = 1,
+    ) -> list[str]:
+        """The product of `x` with each matrix, in int8. `gains` are those of the norm before it.
 
         Each token has a scale of its own, so its result does not depend on its neighbours.
         """
         width = matrices[0].shape[1]
-        block = rotation(width)
+        block, shifts = rotation(width), balance(matrices, gains)
+        x = self.op("Mul", x, self.constant(1 / shifts))
         x = self.op("Reshape", x, self.shape(0, 0, -1, len(block)))
         x = self.op("MatMul", x, self.constant(block))
         x = self.op("Reshape", x, self.shape(0, 0, width))
@@ -112,31 +118,22 @@ class Builder:
         rounded = self.op("QuantizeLinear", self.op("Div", x, peak), step, zero)
         products = []
         for matrix in matrices:
-            weights, scales = _quantise_in_parts(matrix)
+            weights, scales = quantise(matrix, shifts)
             operands = rounded, self.weights(weights.T), step, self.constant(scales * multiplier)
             product = self.op("MatMulIntegerToFloat", *operands, zero, domain=CONTRIB)
             products.append(self.op("Mul", product, peak))
         return products
 
 
-def _quantise_in_parts(matrix: NDArray[Any]) -> tuple[NDArray[np.int8], Floats]:
-    parts = [
-        quantise(matrix[start : start + QUANTISE_ROWS].astype(np.float32))
-        for start in range(0, len(matrix), QUANTISE_ROWS)
-    ]
-    weights, scales = zip(*parts, strict=True)
-    return np.concatenate(weights), np.concatenate(scales)
-
-
 def _attention(graph: Builder, x: str, layer: int, shape: Architecture, tensors: Checkpoint) -> str:
     prefix = f"model.layers.{layer}"
-    x = graph.norm(x, tensors[f"{prefix}.input_layernorm"], shape.norm_epsilon)
-    packed = np.concatenate([tensors[f"{prefix}.self_attn.{part}_proj"] for part in "qkv"])
-    [x] = graph.linear(x, packed)
+    gains = tensors[f"{prefix}.input_layernorm"]
+    matrices = [tensors[f"{prefix}.self_attn.{part}_proj"] for part in "qkv"]
+    projected = graph.linear(graph.norm(x, gains, shape.norm_epsilon), *matrices, gains=gains)
     keys, values = f"keys.{layer}", f"values.{layer}"
     x, _, _ = graph.multi_op(
         "GroupQueryAttention",
-        (x, "", "", keys, values, "last", "longest", "cos", "sin"),
+        (*projected, keys, values, "last", "longest", "cos", "sin"),
         [f"attended.{layer}", f"{keys}.out", f"{values}.out"],
         domain=CONTRIB,
         num_heads=shape.heads,
@@ -155,8 +152,8 @@ def _mlp(graph: Builder, x: str, layer: int, shape: Architecture, tensors: Check
         down = tensors[f"{prefix}.shared_mlp.output_linear"]
     else:
         gate, up, down = (tensors[f"{prefix}.mlp.{part}_proj"] for part in ("gate", "up", "down"))
-    x = graph.norm(x, tensors[f"{prefix}.post_attention_layernorm"], shape.norm_epsilon)
-    gated, x = graph.linear(x, gate, up)
+    gains = tensors[f"{prefix}.post_attention_layernorm"]
+    gated, x = graph.linear(graph.norm(x, gains, shape.norm_epsilon), gate, up, gains=gains)
     silu = graph.op("QuickGelu", gated, alpha=1.0, domain=CONTRIB)
     return graph.linear(graph.op("Mul", silu, x), down, multiplier=shape.residual_multiplier)[0]
 
@@ -164,9 +161,10 @@ def _mlp(graph: Builder, x: str, layer: int, shape: Architecture, tensors: Check
 def _head(graph: Builder, x: str, shape: Architecture, tensors: Checkpoint) -> None:
     x = graph.op("Reshape", x, graph.shape(1, -1, shape.hidden_size))
     x = graph.op("Gather", x, "rows", axis=1)
-    x = graph.norm(x, tensors["model.norm"], shape.norm_epsilon)
+    gains = tensors["model.norm"]
+    x = graph.norm(x, gains, shape.norm_epsilon)
     matrix = tensors["model.embed_tokens" if shape.tied_embeddings else "lm_head"]
-    [x] = graph.linear(x, matrix, multiplier=1 / shape.logits_divisor)
+    [x] = graph.linear(x, matrix, gains=gains, multiplier=1 / shape.logits_divisor)
     graph.multi_op("Squeeze", (x, graph.shape(0)), ["logits"])
 
 
