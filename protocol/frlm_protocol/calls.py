@@ -95,6 +95,7 @@ class Kind(StrEnum):
     INVALID = "invalid"  # the reply is not one of the labels, or does not fit the schema
     # The load's.
     BUSY = "busy"
+    DECLINED = "declined"  # the worker had stopped taking jobs when this one arrived
     # The account's: a wrong key, no credit, or no such model.
     ACCOUNT = "account"
     # The worker's.

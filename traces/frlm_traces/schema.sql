@@ -2,7 +2,8 @@ CREATE TABLE runs (
     number   INTEGER PRIMARY KEY AUTOINCREMENT,
     id       TEXT NOT NULL UNIQUE,
     client   TEXT NOT NULL,
-    query    TEXT NOT NULL,
+    query    TEXT NOT NULL,  -- its start; the spec has it whole
+    program  TEXT NOT NULL,
     started  REAL NOT NULL,
     ended    REAL,
     spec     BLOB NOT NULL,  -- a RunSpec, as msgpack

@@ -22,6 +22,7 @@ class Store:
         self.home = home
         self._path = home / "journal.db"
         self._lock = threading.Lock()
+        self._writing = threading.Lock()  # SQLite's own wait for a writer sleeps, then polls
         self._idle: list[sqlite3.Connection] = []
         with self.explained():
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -41,7 +42,7 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """What the block writes is on disk when it ends, or not there at all."""
-        with self._connection() as db, db:
+        with self._writing, self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
 

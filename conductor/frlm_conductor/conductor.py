@@ -1,0 +1,70 @@
+"""The conductor: lets nodes in, and gives each link to the part that attends to its role."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from frlm_conductor.nodes.admission import Member, admit
+from frlm_conductor.nodes.clients import attend_client
+from frlm_conductor.nodes.dispatcher import Dispatcher
+from frlm_conductor.nodes.hosts import Hosts
+from frlm_conductor.nodes.workers import attend_worker
+from frlm_conductor.runs.office import Office
+from frlm_conductor.runs.shared import Services
+from frlm_protocol import control, work
+from frlm_protocol.channel import open_channel
+from frlm_protocol.errors import LinkClosed, PeerError, StorageError
+from frlm_protocol.handshake import Hello, accept
+from frlm_protocol.identity import NodeKey
+from frlm_protocol.links.link import Link
+from frlm_protocol.links.memory import memory_links
+from frlm_protocol.tasks import background
+from frlm_traces.store import Store
+
+
+class Conductor:
+    def __init__(self, services: Services, key: NodeKey, nursery: trio.Nursery) -> None:
+        self._services = services
+        self._key = key
+        self._nursery = nursery
+        self._office = Office(services, nursery)
+
+    async def attend(self, link: Link) -> None:
+        """Serves one link until it closes. Nothing that the peer does raises."""
+        services = self._services
+        try:
+            member = await accept(link, self._key, self._admit)
+            if member.role == "client":
+                async with open_channel(link, control.FromClient) as channel:
+                    await attend_client(channel, member, self._office)
+            else:
+                async with open_channel(link, work.FromWorker) as channel:
+                    await attend_worker(channel, member, services.dispatcher, services.hosts)
+        except PeerError:
+            await link.aclose()
+
+    @asynccontextmanager
+    async def dial(self) -> AsyncIterator[Link]:
+        """A link for a node in this same process."""
+        near, far = memory_links()
+        self._nursery.start_soon(self.attend, far)
+        try:
+            yield near
+        finally:
+            await near.aclose()
+
+    async def _admit(self, key: str, hello: Hello) -> Member:
+        store = self._services.store
+        try:
+            return await trio.to_thread.run_sync(admit, store, self._key.public, key, hello)
+        except StorageError as error:
+            raise LinkClosed(str(error)) from error  # not a refusal: the node should try again
+
+
+@asynccontextmanager
+async def open_conductor(store: Store, key: NodeKey) -> AsyncIterator[Conductor]:
+    services = Services(store, Dispatcher(key.public), Hosts())
+    async with background() as nursery:
+        nursery.start_soon(services.dispatcher.keep_dispatching)
+        yield Conductor(services, key, nursery)

@@ -1,0 +1,70 @@
+"""Invites, and who they let in. Keys are free, so the invite is the operator."""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from frlm_protocol.calls import Venue
+from frlm_protocol.errors import Refused
+from frlm_protocol.handshake import Hello
+from frlm_protocol.invites import Role, invite_id
+from frlm_traces.store import Store
+
+OWNER = "owner"  # the operator of whatever holds the conductor's own key
+
+
+@dataclass(frozen=True)
+class Member:
+    key: str
+    name: str
+    role: Role
+    operator: str
+    venue: Venue
+    trusted: bool
+    run: str | None = None  # set on a client's own worker
+
+    @property
+    def id(self) -> str:
+        return self.key[:16] + (f"/{self.run}" if self.run else "")
+
+
+def create_invite(
+    store: Store, role: Role, venue: Venue, *, trusted: bool, uses: int, lifetime_s: float
+) -> bytes:
+    """Gives the secret, which the store does not keep."""
+    secret = secrets.token_bytes(16)
+    with store.transaction() as db:
+        db.execute(
+            "INSERT INTO invites (id, role, venue, trusted, uses, expires) VALUES (?,?,?,?,?,?)",
+            (invite_id(secret), role, venue, trusted, uses, time.time() + lifetime_s),
+        )
+    return secret
+
+
+def admit(store: Store, conductor: str, key: str, hello: Hello) -> Member:
+    """Raises Refused. A key that an invite has admitted once may return after it expires."""
+    if key == conductor:
+        return Member(key, hello.name, hello.role, OWNER, "local", trusted=True, run=hello.run)
+    invite = invite_id(hello.secret)
+    rows = store.query(
+        "SELECT role, venue, trusted, uses, expires, revoked FROM invites WHERE id = ?", invite
+    )
+    if not rows:
+        raise Refused("this conductor does not know that invite; ask for a new one")
+    role, venue, trusted, uses, expires, revoked = rows[0]
+    if revoked:
+        raise Refused("the invite was revoked; ask for a new one")
+    clients_worker = role == "client" and hello.role == "worker" and hello.run is not None
+    if not clients_worker and (hello.role != role or hello.run is not None):
+        raise Refused(f"the invite is for a {role}; ask for `frlm invite --role {hello.role}`")
+    with store.transaction() as db:
+        keys = {row[0] for row in db.execute("SELECT key FROM members WHERE invite = ?", (invite,))}
+        if key not in keys:
+            if time.time() > expires:
+                raise Refused("the invite has expired; ask for a new one")
+            if len(keys) >= uses:
+                raise Refused("the invite is used up; ask for a new one, or one with more --uses")
+            db.execute("INSERT INTO members VALUES (?,?,?)", (invite, key, hello.name))
+    if clients_worker:
+        return Member(key, hello.name, "worker", invite, "local", trusted=True, run=hello.run)
+    return Member(key, hello.name, role, invite, venue, bool(trusted))

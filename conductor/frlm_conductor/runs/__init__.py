@@ -1,0 +1,1 @@
+"""A run: its tree of sessions, and the calls that they make."""

@@ -1,0 +1,160 @@
+"""A run from start to end: its top session, its deadline, and the result that it leaves."""
+
+import math
+
+import trio
+from msgspec.structs import replace
+
+from frlm_conductor.contexts.context import Context
+from frlm_conductor.root.loop import Ending
+from frlm_conductor.runs.session import Session, record_ending
+from frlm_conductor.runs.shared import Diverged, Services, Shared, limit_failure
+from frlm_conductor.scheduling.fleet import Route
+from frlm_protocol.contexts import Gap
+from frlm_protocol.control import Progress
+from frlm_protocol.errors import FrlmError, StorageError
+from frlm_protocol.runs import RunResult, RunSpec, RunUsage
+from frlm_protocol.tasks import background
+from frlm_traces.catalog import Catalog, Entry
+from frlm_traces.journal import Journal
+from frlm_traces.recording import Recording
+from frlm_traces.tracing import Span, Trace
+
+# After --timeout every call fails, and the program has this long to answer with what it has.
+TIMEOUT_GRACE_S = 2.0
+MAX_GAPS = 1000
+MAX_SOURCES = 100_000
+
+
+class Run:
+    def __init__(
+        self,
+        services: Services,
+        entry: Entry,
+        spec: RunSpec,
+        route: Route,
+        recording: Recording | None = None,
+        *,
+        replaying: bool = False,
+    ) -> None:
+        self.id = entry.run
+        self.client = entry.client
+        self.spec = spec
+        self.result: RunResult | None = None
+        self.printed = ""
+        self.ended = trio.Event()
+        self._entry = entry
+        self._scope = trio.CancelScope()
+        self._stop_reason: str | None = None
+        self._keep_result = not replaying
+        self._journal = Journal(None if replaying else services.store)
+        self._shared = Shared(
+            services, spec, route, self._journal, recording, self.stop, replaying=replaying
+        )
+        if replaying and entry.result:
+            self._shared.stopped_by = entry.result.stopped_by
+        first_id = recording.last_id + 1 if recording else 1
+        self._trace = Trace(entry.run, entry.number, self._journal, first_id)
+
+    def stop(self, reason: str) -> None:
+        """Ends the run as failed."""
+        self._stop_reason = self._stop_reason or reason
+        self._scope.cancel()
+
+    def interrupt(self) -> None:
+        """Ends the run as a crash would, with no result."""
+        if not self._scope.cancel_called:
+            self._keep_result = False
+        self.stop("the run was interrupted")
+
+    def progress(self) -> Progress:
+        tally, scheduler = self._shared.tally, self._shared.services.dispatcher.scheduler
+        return Progress(
+            run=self.id,
+            done=tally.done,
+            total=tally.asked,
+            failed=tally.failed,
+            cached=tally.cached,
+            turns=tally.turns,
+            usage=RunUsage(tally.calls, tally.input_tokens, tally.output_tokens),
+            waiting=self._shared.waiting or scheduler.obstacle(self.id),
+        )
+
+    async def perform(self) -> None:
+        services = self._shared.services
+        span = self._trace.start("Run.Init", {"frlm.depth": 0, "frlm.run": self.id})
+        span.show()
+        try:
+            ending = await self._answer(span)
+        finally:
+            self._shared.caller.cancel_all()
+            if not self._shared.replaying:
+                services.dispatcher.scheduler.forget(self.id)
+            with trio.CancelScope(shield=True):
+                problem = await self._commit()
+        record_ending(span, ending)
+        span.end(ending.error)
+        result = self._conclude(ending)
+        if problem := problem or await self._commit(result):
+            result = replace(result, status="failed", error=problem)
+        self.result = result
+
+    async def _answer(self, span: Span) -> Ending:
+        shared, spec = self._shared, self.spec
+        context = Context(spec.manifest, shared.services.store)
+        session = Session(shared, "", 0, spec.query, context, span)
+        try:
+            with self._scope:
+                async with background() as nursery:
+                    nursery.start_soon(self._journal.keep_committing)
+                    nursery.start_soon(self._keep_deadline)
+                    ending = await session.answer(spec.program)
+                    self.printed = session.printed
+                    return ending
+        except Diverged as error:
+            where = f" at span {error.span_id}" if error.span_id else ""
+            self.stop(f"the replay parts from the journal{where}: {error}")
+        except FrlmError as error:
+            self.stop(str(error))
+        return Ending(
+            None, error=self._stop_reason or limit_failure("timeout", spec.options).message
+        )
+
+    async def _keep_deadline(self) -> None:
+        timeout_s = None if self._shared.replaying else self.spec.options.timeout
+        await trio.sleep(timeout_s or math.inf)
+        self._shared.halt("timeout")
+        await trio.sleep(TIMEOUT_GRACE_S)
+        self._scope.cancel()
+
+    def _conclude(self, ending: Ending) -> RunResult:
+        shared = self._shared
+        failed = self._stop_reason is not None or (ending.final is None and not shared.stopped_by)
+        partial = shared.stopped_by or shared.gaps
+        return RunResult(
+            run=self.id,
+            status="failed" if failed else "partial" if partial else "complete",
+            answer=ending.final or "null",
+            error=ending.error,
+            stopped_by=shared.stopped_by,
+            gaps=_bounded(shared.gaps),
+            sources=tuple(shared.sources)[:MAX_SOURCES],
+            usage=self.progress().usage,
+        )
+
+    async def _commit(self, result: RunResult | None = None) -> str | None:
+        """Writes what is left to write. Says why, if it cannot."""
+        try:
+            await self._journal.commit()
+            if result and self._keep_result:
+                await trio.to_thread.run_sync(Catalog(self._shared.services.store).finish, result)
+        except StorageError as error:
+            return str(error)
+        return None
+
+
+def _bounded(gaps: list[Gap]) -> tuple[Gap, ...]:
+    if len(gaps) <= MAX_GAPS:
+        return tuple(gaps)
+    more = sum(gap.count for gap in gaps[MAX_GAPS:])
+    return (*gaps[:MAX_GAPS], Gap(f"{more:,} more", f"only {MAX_GAPS:,} gaps are listed", more))

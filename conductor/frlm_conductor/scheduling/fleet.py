@@ -1,0 +1,172 @@
+"""The workers that a conductor knows, and which of them may serve what."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from frlm_conductor.scheduling.breaker import Breaker
+from frlm_protocol.calls import ModelInfo, Request, Venue
+from frlm_protocol.work import Served
+
+MAX_DEFAULT_CAP_TOKENS = 16_384
+_LABEL_CAP_TOKENS = 256
+_SMOOTHING = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """Whose a job is, and who may serve it. A run's jobs share a few of these."""
+
+    client: str
+    run: str
+    started: float  # a worker that has left since then is expected back
+    model: str | None = None
+    root: bool = False  # a root turn
+    root_serves: bool = False  # a sub-query that the root's model may take unasked
+    venues: tuple[Venue, ...] = ()
+    trusted_only: bool = False
+    has_own_worker: bool = False
+    patient: bool = True  # waits for a worker that nobody has seen yet
+
+    @cached_property
+    def audience(self) -> object:
+        """Equal for routes that the same lanes serve, so that their runs can share a job."""
+        own_worker = self.run if self.has_own_worker else None
+        return own_worker, self.model, self.root_serves, self.venues, self.trusted_only
+
+    def allows(self, venue: Venue, trusted: bool) -> bool:
+        return (trusted or not self.trusted_only) and (not self.venues or venue in self.venues)
+
+
+@dataclass(eq=False)
+class Worker:
+    id: str
+    name: str
+    operator: str
+    venue: Venue
+    trusted: bool
+    run: str | None = None  # set on a caller's own worker, which serves that run alone
+    lanes: list["Lane"] = field(default_factory=list)
+    paused: str | None = None
+    heard: float = 0.0
+    silent: bool = False  # its leases have run out, though its link is up
+    left: float | None = None
+    completed: int = 0
+    faults: int = 0
+
+
+@dataclass(eq=False)
+class Lane:
+    """One model on one worker."""
+
+    worker: Worker
+    index: int
+    info: ModelInfo
+    slots: int
+    root: bool
+    running: int = 0
+    tokens: int = 0  # of the prompts and caps in flight
+    latency_s: float | None = None
+    resting_until: float = 0.0
+    disabled: str | None = None  # its account failed
+    breaker: Breaker = field(default_factory=Breaker)
+
+    def serves(self, route: Route) -> bool:
+        worker = self.worker
+        if worker.run and (worker.run != route.run or worker.operator != route.client):
+            return False
+        if route.model and route.model not in (self.info.name, self.info.identity):
+            return False
+        if route.root:
+            return self.root
+        if self.root and not (route.model or route.root_serves):
+            return False
+        return route.allows(worker.venue, worker.trusted)
+
+    @property
+    def present(self) -> bool:
+        """Whether it will take jobs without anything being mended or woken first."""
+        worker = self.worker
+        return worker.left is None and not (worker.silent or worker.paused or self.disabled)
+
+    def has_room(self, tokens: int, now: float) -> bool:
+        pool = self.info.pool_tokens
+        return (
+            self.running < self.slots
+            and (not pool or not self.running or self.tokens + tokens <= pool)
+            and now >= self.resting_until
+            and self.present
+            and self.breaker.admits(self.running, now)
+        )
+
+    def cap_tokens(self, request: Request, prompt_tokens: int) -> int:
+        """The longest reply allowed. Without a cap, some servers write until the window is full."""
+        if request.max_tokens:
+            return request.max_tokens
+        info = self.info
+        # Hosted models may reason before they give even a label.
+        usual = _LABEL_CAP_TOKENS if request.labels and not info.hosted else MAX_DEFAULT_CAP_TOKENS
+        room = min(info.window_tokens // 4, info.window_tokens - prompt_tokens)
+        return max(1, min(usual, room, info.max_output_tokens or usual))
+
+    def measure(self, latency_s: float) -> None:
+        before = latency_s if self.latency_s is None else self.latency_s
+        self.latency_s = before + _SMOOTHING * (latency_s - before)
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.workers: dict[str, Worker] = {}
+        self.free: dict[Lane, None] = {}  # lanes with a free slot, the longest unused first
+        self._serving: dict[Route, list[Lane]] = {}
+
+    def join(self, worker: Worker) -> None:
+        if earlier := self.workers.get(worker.id):
+            worker.completed, worker.faults = earlier.completed, earlier.faults
+        self.workers[worker.id] = worker
+        self._serving.clear()
+
+    def offer(self, worker: Worker, models: tuple[Served, ...]) -> None:
+        """A worker's first offer names its models. Later ones change only their slots."""
+        if not worker.lanes:
+            worker.lanes = [
+                Lane(worker, index, served.info, served.slots, served.root)
+                for index, served in enumerate(models)
+                if worker.trusted or not served.root
+            ]
+            self._serving.clear()
+        for lane in worker.lanes:
+            if lane.index < len(models):
+                lane.slots = models[lane.index].slots
+            self.review(lane)
+
+    def leave(self, worker: Worker, now: float, *, for_good: bool) -> None:
+        worker.left = now
+        for lane in worker.lanes:
+            self.review(lane)
+        if for_good and self.workers.get(worker.id) is worker:
+            del self.workers[worker.id]
+        self._serving.clear()
+
+    def review(self, lane: Lane) -> None:
+        self.free.pop(lane, None)
+        if lane.running < lane.slots and lane.worker.left is None:
+            self.free[lane] = None
+
+    def lanes(self) -> Iterator[Lane]:
+        return (lane for worker in self.workers.values() for lane in worker.lanes)
+
+    def serving(self, route: Route) -> list[Lane]:
+        """The lanes for a route, here or expected back, the widest window first."""
+        if route not in self._serving:
+            lanes = [
+                lane
+                for lane in self.lanes()
+                if lane.serves(route)
+                and (lane.worker.left is None or lane.worker.left > route.started)
+            ]
+            self._serving[route] = sorted(lanes, key=lambda lane: -lane.info.window_tokens)
+        return self._serving[route]
+
+    def forget(self, run: str) -> None:
+        self._serving = {route: lanes for route, lanes in self._serving.items() if route.run != run}

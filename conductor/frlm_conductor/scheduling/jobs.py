@@ -1,0 +1,113 @@
+"""Jobs, their attempts, and the commands that the scheduler gives about them.
+
+A job's life:
+
+    QUEUED   waiting for a lane; its clock stands still
+    RUNNING  at least one attempt holds a lease
+    PAUSED   backing off after a failed attempt
+    SETTLED  it has its one outcome
+
+A job can be RUNNING again without a new attempt, when a silent worker speaks up, and can
+settle from any state, by a late result, a cancellation or a timeout.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from frlm_conductor.scheduling.fleet import Lane, Route
+from frlm_protocol.calls import Outcome, Request
+
+
+class State(Enum):
+    NEW = "new"
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SETTLED = "settled"
+
+
+_NEXT = {
+    State.NEW: (State.QUEUED, State.SETTLED),
+    State.QUEUED: (State.RUNNING, State.SETTLED),
+    State.RUNNING: (State.QUEUED, State.PAUSED, State.SETTLED),
+    State.PAUSED: (State.QUEUED, State.RUNNING, State.SETTLED),
+    State.SETTLED: (),
+}
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    route: Route
+    request: Request
+    prompt_tokens: int  # an estimate
+    timeout_s: float
+    state: State = State.NEW
+    attempts: list["Attempt"] = field(default_factory=list)  # those still open
+    ticket: int = 0  # its place in the backlog
+    failures: int = 0
+    losses: int = 0
+    shunned: frozenset[str] = frozenset()  # workers that failed it, avoided while others exist
+    spent_s: float = 0.0  # of its timeout, until `since`
+    since: float = 0.0
+    paused_s: float = 0.0
+
+    def become(self, state: State, now: float) -> None:
+        assert state in _NEXT[self.state], f"{self} cannot become {state}"
+        self.spent_s = self.elapsed_s(now)
+        self.state, self.since = state, now
+
+    def elapsed_s(self, now: float) -> float:
+        ticking = self.state is State.RUNNING or self.state is State.PAUSED
+        return self.spent_s + (now - self.since if ticking else 0.0)
+
+    @property
+    def window_tokens(self) -> int:
+        """The smallest window that it fits."""
+        return self.prompt_tokens + (self.request.max_tokens or 1)
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    id: int
+    job: Job
+    lane: Lane
+    cap: int  # on the reply, in tokens
+    tokens: int  # what it takes of the lane's pool
+    started: float
+    hedge: bool
+
+
+@dataclass(slots=True)
+class Started:
+    """Send this attempt to its worker."""
+
+    attempt: Attempt
+
+
+@dataclass(slots=True)
+class Ended:
+    """Each attempt ends once. If `recall`, its worker is still at it and must be told to stop."""
+
+    attempt: Attempt
+    outcome: Outcome
+    recall: bool
+
+
+@dataclass(slots=True)
+class Settled:
+    """Each job settles once, after all of its attempts have ended."""
+
+    job: Job
+    outcome: Outcome
+    attempt: Attempt | None  # the one that decided it
+
+
+@dataclass(slots=True)
+class Abandoned:
+    """The run's own model has never answered, and is not going to."""
+
+    job: Job
+    reason: str
+
+
+Command = Started | Ended | Settled | Abandoned

@@ -1,0 +1,104 @@
+"""Which lane a job should go to, and why a job has none."""
+
+from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
+from frlm_conductor.scheduling.jobs import Job
+from frlm_protocol.calls import Failure, Kind
+
+# Comparing a few lanes does nearly as well as comparing all, at a cost that no fleet raises.
+_LANES_COMPARED = 16
+
+
+def choose(fleet: Fleet, job: Job, now: float) -> Lane | None:
+    """The free lane that is likely to finish the job first. One not yet measured gets a try."""
+    best, best_score, compared = None, 0.0, 0
+    for lane in fleet.free:
+        if not _suits(lane, job):
+            continue
+        tokens = job.prompt_tokens + lane.cap_tokens(job.request, job.prompt_tokens)
+        if not lane.has_room(tokens, now):
+            continue
+        score = (lane.latency_s or 1e-9) * (1 + lane.running / lane.slots)
+        if best is None or score < best_score:
+            best, best_score = lane, score
+        compared += 1
+        if compared == _LANES_COMPARED:
+            break
+    return best
+
+
+def has_healthy_lane(fleet: Fleet, job: Job) -> bool:
+    lanes = fleet.serving(job.route)
+    return any(lane.present and lane.breaker.closed and _suits(lane, job) for lane in lanes)
+
+
+def hopeless(fleet: Fleet, job: Job) -> Failure | None:
+    """Why no amount of waiting would get the job served, if that is so."""
+    lanes = fleet.serving(job.route)
+    if not lanes:
+        if job.route.patient:
+            return None
+        others = fleet.serving(Route(job.route.client, job.route.run, job.route.started))
+        names = sorted({lane.info.name for lane in others})
+        return Failure(
+            Kind.NO_WORKER,
+            f"no worker that this run may use serves the model {job.route.model!r}"
+            + (f"; there is {', '.join(names)}" if names else ""),
+        )
+    widest = next((lane for lane in lanes if not lane.disabled), None)
+    if widest is None:
+        return Failure(Kind.ACCOUNT, lanes[0].disabled or "")
+    if job.window_tokens > widest.info.window_tokens:
+        reply = (
+            f" and up to {job.request.max_tokens} for the reply" if job.request.max_tokens else ""
+        )
+        return Failure(
+            Kind.TOO_LONG,
+            f"the prompt is about {job.prompt_tokens} tokens{reply}, and the largest window is "
+            f"{widest.info.window_tokens} tokens. Split it into smaller parts.",
+        )
+    return None
+
+
+def obstacle(fleet: Fleet, job: Job) -> str | None:
+    """What a queued job is waiting for, unless it is just its turn."""
+    lanes = [
+        lane for lane in fleet.serving(job.route) if lane.info.window_tokens >= job.window_tokens
+    ]
+    if any(lane.present and lane.breaker.closed for lane in lanes):
+        return None
+    if not lanes:
+        return waiting_for(job.route)
+    return f"waiting for a worker: {lanes[0].worker.name} is {condition(lanes[0])}"
+
+
+def waiting_for(route: Route) -> str:
+    wanted = "a trusted worker" if route.trusted_only else "a worker"
+    if route.model:
+        wanted += f" with the model {route.model}"
+    if route.venues:
+        wanted += f" in the venue {' or '.join(route.venues)}"
+    return f"waiting for {wanted}; add one with `frlm worker $(frlm invite)`"
+
+
+def condition(lane: Lane) -> str:
+    worker = lane.worker
+    if worker.left is not None:
+        return "offline"
+    if worker.silent:
+        return "silent"
+    if lane.disabled:
+        return "disabled"
+    if worker.paused:
+        return "paused"
+    if not lane.breaker.closed:
+        return "failing"
+    return "busy" if lane.running else "idle"
+
+
+def _suits(lane: Lane, job: Job) -> bool:
+    return (
+        lane.info.window_tokens >= job.window_tokens
+        and lane.serves(job.route)
+        and lane.worker.id not in job.shunned
+        and not (job.attempts and any(each.lane.worker is lane.worker for each in job.attempts))
+    )

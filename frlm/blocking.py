@@ -1,0 +1,51 @@
+"""`ask` and `run` as plain calls. Each has a thread of its own, so a running event loop is fine."""
+
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Thread
+from typing import Any
+
+import trio
+
+from frlm.client import Client, PathLike, connect
+from frlm.result import Result
+
+
+def ask(question: str, *paths: PathLike, **options: Any) -> Result:
+    """Answers a question about files and folders, or about `text=`.
+
+    Options have the names of `frlm ask`'s flags, as in `root="openai:gpt-5"` or `max_calls=100`.
+    """
+    return _block(lambda client: client.ask(question, *paths, **options))
+
+
+def run(program: PathLike, *paths: PathLike, **options: Any) -> Result:
+    """Runs the program in a file. It takes the options of `ask`, and `query=`."""
+    return _block(lambda client: client.run(program, *paths, **options))
+
+
+def _block(act: Callable[[Client], Awaitable[Result]]) -> Result:
+    scope = trio.CancelScope()
+    token: Future[trio.lowlevel.TrioToken] = Future()
+    result: Future[Result] = Future()
+
+    async def main() -> None:
+        token.set_result(trio.lowlevel.current_trio_token())
+        try:
+            with scope:
+                async with connect() as client:
+                    result.set_result(await act(client))
+        except Exception as error:
+            result.set_exception(error)
+
+    thread = Thread(target=trio.run, args=[main], name="frlm")
+    thread.start()
+    try:
+        return result.result()
+    except KeyboardInterrupt:
+        with suppress(trio.RunFinishedError):
+            token.result().run_sync_soon(scope.cancel)
+        raise
+    finally:
+        thread.join()

@@ -1,0 +1,55 @@
+"""The command line. Its modules import the rest of frlm only inside a command, to start fast."""
+
+import resource
+import sys
+from contextlib import suppress
+
+import click
+
+from frlm.cli import nodes, running, traces
+from frlm.cli.terminal import say
+from frlm_protocol.errors import FrlmError, UsageError
+
+INTERRUPTED = 130
+_OPEN_FILES = 10_240  # what macOS really allows when it reports no limit
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="frlm")
+def frlm() -> None:
+    """Answer questions over more text than a model can read, on the machines you have.
+
+    \b
+    Example:
+      frlm ask "Which outages mention DNS?" logs/
+    """
+
+
+for command in (*running.COMMANDS, *nodes.COMMANDS, traces.trace):
+    frlm.add_command(command)
+
+
+def main() -> None:
+    # Each link and each call in flight holds a socket, and some systems allow only 256 at first.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    sys.exit(_exit_status())
+
+
+def _exit_status() -> int:
+    try:
+        return int(frlm.main(standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "frlm"
+        say(f"frlm: {' '.join(error.format_message().split())} See `{command} --help`.")
+        return 2
+    except FrlmError as error:
+        say(f"frlm: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+    except click.Abort:
+        return INTERRUPTED

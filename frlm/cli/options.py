@@ -1,0 +1,69 @@
+"""Flags that several commands share. One that is not given is None, so that settings can apply."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _value(flag: str, metavar: str, text: str, **more: Any) -> Callable[[F], F]:
+    return click.option(flag, metavar=metavar, help=text, **more)
+
+
+def _switch(flag: str, text: str) -> Callable[[F], F]:
+    return click.option(flag, is_flag=True, default=None, help=text)
+
+
+models = _together(
+    _value("--root", "SPEC", "The model that writes programs, such as openai:gpt-5."),
+    _value(
+        "--model",
+        "SPEC",
+        "A model for sub-queries: local:REPO_OR_FOLDER or openai:NAME[@BASE_URL]. Repeatable.",
+        multiple=True,
+    ),
+    _value("--slots", "N", "Calls that each of those models takes at once."),
+    _value("--window", "TOKENS", "Their context window, where the server does not report it."),
+)
+
+limits = _together(
+    _value("--max-calls", "N", "Sub-queries in the run.  [default: 1000000]"),
+    _value("--max-depth", "N", "Levels of child runs.  [default: 2]"),
+    _value("--max-turns", "N", "Root turns in each session.  [default: 30]"),
+    _value("--timeout", "SECONDS", "For the whole run."),
+    _value(
+        "--query-timeout", "SECONDS", "For one sub-query, once it has a worker.  [default: 300]"
+    ),
+    _value("--cell-timeout", "SECONDS", "For one cell's own computing.  [default: 120]"),
+)
+
+no_sandbox = click.option(
+    "--no-sandbox",
+    is_flag=True,
+    envvar="FRLM_NO_SANDBOX",
+    help="Run programs unconfined, with all of your rights.",
+)
+
+run = _together(
+    models,
+    _value("--only-model", "NAME", "Send sub-queries only to workers with this model."),
+    _value("--venue", "LIST", "Only to these venues: local, edge, datacenter."),
+    _switch("--trusted-only", "Only to trusted workers."),
+    limits,
+    _value("--include", "GLOB", "In folders, read only files that match.", multiple=True),
+    _value("--exclude", "GLOB", "In folders, skip files that match.", multiple=True),
+    _value("--seed", "N", "For the program's random numbers.  [default: 0]"),
+    _switch("--no-cache", "Ask every sub-query afresh."),
+    no_sandbox,
+)

@@ -1,0 +1,118 @@
+"""Live progress on stderr: bars on a terminal, and a line now and then anywhere else."""
+
+import sys
+import threading
+import time
+from collections import deque
+from datetime import timedelta
+from typing import TYPE_CHECKING, Self
+
+from frlm.cli.terminal import inert, plural, say
+from frlm.client import Event, Notice, Preparing
+from frlm_protocol.control import Printed, Progress
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_QUIET_START_S = 0.5  # a run that ends sooner shows nothing, and never imports rich
+_LINE_EVERY_S = 2.0
+_RATE_OVER_S = 10.0
+
+
+class Display:
+    """Takes a run's events, from any thread."""
+
+    def __init__(self) -> None:
+        self.latest: Progress | None = None
+        self.printed = ""
+        self.notices: list[str] = []
+        self._started = time.monotonic()
+        self._next_line = self._started + _QUIET_START_S
+        self._last_line = ""
+        self._samples: deque[tuple[float, int]] = deque()
+        self._bars: rich.progress.Progress | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bars:
+            self._bars.stop()
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            match event:
+                case Preparing(what, done, total):
+                    share = f"{done / total:.0%}" if total else ""
+                    self._draw(what, done, total, share)
+                    if done >= total and self._bars:
+                        self._bars.stop()
+                        self._bars = None
+                case Progress():
+                    self.latest = event
+                    self._draw(f"run {event.run}", event.done, event.total, self._describe(event))
+                case Printed(text):
+                    self.printed += text
+                case Notice(text):
+                    self.notices.append(text)
+
+    def preparing(self, what: str, done: int, total: int) -> None:
+        self(Preparing(what, done, total))
+
+    def _describe(self, progress: Progress) -> str:
+        now, samples = time.monotonic(), self._samples
+        samples.append((now, progress.done))
+        while now - samples[0][0] > _RATE_OVER_S:
+            samples.popleft()
+        parts = [f"turn {progress.turns}"] if progress.turns else []
+        if progress.total:
+            parts.append(f"{progress.done:,}/{plural(progress.total, 'sub-query', 'sub-queries')}")
+        if progress.failed:
+            parts.append(f"{progress.failed:,} failed")
+        if progress.waiting:
+            parts.append(progress.waiting)
+        elif progress.total > progress.done > samples[0][1] and now > samples[0][0]:
+            rate = (progress.done - samples[0][1]) / (now - samples[0][0])
+            left = timedelta(seconds=round((progress.total - progress.done) / rate))
+            parts += [f"{rate:,.1f}/s", f"{left} left"]
+        return ", ".join(parts) or "running"
+
+    def _draw(self, what: str, done: int, total: int, figures: str) -> None:
+        now, line = time.monotonic(), f"{what}: {figures}"
+        if now < self._next_line:
+            return
+        if sys.stderr.isatty():
+            self._bars = self._bars or _start_bars()
+            self._bars.update(
+                self._bars.task_ids[0],
+                description=inert(what),
+                completed=done,
+                total=total or None,
+                figures=inert(figures),
+            )
+        elif line != self._last_line:
+            self._next_line, self._last_line = now + _LINE_EVERY_S, line
+            say(line)
+
+
+def _start_bars() -> "rich.progress.Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bars
+
+    bars = Bars(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        TextColumn("{task.fields[figures]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    bars.add_task("", figures="")
+    bars.start()
+    return bars

@@ -1,0 +1,64 @@
+"""The end of a run, for a person: the answer on stdout, and all else on stderr."""
+
+import json
+
+from frlm.cli.progress import Display
+from frlm.cli.terminal import one_line, plural, say, show
+from frlm.result import Result
+from frlm_protocol.contexts import Source
+
+_MAX_LISTED = 20
+
+
+def report(result: Result, display: Display, no_answer: str | None, *, answer: bool) -> None:
+    if display.printed:
+        say(display.printed.rstrip("\n"))
+    if answer:
+        _show_answer(result, no_answer)
+    for gap in result.gaps[:_MAX_LISTED]:
+        say(f"Missing: {one_line(gap.what, 200)}: {one_line(gap.why, 400)}")
+    if len(result.gaps) > _MAX_LISTED:
+        say(f"… and {len(result.gaps) - _MAX_LISTED:,} more gaps, which --json lists")
+    if result.error:
+        say(result.error.rstrip() if "\n" in result.error else f"frlm: {result.error}")
+    for notice in display.notices:
+        say(notice)
+    say(_summary(result, display))
+
+
+def _show_answer(result: Result, no_answer: str | None) -> None:
+    prose = isinstance(result.answer, str)
+    if result.answer is not None:
+        show(result.answer if prose else json.dumps(result.answer, indent=2, ensure_ascii=False))
+    elif no_answer and result.status != "failed" and not result.error:
+        show(no_answer if result.status == "complete" else "No answer in what could be read.")
+    # Sources follow prose, but stay out of JSON that another program may be reading.
+    write = show if prose else say
+    if result.sources:
+        write("\nSources:")
+    for source in result.sources[:_MAX_LISTED]:
+        quote = f'  "{one_line(source.quote, 200)}"' if source.quote else ""
+        write(f"  {place(source)}{quote}")
+    if len(result.sources) > _MAX_LISTED:
+        write(f"  … and {len(result.sources) - _MAX_LISTED:,} more, which --json lists")
+
+
+def place(source: Source) -> str:
+    name = one_line(source.file, 500)
+    if source.page is not None:
+        return f"{name}, page {source.page}"
+    if source.lines is None:
+        return name
+    first, last = source.lines
+    return f"{name}:{first}" if first == last else f"{name}:{first}-{last}"
+
+
+def _summary(result: Result, display: Display) -> str:
+    usage = result.usage
+    parts = [plural(usage.calls, "call"), plural(usage.input_tokens + usage.output_tokens, "token")]
+    if display.latest and display.latest.cached:
+        parts.append(f"{display.latest.cached:,} from the cache")
+    stopped = f", stopped by --{result.stopped_by}" if result.stopped_by else ""
+    return (
+        f"Run {result.run} {result.status}{stopped}: {', '.join(parts)}, {display.elapsed_s:.1f} s"
+    )

@@ -1,0 +1,73 @@
+"""Writing to a terminal, where text from files, models and peers must stay text."""
+
+import json
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TypeVar
+
+import click
+
+T = TypeVar("T")
+
+# Control characters but tab and newline, and the marks that reorder what is displayed.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def inert(text: str) -> str:
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int) -> str:
+    line = inert(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def show(text: str) -> None:
+    """Prints part of the answer."""
+    click.echo(inert(text))
+
+
+def say(text: str) -> None:
+    """Prints a remark about it."""
+    click.echo(inert(text), file=sys.stderr)
+
+
+def show_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [list(header), *([one_line(str(cell), 80) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def plural(count: int, noun: str, nouns: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def until_signalled(main: Callable[[], Awaitable[T]]) -> T | None:
+    """Runs `main` under trio. Ctrl-C or SIGTERM cancels it, and then the result is None."""
+    import signal
+
+    import trio
+
+    from frlm_protocol.tasks import background
+
+    async def watch(scope: trio.CancelScope) -> None:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            await anext(signals)
+        # A second Ctrl-C does not wait for the tidying up.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        scope.cancel()
+
+    async def both() -> T | None:
+        async with background() as nursery:
+            nursery.start_soon(watch, nursery.cancel_scope)
+            return await main()
+        return None
+
+    return trio.run(both)

@@ -1,0 +1,97 @@
+"""FRLM_HOME: the folder that holds a machine's keys, settings and journal."""
+
+import fcntl
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from frlm_protocol.errors import StorageError, UsageError
+from frlm_protocol.identity import NodeKey
+
+DEFAULT_PORT = 7465
+
+
+class Listening(msgspec.Struct):
+    """Where this home's conductor listens, or last did."""
+
+    host: str
+    port: int
+    addresses: tuple[str, ...]  # for invites; the first works from this machine
+    version: int = 1
+
+
+class Home:
+    def __init__(self, path: Path | None = None) -> None:
+        chosen = path or os.environ.get("FRLM_HOME") or platformdirs.user_data_dir("frlm")
+        self.path = Path(chosen).expanduser().absolute()
+        self.keys = self.path / "keys"
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.keys.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StorageError(
+                f"cannot use {self.path}: {error.strerror}. Set FRLM_HOME to another folder."
+            ) from error
+
+    def key(self) -> NodeKey:
+        """The conductor's. Whoever can read it is the conductor's owner."""
+        return NodeKey.load(self.keys / "conductor.key")
+
+    @contextmanager
+    def node_key(self, label: str) -> Iterator[NodeKey]:
+        """The same key at each restart, though never one that a running node has."""
+        for number in itertools.count(1):
+            with _lock(self.keys / f"{label}-{number}.lock", fcntl.LOCK_EX) as ours:
+                if ours:
+                    yield NodeKey.load(self.keys / f"{label}-{number}.key")
+                    return
+
+    @contextmanager
+    def conducting(self) -> Iterator[None]:
+        # Clients test the second lock, so their look never makes a conductor fail to get the first.
+        with ExitStack() as held:
+            if not held.enter_context(_lock(self.path / "conductor.lock", fcntl.LOCK_EX)):
+                raise UsageError(
+                    f"a conductor is already running in {self.path}; "
+                    "use that one, or set FRLM_HOME to another folder"
+                )
+            fcntl.flock(held.enter_context((self.path / "conductor.live").open("a")), fcntl.LOCK_EX)
+            yield
+
+    def has_conductor(self) -> bool:
+        with _lock(self.path / "conductor.live", fcntl.LOCK_SH) as ours:
+            return not ours
+
+    def listening(self) -> Listening | None:
+        try:
+            return msgspec.json.decode((self.path / "conductor.json").read_bytes(), type=Listening)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def record(self, listening: Listening) -> None:
+        draft = self.path / "conductor.json.new"
+        draft.write_bytes(msgspec.json.encode(listening))
+        draft.replace(self.path / "conductor.json")
+
+
+def split_address(text: str, flag: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
+        raise UsageError(f"{flag} takes HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}, not {text!r}")
+    return host.strip("[]"), int(port)
+
+
+@contextmanager
+def _lock(path: Path, mode: int) -> Iterator[bool]:
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
+            ours = True
+        except BlockingIOError:
+            ours = False
+        yield ours

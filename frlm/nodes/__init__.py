@@ -1,0 +1,1 @@
+"""Wiring: each kind of node, put together from the packages below."""

@@ -1,0 +1,87 @@
+"""Group commits: rows gather while one commit is on its way to the disk, and share the next."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import msgpack
+import trio
+
+from frlm_traces.blobs import INSERT_BLOBS, Blobs
+from frlm_traces.store import Row, Store, insert
+
+MAX_INLINE_BYTES = 256
+_IDLE_COMMIT_S = 0.25
+_INSERT_SPANS = "INSERT OR REPLACE INTO spans"
+
+
+class Journal:
+    """One run's writer. With no store it keeps nothing, which is what a replay needs."""
+
+    def __init__(self, store: Store | None) -> None:
+        self.group = 0  # which commit the next row will be in
+        self._store = store
+        self._spans: list[tuple[Row, dict[str, bytes]]] = []
+        self._rows: defaultdict[str, list[Row]] = defaultdict(list)
+        self._waiting: list[Callable[[], object]] = []
+        self._wanted = trio.Event()
+
+    def add_span(self, row: Row, payloads: dict[str, bytes]) -> None:
+        self._spans.append((row, payloads))
+
+    def add(self, statement: str, row: Row) -> None:
+        """Commits a row of another table along with the spans written so far."""
+        self._rows[statement].append(row)
+
+    def when_durable(self, callback: Callable[[], object]) -> None:
+        """Calls back, in the order asked, once all that was added so far is on disk."""
+        self._waiting.append(callback)
+        self._wanted.set()
+
+    async def durable(self) -> None:
+        event = trio.Event()
+        self.when_durable(event.set)
+        await event.wait()
+
+    async def keep_committing(self) -> None:
+        """Raises StorageError, after which no callback comes."""
+        while True:
+            with trio.move_on_after(_IDLE_COMMIT_S):
+                await self._wanted.wait()
+            await self.commit()
+
+    async def commit(self) -> None:
+        await trio.lowlevel.checkpoint()
+        spans, rows, waiting = self._spans, self._rows, self._waiting
+        self._spans, self._rows, self._waiting = [], defaultdict(list), []
+        self._wanted = trio.Event()
+        self.group += 1
+        if self._store and (spans or rows):
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(_write, self._store, spans, rows)
+        for callback in waiting:
+            callback()
+
+
+def _write(
+    store: Store, spans: list[tuple[Row, dict[str, bytes]]], rows: dict[str, list[Row]]
+) -> None:
+    blobs = Blobs(store)
+    blob_rows: dict[bytes, Row] = {}
+
+    def inline_or_hash(value: bytes) -> bytes | str:
+        if len(value) <= MAX_INLINE_BYTES:
+            return value
+        if value not in blob_rows:
+            blob_rows[value] = blobs.row(value)
+        return str(blob_rows[value][0])
+
+    pack = msgpack.Packer().pack
+    span_rows = [
+        (*row, pack({name: inline_or_hash(value) for name, value in payloads.items()}))
+        for row, payloads in spans
+    ]
+    with store.transaction() as db:
+        insert(db, INSERT_BLOBS, list(blob_rows.values()))
+        insert(db, _INSERT_SPANS, span_rows)
+        for statement, some in rows.items():
+            insert(db, statement, some)

@@ -1,0 +1,53 @@
+"""What a run's journal can answer when its program runs again.
+
+A span that a program depends on has a `frlm.place`. Where a resumed run wrote a place twice, the
+later span holds.
+"""
+
+from collections.abc import Container, Sequence
+
+from frlm_protocol.calls import Failure, Kind
+from frlm_traces.spans import Spans, StoredSpan
+from frlm_traces.store import Store
+
+
+class Recording:
+    def __init__(self, store: Store, run_number: int, forget: Container[Kind]) -> None:
+        """Calls that failed in a way that is in `forget` count as never made."""
+        self._spans = Spans(store)
+        self._keys: dict[str, int] = {}
+        self.last_id = self.last_order = self.sub_queries = 0
+        self.calls = self.input_tokens = self.output_tokens = 0
+        for span in self._spans.of_run(run_number):
+            figures = span.attributes
+            self.last_id = span.id
+            self.last_order = max(self.last_order, figures.get("frlm.order", 0))
+            if span.end_ns is not None and (place := figures.get("frlm.place")):
+                forgotten = figures.get("error.type") in forget
+                if span.name == "SubQuery.Submit":
+                    self.sub_queries += (not forgotten) - (place in self._keys)
+                if forgotten:
+                    self._keys.pop(place, None)
+                else:
+                    self._keys[place] = span.key
+            if "gen_ai.usage.input_tokens" in figures:
+                self.calls += 1
+                self.input_tokens += figures["gen_ai.usage.input_tokens"]
+                self.output_tokens += figures["gen_ai.usage.output_tokens"]
+
+    def at(self, places: Sequence[str]) -> list[StoredSpan | None]:
+        keys = [self._keys.get(place, 0) for place in places]
+        found = self._spans.get([key for key in keys if key])
+        return [found.get(key) for key in keys]
+
+    def payload(self, span: StoredSpan, name: str) -> bytes:
+        return self._spans.payload(span, name)
+
+    def text(self, span: StoredSpan, name: str) -> str | None:
+        return self.payload(span, name).decode() if name in span.payloads else None
+
+    def value(self, span: StoredSpan) -> str | Failure:
+        """How a sub-query or a root turn ended."""
+        if kind := span.attributes.get("error.type"):
+            return Failure(Kind(kind), span.error or "")
+        return self.payload(span, "answer").decode()

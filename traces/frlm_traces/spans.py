@@ -1,0 +1,73 @@
+"""Reading spans back from the store."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgpack
+from msgspec import Struct
+
+from frlm_traces.blobs import Blobs
+from frlm_traces.store import Row, Store
+
+_ID_BITS = 32
+_PAGE_ROWS = 4096
+
+
+def span_key(run_number: int, span_id: int) -> int:
+    return run_number << _ID_BITS | span_id
+
+
+def split_key(key: int) -> tuple[int, int]:
+    """The run's number and the span's id."""
+    return divmod(key, 1 << _ID_BITS)
+
+
+class StoredSpan(Struct, gc=False):
+    key: int
+    parent: int | None
+    cause: int | None
+    name: str
+    start_ns: int
+    end_ns: int | None
+    error: str | None
+    attributes: dict[str, Any]
+    events: list[tuple[str, int, dict[str, Any]]]
+    payloads: dict[str, bytes | str]
+
+    @property
+    def id(self) -> int:
+        return split_key(self.key)[1]
+
+    def describe(self) -> dict[str, Any]:
+        """All but its payloads, as JSON values."""
+        fields = ("id", "parent", "cause", "name", "start_ns", "end_ns", "error", "attributes")
+        events = [
+            {"name": name, "time_ns": at, "attributes": rest} for name, at, rest in self.events
+        ]
+        return {**{name: getattr(self, name) for name in fields}, "events": events}
+
+
+class Spans:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._blobs = Blobs(store)
+
+    def of_run(self, run_number: int) -> Iterator[StoredSpan]:
+        """Every span of a run, in the order in which they started, a page in memory at a time."""
+        after, end = span_key(run_number, 0), span_key(run_number + 1, 0)
+        sql = "SELECT * FROM spans WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
+        while rows := self._store.query(sql, after, end, _PAGE_ROWS):
+            yield from map(_from_row, rows)
+            after = rows[-1][0]
+
+    def get(self, keys: Sequence[int]) -> dict[int, StoredSpan]:
+        sql = f"SELECT * FROM spans WHERE key IN ({','.join('?' * len(keys))})"
+        return {row[0]: _from_row(row) for row in self._store.query(sql, *keys)} if keys else {}
+
+    def payload(self, span: StoredSpan, name: str) -> bytes:
+        value = span.payloads[name]
+        return value if isinstance(value, bytes) else self._blobs.read(value)
+
+
+def _from_row(row: Row) -> StoredSpan:
+    return StoredSpan(*row[:7], *map(msgpack.unpackb, row[7:]))
