@@ -15,8 +15,9 @@ from frlm.env import (
     select_fragments,
 )
 
-PASSAGES = 6
-PASSAGES_AT_ONCE = 3
+# These keep the embedded model to a few seconds. A faster model can afford many more.
+PASSAGES = 4
+PASSAGES_AT_ONCE = 2
 MAX_QUOTES = 3
 
 # Small models do best when the question comes after the text.
