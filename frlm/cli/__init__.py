@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from frlm.cli import nodes, running, traces
+from frlm.cli import conductor, invites, running, status, traces, worker
 from frlm.cli.terminal import say
 from frlm_protocol.errors import FrlmError, UsageError
 
@@ -25,7 +25,14 @@ def frlm() -> None:
     """
 
 
-for command in (*running.COMMANDS, *nodes.COMMANDS, traces.trace):
+for command in (
+    *running.COMMANDS,
+    conductor.conductor,
+    invites.invite,
+    status.status,
+    traces.trace,
+    worker.worker,
+):
     frlm.add_command(command)
 
 

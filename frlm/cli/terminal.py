@@ -71,3 +71,17 @@ def until_signalled(main: Callable[[], Awaitable[T]]) -> T | None:
         return None
 
     return trio.run(both)
+
+
+def log_to_stderr(*loggers: str) -> None:
+    import logging
+
+    class Inert(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return inert(super().format(record))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Inert("%(asctime)s %(message)s", "%H:%M:%S"))
+    logging.getLogger("frlm").addHandler(handler)
+    for name in loggers:
+        logging.getLogger(name).setLevel(logging.INFO)

@@ -1,0 +1,40 @@
+"""`frlm conductor`."""
+
+from typing import Any
+
+import click
+
+from frlm.cli import options
+from frlm.cli.terminal import log_to_stderr, until_signalled
+
+
+@click.command()
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    envvar="FRLM_LISTEN",
+    help="Where nodes dial in.  [default: as last time, or 127.0.0.1:7465]",
+)
+@options.models
+@options.no_sandbox
+def conductor(listen: str | None, no_sandbox: bool, **given: Any) -> None:
+    """Run a conductor that workers can join. `ask` and `run` will use it.
+
+    \b
+    Example:
+      frlm conductor --listen 0.0.0.0:7465
+    """
+    from frlm import settings
+    from frlm.cli.progress import Display
+    from frlm.home import Home
+    from frlm.nodes.conductor import serve_conductor
+
+    home = Home()
+    chosen = settings.resolve(home, given)
+    log_to_stderr("frlm.conductor", "frlm.worker")
+    with Display() as display:
+        until_signalled(
+            lambda: serve_conductor(
+                home, listen, chosen, display.preparing, confined=not no_sandbox
+            )
+        )

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import Machine
+from tests.support.local import Local
+
+
+@pytest.fixture
+def machine(tmp_path):
+    with Machine(tmp_path) as machine:
+        yield machine
+
+
+@pytest.fixture
+def local(tmp_path):
+    return Local(tmp_path)
+
+
+@pytest.fixture
+def test_data():
+    """The folder of outside data sets and specifications, which the project does not hold."""
+    if "FRLM_TEST_DATA" not in os.environ:
+        pytest.skip("FRLM_TEST_DATA is not set")
+    return Path(os.environ["FRLM_TEST_DATA"])
