@@ -86,7 +86,8 @@ def quotes_for(answer: str, passage: str) -> list[str]:
 def holds(answer: str, quotes: list[str]) -> bool:
     """Whether the quotes bear the answer out. One that brings words of its own is checked twice."""
     text = "\n".join(quotes)
-    checks = [SUPPORTS, STATES] if words(answer) - words(f"{query} {text}") else [SUPPORTS]
+    own = words(answer) - words(f"{query} {text}") - {"a", "an", "the", "is", "are", "was", "were"}
+    checks = [SUPPORTS, STATES] if own else [SUPPORTS]
     prompts = [check.format(text=text, query=query, answer=answer) for check in checks]
     return all(reply == "yes" for reply in ask(prompts, labels=["yes", "no"]))
 
