@@ -69,7 +69,7 @@ async def test_calls_at_once_each_get_their_own_answer(backend):
 
 async def test_the_model_reads_the_history(backend):
     history = (Turn("user", "What is the capital of Japan?"), Turn("assistant", "Tokyo."))
-    request = Request("Which city did you just name?", history=history, max_tokens=64)
+    request = Request("Say that again.", history=history, max_tokens=64)
     assert "Tokyo" in (await backend.complete(request)).text
 
 

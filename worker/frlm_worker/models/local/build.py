@@ -6,6 +6,7 @@ Each line of its output is a `cache.Report`, as JSON.
 import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -121,6 +122,7 @@ def main(name: str, entry: str) -> None:
     def on_progress(what: str, done: int, total: int) -> None:
         report((what, done, total))
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, and so clean up
     try:
         source = Folder(Path(name)) if Path(name).is_absolute() else Repository(name, on_progress)
         build(source, Path(entry), on_progress)

@@ -24,6 +24,7 @@ Report = tuple[str, int, int] | str  # a line of the builder's output: progress,
 
 REPO_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 SOURCE_SUFFIXES = (".json", ".jinja", ".safetensors")
+CLEAN_UP_S = 1  # for a cancelled builder to delete its partial files
 
 
 async def ensure_built(name: str, on_progress: Progress) -> Path:
@@ -72,6 +73,7 @@ async def _run_builder(source: str, entry: Path, on_progress: Progress) -> str |
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C reaches it once, through us
     )
     assert builder.stdout is not None
     failure, unfinished = None, b""
@@ -86,8 +88,11 @@ async def _run_builder(source: str, entry: Path, on_progress: Progress) -> str |
                     on_progress(*report)
         status = await builder.wait()
     finally:
-        builder.kill()
+        builder.terminate()
         with trio.CancelScope(shield=True):
+            with trio.move_on_after(CLEAN_UP_S):
+                await builder.wait()
+            builder.kill()
             await builder.wait()
             await builder.stdout.aclose()
     if failure is None and status != 0:

@@ -91,4 +91,10 @@ class Repository:
                 if self.total and filename.endswith(".safetensors"):
                     on_progress(what, int(self.n), int(self.total))
 
+            # Given these two, the Xet transport draws no second bar for the bytes on the wire.
+            def update_transfer(self, *args: Any, **options: Any) -> None:
+                pass
+
+            set_transfer_postfix_str = update_transfer
+
         return Bar
