@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from frlm.cli import conductor, invites, running, status, traces, worker
+from frlm.cli import conductor, doctor, invites, running, service, status, traces, worker
 from frlm.cli.terminal import say
 from frlm_protocol.errors import FrlmError, UsageError
 
@@ -28,7 +28,11 @@ def frlm() -> None:
 for command in (
     *running.COMMANDS,
     conductor.conductor,
+    doctor.doctor,
     invites.invite,
+    invites.join,
+    invites.revoke,
+    service.service,
     status.status,
     traces.trace,
     worker.worker,

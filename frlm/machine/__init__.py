@@ -1,0 +1,1 @@
+"""Looking after the machine that a node runs on: its services, and checks of its health."""

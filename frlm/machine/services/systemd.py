@@ -1,0 +1,130 @@
+"""systemd user units. Each setting has quoting rules of its own, so each has a function here."""
+
+import re
+from pathlib import Path
+
+import platformdirs
+
+from frlm.machine.services.manager import ServiceError, State, call
+from frlm.machine.services.service import RESTART_PAUSE_S, STOP_TIMEOUT_S, Service
+from frlm_protocol.errors import UsageError
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
+# Status 2 is bad usage, which no restart mends. `mixed` sends SIGTERM to frlm alone, so that its
+# sandboxes live while it drains.
+_UNIT = """\
+[Unit]
+Description=frlm {role}
+
+[Service]
+Type=exec
+ExecStart={command}
+WorkingDirectory={folder}/
+{environment}
+Restart=on-failure
+RestartSec={restart_pause_s}
+RestartPreventExitStatus=2
+KillMode=mixed
+TimeoutStopSec={stop_timeout_s}
+
+[Install]
+WantedBy=default.target
+"""
+
+
+class Systemd:
+    advice = "To start it at boot and keep it after you log out, run: loginctl enable-linger"
+
+    def paths(self, role: str) -> tuple[Path, Path]:
+        unit = platformdirs.user_config_path() / "systemd" / "user" / _name(role)
+        return unit, unit.with_suffix(".env")
+
+    def render(self, service: Service) -> dict[Path, str]:
+        unit, private = self.paths(service.role)
+        files = {}
+        environment = [f"Environment={_word(f'FRLM_HOME={service.home}')}"]
+        # `systemctl show` prints what Environment= holds, so keys stay out of the unit.
+        if service.variables:
+            environment.append(f"EnvironmentFile={_pattern(private)}")
+            files[private] = "".join(_assignment(*each) for each in service.variables.items())
+        arguments = [_word(each.replace("$", "$$")) for each in service.arguments]
+        files[unit] = _UNIT.format(
+            role=service.role,
+            command=" ".join([_program(service.program), service.role, *arguments]),
+            folder=_path(service.folder).rstrip("/"),  # a last blank or backslash needs the slash
+            environment="\n".join(environment),
+            restart_pause_s=RESTART_PAUSE_S,
+            stop_timeout_s=STOP_TIMEOUT_S,
+        )
+        return files
+
+    def require(self) -> None:
+        try:
+            _systemctl("show", "--property=Version")
+        except ServiceError as error:
+            raise ServiceError(
+                f"systemd has no session for this user ({error}), so nothing was changed. Log in "
+                "directly, not by su or sudo; or, with no systemd, run the same frlm command "
+                "under tmux, your container's restart policy or another supervisor."
+            ) from error
+
+    def start(self, role: str) -> None:
+        _systemctl("daemon-reload")
+        _systemctl("enable", _name(role))
+        _systemctl("restart", _name(role))
+
+    def stop(self, role: str) -> None:
+        _systemctl("disable", "--now", _name(role))
+
+    def state(self, role: str) -> State:
+        shown = _systemctl("show", "--property=ActiveState,SubState,ExecMainStatus", _name(role))
+        values = dict(re.findall(r"(?m)^(\w+)=(.*)$", shown))
+        detail = f"{values.get('ActiveState')} ({values.get('SubState')})"
+        if (status := values.get("ExecMainStatus", "0")) != "0":
+            detail += f", last exit status {status}"
+        return State(values.get("SubState") == "running", detail)
+
+    def logs(self, role: str) -> str:
+        return f"journalctl --user -u {_name(role)}"
+
+
+def _name(role: str) -> str:
+    return f"frlm-{role}.service"
+
+
+def _systemctl(*arguments: str) -> str:
+    return call("systemctl", "--user", *arguments)
+
+
+def _word(text: str) -> str:
+    escaped = re.sub(r'[\\"]', r"\\\g<0>", text).replace("%", "%%")
+    return '"' + _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", escaped) + '"'
+
+
+def _program(path: Path) -> str:
+    if re.search(r"""["'\\]""", _path(path)):
+        raise UsageError(
+            f"systemd runs no program with a quote or backslash in its path, as {path} has; "
+            "install frlm in another folder"
+        )
+    return _word(str(path))
+
+
+def _path(path: Path) -> str:
+    """For the settings that take a bare path, with neither quotes nor escapes."""
+    if _CONTROL.search(str(path)):
+        raise UsageError(
+            f"systemd takes no path with a control character, as {str(path)!r} has; "
+            "use another folder"
+        )
+    return str(path).replace("%", "%%")
+
+
+def _pattern(path: Path) -> str:
+    return re.sub(r"[\\*?\[{]", r"\\\g<0>", _path(path))
+
+
+def _assignment(name: str, value: str) -> str:
+    escaped = re.sub(r'[\\"`$]', r"\\\g<0>", value)
+    return f'{name}="{escaped}"\n'
