@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 
 from frlm import settings
-from frlm.client import connect
+from frlm.client.connecting import connect
 from frlm.home import Home
 from frlm.nodes.worker import OnPreparing, open_models
 from frlm_protocol.codec import Decoder, encode
