@@ -14,6 +14,7 @@ from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.routing import waiting_for
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, Usage
 from frlm_protocol.contexts import Gap, Source
+from frlm_protocol.errors import FrlmError
 from frlm_protocol.runs import Options, RunSpec
 from frlm_traces.journal import Journal
 from frlm_traces.recording import Recording
@@ -45,7 +46,7 @@ class Tally:
     output_tokens: int = 0
 
 
-class Diverged(Exception):
+class Diverged(FrlmError):
     """A replay's program did something that the journal does not hold."""
 
     span_id: int | None = None
