@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from frlm.blocking import ask, run
-    from frlm.client import Client, connect
+    from frlm.client.client import Client
+    from frlm.client.connecting import connect
     from frlm.result import Result
     from frlm_protocol.errors import FrlmError, UsageError
 
@@ -17,12 +18,12 @@ __all__ = ["Client", "FrlmError", "Result", "UsageError", "ask", "connect", "run
 
 # Each name is imported on first use, so that `frlm --help` loads none of them.
 _MODULES = {
-    "Client": "frlm.client",
+    "Client": "frlm.client.client",
     "FrlmError": "frlm_protocol.errors",
     "Result": "frlm.result",
     "UsageError": "frlm_protocol.errors",
     "ask": "frlm.blocking",
-    "connect": "frlm.client",
+    "connect": "frlm.client.connecting",
     "run": "frlm.blocking",
 }
 

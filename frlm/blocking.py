@@ -8,7 +8,9 @@ from typing import Any
 
 import trio
 
-from frlm.client import Client, PathLike, connect
+from frlm.client.client import Client
+from frlm.client.connecting import connect
+from frlm.client.inputs import PathLike
 from frlm.result import Result
 
 

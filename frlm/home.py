@@ -12,6 +12,7 @@ import platformdirs
 
 from frlm_protocol.errors import StorageError, UsageError
 from frlm_protocol.identity import NodeKey
+from frlm_protocol.invites import InviteCode
 
 DEFAULT_PORT = 7465
 
@@ -22,6 +23,11 @@ class Listening(msgspec.Struct):
     host: str
     port: int
     addresses: tuple[str, ...]  # for invites; the first works from this machine
+    version: int = 1
+
+
+class _Joined(msgspec.Struct):
+    code: str
     version: int = 1
 
 
@@ -77,6 +83,26 @@ class Home:
         draft = self.path / "conductor.json.new"
         draft.write_bytes(msgspec.json.encode(listening))
         draft.replace(self.path / "conductor.json")
+
+    def joined(self) -> InviteCode | None:
+        """The invite with which this machine joined another's conductor as a client."""
+        path = self.keys / "joined.json"
+        try:
+            return InviteCode.decode(msgspec.json.decode(path.read_bytes(), type=_Joined).code)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError as error:
+            raise StorageError(f"{path} is damaged ({error}); run `frlm join` again") from None
+
+    def join(self, code: InviteCode | None) -> None:
+        path = self.keys / "joined.json"
+        if code is None:
+            path.unlink(missing_ok=True)
+        else:
+            path.write_bytes(msgspec.json.encode(_Joined(code.encode())))
+
+    def client_key(self) -> NodeKey:
+        return NodeKey.load(self.keys / "client.key")
 
 
 def split_address(text: str, flag: str) -> tuple[str, int]:

@@ -23,10 +23,17 @@ def resolve(home: Home, given: Mapping[str, object]) -> Options:
     for name in _TYPES:
         if value := os.environ.get(variable := f"FRLM_{name.upper()}"):
             chosen[name] = value, variable
-    for name, flag in given.items():
-        if flag is not None and flag != ():
-            chosen[name] = flag, f"--{name.replace('_', '-')}"
-    return Options(**{name: _convert(name, *source) for name, source in chosen.items()})
+    options = Options(**{name: _convert(name, *source) for name, source in chosen.items()})
+    return override(options, given)
+
+
+def override(options: Options, given: Mapping[str, object]) -> Options:
+    changes = {
+        name: _convert(name, flag, f"--{name.replace('_', '-')}")
+        for name, flag in given.items()
+        if flag is not None and flag != ()
+    }
+    return msgspec.structs.replace(options, **changes)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from frlm_conductor.nodes.admission import Member, admit
-from frlm_conductor.nodes.clients import attend_client
+from frlm_conductor.nodes.admission import OWNER, Member, admit, revoke
+from frlm_conductor.nodes.clients import ClientChannel, Desk
 from frlm_conductor.nodes.dispatcher import Dispatcher
 from frlm_conductor.nodes.hosts import Hosts
 from frlm_conductor.nodes.workers import attend_worker
@@ -28,7 +28,8 @@ class Conductor:
         self._services = services
         self._key = key
         self._nursery = nursery
-        self._office = Office(services, nursery)
+        self.office = Office(services, nursery)
+        self._desks: dict[ClientChannel, str] = {}
 
     async def attend(self, link: Link) -> None:
         """Serves one link until it closes. Nothing that the peer does raises."""
@@ -37,7 +38,7 @@ class Conductor:
             member = await accept(link, self._key, self._admit)
             if member.role == "client":
                 async with open_channel(link, control.FromClient) as channel:
-                    await attend_client(channel, member, self._office)
+                    await self._attend_client(channel, member.operator)
             else:
                 async with open_channel(link, work.FromWorker) as channel:
                     await attend_worker(channel, member, services.dispatcher, services.hosts)
@@ -53,6 +54,28 @@ class Conductor:
             yield near
         finally:
             await near.aclose()
+
+    async def _attend_client(self, channel: ClientChannel, client: str) -> None:
+        self._desks[channel] = client
+        try:
+            await Desk(channel, client, self.office, self._revoke).attend()
+        finally:
+            del self._desks[channel]
+
+    async def _revoke(self, target: str) -> str:
+        store, dispatcher = self._services.store, self._services.dispatcher
+        operators = await trio.to_thread.run_sync(revoke, store, target)
+        for channel, client in self._desks.items():
+            if client in operators:
+                channel.close()
+        for operator in operators:
+            dispatcher.dismiss(operator, "the invite was revoked")
+        for entry in self.office.entries(OWNER, unfinished=True):
+            if entry.client in operators:
+                await self.office.cancel(entry)
+        for operator in operators:
+            await self.office.evict(operator)
+        return ", ".join(operators)
 
     async def _admit(self, key: str, hello: Hello) -> Member:
         store = self._services.store

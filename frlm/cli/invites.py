@@ -1,11 +1,12 @@
-"""Commands that let a node in."""
+"""Commands that let a node in, or put it out."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from frlm.cli.terminal import show
+from frlm.cli.terminal import json_flag, say, show, show_json, until_signalled, with_client
 from frlm_protocol.errors import UsageError
 
 _STARTING_WAIT_S = 5
@@ -63,3 +64,59 @@ def invite(
     show(
         InviteCode(home.key().public, secret, role, addresses or listening.addresses, pin).encode()
     )
+
+
+@click.command()
+@click.argument("code", required=False)
+@click.option("--leave", is_flag=True, help="Go back to running on this machine.")
+def join(code: str | None, leave: bool) -> None:
+    """Send this machine's runs to another's conductor, with a client's invite.
+
+    \b
+    Example:
+      frlm join CODE    # from `frlm invite --role client` there
+    """
+    from frlm.client.orders import open_line
+    from frlm.home import Home
+    from frlm.nodes.access import Access
+    from frlm_protocol.invites import InviteCode
+
+    if leave == (code is not None):
+        raise click.UsageError("Give either a CODE or --leave.")
+    home = Home()
+    if code is None:
+        home.join(None)
+        say("Runs now stay on this machine.")
+        return
+    invited = InviteCode.decode(code)
+    if invited.role != "client":
+        raise UsageError(f"that invite is for a {invited.role}; use `frlm {invited.role} CODE`")
+
+    async def main() -> None:
+        async with open_line(Access.invited(invited, home.client_key())):
+            home.join(invited)
+            say("Joined. `frlm ask` and `frlm run` now send their files to that conductor.")
+
+    until_signalled(main)
+
+
+@click.command()
+@click.argument("target")
+@json_flag
+def revoke(target: str, as_json: bool) -> None:
+    """Revoke an invite at once: its nodes are sent away, and their cached answers dropped.
+
+    TARGET is a node's name or id, an operator's id, or the invite code.
+
+    \b
+    Example:
+      frlm revoke old-laptop
+    """
+    from frlm_protocol.invites import InviteCode, invite_id
+
+    with suppress(UsageError):
+        target = invite_id(InviteCode.decode(target).secret)
+    operators = with_client(lambda client: client.revoke(target))
+    if as_json:
+        show_json({"revoked": operators.split(", ")})
+    say(f"Revoked the invite {operators}.")

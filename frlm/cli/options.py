@@ -55,15 +55,19 @@ no_sandbox = click.option(
     help="Run programs unconfined, with all of your rights.",
 )
 
+detach = click.option("--detach", is_flag=True, help="Print the run's id, and leave it going.")
+
 run = _together(
     models,
     _value("--only-model", "NAME", "Send sub-queries only to workers with this model."),
     _value("--venue", "LIST", "Only to these venues: local, edge, datacenter."),
     _switch("--trusted-only", "Only to trusted workers."),
+    _value("--quorum", "FRACTION", "Go on once this share of each batch has answered."),
     limits,
     _value("--include", "GLOB", "In folders, read only files that match.", multiple=True),
     _value("--exclude", "GLOB", "In folders, skip files that match.", multiple=True),
     _value("--seed", "N", "For the program's random numbers.  [default: 0]"),
     _switch("--no-cache", "Ask every sub-query afresh."),
     no_sandbox,
+    detach,
 )

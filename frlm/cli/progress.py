@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
 from frlm.cli.terminal import inert, plural, say
-from frlm.client import Event, Notice, Preparing
+from frlm.client.events import Event, Notice, Preparing, Started
 from frlm_protocol.control import Printed, Progress
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ class Display:
 
     def __init__(self) -> None:
         self.latest: Progress | None = None
+        self.run: str | None = None
         self.printed = ""
         self.notices: list[str] = []
         self._started = time.monotonic()
@@ -41,8 +42,12 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._bars:
             self._bars.stop()
+            self._bars = None
 
     def __call__(self, event: Event) -> None:
         with self._lock:
@@ -50,12 +55,13 @@ class Display:
                 case Preparing(what, done, total):
                     share = f"{done / total:.0%}" if total else ""
                     self._draw(what, done, total, share)
-                    if done >= total and self._bars:
-                        self._bars.stop()
-                        self._bars = None
+                    if done >= total:
+                        self.close()
                 case Progress():
                     self.latest = event
                     self._draw(f"run {event.run}", event.done, event.total, self._describe(event))
+                case Started(run):
+                    self.run = run
                 case Printed(text):
                     self.printed += text
                 case Notice(text):

@@ -24,6 +24,8 @@ def report(result: Result, display: Display, no_answer: str | None, *, answer: b
     for notice in display.notices:
         say(notice)
     say(_summary(result, display))
+    if result.stopped_by:
+        say(f"Go on with `frlm resume {result.run} --{result.stopped_by} MORE`.")
 
 
 def _show_answer(result: Result, no_answer: str | None) -> None:

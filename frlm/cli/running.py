@@ -1,4 +1,4 @@
-"""Commands that start a run."""
+"""Commands that start, follow or stop a run."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from frlm.cli import options
-from frlm.cli.terminal import json_flag, say, show_json, until_signalled
+from frlm.cli.terminal import json_flag, say, show_json, until_signalled, with_client
 
 if TYPE_CHECKING:
-    from frlm.client import Client, OnEvent
+    from frlm.client.client import Client
+    from frlm.client.events import Event, OnEvent
     from frlm.result import Result
 
 _EXIT_STATUS = {"complete": 0, "failed": 1, "partial": 3}
@@ -21,9 +22,7 @@ _EXIT_STATUS = {"complete": 0, "failed": 1, "partial": 3}
 @click.option("--program", metavar="NAME", help="A built-in program, instead of the root loop.")
 @options.run
 @json_flag
-def ask(
-    question: str, paths: tuple[str, ...], as_json: bool, no_sandbox: bool, **given: Any
-) -> int:
+def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
     """Answer a question about files and folders.
 
     With --root, that model writes the program. Without, the built-in `qa` searches and reads.
@@ -35,8 +34,7 @@ def ask(
     """
     return follow(
         lambda client, on_event: client.ask(question, *paths, on_event=on_event, **given),
-        as_json=as_json,
-        no_sandbox=no_sandbox,
+        **_manner(given),
         no_answer="The text does not say.",
     )
 
@@ -47,7 +45,7 @@ def ask(
 @click.option("--query", default="", metavar="TEXT", help="What the program sees as `query`.")
 @options.run
 @json_flag
-def run(program: str, paths: tuple[str, ...], as_json: bool, no_sandbox: bool, **given: Any) -> int:
+def run(program: str, paths: tuple[str, ...], **given: Any) -> int:
     """Run your own program over files and folders.
 
     \b
@@ -56,31 +54,109 @@ def run(program: str, paths: tuple[str, ...], as_json: bool, no_sandbox: bool, *
     """
     return follow(
         lambda client, on_event: client.run(program, *paths, on_event=on_event, **given),
-        as_json=as_json,
-        no_sandbox=no_sandbox,
+        **_manner(given),
     )
+
+
+@click.command()
+@click.argument("run")
+@click.option("--retry-failed", is_flag=True, help="Ask again where a sub-query had failed.")
+@options.models
+@options.limits
+@options.no_sandbox
+@options.detach
+@json_flag
+def resume(run: str, **given: Any) -> int:
+    """Go on with a run from its journal, asking only what it has not asked yet.
+
+    It keeps the run's options, but for those that you give.
+
+    \b
+    Example:
+      frlm resume last --max-calls 50000
+    """
+    return follow(
+        lambda client, on_event: client.resume(run, on_event=on_event, **given), **_manner(given)
+    )
+
+
+@click.command()
+@click.argument("run")
+@json_flag
+def attach(run: str, as_json: bool) -> int:
+    """Follow a run to its end, and print its answer. Ctrl-C leaves it going.
+
+    \b
+    Example:
+      frlm attach last
+    """
+    return follow(
+        lambda client, on_event: client.attach(run, on_event=on_event),
+        as_json=as_json,
+        then="attach",
+    )
+
+
+@click.command()
+@click.argument("run")
+@json_flag
+def cancel(run: str, as_json: bool) -> None:
+    """Stop a run. What it has done is kept, for `frlm resume`.
+
+    \b
+    Example:
+      frlm cancel last
+    """
+    summary = with_client(lambda client: client.cancel(run))
+    if as_json:
+        show_json(summary)
+    if summary.status == "failed":
+        say(f"Stopped. Go on with `frlm resume {summary.run}`.")
+    else:
+        say(f"Run {summary.run} had already ended, {summary.status}.")
+
+
+def _manner(given: dict[str, Any]) -> dict[str, Any]:
+    """Takes out the flags that are the command line's own, and leaves the run's."""
+    return {name: given.pop(name) for name in ("as_json", "no_sandbox", "detach")}
 
 
 def follow(
     act: Callable[["Client", "OnEvent"], Awaitable["Result"]],
     *,
     as_json: bool,
-    no_sandbox: bool,
+    no_sandbox: bool = False,
+    detach: bool = False,
     no_answer: str | None = None,
+    then: str = "resume",
 ) -> int:
-    """Shows a run's progress and then its result, and gives the exit status."""
+    """Shows a run's progress and then its result, and gives the exit status.
+
+    `then` is the command that goes on after Ctrl-C.
+    """
+    from frlm.cli.detaching import Detacher
+
+    detacher = Detacher(as_json=as_json) if detach else None
+
     from frlm.cli.progress import Display
     from frlm.cli.report import report
-    from frlm.client import connect
+    from frlm.client.connecting import connect
+    from frlm.client.events import Started
+
+    def on_event(event: "Event") -> None:
+        display(event)
+        if detacher and isinstance(event, Started):
+            display.close()
+            detacher.leave(event)
 
     async def main() -> "Result":
         async with connect(sandbox=not no_sandbox) as client:
-            return await act(client, display)
+            return await act(client, on_event)
 
     with Display() as display:
         result = until_signalled(main)
     if result is None:
-        say("Stopped.")
+        say(f"Stopped. Go on with `frlm {then} {display.run}`." if display.run else "Stopped.")
         raise click.Abort
     if as_json:
         show_json(result.to_dict())
@@ -88,4 +164,4 @@ def follow(
     return _EXIT_STATUS[result.status]
 
 
-COMMANDS = (ask, run)
+COMMANDS = (ask, run, resume, attach, cancel)

@@ -1,45 +1,72 @@
 """`frlm status`."""
 
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
 import click
 
-from frlm.cli.terminal import json_flag, say, show, show_json, table
+from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
+
+if TYPE_CHECKING:
+    from frlm.client.client import Client
+    from frlm_protocol.control import Status, WorkerStatus
+
+_REFRESH_S = 1.0
 
 
 @click.command()
+@click.option("--once", is_flag=True, help="Print the table and end, even on a terminal.")
 @json_flag
-def status(as_json: bool) -> None:
-    """Show the conductor's workers and runs.
+def status(once: bool, as_json: bool) -> None:
+    """Show the conductor's workers and runs. On a terminal the table is live, until Ctrl-C.
 
     \b
     Example:
       frlm status --json
     """
-    import msgspec
-    import trio
-
-    from frlm.client import connect
     from frlm.home import Home
-    from frlm_protocol.control import Status
 
-    async def main() -> Status:
-        async with connect() as client:
-            return await client.status()
-
-    running = Home().has_conductor()
-    now = trio.run(main) if running else Status([], [], [])
+    home = Home()
+    has_conductor = home.has_conductor() or home.joined()
+    if has_conductor and sys.stdout.isatty() and not (once or as_json):
+        with suppress(click.Abort):
+            with_client(_keep_showing)
+        return
+    now = with_client(lambda client: client.status())
     if as_json:
-        show_json({name: msgspec.to_builtins(getattr(now, name)) for name in now.__struct_fields__})
-    if not running:
+        show_json({name: getattr(now, name) for name in now.__struct_fields__})
+    elif has_conductor or now.runs:
+        show(_tables(now))
+    if not has_conductor:
         say("No conductor is running. Start one with `frlm conductor`.")
-    elif not as_json:
-        workers = [
-            (w.name, w.state, w.model, w.venue, f"{w.running}/{w.slots}", f"{w.completed:,}")
-            for w in now.workers
-        ]
+
+
+async def _keep_showing(client: "Client") -> None:
+    import trio
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False) as live:
+        while True:
+            text = Text(_tables(await client.status()), no_wrap=True, overflow="ellipsis")
+            live.update(text, refresh=True)
+            await trio.sleep(_REFRESH_S)
+
+
+def _tables(now: "Status") -> str:
+    header = ("STATE", "MODEL", "VENUE", "SLOTS", "DONE", "SCORE", "")
+    parts = ["No workers. Add one with `frlm worker $(frlm invite)`."]
+    if now.workers:
+        parts = [table(("WORKER", *header), map(_row, now.workers))]
+    if now.validators:
+        parts.append(table(("VALIDATOR", *header), map(_row, now.validators)))
+    if now.runs:
         runs = [(r.run, f"{r.done:,}/{r.total:,}", r.query, r.waiting or "") for r in now.runs]
-        header = ("WORKER", "STATE", "MODEL", "VENUE", "SLOTS", "COMPLETED")
-        show(
-            table(header, workers) if workers else "No workers. Add one: frlm worker $(frlm invite)"
-        )
-        if runs:
-            show("\n" + table(("RUN", "DONE", "QUERY", ""), runs))
+        parts.append(table(("RUN", "DONE", "QUERY", ""), runs))
+    return "\n\n".join(parts)
+
+
+def _row(node: "WorkerStatus") -> tuple[object, ...]:
+    figures = f"{node.running}/{node.slots}", f"{node.completed:,}", f"{node.reputation:.2f}"
+    return node.name, node.state, node.model, node.venue, *figures, node.detail or ""

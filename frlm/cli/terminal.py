@@ -4,9 +4,12 @@ import json
 import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from frlm.client.client import Client
 
 T = TypeVar("T")
 
@@ -36,7 +39,9 @@ def say(text: str) -> None:
 
 
 def show_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    from msgspec import to_builtins
+
+    click.echo(json.dumps(to_builtins(value), indent=2))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -71,6 +76,18 @@ def until_signalled(main: Callable[[], Awaitable[T]]) -> T | None:
         return None
 
     return trio.run(both)
+
+
+def with_client(act: Callable[["Client"], Awaitable[T]]) -> T:
+    from frlm.client.connecting import connect
+
+    async def main() -> list[T]:
+        async with connect() as client:
+            return [await act(client)]
+
+    if (done := until_signalled(main)) is None:
+        raise click.Abort
+    return done[0]
 
 
 def log_to_stderr(*loggers: str) -> None:

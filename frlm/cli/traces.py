@@ -6,7 +6,7 @@ import click
 
 from frlm.cli import options
 from frlm.cli.running import follow
-from frlm.cli.terminal import json_flag, say, show, show_json, table
+from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
 
 
 @click.group()
@@ -28,13 +28,7 @@ def list_runs(as_json: bool) -> None:
     Example:
       frlm trace list --json
     """
-    from frlm.home import Home
-    from frlm_traces.catalog import Catalog
-    from frlm_traces.store import Store
-
-    with Store(Home().path) as store:
-        catalog = Catalog(store)
-        runs = [catalog.describe(entry) for entry in catalog.newest_first()]
+    runs = with_client(lambda client: client.runs())
     if as_json:
         show_json(runs)
     elif not runs:
@@ -42,11 +36,11 @@ def list_runs(as_json: bool) -> None:
     else:
         rows = [
             (
-                run["run"],
-                time.strftime("%Y-%m-%d %H:%M", time.localtime(run["started"])),
-                run["status"],
-                f"{run['usage']['calls']:,}" if run["usage"] else "",
-                run["query"] or run["program"],
+                run.run,
+                time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
+                run.status,
+                f"{run.usage.calls:,}" if run.usage else "",
+                run.query or run.program,
             )
             for run in runs
         ]
@@ -63,6 +57,8 @@ def show_run(run: str, as_json: bool) -> None:
     Example:
       frlm trace show last
     """
+    from msgspec.structs import asdict
+
     from frlm.home import Home
     from frlm_traces.catalog import Catalog
     from frlm_traces.spans import Spans
@@ -75,10 +71,13 @@ def show_run(run: str, as_json: bool) -> None:
         summary = catalog.describe(entry)
         if as_json:
             show_json(
-                {**summary, "spans": [span.describe() for span in spans.of_run(entry.number)]}
+                {
+                    **asdict(summary),
+                    "spans": [span.describe() for span in spans.of_run(entry.number)],
+                }
             )
         else:
-            show(f"Run {entry.run} {summary['status']}: {entry.query or entry.program}")
+            show(f"Run {entry.run} {summary.status}: {entry.query or entry.program}")
             show("\n".join(outline(spans, entry.number)))
 
 
@@ -97,4 +96,5 @@ def replay(run: str, no_sandbox: bool, as_json: bool) -> int:
         lambda client, on_event: client.replay(run, on_event=on_event),
         as_json=as_json,
         no_sandbox=no_sandbox,
+        then="trace replay",
     )

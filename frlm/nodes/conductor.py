@@ -58,6 +58,7 @@ async def serve_conductor(
             if host == "localhost" or host.startswith(("127.", "::1")):
                 log.info("only this machine can join; --listen 0.0.0.0:%d lets others", port)
             log.info("add a worker with: frlm worker $(frlm invite) --model SPEC")
+            await conductor.office.resume_unfinished()
             await serve(listeners, certificate, conductor.attend)
 
 

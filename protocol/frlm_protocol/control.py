@@ -1,13 +1,17 @@
 """What a conductor and a client say to each other once the handshake is done.
 
-A client sends one order at a time. The last message of the answer is `Finished`, `Status`, `Done`
-or `Rejected`. `Cancel` alone may be sent while a run is being followed.
+A client sends one order at a time. An order that follows a run is answered by `Progress` until
+`Finished`, and any other by one message. `Rejected` may take the place of either.
 """
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from frlm_protocol.calls import Venue
-from frlm_protocol.runs import RunId, RunResult, RunSpec, RunUsage
+from frlm_protocol.runs import Options, RunId, RunResult, RunSpec, RunSummary, RunUsage
+
+MAX_BLOBS_PER_ORDER = 4096
 
 
 class _Message(Struct, tag=True, omit_defaults=True):
@@ -15,8 +19,21 @@ class _Message(Struct, tag=True, omit_defaults=True):
 
 
 class Start(_Message):
+    """Starts a run and follows it. Sent again after a lost link, it only follows."""
+
     run: RunId  # the client's choice, so that its own worker can join for the run beforehand
     spec: RunSpec
+
+
+class Resume(_Message):
+    run: RunId
+    options: Options
+    retry_failed: bool = False
+
+
+class Attach(_Message):
+    run: RunId
+    revive: bool = False  # the client has the run's own worker, so an interrupted run can go on
 
 
 class Replay(_Message):
@@ -27,11 +44,42 @@ class Cancel(_Message):
     run: RunId
 
 
+class Describe(_Message):
+    run: str  # an id, the start of one, or `last`
+
+
+class ListRuns(_Message):
+    pass
+
+
 class GetStatus(_Message):
     pass
 
 
-FromClient = Start | Replay | Cancel | GetStatus
+class Revoke(_Message):
+    target: str  # an operator's id, or a node's name or id
+
+
+class Have(_Message):
+    """Asks which of these blobs the client has yet to upload."""
+
+    blobs: Annotated[list[str], Meta(max_length=MAX_BLOBS_PER_ORDER)]
+
+
+class Put(_Message):
+    """Uploads whole blobs."""
+
+    blobs: Annotated[list[bytes], Meta(max_length=MAX_BLOBS_PER_ORDER)]
+
+
+class PutPiece(_Message):
+    """Uploads the next piece of a large blob. An empty piece is the last."""
+
+    data: bytes
+
+
+Following = Start | Resume | Attach | Replay
+FromClient = Following | Cancel | Describe | ListRuns | GetStatus | Revoke | Have | Put | PutPiece
 
 
 class Progress(_Message):
@@ -83,8 +131,21 @@ class Status(Struct, tag=True):
     runs: list[RunStatus]
 
 
+class Described(_Message):
+    summary: RunSummary
+    options: Options
+
+
+class Runs(_Message):
+    runs: list[RunSummary]
+
+
+class Missing(_Message):
+    blobs: list[str]
+
+
 class Done(_Message):
-    pass
+    message: str = ""
 
 
 class Rejected(_Message):
@@ -92,4 +153,4 @@ class Rejected(_Message):
     bad_usage: bool = True
 
 
-ToClient = Progress | Printed | Finished | Status | Done | Rejected
+ToClient = Progress | Printed | Finished | Status | Described | Runs | Missing | Done | Rejected

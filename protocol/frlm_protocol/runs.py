@@ -24,8 +24,9 @@ class Options(Struct, frozen=True, omit_defaults=True):
     only_model: str | None = None
     venue: tuple[Venue, ...] = ()
     trusted_only: bool = False
+    quorum: Annotated[float, Meta(gt=0, le=1)] = 1.0
     # Limits, each over the whole tree of child runs.
-    max_calls: Annotated[int, Meta(ge=0)] = 1_000_000
+    max_calls: Annotated[int, Meta(ge=0, le=2**40)] = 1_000_000
     max_depth: Annotated[int, Meta(ge=0, le=MAX_DEPTH)] = 2
     max_turns: Positive = 30
     timeout: Seconds | None = None
@@ -47,7 +48,9 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     options: Options
     program: Program | None  # None: whatever answers a bare question, as for a child run
     rootless: Program  # what answers a bare question when there is no root model
-    root_model: str | None = None  # the conductor fills this in as the run starts
+    # The conductor fills these in as the run starts.
+    root_model: str | None = None
+    root_serves: bool = False  # no other model was there for sub-queries
 
     @property
     def has_own_worker(self) -> bool:
@@ -70,3 +73,13 @@ class RunResult(Struct, frozen=True):
     gaps: tuple[Gap, ...] = ()
     sources: tuple[Source, ...] = ()
     usage: RunUsage = RunUsage()
+
+
+class RunSummary(Struct, frozen=True):
+    run: str
+    status: str  # as in its result; or else "running" or "interrupted"
+    query: str
+    program: str
+    started: float
+    ended: float | None
+    usage: RunUsage | None

@@ -31,6 +31,7 @@ class Open(_Message):
     cell_timeout_s: float
     may_recurse: bool  # false at the deepest level, where `rlm_query` is a plain sub-query
     journalled: bool = False  # a replay or a resumed run: see `Sync`
+    quorum: float = 1.0  # for a batch that names none
 
 
 class Exec(_Message):

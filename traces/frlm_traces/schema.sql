@@ -29,6 +29,14 @@ CREATE TABLE blobs (
     data BLOB               -- NULL: the blob is a file in the blob folder
 );
 
+-- A client may name in a context only the blobs that it has uploaded itself.
+CREATE TABLE uploads (
+    client TEXT NOT NULL,
+    hash   TEXT NOT NULL,
+    size   INTEGER NOT NULL,
+    PRIMARY KEY (client, hash)
+) WITHOUT ROWID;
+
 CREATE TABLE cache (
     key      BLOB NOT NULL,  -- of the client and the request
     model    TEXT NOT NULL,  -- the model's identity

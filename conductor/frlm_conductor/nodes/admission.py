@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from frlm_protocol.calls import Venue
-from frlm_protocol.errors import Refused
+from frlm_protocol.errors import Refused, UsageError
 from frlm_protocol.handshake import Hello
 from frlm_protocol.invites import Role, invite_id
 from frlm_traces.store import Store
@@ -41,6 +41,23 @@ def create_invite(
     return secret
 
 
+def revoke(store: Store, target: str) -> list[str]:
+    """Revokes an invite by its id, or every invite of the one node that a name or an id names."""
+    rows = store.query(
+        "SELECT id, key FROM invites LEFT JOIN members ON invite = id "
+        "WHERE id = ?1 OR (NOT revoked AND (name = ?1 OR substr(key, 1, 16) = ?1))",
+        target,
+    )
+    operators = sorted({operator for operator, _ in rows})
+    if not operators:
+        raise UsageError(f"no node or invite is called {target!r}; `frlm status --json` lists them")
+    if len(operators) > 1 and len({key for _, key in rows}) > 1:
+        raise UsageError(f"several nodes are called {target!r}; name one of {', '.join(operators)}")
+    with store.transaction() as db:
+        db.executemany("UPDATE invites SET revoked = 1 WHERE id = ?", zip(operators))
+    return operators
+
+
 def admit(store: Store, conductor: str, key: str, hello: Hello) -> Member:
     """Raises Refused. A key that an invite has admitted once may return after it expires."""
     if key == conductor:
@@ -64,7 +81,10 @@ def admit(store: Store, conductor: str, key: str, hello: Hello) -> Member:
                 raise Refused("the invite has expired; ask for a new one")
             if len(keys) >= uses:
                 raise Refused("the invite is used up; ask for a new one, or one with more --uses")
-            db.execute("INSERT INTO members VALUES (?,?,?)", (invite, key, hello.name))
+        if not clients_worker:
+            db.execute("INSERT OR REPLACE INTO members VALUES (?,?,?)", (invite, key, hello.name))
+        elif key not in keys:
+            raise Refused("a client joins before its own worker does")
     if clients_worker:
         return Member(key, hello.name, "worker", invite, "local", trusted=True, run=hello.run)
     return Member(key, hello.name, role, invite, venue, bool(trusted))

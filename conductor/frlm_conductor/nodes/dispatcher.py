@@ -85,6 +85,16 @@ class Dispatcher:
             self.scheduler.report(attempt, _read(attempt, outcome, span), now)
         self.stir()
 
+    def dismiss(self, operator: str, reason: str) -> None:
+        """Sends an operator's workers away. Nothing more that they say is taken."""
+        for worker in list(self.scheduler.fleet.workers.values()):
+            if worker.operator == operator:
+                self.scheduler.leave(worker, trio.current_time(), for_good=True)
+                if channel := self.channels.get(worker):
+                    channel.post(work.Dismiss(reason))
+                    channel.close()
+        self.flush()
+
     def stir(self) -> None:
         """Has the scheduler's commands carried out soon, along with any that follow."""
         self._stirred.set()

@@ -15,10 +15,12 @@ def status(office: Office, client: str) -> Status:
         if worker.lanes and (not worker.run or client in (OWNER, worker.operator))
     ]
     runs = []
-    for run in office.live(client):
-        progress = run.progress()
-        query = run.spec.query[:200] or (run.spec.program or run.spec.rootless).name
-        runs.append(RunStatus(run.id, query, progress.done, progress.total, progress.waiting))
+    for entry in office.entries(client, unfinished=True):
+        if progress := office.progress(entry):
+            query = entry.query or entry.program
+            runs.append(
+                RunStatus(entry.run, query, progress.done, progress.total, progress.waiting)
+            )
     return Status(workers, [], runs)
 
 

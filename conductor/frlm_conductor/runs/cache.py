@@ -49,6 +49,11 @@ class Cache:
         }
 
 
+def evict(store: Store, operator: str) -> None:
+    with store.transaction() as db:
+        db.execute("DELETE FROM cache WHERE operator = ?", (operator,))
+
+
 def remember(journal: Journal, key: bytes, lane: Lane, span_key: int) -> None:
     worker = lane.worker
     row = (key, lane.info.identity, worker.operator, worker.venue, worker.trusted, span_key)

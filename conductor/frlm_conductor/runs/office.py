@@ -1,4 +1,4 @@
-"""Opens runs for clients, and keeps those that are live."""
+"""Opens runs for clients, resumes them, and keeps those that are live."""
 
 import logging
 from contextlib import ExitStack
@@ -8,63 +8,129 @@ import msgspec
 import trio
 
 from frlm_conductor.nodes.admission import OWNER
+from frlm_conductor.runs.cache import evict
 from frlm_conductor.runs.run import Run
 from frlm_conductor.runs.shared import Services
 from frlm_conductor.scheduling.fleet import Route
 from frlm_protocol.calls import Kind
-from frlm_protocol.errors import UsageError
-from frlm_protocol.runs import RunResult, RunSpec
-from frlm_traces.catalog import Catalog
+from frlm_protocol.codec import Decoder, encode
+from frlm_protocol.control import Progress
+from frlm_protocol.errors import FrlmError, UsageError
+from frlm_protocol.runs import Options, RunResult, RunSpec
+from frlm_protocol.tasks import background
+from frlm_traces.catalog import Catalog, Entry
+from frlm_traces.marker import Marker
 from frlm_traces.recording import Recording
 
 log = logging.getLogger("frlm.conductor")
 
 MAX_LIVE_RUNS = 256
 _OWN_WORKER_WAIT_S = 30
+_NEWS_S = 0.5
+_CANCELLED = "the run was cancelled"
+# These say nothing of the request itself, so a resumed run asks again.
+_PASSING = (Kind.CANCELLED, Kind.LIMIT, Kind.ACCOUNT, Kind.NO_WORKER)
+_PROGRESS = Decoder(Progress)
 
 
 class Office:
     def __init__(self, services: Services, nursery: trio.Nursery) -> None:
         self.services = services
+        self.catalog = Catalog(services.store)
         self._nursery = nursery
-        self._catalog = Catalog(services.store)
         self._fleet = services.dispatcher.scheduler.fleet
-        self._live: list[Run] = []
+        self._live: dict[str, Run] = {}
+        self._opening = trio.Lock()  # so that two clients never open the same run
 
-    def live(self, client: str) -> list[Run]:
-        return [run for run in self._live if client in (OWNER, run.client)]
+    def find(self, client: str, name: str) -> Entry:
+        return self.catalog.find(name, None if client == OWNER else client)
+
+    def entries(self, client: str, *, unfinished: bool = False) -> list[Entry]:
+        return self.catalog.newest_first(None if client == OWNER else client, unfinished=unfinished)
+
+    def live(self, entry: Entry) -> Run | None:
+        return self._live.get(entry.run)
+
+    def progress(self, entry: Entry) -> Progress | None:
+        """How a run is going, here or in another process. None if it is not going."""
+        if run := self.live(entry):
+            return run.progress()
+        marker = Marker(self.services.store, entry.run)
+        if not marker.is_held():
+            return None
+        return _PROGRESS.decode(news) if (news := marker.news()) else Progress(entry.run)
 
     async def start(self, client: str, run_id: str, spec: RunSpec) -> Run:
+        self._check_room()
+        spec = await self._with_models(client, run_id, spec)
+        with ExitStack() as held:
+            held.enter_context(Marker(self.services.store, run_id).hold())
+            entry = await trio.to_thread.run_sync(self.catalog.add, run_id, client, spec)
+            return self._launch(Run(self.services, entry, spec, _route(entry, spec)), held)
+
+    async def resume(
+        self, entry: Entry, options: Options | None = None, *, retry_failed: bool = False
+    ) -> Run:
+        """With no options, a run that is already live is left as it is."""
+        spec = self.catalog.spec(entry.run)
+        if options:
+            spec = msgspec.structs.replace(spec, options=options)
+        if spec.has_own_worker:
+            spec = await self._with_models(entry.client, entry.run, spec)
+        async with self._opening:
+            if options is None and (run := self.live(entry)):
+                return run
+            self._check_room()
+            with ExitStack() as held:
+                held.enter_context(Marker(self.services.store, entry.run).hold())
+                await trio.to_thread.run_sync(self.catalog.reopen, entry.run, spec)
+                recording = await self._load(entry, tuple(Kind) if retry_failed else _PASSING)
+                run = Run(self.services, entry, spec, _route(entry, spec), recording)
+                return self._launch(run, held)
+
+    async def resume_unfinished(self) -> None:
+        """A run with a worker of its own goes on only when its client is back with that worker."""
+        for entry in reversed(self.entries(OWNER, unfinished=True)):
+            if self.progress(entry) is None and not self.catalog.spec(entry.run).has_own_worker:
+                try:
+                    await self.resume(entry)
+                    log.info("resumed run %s", entry.run)
+                except FrlmError as error:
+                    log.info("cannot resume run %s: %s", entry.run, error)
+
+    async def replay(self, entry: Entry) -> Run:
+        spec, recording = self.catalog.spec(entry.run), await self._load(entry, (Kind.CANCELLED,))
+        return Run(self.services, entry, spec, _route(entry, spec), recording, replaying=True)
+
+    async def cancel(self, entry: Entry) -> None:
+        """Returns once the run has ended."""
+        marker = Marker(self.services.store, entry.run)
+        if run := self.live(entry):
+            run.stop(_CANCELLED)
+            await run.ended.wait()
+        elif marker.is_held():
+            marker.ask_to_stop()
+            while marker.is_held():
+                await trio.sleep(_NEWS_S / 10)
+        elif entry.result is None:
+            result = RunResult(entry.run, "failed", error=_CANCELLED)
+            await trio.to_thread.run_sync(self.catalog.finish, result)
+
+    async def evict(self, operator: str) -> None:
+        """Drops an operator's cache entries, with those that are still on their way to the disk."""
+        for run in list(self._live.values()):
+            await run.flush()
+        await trio.to_thread.run_sync(evict, self.services.store, operator)
+
+    def _check_room(self) -> None:
         if len(self._live) >= MAX_LIVE_RUNS:
             raise UsageError(f"the conductor is at its limit of {MAX_LIVE_RUNS} runs; try later")
-        if client != OWNER and any(document.path for document in spec.manifest.documents):
-            raise UsageError("a client cannot name a path on the conductor's machine")
-        route = await self._route(client, run_id, spec)
-        roots = self._fleet.serving(replace(route, root=True, model=None))
-        root = max(roots, key=lambda lane: lane.worker.run is not None, default=None)
-        spec = msgspec.structs.replace(spec, root_model=root.info.name if root else None)
-        with ExitStack() as held:
-            held.enter_context(self._catalog.running(run_id))
-            entry = await trio.to_thread.run_sync(self._catalog.add, run_id, client, spec)
-            return self._launch(Run(self.services, entry, spec, route), held.pop_all())
 
-    async def replay(self, client: str, run_id: str) -> Run:
-        entry = self._catalog.find(run_id, None if client == OWNER else client)
-        recording = await trio.to_thread.run_sync(
-            Recording, self.services.store, entry.number, [Kind.CANCELLED]
-        )
-        route = Route(client, entry.run, trio.current_time())
-        spec = self._catalog.spec(entry.run)
-        run = Run(self.services, entry, spec, route, recording, replaying=True)
-        return self._launch(run, ExitStack())
+    async def _load(self, entry: Entry, forget: tuple[Kind, ...]) -> Recording:
+        return await trio.to_thread.run_sync(Recording, self.services.store, entry.number, forget)
 
-    def cancel(self, client: str, run_id: str) -> None:
-        for run in self.live(client):
-            if run.id == run_id:
-                run.stop("the run was cancelled")
-
-    async def _route(self, client: str, run_id: str, spec: RunSpec) -> Route:
-        options = spec.options
+    async def _with_models(self, client: str, run_id: str, spec: RunSpec) -> RunSpec:
+        """Settles which model is the root, once the caller's own worker has joined."""
         with trio.move_on_after(_OWN_WORKER_WAIT_S) as wait:
             while spec.has_own_worker and not any(
                 lane.worker.run == run_id for lane in self._fleet.lanes()
@@ -73,30 +139,45 @@ class Office:
         if wait.cancelled_caught:
             raise UsageError("the run's own worker did not join the conductor")
         anyone = Route(client, run_id, trio.current_time())
-        return replace(
-            anyone,
-            model=options.only_model,
-            # A root model is usually the dear one, so it reads fragments only if no other can.
-            root_serves=not self._fleet.serving(anyone),
-            venues=options.venue,
-            trusted_only=options.trusted_only,
-            has_own_worker=spec.has_own_worker,
-        )
+        # A root model is usually the dear one, so it reads fragments only if no other can.
+        root_serves = not self._fleet.serving(anyone)
+        roots = self._fleet.serving(replace(anyone, root=True))
+        root = max(roots, key=lambda lane: lane.worker.run is not None, default=None)
+        root_model = root.info.name if root else spec.root_model
+        return msgspec.structs.replace(spec, root_model=root_model, root_serves=root_serves)
 
     def _launch(self, run: Run, held: ExitStack) -> Run:
-        async def perform() -> None:
-            try:
-                with held:
-                    await run.perform()
-            except Exception:
-                # A fault of frlm's own in one run must not end the others.
-                log.exception("run %s met a fault in frlm itself", run.id)
-                error = "frlm itself failed; the conductor's log has the traceback"
-                run.result = RunResult(run.id, "failed", error=error)
-            finally:
-                self._live.remove(run)
-                run.ended.set()
-
-        self._live.append(run)
-        self._nursery.start_soon(perform)
+        self._live[run.id] = run
+        self._nursery.start_soon(self._perform, run, held.pop_all())
         return run
+
+    async def _perform(self, run: Run, held: ExitStack) -> None:
+        try:
+            with held:
+                async with background() as nursery:
+                    nursery.start_soon(self._keep_marker, run)
+                    await run.perform()
+        finally:
+            del self._live[run.id]
+            run.ended.set()
+
+    async def _keep_marker(self, run: Run) -> None:
+        marker = Marker(self.services.store, run.id)
+        while not marker.is_asked_to_stop():
+            await trio.sleep(_NEWS_S)
+            marker.post(encode(run.progress()))
+        run.stop(_CANCELLED)
+
+
+def _route(entry: Entry, spec: RunSpec) -> Route:
+    options = spec.options
+    return Route(
+        entry.client,
+        entry.run,
+        trio.current_time(),
+        model=options.only_model,
+        root_serves=spec.root_serves,
+        venues=options.venue,
+        trusted_only=options.trusted_only,
+        has_own_worker=spec.has_own_worker,
+    )

@@ -1,5 +1,6 @@
 """A run from start to end: its top session, its deadline, and the result that it leaves."""
 
+import logging
 import math
 
 import trio
@@ -19,6 +20,8 @@ from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.journal import Journal
 from frlm_traces.recording import Recording
 from frlm_traces.tracing import Span, Trace
+
+log = logging.getLogger("frlm.conductor")
 
 # After --timeout every call fails, and the program has this long to answer with what it has.
 TIMEOUT_GRACE_S = 2.0
@@ -42,6 +45,7 @@ class Run:
         self.spec = spec
         self.result: RunResult | None = None
         self.printed = ""
+        self.followers = 0
         self.ended = trio.Event()
         self._entry = entry
         self._scope = trio.CancelScope()
@@ -66,6 +70,13 @@ class Run:
         if not self._scope.cancel_called:
             self._keep_result = False
         self.stop("the run was interrupted")
+
+    async def flush(self) -> None:
+        """Waits until what the run has written so far is on disk, or the run has ended."""
+        durable = trio.Event()
+        self._journal.when_durable(durable.set)
+        while not (durable.is_set() or self.ended.is_set()):
+            await trio.sleep(0.01)
 
     def progress(self) -> Progress:
         tally, scheduler = self._shared.tally, self._shared.services.dispatcher.scheduler
@@ -116,12 +127,17 @@ class Run:
             self.stop(f"the replay parts from the journal{where}: {error}")
         except FrlmError as error:
             self.stop(str(error))
+        except Exception:
+            # A fault of frlm's own in one run must not end the others.
+            log.exception("run %s met a fault in frlm itself", self.id)
+            self.stop("frlm itself failed; the conductor's log has the traceback")
         return Ending(
             None, error=self._stop_reason or limit_failure("timeout", spec.options).message
         )
 
     async def _keep_deadline(self) -> None:
-        timeout_s = None if self._shared.replaying else self.spec.options.timeout
+        in_time = self._shared.replaying and self._shared.stopped_by != "timeout"
+        timeout_s = None if in_time else self.spec.options.timeout
         await trio.sleep(timeout_s or math.inf)
         self._shared.halt("timeout")
         await trio.sleep(TIMEOUT_GRACE_S)

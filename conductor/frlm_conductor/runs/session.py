@@ -15,7 +15,7 @@ from frlm_conductor.nodes.hosts import SandboxDied
 from frlm_conductor.root.loop import Brief, Ending, run_root
 from frlm_conductor.runs.console import Console
 from frlm_conductor.runs.lookups import Lookups
-from frlm_conductor.runs.shared import Diverged, Shared
+from frlm_conductor.runs.shared import Diverged, Shared, limit_failure
 from frlm_conductor.runs.subqueries import Places
 from frlm_conductor.runs.turns import Turns
 from frlm_conductor.scheduling.seats import Guest
@@ -170,12 +170,16 @@ class Session:
             # Siblings that ask the same question are each to draw their own numbers.
             path_hash = hashlib.sha256(self._places.path.encode()).digest()
             seed = options.seed ^ (int.from_bytes(path_hash[:4]) if self._depth else 0)
-            may_recurse, journalled = guest.depths_below > 0, shared.recording is not None
-            sandbox.post(
-                sessions.Open(
-                    self._query, documents, seed, options.cell_timeout, may_recurse, journalled
-                )
+            opening = sessions.Open(
+                query=self._query,
+                documents=documents,
+                seed=seed,
+                cell_timeout_s=options.cell_timeout,
+                may_recurse=guest.depths_below > 0,
+                journalled=shared.recording is not None,
+                quorum=options.quorum,
             )
+            sandbox.post(opening)
             console = Console(shared, sandbox, self._places, self._lookups, self._recurse, children)
             try:
                 yield console
@@ -192,13 +196,16 @@ class Session:
         shared, context, depth = self._shared, self._context, self._depth + 1
         if depth > shared.options.max_depth:
             return Failure(Kind.CHILD, f"the run is at --max-depth {shared.options.max_depth}")
-        if shared.halted:
+        if shared.recording and shared.replaying:
+            if shared.stopped_by == "timeout" and not shared.recording.at([path])[0]:
+                return limit_failure("timeout", shared.options)
+        elif shared.halted:
             return shared.halted
         if asked.parts is not None:
             store = shared.services.store
             manifest = await trio.to_thread.run_sync(from_texts, asked.parts, Blobs(store))
             context = Context(manifest, store)
-        span = parent.child("Run.Init", {"frlm.depth": depth, "frlm.path": path})
+        span = parent.child("Run.Init", {"frlm.depth": depth, "frlm.path": path, "frlm.place": path})
         span.payloads.update(query=asked.prompt.encode(), manifest=encode(context.manifest))
         with span:
             ending = await Session(shared, path, depth, asked.prompt, context, span).answer(None)

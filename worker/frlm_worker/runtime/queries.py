@@ -73,7 +73,7 @@ def llm_query_batched(
     Returns the results in order, with a `Failed` wherever there is none. With `quorum`, a share
     of the batch, it returns once that many have succeeded and cancels the rest.
     """
-    share = 1.0 if quorum is None else checked_number("quorum", quorum, 1)
+    share = current().opened.quorum if quorum is None else checked_number("quorum", quorum, 1)
     if not share:
         raise ValueError("quorum must be above 0: it is the share of the batch to wait for")
     template = Template(schema, **options)

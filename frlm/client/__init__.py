@@ -1,0 +1,1 @@
+"""The client: starts runs on a conductor and follows them. Every front is a layer over this."""

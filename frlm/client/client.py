@@ -1,0 +1,173 @@
+"""What a user can ask of a conductor."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from frlm import settings
+from frlm.client.events import Notice, OnEvent, Preparing, Started, ignore
+from frlm.client.inputs import PathLike, built_in, read_context, read_program, upload
+from frlm.client.orders import T, exchange, follow, open_line
+from frlm.home import Home
+from frlm.nodes.access import Access
+from frlm.nodes.worker import open_models
+from frlm.result import Result
+from frlm_conductor.contexts.context import Context
+from frlm_protocol import control
+from frlm_protocol.errors import FrlmError, UsageError
+from frlm_protocol.runs import Options, Program, RunSpec, RunSummary
+from frlm_protocol.tasks import background
+from frlm_traces.store import Store
+from frlm_worker.agent import Agent
+from frlm_worker.models.specs import EMBEDDED, parse_spec
+
+MAX_QUERY_BYTES = 8 * 2**20
+_CANCEL_WAIT_S = 5
+_SMALL_MODEL = (
+    "This used the small embedded model, whose answers are estimates. A larger one will do "
+    "better: name it with --model, as in --model openai:qwen3@http://127.0.0.1:8000/v1"
+)
+
+
+class Where(Enum):
+    """Where the conductor is."""
+
+    THIS_PROCESS = auto()
+    THIS_HOME = auto()
+    ELSEWHERE = auto()
+
+
+class Client:
+    """Get one from `connect`. Its methods may be called from many tasks at once.
+
+    A `run` is an id, the start of one, or "last". `on_event` is told how a run is going.
+    Cancelling a call that started or resumed a run cancels the run.
+    """
+
+    def __init__(self, home: Home, store: Store, access: Access, where: Where) -> None:
+        self._home = home
+        self._store = store
+        self._access = access
+        self._where = where
+
+    async def ask(
+        self, question: str, *paths: PathLike, program: str | None = None, **arguments: Any
+    ) -> Result:
+        """Answers a question: by the root loop if there is a root, else by a built-in program."""
+        if not question.strip():
+            raise UsageError("the question is empty")
+        chosen = built_in(program) if program else None
+        return await self._start(question, chosen, paths, **arguments)
+
+    async def run(
+        self, program: PathLike, *paths: PathLike, query: str = "", **arguments: Any
+    ) -> Result:
+        """Runs the user's own program."""
+        return await self._start(query, read_program(Path(program)), paths, **arguments)
+
+    async def resume(
+        self, run: str, *, retry_failed: bool = False, on_event: OnEvent = ignore, **given: object
+    ) -> Result:
+        """Goes on from a run's journal, under its recorded options but for those given."""
+        found = await self._order(control.Describe(run), control.Described)
+        options = settings.override(found.options, given)
+        if self._where is Where.THIS_PROCESS and not (options.model or options.root):
+            raise UsageError(
+                f"run {found.summary.run} used a conductor's workers; "
+                "start `frlm conductor`, or name a --model"
+            )
+        order = control.Resume(found.summary.run, options, retry_failed)
+        return await self._carry_out(order, options, on_event)
+
+    async def attach(self, run: str, *, on_event: OnEvent = ignore) -> Result:
+        """Follows a run to its end."""
+        return await self._watch(control.Attach(await self._id(run)), on_event)
+
+    async def replay(self, run: str, *, on_event: OnEvent = ignore) -> Result:
+        """Runs a run's code again, with its journal answering."""
+        return await self._watch(control.Replay(await self._id(run)), on_event)
+
+    async def cancel(self, run: str) -> RunSummary:
+        """Stops a run, which can be resumed. One that has ended stays as it is."""
+        run = await self._id(run)
+        await self._order(control.Cancel(run), control.Done)
+        return (await self._order(control.Describe(run), control.Described)).summary
+
+    async def runs(self) -> list[RunSummary]:
+        """The newest first."""
+        return (await self._order(control.ListRuns(), control.Runs)).runs
+
+    async def status(self) -> control.Status:
+        return await self._order(control.GetStatus(), control.Status)
+
+    async def revoke(self, target: str) -> str:
+        """Revokes the invite that an operator's id, or a node's name or id, leads to."""
+        return (await self._order(control.Revoke(target), control.Done)).message
+
+    async def _start(
+        self,
+        query: str,
+        program: Program | None,
+        paths: Sequence[PathLike],
+        *,
+        text: str | None = None,
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        on_event: OnEvent = ignore,
+        **given: object,
+    ) -> Result:
+        options = settings.resolve(self._home, given)
+        for each in (*options.model, *filter(None, [options.root])):
+            parse_spec(each)
+        query = query.encode(errors="replace").decode()
+        if len(query.encode()) > MAX_QUERY_BYTES:
+            raise UsageError(f"a question is at most {MAX_QUERY_BYTES:,} bytes; put text in a file")
+        read = partial(read_context, self._store, paths, text, include, exclude)
+        manifest = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+        if self._where is Where.ELSEWHERE:
+            async with open_line(self._access) as line:
+                manifest = await upload(line, Context(manifest, self._store), on_event)
+        if self._where is Where.THIS_PROCESS and not (options.model or options.root):
+            options = replace(options, model=(EMBEDDED,))
+        spec = RunSpec(query, manifest, options, program, built_in("qa"))
+        return await self._carry_out(control.Start(secrets.token_hex(6), spec), options, on_event)
+
+    async def _carry_out(
+        self, order: control.Start | control.Resume, options: Options, on_event: OnEvent
+    ) -> Result:
+        """`--model` and `--root` are served from this process, so that their keys stay here."""
+        access = self._access
+        async with (
+            open_models(options, lambda *step: on_event(Preparing(*step))) as models,
+            background() as nursery,
+        ):
+            if models:
+                agent = Agent(access.key, access.conductor, models, sandboxes=None)
+                nursery.start_soon(access.stay, agent.serve, "worker", "local", order.run)
+            try:
+                result = await follow(access, order, Started(order.run, bool(models)), on_event)
+            except BaseException as error:
+                if self._where is not Where.THIS_PROCESS and not isinstance(error, Exception):
+                    with trio.move_on_after(_CANCEL_WAIT_S, shield=True), suppress(FrlmError):
+                        await self._order(control.Cancel(order.run), control.Done)
+                raise
+        if EMBEDDED in options.model and result.usage.calls:
+            on_event(Notice(_SMALL_MODEL))
+        return Result.of(result)
+
+    async def _watch(self, order: control.Attach | control.Replay, on_event: OnEvent) -> Result:
+        return Result.of(await follow(self._access, order, Started(order.run, False), on_event))
+
+    async def _id(self, run: str) -> str:
+        return (await self._order(control.Describe(run), control.Described)).summary.run
+
+    async def _order(self, order: control.FromClient, expected: type[T]) -> T:
+        async with open_line(self._access) as line:
+            return await exchange(line, order, expected)

@@ -1,0 +1,54 @@
+"""Which conductor a client uses: this home's, the one that it has joined, or one of its own."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from frlm.client.client import Client, Where
+from frlm.client.inputs import PathLike
+from frlm.home import Home
+from frlm.nodes.access import Access
+from frlm_protocol.errors import LinkClosed
+from frlm_traces.store import Store
+
+_CONDUCTOR_WAIT_S = 10
+
+
+@asynccontextmanager
+async def connect(*, home: PathLike | None = None, sandbox: bool = True) -> AsyncIterator[Client]:
+    """A client of the conductor that is running in FRLM_HOME or was joined, or else of a new one.
+
+    With `sandbox=False`, a new one runs programs unconfined.
+    """
+    folder = Home(Path(home) if home else None)
+    async with AsyncExitStack() as stack:
+        store = stack.enter_context(Store(folder.path))
+        if folder.has_conductor():
+            where, access = Where.THIS_HOME, await _resident_access(folder)
+        elif code := folder.joined():
+            where, access = Where.ELSEWHERE, Access.invited(code, folder.client_key())
+        else:
+            from frlm_worker.sandbox.process import open_sandboxes
+
+            # The sandbox's process warms up while this one imports the conductor.
+            sandboxes = await stack.enter_async_context(open_sandboxes(confined=sandbox))
+            from frlm.nodes.conductor import open_local
+
+            _, access = await stack.enter_async_context(open_local(folder, store, sandboxes))
+            where = Where.THIS_PROCESS
+        yield Client(folder, store, access, where)
+
+
+async def _resident_access(home: Home) -> Access:
+    from frlm_protocol.links.tls import Certificate
+    from frlm_protocol.links.websocket import dial
+
+    with trio.move_on_after(_CONDUCTOR_WAIT_S):
+        while (listening := home.listening()) is None:
+            await trio.sleep(0.05)
+        key, pin = home.key(), Certificate.load(home.keys).pin
+        return Access(partial(dial, listening.addresses[:1], pin), key, key.public)
+    raise LinkClosed(f"the conductor in {home.path} is running but not listening; see its log")

@@ -1,0 +1,113 @@
+"""What a run is given: its program, and its context, uploaded if the conductor is elsewhere."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+
+from frlm import programs
+from frlm.client.events import OnEvent, Preparing
+from frlm.client.orders import Line, exchange
+from frlm_conductor.contexts.context import Context
+from frlm_conductor.contexts.gather import from_texts, gather
+from frlm_protocol import control
+from frlm_protocol.contexts import Manifest
+from frlm_protocol.errors import UsageError
+from frlm_protocol.runs import Program
+from frlm_protocol.sessions import Part
+from frlm_traces.blobs import Blobs
+from frlm_traces.store import Store
+
+MAX_PROGRAM_BYTES = 2**20
+_PIECE_BYTES = 4 * 2**20
+
+PathLike = str | os.PathLike[str]
+
+
+def built_in(name: str) -> Program:
+    return Program(f"{name}.py", programs.source(name))
+
+
+def read_program(path: Path) -> Program:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            source = file.read(MAX_PROGRAM_BYTES + 1)
+        if len(source) > MAX_PROGRAM_BYTES:
+            raise UsageError(
+                f"{path} is over the limit of {MAX_PROGRAM_BYTES:,} bytes for a program"
+            )
+        compile(source, str(path), "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise UsageError(f"{path}, line {error.lineno}: syntax error: {error.msg}") from None
+    except OSError as error:
+        raise UsageError(f"cannot read the program {path}: {error.strerror}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(f"cannot read the program {path}: {error}") from None
+    return Program(path.name, source)
+
+
+def read_context(
+    store: Store,
+    paths: Sequence[PathLike],
+    text: str | None,
+    include: Sequence[str],
+    exclude: Sequence[str],
+) -> Manifest:
+    blobs = Blobs(store)
+    manifest = gather([os.fspath(path) for path in paths], blobs, include=include, exclude=exclude)
+    if text is None:
+        return manifest
+    more = from_texts([Part("text", text)], blobs)
+    return replace(manifest, documents=manifest.documents + more.documents)
+
+
+async def upload(line: Line, context: Context, on_event: OnEvent) -> Manifest:
+    """Sends what the conductor lacks, and gives the manifest as it will know it."""
+    documents = [
+        document
+        if document.blob
+        else replace(document, blob=await _hash(context, index), path=None, version=None)
+        for index, document in enumerate(context.manifest.documents)
+    ]
+    indexes = {document.blob or "": index for index, document in enumerate(documents)}
+    blobs, missing = list(indexes), []
+    for start in range(0, len(blobs), control.MAX_BLOBS_PER_ORDER):
+        order = control.Have(blobs[start : start + control.MAX_BLOBS_PER_ORDER])
+        missing += [indexes[blob] for blob in (await exchange(line, order, control.Missing)).blobs]
+
+    total, sent = sum(documents[index].size_bytes for index in missing), 0
+    small: list[bytes] = []
+    small_bytes = 0
+    for index in missing:
+        is_small = documents[index].size_bytes <= _PIECE_BYTES
+        for start in range(0, max(1, documents[index].size_bytes), _PIECE_BYTES):
+            piece = await _piece(context, index, start)
+            if is_small:
+                small.append(piece)
+                small_bytes += len(piece)
+            else:
+                await exchange(line, control.PutPiece(piece), control.Done)
+            sent += len(piece)
+            on_event(Preparing("uploading", sent, total))
+        if not is_small:
+            await exchange(line, control.PutPiece(b""), control.Done)
+        full = small_bytes >= _PIECE_BYTES or len(small) == control.MAX_BLOBS_PER_ORDER
+        if full or index == missing[-1]:
+            await exchange(line, control.Put(small), control.Done)
+            small, small_bytes = [], 0
+    return replace(context.manifest, documents=tuple(documents))
+
+
+async def _piece(context: Context, index: int, start: int) -> bytes:
+    end = min(start + _PIECE_BYTES, context.manifest.documents[index].size_bytes)
+    return await trio.to_thread.run_sync(context.read, index, start, end)
+
+
+async def _hash(context: Context, index: int) -> str:
+    sha = hashlib.sha256()
+    for start in range(0, context.manifest.documents[index].size_bytes, _PIECE_BYTES):
+        sha.update(await _piece(context, index, start))
+    return sha.hexdigest()

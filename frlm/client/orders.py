@@ -1,0 +1,77 @@
+"""A client's side of its link: one order, or following a run across lost links."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import trio
+from msgspec.structs import replace
+
+from frlm.client.events import OnEvent, Started
+from frlm.nodes.access import Access
+from frlm.nodes.worker import machine_name
+from frlm_protocol import control
+from frlm_protocol.channel import Channel, open_channel
+from frlm_protocol.errors import LinkClosed, ProtocolError, StorageError, UsageError
+from frlm_protocol.runs import RunResult
+
+T = TypeVar("T", bound=control.ToClient)
+
+_RETRY_S = 0.5
+
+Line = Channel[control.ToClient, control.FromClient]
+
+
+@asynccontextmanager
+async def open_line(access: Access) -> AsyncIterator[Line]:
+    async with (
+        access.join("client", machine_name()) as link,
+        open_channel(link, control.ToClient) as line,
+    ):
+        yield line
+
+
+async def exchange(line: Line, order: control.FromClient, expected: type[T]) -> T:
+    line.post(order)
+    for answer in await line.receive():
+        if isinstance(answer, expected):
+            return answer
+        if isinstance(answer, control.Rejected):
+            raise _error(answer)
+    raise ProtocolError(f"the conductor did not answer with {expected.__name__}")
+
+
+async def follow(
+    access: Access, order: control.Following, started: Started, on_event: OnEvent
+) -> RunResult:
+    """Once the run has started, this waits for a conductor that goes away to come back."""
+    latest: control.Progress | None = None
+    while True:
+        try:
+            async with open_line(access) as line:
+                line.post(order)
+                while True:
+                    for message in await line.receive():
+                        match message:
+                            case control.Finished(result):
+                                return result
+                            case control.Rejected():
+                                raise _error(message)
+                            case control.Printed():
+                                on_event(message)
+                            case control.Progress():
+                                if latest is None:
+                                    on_event(started)
+                                latest = message
+                                on_event(message)
+        except LinkClosed:
+            if latest is None:
+                raise
+        on_event(replace(latest, waiting="waiting for the conductor to come back"))
+        if isinstance(order, control.Start | control.Resume):
+            order = control.Attach(order.run, revive=True)
+        await trio.sleep(_RETRY_S)
+
+
+def _error(rejection: control.Rejected) -> Exception:
+    return (UsageError if rejection.bad_usage else StorageError)(rejection.message)

@@ -1,0 +1,72 @@
+"""The mark of a live run, through which other processes follow it or ask it to stop.
+
+The mark is a lock, so it goes with a crash too.
+"""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from frlm_protocol.errors import UsageError
+from frlm_traces.store import Store
+
+
+class Marker:
+    def __init__(self, store: Store, run: str) -> None:
+        self._store = store
+        self._run = run
+        self._folder = store.home / "running"
+        self._owner, self._live, self._news, self._stop = (
+            self._folder / f"{run}.{part}" for part in ("owner", "live", "news", "stop")
+        )
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        with self._store.explained():
+            self._folder.mkdir(exist_ok=True)
+            owner, live = self._owner.open("a"), self._live.open("a")
+        with owner, live:
+            # Onlookers test the second lock, so that a look never costs anyone the first.
+            try:
+                fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(
+                    f"run {self._run} is still going; follow it with `frlm attach {self._run}`"
+                ) from None
+            fcntl.flock(live, fcntl.LOCK_EX)
+            self._stop.unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                for path in (self._news, self._stop, self._live, self._owner):
+                    path.unlink(missing_ok=True)
+
+    def is_held(self) -> bool:
+        try:
+            with self._live.open() as live:
+                fcntl.flock(live, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def post(self, news: bytes) -> None:
+        # If the disk is full, it is for the journal to say so.
+        with suppress(OSError):
+            draft = self._news.with_suffix(".draft")
+            draft.write_bytes(news)
+            draft.replace(self._news)
+
+    def news(self) -> bytes | None:
+        try:
+            return self._news.read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def ask_to_stop(self) -> None:
+        with self._store.explained():
+            self._stop.touch()
+
+    def is_asked_to_stop(self) -> bool:
+        return self._stop.exists()
