@@ -179,13 +179,13 @@ async def model(spec: str, subject: Subject) -> str:
 
 
 async def conductor(subject: Subject) -> str:
-    if not subject.home.has_conductor():
+    if not (subject.home.has_conductor() or subject.home.joined()):
         return "none is running in this home; `ask` and `run` start their own"
     with trio.move_on_after(ANSWER_TIMEOUT_S):
         async with connect(home=subject.home.path) as client:
             await client.status()
         return "this home's conductor answers"
-    raise LinkClosed(f"this home's conductor is running, and was silent for {ANSWER_TIMEOUT_S} s")
+    raise LinkClosed(f"this home's conductor was silent for {ANSWER_TIMEOUT_S} s")
 
 
 async def invite(code: str, _subject: Subject) -> str:
