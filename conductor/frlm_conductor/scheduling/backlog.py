@@ -12,11 +12,10 @@ from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import Job, State
 
 Line = tuple[Route, int, frozenset[str]]
-_SMALLEST_CLASS_TOKENS = 512
 
 
 def line_of(job: Job) -> Line:
-    return job.route, (job.window_tokens // _SMALLEST_CLASS_TOKENS).bit_length(), job.shunned
+    return job.route, job.size_class, job.shunned
 
 
 class Backlog:

@@ -14,14 +14,11 @@ class Breaker:
     def __init__(self) -> None:
         self.openings = 0  # since it was last closed
         self._streak = 0  # of failures while closed, of successes while probing
-        self._open_until = 0.0
+        self.open_until = 0.0
 
     @property
     def closed(self) -> bool:
         return not self.openings
-
-    def admits(self, running: int, now: float) -> bool:
-        return self.closed or (now >= self._open_until and running < PROBES)
 
     def succeeded(self) -> None:
         if self.closed:
@@ -31,14 +28,15 @@ class Breaker:
         self._streak += 1
         if self._streak >= PROBES:
             self.openings = self._streak = 0
+            self.open_until = 0.0
 
     def failed(self, now: float) -> None:
         if self.closed:
             self._streak += 1
             if self._streak < OPENS_AFTER:
                 return
-        elif now < self._open_until:
+        elif now < self.open_until:
             return
-        self._open_until = now + min(FIRST_REST_S * 2 ** min(self.openings, 16), MAX_REST_S)
+        self.open_until = now + min(FIRST_REST_S * 2 ** min(self.openings, 16), MAX_REST_S)
         self.openings += 1
         self._streak = 0

@@ -1,11 +1,12 @@
 """The workers that a conductor knows, and which of them may serve what."""
 
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from frlm_conductor.scheduling.breaker import Breaker
-from frlm_protocol.calls import ModelInfo, Request, Venue
+from frlm_conductor.scheduling.breaker import PROBES, Breaker
+from frlm_protocol.calls import TOOL_PREFIX, ModelInfo, Request, Venue
 from frlm_protocol.work import Served
 
 MAX_DEFAULT_CAP_TOKENS = 16_384
@@ -77,6 +78,8 @@ class Lane:
             return False
         if route.model and route.model not in (self.info.name, self.info.identity):
             return False
+        if not route.model and self.info.name.startswith(TOOL_PREFIX):
+            return False
         if route.root:
             return self.root
         if self.root and not (route.model or route.root_serves):
@@ -89,15 +92,13 @@ class Lane:
         worker = self.worker
         return worker.left is None and not (worker.silent or worker.paused or self.disabled)
 
-    def has_room(self, tokens: int, now: float) -> bool:
+    def rests(self, now: float) -> bool:
+        return now < self.resting_until or now < self.breaker.open_until
+
+    def has_room(self, tokens: int) -> bool:
+        """Whether its pool can take this much more. A job that is alone may overfill it."""
         pool = self.info.pool_tokens
-        return (
-            self.running < self.slots
-            and (not pool or not self.running or self.tokens + tokens <= pool)
-            and now >= self.resting_until
-            and self.present
-            and self.breaker.admits(self.running, now)
-        )
+        return not pool or not self.running or self.tokens + tokens <= pool
 
     def cap_tokens(self, request: Request, prompt_tokens: int) -> int:
         """The longest reply allowed. Without a cap, some servers write until the window is full."""
@@ -117,7 +118,10 @@ class Lane:
 class Fleet:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
-        self.free: dict[Lane, None] = {}  # lanes with a free slot, the longest unused first
+        self.free: dict[Lane, None] = {}  # lanes that can take a job, the longest unused first
+        # The same for each route and size class, so that no job looks through lanes it cannot use.
+        self._free_for: dict[tuple[Route, int], OrderedDict[Lane, None]] = {}
+        self._resting: dict[Lane, None] = {}
         self._serving: dict[Route, list[Lane]] = {}
 
     def join(self, worker: Worker) -> None:
@@ -149,9 +153,37 @@ class Fleet:
         self._serving.clear()
 
     def review(self, lane: Lane) -> None:
-        self.free.pop(lane, None)
-        if lane.running < lane.slots and lane.worker.left is None:
+        """To be called whenever something changes that bears on whether the lane is free."""
+        if lane in self.free:
+            del self.free[lane]
+            for lanes in self._free_for.values():
+                lanes.pop(lane, None)
+        slots = lane.slots if lane.breaker.closed else min(lane.slots, PROBES)
+        if lane.running < slots and lane.present and lane not in self._resting:
             self.free[lane] = None
+            for (route, size_class), lanes in self._free_for.items():
+                if lane.info.window_tokens > size_class and lane.serves(route):
+                    lanes[lane] = None
+
+    def rest(self, lane: Lane, now: float) -> None:
+        """Reviews a lane that has failed, and sets it aside if it is to rest."""
+        if lane.rests(now):
+            self._resting[lane] = None
+        self.review(lane)
+
+    def wake(self, now: float) -> None:
+        for lane in [lane for lane in self._resting if not lane.rests(now)]:
+            del self._resting[lane]
+            self.review(lane)
+
+    def free_for(self, route: Route, size_class: int) -> Collection[Lane]:
+        if (route, size_class) not in self._free_for:
+            self._free_for[route, size_class] = OrderedDict.fromkeys(
+                lane
+                for lane in self.free
+                if lane.info.window_tokens > size_class and lane.serves(route)
+            )
+        return self._free_for[route, size_class]
 
     def lanes(self) -> Iterator[Lane]:
         return (lane for worker in self.workers.values() for lane in worker.lanes)
@@ -170,3 +202,4 @@ class Fleet:
 
     def forget(self, run: str) -> None:
         self._serving = {route: lanes for route, lanes in self._serving.items() if route.run != run}
+        self._free_for = {key: lanes for key, lanes in self._free_for.items() if key[0].run != run}

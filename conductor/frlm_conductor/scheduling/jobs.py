@@ -17,6 +17,8 @@ from enum import Enum
 from frlm_conductor.scheduling.fleet import Lane, Route
 from frlm_protocol.calls import Outcome, Request
 
+_SMALLEST_CLASS_TOKENS = 512
+
 
 class State(Enum):
     NEW = "new"
@@ -50,6 +52,7 @@ class Job:
     spent_s: float = 0.0  # of its timeout, until `since`
     since: float = 0.0
     paused_s: float = 0.0
+    paused_until: float = 0.0
 
     def become(self, state: State, now: float) -> None:
         assert state in _NEXT[self.state], f"{self} cannot become {state}"
@@ -64,6 +67,12 @@ class Job:
     def window_tokens(self) -> int:
         """The smallest window that it fits."""
         return self.prompt_tokens + (self.request.max_tokens or 1)
+
+    @property
+    def size_class(self) -> int:
+        """The largest power of two that it does not fit, as windows mostly come in those sizes."""
+        tokens = self.window_tokens
+        return 1 << ((tokens - 1).bit_length() - 1) if tokens > _SMALLEST_CLASS_TOKENS else 0
 
 
 @dataclass(eq=False, slots=True)

@@ -1,5 +1,7 @@
 """Which lane a job should go to, and why a job has none."""
 
+from collections.abc import Container
+
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
 from frlm_conductor.scheduling.jobs import Job
 from frlm_protocol.calls import Failure, Kind
@@ -8,14 +10,14 @@ from frlm_protocol.calls import Failure, Kind
 _LANES_COMPARED = 16
 
 
-def choose(fleet: Fleet, job: Job, now: float) -> Lane | None:
+def choose(fleet: Fleet, job: Job, kept: Container[Lane] = ()) -> Lane | None:
     """The free lane that is likely to finish the job first. One not yet measured gets a try."""
     best, best_score, compared = None, 0.0, 0
-    for lane in fleet.free:
-        if not _suits(lane, job):
+    for lane in fleet.free_for(job.route, job.size_class):
+        if lane in kept or not _suits(lane, job):
             continue
         tokens = job.prompt_tokens + lane.cap_tokens(job.request, job.prompt_tokens)
-        if not lane.has_room(tokens, now):
+        if not lane.has_room(tokens):
             continue
         score = (lane.latency_s or 1e-9) * (1 + lane.running / lane.slots)
         if best is None or score < best_score:
@@ -24,6 +26,12 @@ def choose(fleet: Fleet, job: Job, now: float) -> Lane | None:
         if compared == _LANES_COMPARED:
             break
     return best
+
+
+def lane_to_keep(fleet: Fleet, job: Job) -> Lane | None:
+    """A lane that lacks only pool tokens for the job, which smaller jobs would never leave it."""
+    lanes = (lane for lane in fleet.free_for(job.route, job.size_class) if _suits(lane, job))
+    return min(lanes, key=lambda lane: lane.tokens, default=None)
 
 
 def has_healthy_lane(fleet: Fleet, job: Job) -> bool:
@@ -98,7 +106,6 @@ def condition(lane: Lane) -> str:
 def _suits(lane: Lane, job: Job) -> bool:
     return (
         lane.info.window_tokens >= job.window_tokens
-        and lane.serves(job.route)
         and lane.worker.id not in job.shunned
         and not (job.attempts and any(each.lane.worker is lane.worker for each in job.attempts))
     )

@@ -6,12 +6,13 @@ carry out what `commands` gives.
 
 import heapq
 import itertools
-from collections import Counter
+import math
 from random import Random
 
 from frlm_conductor.scheduling import routing
 from frlm_conductor.scheduling.backlog import Backlog
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Worker
+from frlm_conductor.scheduling.hedging import Hedging
 from frlm_conductor.scheduling.jobs import (
     Abandoned,
     Attempt,
@@ -30,10 +31,6 @@ MAX_FAILURES = 4
 MAX_LOSSES = 10
 FIRST_PAUSE_S = 0.2
 MAX_PAUSE_S = 30.0
-# An attempt is hedged once it has taken this many times what a free lane usually takes.
-HEDGE_AFTER = 3
-MIN_HEDGE_AFTER_S = 0.5
-HEDGE_SHARE = 0.05
 # A longer gap between ticks means that the conductor itself stood still.
 _MAX_TICK_GAP_S = 2.0
 
@@ -60,12 +57,15 @@ class Scheduler:
     def __init__(self, random: Random) -> None:
         self.fleet = Fleet()
         self.attempts: dict[int, Attempt] = {}
+        self._held: dict[Worker, dict[Attempt, None]] = {}
         self._random = random
         # No id is used again after a restart, so no old signed result fits a new attempt.
         self._ids = itertools.count(random.getrandbits(62))
         self._backlog = Backlog()
         self._paused: list[tuple[float, int, Job]] = []
-        self._hedge_credit: Counter[str] = Counter()  # for each run, in jobs started
+        self._hedging = Hedging(self.fleet)
+        self._first_timeout = math.inf  # no running job times out before this
+        self._stirred = False  # something has happened that may let a queued job start
         self._commands: list[Command] = []
         self._ticked: float | None = None
 
@@ -81,6 +81,7 @@ class Scheduler:
     def offer(self, worker: Worker, offer: Offer) -> None:
         worker.paused = offer.paused
         self.fleet.offer(worker, offer.models)
+        self._stirred = True
 
     def leave(self, worker: Worker, now: float, *, for_good: bool = False) -> None:
         self.fleet.leave(worker, now, for_good=for_good)
@@ -89,29 +90,31 @@ class Scheduler:
             failure = Failure(Kind.LOST, f"the worker {worker.name} went away", _guess(attempt))
             self._end(attempt, failure)
             job.losses += 1
-            if job.losses >= MAX_LOSSES:
+            if job.losses >= MAX_LOSSES and not _leased(job):
                 self._settle(job, failure, now, attempt)
             else:
                 self._requeue(job, now)
+        self._held.pop(worker, None)
 
     def heard(self, worker: Worker, now: float) -> None:
         worker.heard = now
         if worker.silent:
-            worker.silent = False
+            self._set_silent(worker, False)
             for attempt in self._held_by(worker):
                 if attempt.job.state is not State.RUNNING:
-                    attempt.job.become(State.RUNNING, now)
+                    self._run(attempt.job, now)
 
     def report(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         """The outcome of an attempt that is still open, from a worker that was just heard."""
         lane = attempt.lane
-        self._end(attempt, outcome)
         if isinstance(outcome, Reply):
-            lane.measure(now - attempt.started)
             lane.breaker.succeeded()
+            self._end(attempt, outcome)
+            lane.measure(now - attempt.started)
             lane.worker.completed += 1
             self._settle(attempt.job, outcome, now, attempt)
         else:
+            self._end(attempt, outcome)
             self._blame(attempt, outcome, now)
             self._retry(attempt, outcome, now)
 
@@ -123,6 +126,7 @@ class Scheduler:
         else:
             job.become(State.QUEUED, now)
             self._backlog.add(job)
+            self._stirred = True
 
     def cancel(self, job: Job, failure: Failure, now: float) -> None:
         if job.state is not State.SETTLED:
@@ -130,30 +134,34 @@ class Scheduler:
 
     def forget(self, run: str) -> None:
         """The run is over, and its jobs have settled."""
-        del self._hedge_credit[run]
+        self._hedging.forget(run)
         self._backlog.forget(run)
         self.fleet.forget(run)
 
     # Time.
 
     def tick(self, now: float) -> None:
+        if self._ticked is not None and now - self._ticked > _MAX_TICK_GAP_S:
+            self._excuse_stall(now - self._ticked - _MAX_TICK_GAP_S, now)
+        self._ticked = now
         self._expire_leases(now)
-        for attempt in list(self.attempts.values()):
-            job = attempt.job
-            if job.state is State.RUNNING and job.elapsed_s(now) >= job.timeout_s:
-                self._settle(job, _timeout(job), now)
+        if now >= self._first_timeout:
+            self._time_out(now)
         while self._paused and self._paused[0][0] <= now:
             job = heapq.heappop(self._paused)[2]
-            if job.state is State.PAUSED:
+            if job.state is State.PAUSED and job.paused_until <= now:
                 job.become(State.QUEUED, now)
-                self._backlog.add(job)
+                self._backlog.add(job, first=True)
+        self.fleet.wake(now)
         while any([self._reconsider(job, now) for job in self._backlog.heads()]):  # noqa: C419
             pass
         self._dispatch(now)
-        self._hedge(now)
+        for job, lane in self._hedging.due(now):
+            self._start(job, lane, now)
 
     def commands(self, now: float) -> list[Command]:
-        self._dispatch(now)
+        if self._stirred:
+            self._dispatch(now)
         commands, self._commands = self._commands, []
         return commands
 
@@ -161,17 +169,43 @@ class Scheduler:
         jobs = (job for job in self._backlog.heads() if job.route.run == run)
         return next(filter(None, (routing.obstacle(self.fleet, job) for job in jobs)), None)
 
+    def _excuse_stall(self, stall_s: float, now: float) -> None:
+        """Time in which the conductor could hear nobody counts against no worker and no job."""
+        for worker in self.fleet.workers.values():
+            worker.heard = now
+        jobs = {job for _, _, job in self._paused}
+        for attempt in self.attempts.values():
+            attempt.started = min(attempt.started + stall_s, now)
+            jobs.add(attempt.job)
+        for job in jobs:
+            job.since = min(job.since + stall_s, now)
+
     def _expire_leases(self, now: float) -> None:
         """A silent worker's jobs queue again. Its attempts stay open, in case it finishes first."""
-        gap_s = 0.0 if self._ticked is None else now - self._ticked
-        self._ticked = now
         for worker in self.fleet.workers.values():
-            if gap_s > _MAX_TICK_GAP_S:
-                worker.heard = now
-            elif now - worker.heard > LEASE_S and not worker.silent and worker.left is None:
-                worker.silent = True
+            if now - worker.heard > LEASE_S and not worker.silent and worker.left is None:
+                self._set_silent(worker, True)
                 for attempt in self._held_by(worker):
                     self._requeue(attempt.job, now)
+
+    def _set_silent(self, worker: Worker, silent: bool) -> None:
+        worker.silent = silent
+        for lane in worker.lanes:
+            self.fleet.review(lane)
+        self._stirred = True
+
+    def _time_out(self, now: float) -> None:
+        self._first_timeout = math.inf
+        for job in [attempt.job for attempt in self.attempts.values()]:
+            if job.state is not State.RUNNING:
+                continue
+            if (left_s := job.timeout_s - job.elapsed_s(now)) > 0:
+                self._first_timeout = min(self._first_timeout, now + left_s)
+                continue
+            # Or else a lane that never answers would stay unmeasured, and so the first choice.
+            for attempt in job.attempts:
+                attempt.lane.measure(now - attempt.started)
+            self._settle(job, _timeout(job), now)
 
     def _reconsider(self, job: Job, now: float) -> bool:
         """Acts on a queued job that changes in the fleet have stranded. True if it was."""
@@ -179,7 +213,7 @@ class Scheduler:
             self._settle(job, failure, now)
         elif job.shunned and not routing.has_healthy_lane(self.fleet, job):
             job.shunned = frozenset()
-            self._backlog.add(job)
+            self._backlog.add(job, first=True)
         else:
             return False
         return True
@@ -187,39 +221,29 @@ class Scheduler:
     # Starting attempts.
 
     def _dispatch(self, now: float) -> None:
+        self._stirred = False
         blocked: set[Job] = set()
+        kept: set[Lane] = set()  # for blocked jobs, whose turn came first
         while self.fleet.free and (job := self._backlog.next(blocked)):
-            if lane := routing.choose(self.fleet, job, now):
-                job.become(State.RUNNING, now)
-                self._hedge_credit[job.route.run] += 1
+            if lane := routing.choose(self.fleet, job, kept):
+                self._run(job, now)
                 self._start(job, lane, now)
             else:
                 blocked.add(job)
+                if lane := routing.lane_to_keep(self.fleet, job):
+                    kept.add(lane)
 
-    def _hedge(self, now: float) -> None:
-        """Lanes that no queued job can use take a second copy of the oldest stragglers."""
-        no_lane = set()
-        for attempt in list(self.attempts.values()):
-            job, taken_s = attempt.job, now - attempt.started
-            if taken_s < MIN_HEDGE_AFTER_S or not self.fleet.free:
-                break
-            kind = (job.route, attempt.lane)
-            if job.state is not State.RUNNING or len(job.attempts) > 1 or job.route.root:
-                continue
-            if kind in no_lane or self._hedge_credit[job.route.run] <= 0:
-                continue
-            lane = routing.choose(self.fleet, job, now)
-            if lane and lane.latency_s is not None and taken_s > HEDGE_AFTER * lane.latency_s:
-                self._hedge_credit[job.route.run] -= round(1 / HEDGE_SHARE)
-                self._start(job, lane, now)
-            else:
-                no_lane.add(kind)
+    def _run(self, job: Job, now: float) -> None:
+        job.become(State.RUNNING, now)
+        self._first_timeout = min(self._first_timeout, now + job.timeout_s - job.spent_s)
 
     def _start(self, job: Job, lane: Lane, now: float) -> None:
         cap = lane.cap_tokens(job.request, job.prompt_tokens)
         hedge = bool(job.attempts)
         attempt = Attempt(next(self._ids), job, lane, cap, job.prompt_tokens + cap, now, hedge)
         self.attempts[attempt.id] = attempt
+        self._held.setdefault(lane.worker, {})[attempt] = None
+        self._hedging.started(attempt)
         job.attempts.append(attempt)
         self._occupy(attempt, +1)
         self._commands.append(Started(attempt))
@@ -228,6 +252,9 @@ class Scheduler:
 
     def _end(self, attempt: Attempt, outcome: Outcome, *, recall: bool = False) -> None:
         del self.attempts[attempt.id]
+        del self._held[attempt.lane.worker][attempt]
+        self._hedging.ended(attempt)
+        self._stirred = True
         attempt.job.attempts.remove(attempt)
         self._occupy(attempt, -1)
         self._commands.append(Ended(attempt, outcome, recall))
@@ -245,6 +272,7 @@ class Scheduler:
             recalled = Failure(Kind.CANCELLED, "no longer needed", _guess(loser))
             self._end(loser, recalled, recall=True)
         job.become(State.SETTLED, now)
+        self._stirred = True
         self._commands.append(Settled(job, outcome, by))
 
     def _blame(self, attempt: Attempt, failure: Failure, now: float) -> None:
@@ -256,6 +284,7 @@ class Scheduler:
             lane.worker.faults += 1
         elif failure.kind in (Kind.BUSY, Kind.DECLINED):
             lane.resting_until = max(lane.resting_until, now + (failure.retry_after_s or 0.1))
+        self.fleet.rest(lane, now)
         beyond_hope = failure.kind in (Kind.ACCOUNT, Kind.UNREACHABLE) or (
             lane.breaker.openings > 1 and not lane.running
         )
@@ -268,7 +297,7 @@ class Scheduler:
             job.prompt_tokens = max(job.prompt_tokens, attempt.lane.info.window_tokens)
         if kind in (Kind.BROKEN, Kind.INVALID):
             job.failures += 1
-        if _leased(job):
+        if _leased(job) and job.failures < MAX_FAILURES:
             return
         if kind is Kind.TOO_LONG and routing.hopeless(self.fleet, job):
             self._settle(job, failure, now, attempt)
@@ -291,7 +320,8 @@ class Scheduler:
         if failure.kind is not Kind.BUSY:
             job.shunned |= {attempt.lane.worker.id}
         job.become(State.PAUSED, now)
-        heapq.heappush(self._paused, (now + pause_s, attempt.id, job))
+        job.paused_until = now + pause_s
+        heapq.heappush(self._paused, (job.paused_until, attempt.id, job))
 
     def _requeue(self, job: Job, now: float) -> None:
         if job.state is State.RUNNING and not _leased(job):
@@ -299,9 +329,7 @@ class Scheduler:
             self._backlog.add(job, first=True)
 
     def _held_by(self, worker: Worker) -> list[Attempt]:
-        if not any(lane.running for lane in worker.lanes):
-            return []
-        return [attempt for attempt in self.attempts.values() if attempt.lane.worker is worker]
+        return list(self._held.get(worker, ()))
 
 
 def _leased(job: Job) -> bool:
