@@ -46,7 +46,7 @@ def read_program(path: Path) -> Program:
         raise UsageError(f"cannot read the program {path}: {error.strerror}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise UsageError(f"cannot read the program {path}: {error}") from None
-    return Program(path.name, source)
+    return Program(path.name.encode(errors="replace").decode(), source)
 
 
 def read_context(
