@@ -14,20 +14,20 @@ from frlm.client.inputs import PathLike
 from frlm.result import Result
 
 
-def ask(question: str, *paths: PathLike, **options: Any) -> Result:
+def ask(question: str, *paths: PathLike, no_sandbox: bool = False, **options: Any) -> Result:
     """Answers a question about files and folders, or about `text=`.
 
     Options have the names of `frlm ask`'s flags, as in `root="openai:gpt-5"` or `max_calls=100`.
     """
-    return _block(lambda client: client.ask(question, *paths, **options))
+    return _block(lambda client: client.ask(question, *paths, **options), no_sandbox)
 
 
-def run(program: PathLike, *paths: PathLike, **options: Any) -> Result:
+def run(program: PathLike, *paths: PathLike, no_sandbox: bool = False, **options: Any) -> Result:
     """Runs the program in a file. It takes the options of `ask`, and `query=`."""
-    return _block(lambda client: client.run(program, *paths, **options))
+    return _block(lambda client: client.run(program, *paths, **options), no_sandbox)
 
 
-def _block(act: Callable[[Client], Awaitable[Result]]) -> Result:
+def _block(act: Callable[[Client], Awaitable[Result]], no_sandbox: bool) -> Result:
     scope = trio.CancelScope()
     token: Future[trio.lowlevel.TrioToken] = Future()
     result: Future[Result] = Future()
@@ -36,9 +36,10 @@ def _block(act: Callable[[Client], Awaitable[Result]]) -> Result:
         token.set_result(trio.lowlevel.current_trio_token())
         try:
             with scope:
-                async with connect() as client:
-                    result.set_result(await act(client))
-        except Exception as error:
+                async with connect(sandbox=not no_sandbox) as client:
+                    ended = await act(client)
+                result.set_result(ended)
+        except BaseException as error:
             result.set_exception(error)
 
     thread = Thread(target=trio.run, args=[main], name="frlm")
