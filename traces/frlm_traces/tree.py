@@ -53,7 +53,8 @@ def _lines(spans: Spans, node: _Node, indent: str) -> Iterator[str]:
     counts = {"sub-queries": node.sub_queries, "failed": node.failed, "tokens": node.tokens}
     figures += [f"{count:,} {what}" for what, count in counts.items() if count]
     name = next((name for name in _TEXTS if name in span.payloads), None)
-    text = span.error or (spans.payload(span, name)[:400].decode(errors="ignore") if name else "")
+    error = (span.error or "").strip().rpartition("\n")[2]
+    text = error or (spans.payload(span, name)[:400].decode(errors="ignore") if name else "")
     yield f"{span.id:>6}  {indent}{span.name} ({', '.join(figures)})  {' '.join(text.split())[:60]}"
     for child in node.children[:_MAX_CHILDREN]:
         yield from _lines(spans, child, indent + "  ")
