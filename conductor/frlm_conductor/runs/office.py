@@ -99,6 +99,8 @@ class Office:
                     log.info("cannot resume run %s: %s", entry.run, error)
 
     async def replay(self, entry: Entry) -> Run:
+        if entry.result is None:
+            raise UsageError(f"run {entry.run} has not ended; `frlm resume` it, or wait for it")
         spec, recording = self.catalog.spec(entry.run), await self._load(entry, (Kind.CANCELLED,))
         return Run(self.services, entry, spec, _route(entry, spec), recording, replaying=True)
 
