@@ -5,7 +5,8 @@
 
 It runs on a thread of its own, so blocking tests and trio tests can both use it.
 `python -m tests.support.model_server --delay-s 0.1` runs one that echoes each prompt.
-What is particular to one provider's API stands in a dialect, such as `OpenAI`.
+What is particular to one provider's API stands in a dialect, such as `OpenAI`; the others are in
+`dialects.py`.
 """
 
 import argparse
@@ -53,7 +54,14 @@ class Received:
 
     @property
     def messages(self):
-        return self.body["messages"]
+        """The turns, each with its content as one string, whatever the dialect."""
+        system = [{"role": "system", "content": [block]} for block in self.body.get("system", ())]
+        return [
+            turn | {"content": "".join(block["text"] for block in turn["content"])}
+            if isinstance(turn["content"], list)
+            else turn
+            for turn in (*system, *self.body["messages"])
+        ]
 
     @property
     def prompt(self):
@@ -68,6 +76,14 @@ def error(status, message="scripted failure", headers=None, **fields):
     """An error response in OpenAI's shape."""
     body = {"error": {"message": message, **fields}}
     return Answer(status=status, body=body, headers=headers or {})
+
+
+def count_tokens(request, answer):
+    if answer.usage != "counted":
+        return answer.usage
+    read = "".join(message["content"] for message in request.messages)
+    written = answer.text + (answer.reasoning or "")
+    return [math.ceil(len(text.encode()) / 4) for text in (read, written)]
 
 
 class OpenAI:
@@ -122,11 +138,7 @@ class OpenAI:
         return {name: text for name, text in fields.items() if text}
 
     def _usage(self, request, answer):
-        counts = answer.usage
-        if counts == "counted":
-            read = "".join(message["content"] for message in request.messages)
-            written = answer.text + (answer.reasoning or "")
-            counts = [math.ceil(len(text.encode()) / 4) for text in (read, written)]
+        counts = count_tokens(request, answer)
         return counts and {"prompt_tokens": counts[0], "completion_tokens": counts[1]}
 
 

@@ -1,7 +1,6 @@
 """What every backend promises, whatever runs behind it."""
 
 import json
-from contextlib import ExitStack
 
 import msgspec
 import pytest
@@ -10,10 +9,13 @@ import trio
 from frlm_protocol.answers import read_answer
 from frlm_protocol.calls import Kind, ModelInfo, Reply, Request, Turn
 from frlm_worker.models.backend import ModelOptions
-from frlm_worker.models.specs import open_backend, parse_spec
-from tests.support.model_server import Answer, error, model_server
+from frlm_worker.models.specs import has_mlx, open_backend, parse_spec
+from tests.support.dialects import Anthropic, Ollama
+from tests.support.llama_server import MODEL, llama_server
+from tests.support.model_server import Answer, OpenAI, error, model_server
 
-LOCAL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+DIALECTS = {"openai": OpenAI, "ollama": Ollama, "anthropic": Anthropic}
+REAL = ("local", "mlx", "llama-server")
 WINDOW_TOKENS = 1024
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome"}
 STORY = "Write a very long story about a dragon."
@@ -22,24 +24,36 @@ STORY = "Write a very long story about a dragon."
 def small_model(request):
     """Does what a small real model does with this file's prompts."""
     text = " ".join(message["content"] for message in request.messages)
-    cap = request.body["max_tokens"]
+    cap = request.body.get("options", {}).get("num_predict") or request.body["max_tokens"]
     if len(text) > 4 * WINDOW_TOKENS:
-        return error(400, code="context_length_exceeded")
+        return error(400, "the input length exceeds the context length")
     if STORY in text:
         return Answer("Once", finish_reason="length", usage=(12, cap), hang=cap > 100)
     city = next(city for country, city in CAPITALS.items() if country in text)
-    return json.dumps({"city": city}) if "response_format" in request.body else f"It is {city}."
+    return json.dumps({"city": city}) if "JSON" in text else f"It is {city}."
 
 
-@pytest.fixture(params=["openai", pytest.param("local", marks=pytest.mark.slow)])
-async def backend(request):
-    with ExitStack() as stack:
-        spec = LOCAL
-        if request.param == "openai":
-            spec = stack.enter_context(model_server(small_model)).spec()
-        options = ModelOptions(window_tokens=WINDOW_TOKENS)
-        async with open_backend(parse_spec(spec), options) as opened:
-            yield opened
+@pytest.fixture(
+    scope="module",
+    params=[*DIALECTS, *(pytest.param(each, marks=pytest.mark.slow) for each in REAL)],
+)
+def spec(request):
+    if request.param in DIALECTS:
+        with model_server(small_model, dialect=DIALECTS[request.param]()) as server:
+            yield server.spec()
+    elif request.param == "llama-server":
+        with llama_server("-c", str(WINDOW_TOKENS)) as served:
+            yield served
+    elif request.param == "mlx" and not has_mlx():
+        pytest.skip("the mlx extra is not installed")
+    else:
+        yield f"{request.param}:{MODEL}"
+
+
+@pytest.fixture
+async def backend(spec):
+    async with open_backend(parse_spec(spec), ModelOptions(window_tokens=WINDOW_TOKENS)) as opened:
+        yield opened
 
 
 def capital_of(country, **fields):

@@ -1,17 +1,21 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from frlm_protocol.errors import UsageError
+from frlm_worker.models import specs
 from frlm_worker.models.backend import ModelSpec
-from frlm_worker.models.specs import EMBEDDED, parse_spec
+from frlm_worker.models.specs import parse_spec
 
 
 @pytest.mark.parametrize(
     ("text", "parts"),
     [
-        (EMBEDDED, ("local", "ibm-granite/granite-4.0-350m")),
+        ("mlx:a/b", ("mlx", "a/b")),
+        ("ollama:qwen3:8b", ("ollama", "qwen3:8b")),
+        ("anthropic:claude-haiku-4-5", ("anthropic", "claude-haiku-4-5")),
         ("local:/models/a@b.c", ("local", "/models/a@b.c")),
         ("openai:ft:gpt-4o:org", ("openai", "ft:gpt-4o:org")),
         ("openai:@cf/meta/llama-3.1", ("openai", "@cf/meta/llama-3.1")),
@@ -52,7 +56,24 @@ def test_a_bad_spec_gets_one_line_with_an_example(text):
     assert "secret" not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("platform", "machine", "installed", "scheme"),
+    [
+        ("darwin", "arm64", True, "mlx"),
+        ("darwin", "arm64", False, "local"),
+        ("darwin", "x86_64", True, "local"),
+        ("linux", "arm64", True, "local"),
+    ],
+)
+def test_mlx_is_the_default_on_apple_silicon(monkeypatch, platform, machine, installed, scheme):
+    uname = SimpleNamespace(machine=machine)
+    monkeypatch.setattr(specs, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(specs, "os", SimpleNamespace(uname=lambda: uname))
+    monkeypatch.setattr(specs, "has_mlx", lambda: installed)
+    assert parse_spec(specs.default_spec()).scheme == scheme
+
+
 def test_parsing_imports_nothing_heavy():
     code = "import sys, frlm_worker.models.specs, frlm_protocol.answers; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"trio", "h11", "numpy", "onnxruntime", "jsonschema"} & set(loaded)
+    assert not {"mlx", "trio", "h11", "numpy", "onnxruntime", "jsonschema"} & set(loaded)

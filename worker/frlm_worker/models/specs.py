@@ -4,7 +4,10 @@ The command line imports this module to check its flags, so it imports nothing h
 """
 
 import importlib
+import importlib.util
+import os
 import re
+import sys
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -12,8 +15,20 @@ from urllib.parse import urlsplit
 from frlm_protocol.errors import UsageError
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 
-EMBEDDED = "local:ibm-granite/granite-4.0-350m"
 MAX_NAME_CHARS = 256
+_SMALL_MODEL = "ibm-granite/granite-4.0-350m"
+
+
+def has_mlx() -> bool:
+    return all(map(importlib.util.find_spec, ("mlx", "mlx_lm")))
+
+
+def default_spec() -> str:
+    apple_silicon = sys.platform == "darwin" and os.uname().machine == "arm64"
+    return f"{'mlx' if apple_silicon and has_mlx() else 'local'}:{_SMALL_MODEL}"
+
+
+EMBEDDED = default_spec()
 
 
 class _Scheme(NamedTuple):
@@ -23,7 +38,14 @@ class _Scheme(NamedTuple):
 
 
 _SCHEMES = {
-    "local": _Scheme("frlm_worker.models.local", EMBEDDED, remote=False),
+    "local": _Scheme("frlm_worker.models.local", f"local:{_SMALL_MODEL}", remote=False),
+    "mlx": _Scheme("frlm_worker.models.mlx", f"mlx:{_SMALL_MODEL}", remote=False),
+    "ollama": _Scheme(
+        "frlm_worker.models.remote.ollama", "ollama:qwen3@http://127.0.0.1:11434", remote=True
+    ),
+    "anthropic": _Scheme(
+        "frlm_worker.models.remote.anthropic", "anthropic:claude-haiku-4-5", remote=True
+    ),
     "openai": _Scheme(
         "frlm_worker.models.remote.openai", "openai:qwen3@http://127.0.0.1:8000/v1", remote=True
     ),
@@ -44,9 +66,9 @@ def parse_spec(text: str) -> ModelSpec:
     shown = re.sub(r"(@|//).+", r"\1...", text.strip(), flags=re.DOTALL)[:80]
     scheme = _SCHEMES.get(scheme_name) if colon else None
     if scheme is None:
-        known = " or ".join(f"{each}:" for each in _SCHEMES)
-        examples = " or ".join(each.example for each in _SCHEMES.values())
-        raise UsageError(f"model spec {shown!r} must start with {known}, as in {examples}")
+        known = ", ".join(f"{each}:" for each in _SCHEMES)
+        example = _SCHEMES["openai"].example
+        raise UsageError(f"model spec {shown!r} must start with one of {known} as in {example}")
 
     if not name.strip():
         problem = "names no model"

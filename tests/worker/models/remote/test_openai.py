@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from frlm_protocol.calls import MAX_REPLY_BYTES, Kind, Reply, Request, Usage
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import ModelOptions
-from frlm_worker.models.remote import openai_discovery
+from frlm_worker.models.remote import probes
 from frlm_worker.models.specs import open_backend, parse_spec
 from tests.support.model_server import Answer, echo, error, model_server
 
@@ -156,7 +156,7 @@ async def test_a_temperature_that_was_asked_for_is_never_dropped():
 
 
 async def test_a_hosted_server_gets_no_extras(monkeypatch):
-    monkeypatch.setattr(openai_discovery, "is_public", lambda address: True)
+    monkeypatch.setattr(probes, "is_public", lambda address: True)
     async with serving() as (server, backend):
         await ask(backend)
     assert backend.info.hosted
@@ -195,7 +195,7 @@ async def test_discovery(options, found):
 
 
 async def test_a_probe_that_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(openai_discovery, "PROBE_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(probes, "PROBE_TIMEOUT_S", 0.05)
     async with serving(routes={"/v1/models": Answer(hang=True)}) as (_, backend):
         assert (await ask(backend)).text == "four"
 

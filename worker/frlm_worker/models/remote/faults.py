@@ -15,11 +15,14 @@ from frlm_worker.models.remote.servers import Server
 MAX_RETRY_AFTER_S = 86_400
 MAX_COMPLAINT_CHARS = 8192
 
-_NO_CREDIT = re.compile(r"insufficient_quota|spend_limit|billing_hard_limit|credit balance")
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|spend_limit|billing_hard_limit|credit balance"
+    r"|your specified .{0,20}usage limits"
+)
 _TOO_LONG = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum (context|model) length"
     r"|(prompt|input) is too long|request too large|exceeds? the .{0,20}context"
-    r"|context length (is only|of only)"
+    r"|context length (is only|of only)|longer than the context|exceed context limit"
 )
 _RETRIED = frozenset({Kind.BUSY, Kind.BROKEN})
 _ADVICE = {
@@ -96,7 +99,9 @@ def rejected(
     if status == 403:
         advice = f"; {server.key_advice}"
     elif kind is Kind.ACCOUNT and (status in (404, 405) or status < 400):
-        advice = "; check the model's name and the URL, which usually ends in /v1"
+        advice = "; check the model's name and the URL"
+        if server.usual_path:
+            advice += f", which usually ends in {server.usual_path}"
     words = server.quote(complaint.message).rstrip(".") or "no reason given"
     return Failure(
         kind,

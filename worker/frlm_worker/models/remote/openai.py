@@ -13,37 +13,26 @@ from contextlib import asynccontextmanager, closing
 from typing import Any
 
 import msgspec
-import trio
 
 from frlm_protocol.calls import Failure, Kind, Outcome, Request
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 from frlm_worker.models.remote.faults import Complaint, rejected, unreachable
 from frlm_worker.models.remote.http import Broken, Client, Response, Unreachable
 from frlm_worker.models.remote.openai_discovery import Discovery, discover
-from frlm_worker.models.remote.openai_replies import Completion
+from frlm_worker.models.remote.openai_replies import OpenAICompletion
+from frlm_worker.models.remote.schemas import REMEMBERED_SCHEMAS, is_strict, read_schema
 from frlm_worker.models.remote.servers import Provider, choose_server
-from frlm_worker.models.remote.sse import EventParser
 
 OPENAI = Provider("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
-TAIL_TIMEOUT_S = 2.0  # for the usage, after the end mark
-REMEMBERED_SCHEMAS = 128
 
 _OPTIONAL = ("response_format", "chat_template_kwargs", "stream_options", "temperature", "stream")
 _ABOUT_THE_VALUE = re.compile(r"too large|at most|at least|less than|greater than")
-_STRICT_KEYWORDS = frozenset(
-    {"type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf"}
-    | {"$defs", "$ref", "title", "description"}
-)
 
 
 @asynccontextmanager
 async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[Backend]:
     server = choose_server(OPENAI, spec, options, os.environ)
-    headers = {}
-    if server.basic or server.key:
-        credential = f"Basic {server.basic}" if server.basic else f"Bearer {server.key}"
-        headers["authorization"] = credential
-    with closing(Client(server, headers)) as client:
+    with closing(Client(server, server.authorization())) as client:
         yield OpenAIBackend(client, await discover(client, spec.name, options.window_tokens))
 
 
@@ -70,7 +59,7 @@ class OpenAIBackend:
                 async with self._client.request(path, msgspec.json.encode(body)) as response:
                     if response.status == 200:
                         self._remember(request, unwanted)
-                        return await _gather(response, Completion(self._server, request))
+                        return await OpenAICompletion(self._server, request).gather(response)
                     complaint = Complaint.read(await response.read())
                 failure = self._failure(response, complaint)
                 field = _field_at_fault(request, body, complaint)
@@ -81,7 +70,7 @@ class OpenAIBackend:
         except Unreachable as cause:
             return unreachable(self._server, cause)
         except Broken as cause:
-            return Completion(self._server, request).outcome(cause)
+            return OpenAICompletion(self._server, request).outcome(cause)
 
     def _body(self, request: Request, unwanted: set[str]) -> dict[str, Any]:
         optional: dict[str, Any] = {}
@@ -89,8 +78,8 @@ class OpenAIBackend:
             optional |= {"stream": True, "stream_options": {"include_usage": True}}
         if self._self_run:
             optional |= {"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
-        if request.schema and (response_format := _response_format(request.schema)):
-            optional["response_format"] = response_format
+        if (schema := read_schema(request.schema)) is not None:
+            optional["response_format"] = _response_format(schema)
         cap = "max_completion_tokens" if "max_tokens" in unwanted else "max_tokens"
         body = {
             "model": self.info.name,
@@ -115,25 +104,6 @@ class OpenAIBackend:
         return rejected(self._server, response.status, response.headers, complaint, meaning)
 
 
-async def _gather(response: Response, completion: Completion) -> Outcome:
-    try:
-        if "text/event-stream" not in response.headers.get("content-type", "").lower():
-            completion.add(await response.read())
-            return completion.outcome()
-        parser = EventParser()
-        with trio.CancelScope() as tail:
-            while (piece := await response.receive()) is not None:
-                for event in parser.feed(piece):
-                    completion.add(event)
-                if completion.ended:
-                    tail.deadline = min(tail.deadline, trio.current_time() + TAIL_TIMEOUT_S)
-            for event in parser.finish():
-                completion.add(event)
-    except Broken as cause:
-        return completion.outcome(cause)
-    return completion.outcome()
-
-
 def _field_at_fault(request: Request, body: dict[str, Any], complaint: Complaint) -> str | None:
     """The field that the server names, among those sent that can be left out or renamed."""
     cap_named = "max_tokens" in body and complaint.names("max_tokens")
@@ -146,33 +116,8 @@ def _field_at_fault(request: Request, body: dict[str, Any], complaint: Complaint
     return next(filter(complaint.names, sent), None)
 
 
-def _response_format(schema_text: str) -> dict[str, Any] | None:
-    try:
-        schema = msgspec.json.decode(schema_text)
-        if not isinstance(schema, dict):
-            return None
-        strict = schema.get("type") == "object" and _is_strict(schema)
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        return None  # the schema is in the prompt too, and the conductor judges it
+def _response_format(schema: dict[str, Any]) -> dict[str, Any]:
     return {
         "type": "json_schema",
-        "json_schema": {"name": "answer", "schema": schema, "strict": strict},
+        "json_schema": {"name": "answer", "schema": schema, "strict": is_strict(schema)},
     }
-
-
-def _is_strict(schema: Any) -> bool:
-    """Whether strict mode takes it: plain keywords, closed objects, every property required."""
-    if not isinstance(schema, dict) or not schema.keys() <= _STRICT_KEYWORDS:
-        return False
-    if not schema.keys() & {"type", "anyOf", "$ref"}:
-        return False
-    properties, types = schema.get("properties", {}), schema.get("type", ())
-    if "object" in types and (
-        schema.get("additionalProperties") is not False
-        or set(schema.get("required", ())) != set(properties)
-    ):
-        return False
-    children = [*properties.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
-    if "array" in types:
-        children.append(schema.get("items"))
-    return all(map(_is_strict, children))

@@ -19,7 +19,7 @@ QUOTED_CHARS = 300
 class Provider:
     base_url: str
     url_variable: str
-    key_variable: str
+    key_variable: str | None  # None: people run this server themselves, so it has no accounts
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Server:
     origin: Origin
     authority: str  # the Host header
     path: str
+    usual_path: str  # how the URLs of such servers tend to end
     name: str  # the URL without anything that may be secret
     is_provider: bool
     key_advice: str  # what to do when the server turns us away
@@ -47,6 +48,11 @@ class Server:
     key: str | None = field(repr=False)
     basic: str | None = field(repr=False)  # the URL's credentials, encoded for the header
     secrets: tuple[str, ...] = field(repr=False)
+
+    def authorization(self) -> dict[str, str]:
+        if self.basic:
+            return {"authorization": f"Basic {self.basic}"}
+        return {"authorization": f"Bearer {self.key}"} if self.key else {}
 
     def quote(self, text: str) -> str:
         """The server's own words, made fit for one line of a terminal or a trace."""
@@ -61,15 +67,16 @@ def choose_server(
 ) -> Server:
     usual_url = environ.get(provider.url_variable, "").strip() or provider.base_url
     url = spec.base_url or usual_url
+    usual_path = urlsplit(provider.base_url).path
     if not is_base_url(url):
         source = "the model's server" if spec.base_url else provider.url_variable
-        raise UsageError(f"{source} must be a URL such as http://127.0.0.1:8000/v1")
+        raise UsageError(f"{source} must be a URL such as http://127.0.0.1:8000{usual_path}")
     origin, parts = Origin.of(url), urlsplit(url)
-    is_provider = origin == Origin.of(provider.base_url)
+    is_provider = bool(provider.key_variable) and origin == Origin.of(provider.base_url)
     is_usual = is_provider or (is_base_url(usual_url) and origin == Origin.of(usual_url))
 
     keys = [(OWN_KEY_VARIABLE, (options.api_key or "").strip())]
-    if is_usual:
+    if is_usual and provider.key_variable:
         # With no server in the spec, the user's own key is most likely meant for another model.
         usual_key = (provider.key_variable, environ.get(provider.key_variable, "").strip())
         keys.insert(1 if spec.base_url else 0, usual_key)
@@ -85,6 +92,8 @@ def choose_server(
         advice = "check the user name and password in its URL"
     elif key:
         advice = f"check the key in {variable}"
+    elif not provider.key_variable:
+        advice = f"set {OWN_KEY_VARIABLE} to its key"
     elif is_provider:
         raise ModelError(f"{provider.base_url} needs a key; set {provider.key_variable}")
     elif is_usual:
@@ -99,7 +108,8 @@ def choose_server(
     return Server(
         origin=origin,
         authority=authority,
-        path=path,
+        path=path if usual_path else path.removesuffix("/v1"),
+        usual_path=usual_path,
         name=f"{parts.scheme}://{authority}{path}"[:MAX_NAME_CHARS],
         is_provider=is_provider,
         key_advice=advice,

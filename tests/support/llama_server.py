@@ -1,0 +1,100 @@
+"""A real llama.cpp server on loopback, with a small model that is converted once and kept."""
+
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pytest
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GGUF = Path.home() / ".cache/frlm-tests/smollm2-135m-f16.gguf"
+START_TIMEOUT_S = 60
+
+
+@contextlib.contextmanager
+def llama_server(*flags):
+    """Gives the spec of its model."""
+    program = shutil.which("llama-server") or pytest.skip("llama-server is not on PATH")
+    if not GGUF.exists():
+        GGUF.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=GGUF.parent) as scratch:
+            _convert(Path(scratch, GGUF.name)).replace(GGUF)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+    # Its threads spin while they wait for each other, which is ruinous beside other tests.
+    command = [program, "-m", GGUF, "--host", "127.0.0.1", "--port", str(port), "-t", "1", *flags]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+        try:
+            deadline = time.monotonic() + START_TIMEOUT_S
+            while not _is_healthy(port):
+                assert process.poll() is None, "llama-server ended"
+                assert time.monotonic() < deadline, "llama-server never became ready"
+                time.sleep(0.05)
+            yield f"openai:smollm2@http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()
+
+
+def _is_healthy(port):
+    with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
+
+
+def _convert(path):
+    import gguf
+    import ml_dtypes  # noqa: F401 (it teaches numpy bfloat16)
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    config, tokenizer, settings = (
+        json.loads(Path(hf_hub_download(MODEL, f"{name}.json")).read_bytes())
+        for name in ("config", "tokenizer", "tokenizer_config")
+    )
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+
+    vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    added = {token["content"] for token in tokenizer["added_tokens"]}
+    kinds = gguf.TokenType
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([kinds.CONTROL if token in added else kinds.NORMAL for token in tokens])
+    writer.add_token_merges(merges)
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(settings["chat_template"])
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    half_head = config["hidden_size"] // config["num_attention_heads"] // 2
+    for name, tensor in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # llama.cpp rotates neighbouring pairs, where Transformers pairs a head's two halves.
+            halves = tensor.reshape(-1, 2, half_head, tensor.shape[1])
+            tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
+        stored = tensor.astype("float32").astype("float16" if tensor.ndim == 2 else "float32")
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

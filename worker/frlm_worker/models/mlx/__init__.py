@@ -1,0 +1,82 @@
+"""The `mlx:` backend: a model that runs in this process, on mlx-lm.
+
+Each call:  thread → engine → (prompts, constraints, mlx-lm's BatchGenerator)
+"""
+
+import os
+import shlex
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import msgspec
+import trio
+
+from frlm_protocol.errors import ModelError
+from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
+from frlm_worker.models.local.sources import Folder, Repository, Source
+from frlm_worker.models.mlx.thread import Engine, ThreadedBackend
+from frlm_worker.models.specs import has_mlx
+
+__all__ = ["open_backend"]
+
+# No code is among them: a model's own Python is never fetched or run.
+_OPTIONAL_FILES = (
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+@asynccontextmanager
+async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[Backend]:
+    if not has_mlx():
+        raise ModelError(
+            "mlx: models need the mlx extra; in frlm's checkout, run "
+            f"`{shlex.quote(sys.executable)} -m pip install -e '.[mlx]'`"
+        )
+    try:
+        folder = await trio.to_thread.run_sync(_fetch, spec.name, options, abandon_on_cancel=True)
+    except (ModelError, OSError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise ModelError(f"cannot load mlx:{spec.name}: {cause:.300}") from error
+
+    def load() -> Engine:
+        from frlm_worker.models.mlx.engine import BatchEngine
+
+        return BatchEngine(spec.name, folder, options.window_tokens)
+
+    backend = ThreadedBackend(f"mlx:{spec.name}", load)
+    try:
+        await backend.start()
+        yield backend
+    finally:
+        await backend.aclose()
+
+
+def _fetch(name: str, options: ModelOptions) -> Path:
+    """The folder that holds the model's files, which are downloaded if need be."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises for an unknown user)
+    source: Source = Folder(path) if path.is_dir() else Repository(name, options.on_progress)
+
+    def need(filename: str) -> Path:
+        if found := source.find(filename):
+            return found
+        raise ModelError(f"it has no {filename}; name a model in the Transformers or MLX format")
+
+    folder = need("config.json").parent
+    need("tokenizer.json")
+    for filename in _OPTIONAL_FILES:
+        source.find(filename)
+    weights = {"model.safetensors"}
+    if index := source.find("model.safetensors.index.json"):
+        weights = set(msgspec.json.decode(index.read_bytes(), type=_Index).weight_map.values())
+    for filename in sorted(weights):
+        need(filename)
+    return folder
