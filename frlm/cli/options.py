@@ -35,6 +35,8 @@ models = _together(
     ),
     _value("--slots", "N", "Calls that each of those models takes at once."),
     _value("--window", "TOKENS", "Their context window, where the server does not report it."),
+    _value("--rpm", "N", "Requests that each of them is sent in a minute, at most."),
+    _value("--tpm", "N", "Tokens that each of them uses in a minute, at most."),
 )
 
 limits = _together(

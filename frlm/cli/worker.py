@@ -7,13 +7,56 @@ import click
 from frlm.cli import options
 from frlm.cli.terminal import log_to_stderr, until_signalled
 
+_ABOVE_ZERO = click.FloatRange(0, min_open=True)
+
 
 @click.command()
 @click.argument("code")
 @click.option("--name", help="What `frlm status` calls it.  [default: the machine's name]")
 @options.models
-def worker(code: str, name: str | None, **given: Any) -> None:
-    """Serve a model to the conductor that made CODE. With no --model, the embedded one.
+@click.option(
+    "--tool",
+    "tools",
+    metavar="python|NAME=FILE.py",
+    multiple=True,
+    help="Let programs run code, or this file, in a sandbox here. Repeatable.",
+)
+@click.option(
+    "--only-idle",
+    metavar="[MINUTES]",
+    type=_ABOVE_ZERO,
+    is_flag=False,
+    flag_value=5.0,
+    help="Only when nobody has used the keyboard or mouse for this long.  [5 if left out]",
+)
+@click.option("--only-on-power", is_flag=True, help="Only on mains power.")
+@click.option("--hours", metavar="FROM-TO", help="Only in these local hours, such as 22:00-07:00.")
+@click.option(
+    "--max-load",
+    metavar="CORES",
+    type=_ABOVE_ZERO,
+    help="Only while other programs keep at most this many cores busy.",
+)
+@click.option(
+    "--max-job-tokens",
+    metavar="N",
+    type=click.IntRange(64),
+    help="Only jobs whose prompt and reply fit in this many tokens.",
+)
+@click.option("--keep-awake", is_flag=True, help="Hold off sleep while there is work.")
+def worker(
+    code: str,
+    name: str | None,
+    tools: tuple[str, ...],
+    only_idle: float | None,
+    only_on_power: bool,
+    hours: str | None,
+    max_load: float | None,
+    max_job_tokens: int | None,
+    keep_awake: bool,
+    **given: Any,
+) -> None:
+    """Serve models to the conductor that made CODE. With no --model or --tool, the embedded one.
 
     \b
     Example:
@@ -24,16 +67,22 @@ def worker(code: str, name: str | None, **given: Any) -> None:
     from frlm import settings
     from frlm.cli.progress import Display
     from frlm.home import Home
-    from frlm.nodes.worker import serve_worker
+    from frlm.nodes.worker import Terms, serve_worker
     from frlm_protocol.invites import InviteCode
     from frlm_worker.models.specs import EMBEDDED
+    from frlm_worker.owner.policy import Hours, Policy
+    from frlm_worker.owner.tools import ToolSpec
 
     invite, home = InviteCode.decode(code), Home()
+    policy = Policy(
+        only_idle, only_on_power, None if hours is None else Hours.parse(hours), max_load
+    )
+    terms = Terms(policy, max_job_tokens, tuple(map(ToolSpec.parse, tools)), keep_awake)
     chosen = settings.resolve(home, given)
     # Serving root turns is a choice to make for this conductor, so no setting makes it.
     chosen = replace(chosen, root=given["root"])
-    if not (chosen.model or chosen.root):
+    if not (chosen.model or chosen.root or tools):
         chosen = replace(chosen, model=(EMBEDDED,))
     log_to_stderr("frlm")
     with Display() as display:
-        until_signalled(lambda: serve_worker(home, invite, name, chosen, display.preparing))
+        until_signalled(lambda: serve_worker(home, invite, name, chosen, terms, display.preparing))

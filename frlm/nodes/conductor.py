@@ -16,7 +16,8 @@ from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_traces.store import Store
-from frlm_worker.agent import Agent, Model
+from frlm_worker.agent import Agent
+from frlm_worker.pacing.model import Model
 from frlm_worker.sandbox.sandbox import Sandboxes
 
 log = logging.getLogger("frlm.conductor")

@@ -1,22 +1,40 @@
 """A worker, put together from model specs."""
 
 import os
+import signal
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import NoReturn
+from dataclasses import dataclass, field
+
+import trio
 
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_protocol.errors import UsageError
 from frlm_protocol.invites import InviteCode, invite_id
 from frlm_protocol.runs import Options
+from frlm_protocol.tasks import background
 from frlm_traces.blobs import hash_of
-from frlm_worker.agent import DEFAULT_SLOTS, Agent, Model
+from frlm_worker.agent import Agent
 from frlm_worker.models.backend import ModelOptions
 from frlm_worker.models.specs import open_backend, parse_spec
+from frlm_worker.owner.policy import Policy
+from frlm_worker.owner.tools import Tool, ToolSpec
+from frlm_worker.pacing.allowance import Allowance
+from frlm_worker.pacing.model import Model
 
 OnPreparing = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """On which the owner of a machine lends it."""
+
+    policy: Policy = field(default_factory=Policy)
+    max_job_tokens: int | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    keep_awake: bool = False
 
 
 def machine_name() -> str:
@@ -24,7 +42,9 @@ def machine_name() -> str:
 
 
 @asynccontextmanager
-async def open_models(options: Options, on_preparing: OnPreparing) -> AsyncIterator[list[Model]]:
+async def open_models(
+    options: Options, on_preparing: OnPreparing, max_job_tokens: int | None = None
+) -> AsyncIterator[list[Model]]:
     """The models that `--model` and `--root` name."""
     wanted = [(parse_spec(text), False) for text in dict.fromkeys(options.model)]
     if options.root:
@@ -35,21 +55,66 @@ async def open_models(options: Options, on_preparing: OnPreparing) -> AsyncItera
             spec: await stack.enter_async_context(open_backend(spec, model_options))
             for spec in dict.fromkeys(spec for spec, _ in wanted)
         }
+        # A model that serves root turns as well as sub-queries has one allowance for both.
+        capped = backends if options.rpm or options.tpm else ()
+        allowances = {spec: Allowance(options.rpm, options.tpm) for spec in capped}
         yield [
-            Model(backends[spec], options.slots or backends[spec].info.slots or DEFAULT_SLOTS, root)
+            Model(backends[spec], options.slots, root, allowances.get(spec), max_job_tokens)
             for spec, root in wanted
         ]
 
 
+@asynccontextmanager
+async def _open_tools(terms: Terms) -> AsyncIterator[list[Model]]:
+    if not terms.tools:
+        yield []
+        return
+    from frlm_worker.sandbox.process import open_sandboxes
+
+    names = [spec.name for spec in terms.tools]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(f"--tool {twice} is given twice; give each tool its own name")
+    async with open_sandboxes() as sandboxes:
+        # If no sandbox starts here, the owner hears now, and no caller later.
+        async with sandboxes.start((), cell_timeout_s=1):
+            pass
+        yield [
+            Model(Tool(spec, sandboxes), max_job_tokens=terms.max_job_tokens)
+            for spec in terms.tools
+        ]
+
+
 async def serve_worker(
-    home: Home, code: InviteCode, name: str | None, options: Options, on_preparing: OnPreparing
-) -> NoReturn:
+    home: Home,
+    code: InviteCode,
+    name: str | None,
+    options: Options,
+    terms: Terms,
+    on_preparing: OnPreparing,
+) -> None:
+    """Serves until SIGTERM has drained it."""
     if code.role != "worker":
         raise UsageError(f"that invite is for a {code.role}; ask for `frlm invite --role worker`")
     # A named worker is the same worker under any invite.
     label = hash_of(name.encode(errors="replace"))[:12] if name else invite_id(code.secret)
     with home.node_key(f"worker-{label}") as key:
-        async with open_models(options, on_preparing) as models:
-            agent = Agent(key, code.conductor, models, sandboxes=None)
+        async with (
+            _open_tools(terms) as tools,
+            open_models(options, on_preparing, terms.max_job_tokens) as models,
+            background() as nursery,
+        ):
+            agent = Agent(key, code.conductor, [*models, *tools], sandboxes=None)
+            if terms.policy != Policy():
+                from frlm_worker.owner.probes import enforce
+
+                await nursery.start(enforce, terms.policy, agent.pause)
+            if terms.keep_awake:
+                from frlm_worker.owner.awake import keep_awake
+
+                await nursery.start(keep_awake, agent.idle_s)
             name = name or f"{machine_name()}-{key.public[:4]}"
-            await Access.invited(code, key).stay(agent.serve, "worker", name)
+            nursery.start_soon(Access.invited(code, key).stay, agent.serve, "worker", name)
+            # Only the first SIGTERM is taken here. A second reaches the caller, as Ctrl-C does.
+            with trio.open_signal_receiver(signal.SIGTERM) as signals:
+                await anext(signals)
+            await agent.drain()

@@ -16,6 +16,7 @@ BYTES_PER_TOKEN = 4
 DEFAULT_WINDOW_TOKENS = 8192
 MAX_PROMPT_BYTES = 8 * 2**20
 MAX_REPLY_BYTES = 4 * 2**20
+TOOL_PREFIX = "tool:"  # a worker offers a tool as a model whose name starts so
 
 
 def estimate_tokens(size_bytes: int) -> int:

@@ -20,6 +20,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     model: tuple[str, ...] = ()
     slots: Annotated[int, Meta(ge=1, le=65_536)] | None = None
     window: Annotated[int, Meta(ge=64, le=2**40)] | None = None
+    rpm: Positive | None = None
+    tpm: Annotated[int, Meta(ge=64, le=2**40)] | None = None
     # Who may serve sub-queries.
     only_model: str | None = None
     venue: tuple[Venue, ...] = ()

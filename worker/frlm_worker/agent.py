@@ -1,8 +1,9 @@
 """A worker's side of its link: takes jobs and sessions from a conductor, and signs the results."""
 
 import logging
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import trio
 from msgspec.structs import replace
@@ -15,20 +16,21 @@ from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import Link
 from frlm_protocol.tasks import background
 from frlm_worker.hosting import SEATS, Hosting
-from frlm_worker.models.backend import Backend
+from frlm_worker.pacing.model import Admitted, Model
 from frlm_worker.sandbox.sandbox import Sandboxes
 
 log = logging.getLogger("frlm.worker")
 
-DEFAULT_SLOTS = 16
+DRAIN_S = 60.0
+_MAX_REASON_CHARS = 256
 _SIGNED_CHARS = 2**20
 
 
-@dataclass
-class Model:
-    backend: Backend
-    slots: int
-    root: bool = False
+@dataclass(slots=True)
+class _Attempt:
+    job: work.Assign
+    admitted: Admitted
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
 
 
 class Agent:
@@ -39,42 +41,89 @@ class Agent:
         self._conductor = conductor
         self._models = models
         self._sandboxes = sandboxes
-        self._attempts: dict[int, trio.CancelScope] = {}
+        self._attempts: dict[int, _Attempt] = {}
         self._unsigned: list[tuple[int, Outcome, bytes]] = []
-        self._finished = trio.Event()
+        self._news = trio.Event()
+        self._paused: str | None = None
+        self._draining = False
+        self._worked = -math.inf
+        self._unlinked: trio.Event | None = None
+
+    def pause(self, why: str | None) -> None:
+        """Takes no new jobs until this is called with None. Those that are running finish."""
+        why = why and why[:_MAX_REASON_CHARS]
+        if why != self._paused and not self._draining:
+            log.info("%s", f"paused: {why}" if why else "taking jobs again")
+            self._paused = why
+            self._news.set()
+
+    async def drain(self) -> None:
+        """Takes no more jobs, delivers those in flight, and closes the link."""
+        log.info("finishing %d running jobs, for up to %g s", len(self._attempts), DRAIN_S)
+        self._paused, self._draining = "shutting down", True
+        self._news.set()
+        if self._unlinked is not None:
+            with trio.move_on_after(DRAIN_S):
+                await self._unlinked.wait()
+
+    def idle_s(self) -> float:
+        """The time since it last had a job."""
+        return 0.0 if self._attempts else trio.current_time() - self._worked
 
     async def serve(self, link: Link) -> None:
-        """Serves until the link raises. What was in flight is dropped: the conductor moves it."""
+        """Serves until it is drained or the link raises. The conductor moves what is dropped."""
         self._unsigned.clear()
-        async with open_channel(link, work.ToWorker) as channel, background() as nursery:
-            hosting = Hosting(self._sandboxes, channel, nursery)
-            served = [work.Served(m.backend.info, m.slots, m.root) for m in self._models]
-            channel.post(work.Offer(tuple(served), SEATS if self._sandboxes else 0))
-            nursery.start_soon(self._keep_reporting, channel)
-            while True:
-                for message in await channel.receive():
-                    match message:
-                        case work.Assign():
-                            if message.model >= len(self._models):
-                                raise ProtocolError("a job names a model that was not offered")
-                            self._attempts[message.attempt] = trio.CancelScope()
-                            nursery.start_soon(self._attempt, message)
-                        case work.Recall(attempt):
-                            if attempt in self._attempts:
-                                self._attempts[attempt].cancel()
-                        case work.Dismiss(reason):
-                            raise Refused(reason)
-                        case _:
-                            hosting.take(message)
-
-    async def _attempt(self, job: work.Assign) -> None:
+        self._unlinked = trio.Event()
         try:
-            with self._attempts[job.attempt]:
-                outcome = _bounded(await self._complete(job))
-                claim = work.claim(self._conductor, job.attempt, job.request.digest(), outcome)
-                self._unsigned.append((job.attempt, outcome, claim))
-                self._finished.set()
+            async with open_channel(link, work.ToWorker) as channel, background() as nursery:
+                nursery.start_soon(self._keep_taking, channel, nursery)
+                await self._report_until_drained(channel)
         finally:
+            self._unlinked.set()
+
+    # Jobs.
+
+    async def _keep_taking(
+        self, channel: Channel[work.ToWorker, work.FromWorker], nursery: trio.Nursery
+    ) -> None:
+        hosting = Hosting(self._sandboxes, channel, nursery)
+        while True:
+            for message in await channel.receive():
+                match message:
+                    case work.Assign():
+                        self._take(message, nursery)
+                    case work.Recall(attempt):
+                        if attempt in self._attempts:
+                            self._attempts[attempt].scope.cancel()
+                    case work.Dismiss(reason):
+                        raise Refused(reason)
+                    case _:
+                        hosting.take(message)
+
+    def _take(self, job: work.Assign, nursery: trio.Nursery) -> None:
+        if job.model >= len(self._models):
+            raise ProtocolError("a job names a model that was not offered")
+        if self._paused:
+            self._deliver(job, Failure(Kind.DECLINED, self._paused))
+            return
+        admitted = self._models[job.model].admit(job, trio.current_time())
+        if isinstance(admitted, Failure):
+            self._deliver(job, admitted)
+            return
+        attempt = self._attempts[job.attempt] = _Attempt(job, admitted)
+        nursery.start_soon(self._attempt, attempt)
+        if admitted.charge:
+            self._news.set()
+
+    async def _attempt(self, attempt: _Attempt) -> None:
+        job, outcome = attempt.job, None
+        try:
+            with attempt.scope:
+                outcome = _bounded(await self._complete(job))
+                self._deliver(job, outcome)
+        finally:
+            self._worked = trio.current_time()
+            self._models[job.model].finish(attempt.admitted, outcome, self._worked)
             self._attempts.pop(job.attempt, None)
 
     async def _complete(self, job: work.Assign) -> Outcome:
@@ -86,16 +135,45 @@ class Agent:
             log.exception("a model's backend failed")
             return Failure(Kind.BROKEN, f"the worker's backend failed: {error!r}")
 
-    async def _keep_reporting(self, channel: Channel[work.ToWorker, work.FromWorker]) -> None:
+    def _give_back_surplus(self) -> None:
+        for index, model in enumerate(self._models):
+            # A hosted model refuses what it cannot start, and charges for what is cancelled.
+            if model.backend.info.hosted:
+                continue
+            if surplus := model.concurrency.surplus(trio.current_time()):
+                held = [each for each in self._attempts.values() if each.job.model == index]
+                for attempt in held[-surplus:]:
+                    attempt.scope.cancel()
+                    self._deliver(attempt.job, Failure(Kind.DECLINED, "its server has a queue"))
+
+    # Reports.
+
+    def _deliver(self, job: work.Assign, outcome: Outcome) -> None:
+        claim = work.claim(self._conductor, job.attempt, job.request.digest(), outcome)
+        self._unsigned.append((job.attempt, outcome, claim))
+        self._news.set()
+
+    async def _report_until_drained(self, channel: Channel[work.ToWorker, work.FromWorker]) -> None:
+        offered = None
         while True:
-            with trio.move_on_after(work.HEARTBEAT_S):
-                await self._finished.wait()
-            self._finished = trio.Event()
-            if not self._unsigned:
+            self._give_back_surplus()
+            self._news = trio.Event()
+            # The offer goes first, so that the slots which results free are filled by its terms.
+            if (offer := self._offer()) != offered:
+                channel.post(offered := offer)
+            elif not self._unsigned:
                 channel.post(work.Heartbeat())
             while self._unsigned:
                 channel.post(self._sign_some())
+            if self._draining and not self._attempts:
+                return
             await channel.drained()
+            with trio.move_on_after(work.HEARTBEAT_S):
+                await self._news.wait()
+
+    def _offer(self) -> work.Offer:
+        served = tuple(model.served(trio.current_time()) for model in self._models)
+        return work.Offer(served, SEATS if self._sandboxes else 0, self._paused)
 
     def _sign_some(self) -> work.Results:
         count = size = 0

@@ -118,6 +118,7 @@ class Lane:
 class Fleet:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
+        self.regathering_until: float | None = None  # workers from before a restart may yet come
         self.free: dict[Lane, None] = {}  # lanes that can take a job, the longest unused first
         # The same for each route and size class, so that no job looks through lanes it cannot use.
         self._free_for: dict[tuple[Route, int], OrderedDict[Lane, None]] = {}
@@ -172,6 +173,8 @@ class Fleet:
         self.review(lane)
 
     def wake(self, now: float) -> None:
+        if self.regathering_until is not None and now >= self.regathering_until:
+            self.regathering_until = None
         for lane in [lane for lane in self._resting if not lane.rests(now)]:
             del self._resting[lane]
             self.review(lane)

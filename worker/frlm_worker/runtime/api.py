@@ -11,6 +11,7 @@ from frlm_worker.runtime.output import shortened
 from frlm_worker.runtime.queries import (
     Future,
     as_completed,
+    call_tool,
     llm_query,
     llm_query_batched,
     rlm_query,
@@ -30,6 +31,7 @@ __all__ = [
     "Future",
     "SubQueryError",
     "as_completed",
+    "call_tool",
     "chunks",
     "cite",
     "get_context",

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
-from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Request
+from frlm_protocol.calls import MAX_PROMPT_BYTES, TOOL_PREFIX, Failure, Request
 from frlm_worker.runtime.dispatch import Group, Outcome
 from frlm_worker.runtime.documents import joined
 from frlm_worker.runtime.jobs import (
@@ -12,6 +12,7 @@ from frlm_worker.runtime.jobs import (
     Options,
     Template,
     checked_items,
+    checked_name,
     checked_number,
     child_job,
     pairs,
@@ -135,6 +136,14 @@ def as_completed(futures: Iterable[Future[T]]) -> Iterator[Future[T]]:
             raise TypeError(f"as_completed takes futures from submit, not {type(future).__name__}")
         by_group[future._group] = future
     return (by_group[group] for group in current().dispatcher.in_order(list(by_group)))
+
+
+def call_tool(name: str, text: str) -> str:
+    """Gives `text` to a tool that a worker's owner has enabled, and returns its output.
+
+    Raises `SubQueryError` if the tool fails, or no worker has it.
+    """
+    return llm_query(text, model=TOOL_PREFIX + checked_name("the tool's name", name))
 
 
 def rlm_query(prompt: str, *, context: object = None) -> Any:

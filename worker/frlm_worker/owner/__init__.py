@@ -1,0 +1,1 @@
+"""What the owner of a machine decides: when it works, and which tools it runs."""

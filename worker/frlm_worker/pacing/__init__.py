@@ -1,0 +1,1 @@
+"""How many calls a model is given, and how often."""
