@@ -1,0 +1,32 @@
+import pytest
+
+from frlm_protocol.errors import StorageError
+from frlm_protocol.tasks import background
+from frlm_traces.journal import Journal
+
+INSERT = "INSERT INTO blobs"
+
+
+async def test_callbacks_come_in_order_once_the_rows_are_on_disk(store):
+    journal, seen = Journal(store), []
+    for name in "ab":
+        journal.add(INSERT, (name, b""))
+        journal.when_durable(
+            lambda n=name: seen.append((n, len(store.query("SELECT * FROM blobs"))))
+        )
+    assert not seen
+    async with background() as nursery:
+        nursery.start_soon(journal.keep_committing)
+        await journal.durable()
+    assert seen == [("a", 2), ("b", 2)]
+
+
+async def test_a_commit_that_fails_tells_nobody_that_it_is_durable(store):
+    journal, seen = Journal(store), []
+    journal.add(INSERT, ("twice", b""))
+    journal.add(INSERT, ("twice", b""))
+    journal.when_durable(lambda: seen.append(1))
+    with pytest.raises(StorageError):
+        await journal.commit()
+    assert not seen
+    assert not store.query("SELECT * FROM blobs")
