@@ -205,7 +205,9 @@ class Session:
             store = shared.services.store
             manifest = await trio.to_thread.run_sync(from_texts, asked.parts, Blobs(store))
             context = Context(manifest, store)
-        span = parent.child("Run.Init", {"frlm.depth": depth, "frlm.path": path, "frlm.place": path})
+        span = parent.child(
+            "Run.Init", {"frlm.depth": depth, "frlm.path": path, "frlm.place": path}
+        )
         span.payloads.update(query=asked.prompt.encode(), manifest=encode(context.manifest))
         with span:
             ending = await Session(shared, path, depth, asked.prompt, context, span).answer(None)
