@@ -108,6 +108,7 @@ class Kind(StrEnum):
     CANCELLED = "cancelled"
     LIMIT = "limit"
     NO_WORKER = "no_worker"
+    UNVERIFIED = "unverified"  # it failed its checks, or they could not be made
     CHILD = "child"  # a child run ended with no answer
     DIVERGED = "diverged"  # a replay's journal has no answer to this call
 

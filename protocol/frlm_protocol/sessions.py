@@ -7,6 +7,7 @@ A worker passes these frames along unread. Each is one msgpack-encoded message. 
 from msgspec import Struct
 
 from frlm_protocol.calls import Count, Failure, Positive, Request
+from frlm_protocol.checks import Policy
 from frlm_protocol.contexts import Document, Extent, Gap, Source
 
 MAX_SESSION_FRAME_BYTES = 30 * 2**20
@@ -64,7 +65,13 @@ class Found(_Message):
     error: str | None = None
 
 
-ToSandbox = Open | Exec | Results | Found
+class Retract(_Message):
+    """These results came from a cheat. Those that the program has not seen are to be asked again."""
+
+    ids: list[int]
+
+
+ToSandbox = Open | Exec | Results | Found | Retract
 
 
 # From the sandbox. Calls, children, batches and lookups draw their ids from one counter.
@@ -75,6 +82,9 @@ class Call(Struct, array_like=True, gc=False):
     request: Request
     batch: int | None = None
     fragment_id: str | None = None  # set when the fragment came from the context
+    policy: Policy | None = None
+    claimed: str | None = None  # check this answer instead; the result is a `Verdict` as JSON text
+    replaces: int | None = None  # the id of a call whose result was retracted
 
 
 class Submit(_Message):

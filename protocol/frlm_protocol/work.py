@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from frlm_protocol.calls import Count, ModelInfo, Name, Outcome, Positive, Reply, Request
+from frlm_protocol.checks import Check
 from frlm_protocol.codec import encode
 
 HEARTBEAT_S = 1.0
@@ -53,6 +54,7 @@ class Assign(_Message):
     model: Count  # an index into the offer
     request: Request
     max_tokens: Positive
+    check: Check | None = None  # for a validator, whose reply is an `Attestation` as JSON text
 
 
 class Recall(_Message):
