@@ -1,6 +1,7 @@
 """A session's root turns. The journal knows each by its number."""
 
 import trio
+from msgspec.structs import replace
 
 from frlm_conductor.runs.caller import Call
 from frlm_conductor.runs.shared import Diverged, Shared, limit_failure
@@ -22,11 +23,13 @@ class Turns:
         self._number += 1
         shared.tally.turns += 1
         place, digest = f"{self._path}/turn{self._number}", request.digest()
-        # A resumed run reuses a turn only if it follows from the same history.
+        # A resumed run reuses a turn only if it follows from the same history. That leaves out the
+        # system prompt, which names the limits that a resume is meant to raise.
+        history_hash = replace(request, history=request.history[1:]).digest().hex()
         if (
             recording
             and (earlier := recording.at([place])[0])
-            and (shared.replaying or earlier.attributes["frlm.request"] == digest.hex())
+            and (shared.replaying or earlier.attributes["frlm.request"] == history_hash)
         ):
             self.last_span_id = earlier.id
             return recording.value(earlier)
@@ -37,7 +40,7 @@ class Turns:
         if shared.halted:
             return shared.halted
         shared.gone_live = True
-        attributes = {"frlm.place": place, "frlm.request": digest.hex()}
+        attributes = {"frlm.place": place, "frlm.request": history_hash}
         span = self._session.child("Run.Decode", {**attributes, "frlm.turn": self._number})
         keep_request(span, request)
         span.show()
