@@ -77,6 +77,9 @@ class Client:
     ) -> Result:
         """Goes on from a run's journal, under its recorded options but for those given."""
         found = await self._order(control.Describe(run), control.Described)
+        # Before this call's own worker joins, since it would take the place of the live one.
+        if found.summary.status == "running":
+            raise UsageError(f"run {run} is still going; follow it with `frlm attach {run}`")
         options = settings.override(found.options, given)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             raise UsageError(
