@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GGUF = Path.home() / ".cache/frlm-tests/smollm2-135m-f16.gguf"
+GGUF = Path.home() / ".cache/frlm-tests/smollm2-135m-q8_0.gguf"
 START_TIMEOUT_S = 60
 
 
@@ -91,8 +91,9 @@ def _convert(path):
             # llama.cpp rotates neighbouring pairs, where Transformers pairs a head's two halves.
             halves = tensor.reshape(-1, 2, half_head, tensor.shape[1])
             tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
-        stored = tensor.astype("float32").astype("float16" if tensor.ndim == 2 else "float32")
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored)
+        kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
+        stored = gguf.quantize(tensor.astype("float32"), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -61,8 +61,6 @@ class BatchEngine:
         )
         if not (tokenizer.has_chat_template and tokenizer.eos_token_ids):
             raise ModelError(f"{name} has no chat template or no end token; name an instruct model")
-        if mx.default_device() == mx.cpu:
-            model.set_dtype(mx.float32)  # MLX has no fast CPU kernels for 16-bit floats
         window_tokens = _choose_window(name, config, window_tokens)
         precision = f":mlx-{_precision(model, config)}"
         self.info = ModelInfo(
