@@ -6,6 +6,9 @@
 An answer is right if it matches the accepted pattern. Its source is right if it lies in an
 accepted file, and the lines cited there hold both the quote and a match for that pattern.
 Options that this script does not know, such as --model, go to `frlm ask`.
+
+An earlier program scored 10/20 right and 5/10 declined on an earlier set, which was then used for
+development. These questions were written after that, and before the present program.
 """
 
 import argparse
@@ -69,9 +72,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path, help="the documentation's _sources folder")
-    parser.add_argument("--set", choices=["scored", "development"], default="scored")
+    parser.add_argument("--questions", type=Path, default=QUESTIONS, help="another such file")
     options, passed_on = parser.parse_known_args()
-    chosen = json.loads(QUESTIONS.read_text(encoding="utf-8"))[options.set]
+    chosen = json.loads(options.questions.read_text(encoding="utf-8"))
     arguments = [*(str(options.folder / name) for name in chosen["folders"]), *passed_on]
 
     # Untimed, since the first run may have to download the model.
