@@ -103,9 +103,11 @@ async def test_counts_are_exact_and_control_tokens_in_text_stay_text(folder):
 @real
 async def test_a_quantised_model_has_its_own_identity(folder, tmp_path):
     def quantise():
+        from mlx.core import clear_streams
         from mlx_lm import convert
 
         convert(str(folder), str(tmp_path / "small"), quantize=True, q_bits=4, q_group_size=32)
+        clear_streams()
 
     await trio.to_thread.run_sync(quantise)
     async with opening(tmp_path / "small") as backend:

@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
 
 import msgspec
@@ -47,10 +47,10 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
         cause = " ".join(str(error).split())
         raise ModelError(f"cannot load mlx:{spec.name}: {cause:.300}") from error
 
-    def load() -> Engine:
-        from frlm_worker.models.mlx.engine import BatchEngine
+    def load() -> AbstractContextManager[Engine]:
+        from frlm_worker.models.mlx.engine import open_engine
 
-        return BatchEngine(spec.name, folder, options.window_tokens)
+        return open_engine(spec.name, folder, options.window_tokens)
 
     backend = ThreadedBackend(f"mlx:{spec.name}", load)
     try:

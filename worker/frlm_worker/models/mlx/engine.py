@@ -3,7 +3,8 @@
 Importing this module imports MLX, so only the engine's own thread may do so.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +42,15 @@ PREFILL_STEP_TOKENS = 512  # bounds a round's memory, and how long a cancelled c
 POOL_TOKENS = 32_768
 
 _WINDOW_KEYS = ("max_position_embeddings", "max_sequence_length", "max_seq_len", "n_positions")
+
+
+@contextmanager
+def open_engine(name: str, folder: Path, window_tokens: int | None) -> Iterator["BatchEngine"]:
+    try:
+        with closing(BatchEngine(name, folder, window_tokens)) as engine:
+            yield engine
+    finally:
+        mx.clear_streams()  # MLX asks this of each thread; without it, Python can abort on exit
 
 
 @dataclass

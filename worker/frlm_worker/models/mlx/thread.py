@@ -5,7 +5,7 @@ An MLX stream belongs to the thread that made it, so none of this work may go to
 
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
@@ -31,8 +31,6 @@ class Engine(Protocol):
     def advance(self) -> None:
         """Does a bounded round of work."""
 
-    def close(self) -> None: ...
-
 
 @dataclass(eq=False)
 class _Call:
@@ -50,7 +48,7 @@ class ThreadedBackend:
 
     info: ModelInfo
 
-    def __init__(self, name: str, load: Callable[[], Engine]) -> None:
+    def __init__(self, name: str, load: Callable[[], AbstractContextManager[Engine]]) -> None:
         self._name = name
         self._load = load
         self._token = trio.lowlevel.current_trio_token()
@@ -98,7 +96,7 @@ class ThreadedBackend:
     def _run(self, inbox: SimpleQueue[_Call | None]) -> None:
         error: FrlmError = ModelError(f"{self._name} was closed")
         try:
-            with closing(self._load()) as engine:
+            with self._load() as engine:
                 self.info = engine.info
                 self._token.run_sync_soon(self._settled.set)
                 self._serve(engine, inbox)
