@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 import trio
@@ -16,6 +16,7 @@ from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import Link
 from frlm_protocol.tasks import background
 from frlm_worker.hosting import SEATS, Hosting
+from frlm_worker.models.backend import Backend
 from frlm_worker.pacing.model import Admitted, Model
 from frlm_worker.sandbox.sandbox import Sandboxes
 
@@ -33,10 +34,20 @@ class _Attempt:
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
 
 
+async def _ask(backend: Backend, job: work.Assign) -> Outcome:
+    return await backend.complete(replace(job.request, max_tokens=job.max_tokens))
+
+
 class Agent:
     def __init__(
-        self, key: NodeKey, conductor: str, models: Sequence[Model], sandboxes: Sandboxes | None
+        self,
+        key: NodeKey,
+        conductor: str,
+        models: Sequence[Model],
+        sandboxes: Sandboxes | None,
+        perform: Callable[[Backend, work.Assign], Awaitable[Outcome]] = _ask,
     ) -> None:
+        self._perform = perform
         self._key = key
         self._conductor = conductor
         self._models = models
@@ -127,9 +138,8 @@ class Agent:
             self._attempts.pop(job.attempt, None)
 
     async def _complete(self, job: work.Assign) -> Outcome:
-        request = replace(job.request, max_tokens=job.max_tokens)
         try:
-            return await self._models[job.model].backend.complete(request)
+            return await self._perform(self._models[job.model].backend, job)
         except Exception as error:
             # One prompt that trips a backend must not take the worker's other jobs with it.
             log.exception("a model's backend failed")

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from frlm_protocol.calls import ModelInfo, Outcome, Request
+from frlm_protocol.calls import Failure, ModelInfo, Outcome, Request, Usage
 
 
 @dataclass(frozen=True)
@@ -38,3 +38,17 @@ class Backend(Protocol):
 
         Many calls run at once. Cancelling one stops its work in the model.
         """
+
+
+@dataclass(frozen=True)
+class Score:
+    gap_nats: float  # the most by which the model, at any step, prefers another token or label
+    usage: Usage
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """A backend that can also tell how near an answer is to the one that it would give."""
+
+    async def score(self, request: Request, answer: str) -> Score | Failure:
+        """Reads the prompt and the answer, up to and with its end mark, and writes nothing."""

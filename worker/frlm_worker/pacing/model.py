@@ -31,11 +31,16 @@ class Model:
     ) -> None:
         self.backend = backend
         self.concurrency = Concurrency(slots or backend.info.slots)
+        self._slots = slots
         self._root = root
         self._allowance = allowance
         # A job that is larger than a whole minute's tokens could never be sent.
         bounds = (backend.info.window_tokens, max_job_tokens, allowance and allowance.tpm)
         self._info = replace(backend.info, window_tokens=min(each for each in bounds if each))
+
+    def for_checks(self) -> "Model":
+        """The same backend and allowance, behind slots of their own, and for no root turns."""
+        return Model(self.backend, self._slots, False, self._allowance, self._info.window_tokens)
 
     def served(self, now: float) -> work.Served:
         slots = self.concurrency.slots

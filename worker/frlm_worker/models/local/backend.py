@@ -8,17 +8,19 @@ from queue import SimpleQueue
 
 import trio
 
-from frlm_protocol.calls import Failure, Kind, ModelInfo, Outcome, Request
+from frlm_protocol.calls import Failure, Kind, ModelInfo, Outcome, Reply, Request
+from frlm_worker.models.backend import Score
 from frlm_worker.models.local.manifest import Manifest
 
 
 @dataclass(eq=False)
 class _Call:
     request: Request
+    claimed: str | None = None  # an answer to score
     done: trio.Event = field(default_factory=trio.Event)
-    outcome: Outcome | None = None
+    outcome: Outcome | Score | None = None
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: Outcome | Score) -> None:
         self.outcome = self.outcome or outcome
         self.done.set()
 
@@ -38,10 +40,19 @@ class LocalBackend:
         self._closed = False
 
     async def complete(self, request: Request) -> Outcome:
+        outcome = await self._call(_Call(request))
+        assert not isinstance(outcome, Score)
+        return outcome
+
+    async def score(self, request: Request, answer: str) -> Score | Failure:
+        outcome = await self._call(_Call(request, answer))
+        assert not isinstance(outcome, Reply)
+        return outcome
+
+    async def _call(self, call: _Call) -> Outcome | Score:
         await trio.lowlevel.checkpoint_if_cancelled()
         if self._closed:
             return Failure(Kind.BROKEN, f"{self.info.name} was closed")
-        call = _Call(request)
         self._pending.add(call)
         try:
             (self._inbox or self._start()).put(call)
@@ -85,7 +96,8 @@ class LocalBackend:
                     return
                 if call in self._pending:
                     finish = partial(_hand_back, token, call)
-                    engine.submit(call.request, finish, partial(self._pending.__contains__, call))
+                    wanted = partial(self._pending.__contains__, call)
+                    engine.submit(call.request, finish, wanted, call.claimed)
             engine.advance()
 
     def _on_stop(self, failure: Failure) -> None:
@@ -95,5 +107,5 @@ class LocalBackend:
             call.finish(failure)
 
 
-def _hand_back(token: trio.lowlevel.TrioToken, call: _Call, outcome: Outcome) -> None:
+def _hand_back(token: trio.lowlevel.TrioToken, call: _Call, outcome: Outcome | Score) -> None:
     token.run_sync_soon(call.finish, outcome)

@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,12 @@ from frlm_worker.models.local.sources import Folder, Repository, Source
 
 MAX_FAILURE_CHARS = 400
 
+Convert = Callable[[Source, Path, Progress], None]  # fills an entry; by default, a language model's
 
-def build(source: Source, entry: Path, on_progress: Progress) -> None:
+
+def build(
+    source: Source, entry: Path, on_progress: Progress, convert: Convert | None = None
+) -> None:
     """The entry appears whole or not at all, and one process builds it while others wait."""
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(entry.parent / "lock")
@@ -42,7 +47,7 @@ def build(source: Source, entry: Path, on_progress: Progress) -> None:
         for stale in filter(Path.is_dir, entry.parent.iterdir()):
             shutil.rmtree(stale)
         staging.mkdir()
-        _convert(source, staging, on_progress)
+        (convert or _convert)(source, staging, on_progress)
         for path in staging.iterdir():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -59,21 +64,21 @@ def _convert(source: Source, folder: Path, on_progress: Progress) -> None:
     names = sorted(set(index["weight_map"].values())) if index else ["model.safetensors"]
     write_graph(
         manifest.architecture,
-        [_require(source, name) for name in names],
+        [require(source, name) for name in names],
         folder,
         lambda done, total: on_progress(f"Converting {source.name}", done, total),
     )
-    shutil.copyfile(_require(source, TOKENIZER_FILE), folder / TOKENIZER_FILE)
+    shutil.copyfile(require(source, TOKENIZER_FILE), folder / TOKENIZER_FILE)
     manifest.write(folder)
 
 
 def _describe(source: Source) -> Manifest:
-    config = json.loads(_require(source, "config.json").read_bytes())
+    config = json.loads(require(source, "config.json").read_bytes())
     architecture = read_architecture(config)
     settings = _settings(source, "tokenizer_config.json")
     template = _chat_template(source, settings)
     compile_template(template)
-    vocabulary = Tokenizer.from_file(str(_require(source, TOKENIZER_FILE))).get_vocab()
+    vocabulary = Tokenizer.from_file(str(require(source, TOKENIZER_FILE))).get_vocab()
     named = {
         name: token["content"] if isinstance(token, dict) else token
         for name in ("bos_token", "eos_token", "pad_token", "unk_token")
@@ -109,13 +114,13 @@ def _settings(source: Source, filename: str) -> dict[str, Any]:
     return json.loads(path.read_bytes()) if path else {}
 
 
-def _require(source: Source, filename: str) -> Path:
+def require(source: Source, filename: str) -> Path:
     if path := source.find(filename):
         return path
     raise ModelError(f"it has no {filename}; choose a model in the Transformers format")
 
 
-def main(name: str, entry: str) -> None:
+def main(name: str, entry: str, convert: Convert | None = None) -> None:
     def report(line: Report) -> None:
         print(json.dumps(line), flush=True)
 
@@ -125,7 +130,7 @@ def main(name: str, entry: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, and so clean up
     try:
         source = Folder(Path(name)) if Path(name).is_absolute() else Repository(name, on_progress)
-        build(source, Path(entry), on_progress)
+        build(source, Path(entry), on_progress, convert)
     except Exception as error:  # tokenizers and safetensors raise nothing narrower
         cause = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
         report(" ".join(cause.split())[:MAX_FAILURE_CHARS])
@@ -133,4 +138,4 @@ def main(name: str, entry: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], sys.argv[2])

@@ -24,14 +24,15 @@ Report = tuple[str, int, int] | str  # a line of the builder's output: progress,
 
 REPO_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 SOURCE_SUFFIXES = (".json", ".jinja", ".safetensors")
+BUILDER = f"{__package__}.build"  # the module that builds a language model
 CLEAN_UP_S = 1  # for a cancelled builder to delete its partial files
 
 
-async def ensure_built(name: str, on_progress: Progress) -> Path:
+async def ensure_built(name: str, on_progress: Progress, module: str = BUILDER) -> Path:
     """The folder of the built model. If it is there already, no network is touched."""
     source, entry = locate(name)
     if not os.path.exists(entry / MANIFEST_FILE):  # noqa: ASYNC240, PTH110
-        failure = await _run_builder(source, entry, on_progress)
+        failure = await _run_builder(module, source, entry, on_progress)
         if failure is not None:
             raise ModelError(f"cannot use local:{name}: {failure}")
     return entry
@@ -65,11 +66,11 @@ def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
-async def _run_builder(source: str, entry: Path, on_progress: Progress) -> str | None:
+async def _run_builder(module: str, source: str, entry: Path, on_progress: Progress) -> str | None:
     """Returns why the build failed, if it did."""
     # -P keeps a user's own numpy.py, in the current folder, from being imported.
     builder = await trio.lowlevel.open_process(
-        [sys.executable, "-P", "-m", f"{__package__}.build", source, str(entry)],
+        [sys.executable, "-P", "-m", module, source, str(entry)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

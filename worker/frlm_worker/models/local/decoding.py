@@ -1,9 +1,11 @@
 """How a request becomes an answer: by writing a reply, or by scoring its labels.
+A request that comes with a claimed answer gets a `Score` instead.
 
 Each way is a generator. It yields a `Query`, and is sent log-probabilities for the next token
 at each of the query's last positions. So it knows nothing of lanes, batches or threads.
 """
 
+import json
 import math
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -14,24 +16,22 @@ import numpy as np
 from jinja2 import TemplateError
 
 from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Request, Usage
+from frlm_worker.models.backend import Score
 from frlm_worker.models.local.chat import Chat
 from frlm_worker.models.local.grammar import Grammar, Grammars, UnsupportedSchema
 from frlm_worker.models.local.manifest import MAX_OUTPUT_TOKENS, Manifest
 from frlm_worker.models.local.quantise import Floats
+from frlm_worker.models.local.query import Query
+from frlm_worker.models.local.retracing import retrace
 
 MAX_LABEL_TOKENS = 128
+SPARE_TOKENS = 8  # for whitespace around a claimed answer, and its end mark
 NEGLIGIBLE = 1e-3  # a spelling this much less likely than the leading label is not read further
 
 Spelling = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Query:
-    tokens: list[int]  # the whole sequence; the engine reads only what it does not remember
-    positions: int = 1
-
-
-Steps = Generator[Query, Floats, Outcome]
+Steps = Generator[Query, Floats, Outcome | Score]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Planner:
     def _grammars(self) -> Grammars:
         return Grammars(self._folder, self._manifest)
 
-    def plan(self, request: Request) -> Plan | Failure:
+    def plan(self, request: Request, claimed: str | None = None) -> Plan | Failure:
         # Tokenising megabytes takes seconds, and such a prompt cannot fit whatever it holds.
         if request.size_bytes() > self._window_tokens * self._manifest.longest_token_bytes:
             return self._too_long(f"{request.size_bytes():,} bytes")
@@ -63,15 +63,39 @@ class Planner:
         if room < 1:
             return self._too_long(f"{len(prompt):,} tokens")
         if request.labels:
-            return self._plan_labels(prompt, request.labels, room)
+            return self._plan_labels(prompt, request.labels, room, claimed)
         try:
             grammar = self._grammars.compile(request.schema) if request.schema else None
         except UnsupportedSchema:
             grammar = None  # the prompt still states the schema, and the reply is checked later
+        if claimed is not None:
+            return self._plan_retrace(request, prompt, claimed, grammar)
         cap = min(request.max_tokens or room, room, MAX_OUTPUT_TOKENS)
         return Plan(self._write(prompt, cap, request.temperature, grammar), len(prompt) + cap)
 
-    def _plan_labels(self, prompt: list[int], labels: tuple[str, ...], room: int) -> Plan | Failure:
+    def _plan_retrace(
+        self, request: Request, prompt: list[int], claimed: str, grammar: Grammar | None
+    ) -> Plan | Failure:
+        room = self._window_tokens - len(prompt)
+        if len(claimed) > room * self._manifest.longest_token_bytes:
+            return self._too_long(f"{len(claimed):,} characters in its answer alone")
+        if request.schema:
+            if grammar is None:
+                return Failure(Kind.REFUSED, "a value in this schema has no one spelling to score")
+            try:
+                claimed = json.dumps(json.loads(claimed), ensure_ascii=False)  # as it is written
+            except (ValueError, RecursionError):
+                return Failure(Kind.REFUSED, "the answer to score is not JSON")
+        size = len(self._chat.encode_text(claimed))
+        if size > room:
+            return self._too_long(f"{len(prompt) + size:,} tokens with its answer")
+        cap = min(2 * size + SPARE_TOKENS, room)
+        steps = retrace(self._chat, prompt, claimed.strip(), self._manifest.stop_ids, grammar, cap)
+        return Plan(steps, len(prompt) + cap)
+
+    def _plan_labels(
+        self, prompt: list[int], labels: tuple[str, ...], room: int, claimed: str | None
+    ) -> Plan | Failure:
         # A model tends to begin with a capital. A label's own spelling beats another's variant.
         texts = {label[:1].upper() + label[1:]: label for label in labels}
         texts |= {label: label for label in labels}
@@ -82,6 +106,8 @@ class Planner:
             return Failure(Kind.REFUSED, f"a label has 1 to {MAX_LABEL_TOKENS} tokens, not {size}")
         if longest > room:
             return self._too_long(f"{len(prompt) + longest:,} tokens with its longest label")
+        if claimed is not None:
+            return Plan(_score_claim(prompt, spellings, claimed), len(prompt) + longest)
         return Plan(score_labels(prompt, spellings), len(prompt) + longest)
 
     def _too_long(self, size: str) -> Failure:
@@ -118,8 +144,25 @@ class Planner:
         return Failure(Kind.INVALID, "the model's reply was empty", usage)
 
 
-def score_labels(prompt: list[int], spellings: dict[Spelling, str]) -> Steps:
+def score_labels(
+    prompt: list[int], spellings: dict[Spelling, str]
+) -> Generator[Query, Floats, Outcome]:
     """Answers with the likeliest label, and its share of the probability that all labels have."""
+    totals = yield from _weigh_labels(prompt, spellings)
+    label = max(totals, key=totals.__getitem__)
+    output_tokens = min(len(spelling) for spelling in spellings if spellings[spelling] == label)
+    return Reply(label, Usage(len(prompt), output_tokens), totals[label] / sum(totals.values()))
+
+
+def _score_claim(prompt: list[int], spellings: dict[Spelling, str], claimed: str) -> Steps:
+    totals = yield from _weigh_labels(prompt, spellings)
+    share = totals.get(claimed, 0) / max(totals.values())
+    return Score(math.log(1 / max(share, NEGLIGIBLE)), Usage(len(prompt)))
+
+
+def _weigh_labels(
+    prompt: list[int], spellings: dict[Spelling, str]
+) -> Generator[Query, Floats, dict[str, float]]:
     [first] = yield Query(prompt)
     chances: dict[Spelling, float] = {}
     totals: dict[str, float] = {}
@@ -134,9 +177,7 @@ def score_labels(prompt: list[int], spellings: dict[Spelling, str]) -> Steps:
             score += float(rows[range(len(rest)), rest].sum())
         chances[spelling] = max(math.exp(score), math.ulp(0))
         totals = _totals(chances, spellings)
-    label = max(totals, key=totals.__getitem__)
-    output_tokens = min(len(spelling) for spelling in spellings if spellings[spelling] == label)
-    return Reply(label, Usage(len(prompt), output_tokens), totals[label] / sum(totals.values()))
+    return totals
 
 
 def _totals(chances: dict[Spelling, float], spellings: dict[Spelling, str]) -> dict[str, float]:

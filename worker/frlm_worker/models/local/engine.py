@@ -11,10 +11,12 @@ from functools import cached_property
 from pathlib import Path
 
 from frlm_protocol.calls import Failure, Outcome, Request
-from frlm_worker.models.local.decoding import Plan, Planner, Query
+from frlm_worker.models.backend import Score
+from frlm_worker.models.local.decoding import Plan, Planner
 from frlm_worker.models.local.manifest import Manifest
 from frlm_worker.models.local.network import Network
 from frlm_worker.models.local.quantise import Floats
+from frlm_worker.models.local.query import Query
 
 CHUNK_TOKENS = 256  # bounds a pass's memory, and how long a cancelled call goes on
 
@@ -23,7 +25,7 @@ CHUNK_TOKENS = 256  # bounds a pass's memory, and how long a cancelled call goes
 class _Job:
     plan: Plan
     query: Query
-    finish: Callable[[Outcome], None]
+    finish: Callable[[Outcome | Score], None]
     wanted: Callable[[], bool]
 
 
@@ -44,10 +46,14 @@ class Engine:
         return bool(self._waiting or self._running)
 
     def submit(
-        self, request: Request, finish: Callable[[Outcome], None], wanted: Callable[[], bool]
+        self,
+        request: Request,
+        finish: Callable[[Outcome | Score], None],
+        wanted: Callable[[], bool],
+        claimed: str | None = None,
     ) -> None:
         """`finish` is called once, unless `wanted` turns false first."""
-        plan = self._planner.plan(request)
+        plan = self._planner.plan(request, claimed)
         if isinstance(plan, Failure):
             finish(plan)
         else:

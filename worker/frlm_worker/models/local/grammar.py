@@ -23,13 +23,21 @@ class Grammar:
     def complete(self) -> bool:
         return self._matcher.is_stopped()
 
-    def choose(self, scores: Floats) -> int | None:
-        """Takes the best token that the schema allows next. None: the matcher has given up."""
+    def restrict(self, scores: Floats) -> Floats:
+        """The scores, with minus infinity for each token that the schema does not allow next."""
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         allowed = np.unpackbits(mask, count=len(scores), bitorder="little")
-        token = int(np.where(allowed, scores, -np.inf).argmax())
+        return np.where(allowed, scores, -np.inf)
+
+    def take(self, token: int) -> bool:
+        """False: the matcher has given up."""
         self._matcher.consume_token(token)
-        return None if self._matcher.is_error() else token
+        return not self._matcher.is_error()
+
+    def choose(self, scores: Floats) -> int | None:
+        """Takes the best token that the schema allows next, if it can."""
+        token = int(self.restrict(scores).argmax())
+        return token if self.take(token) else None
 
 
 class Grammars:

@@ -28,7 +28,7 @@ class Network:
     def __init__(self, folder: Path, shape: Architecture) -> None:
         self._shape = shape
         self._embeddings = np.load(folder / EMBEDDINGS_FILE, mmap_mode="r")
-        self._session = _open_session(folder / GRAPH_FILE)
+        self._session = open_session(folder / GRAPH_FILE)
         self.lane_tokens = 0
         self.lanes: list[list[int]] = []  # the tokens that each lane's memory stands for
         self.divide(MIN_LANE_TOKENS)
@@ -106,7 +106,7 @@ class Network:
         return _log_softmax(binding.get_outputs()[0].numpy())
 
 
-def _open_session(graph: Path) -> Any:
+def open_session(graph: Path) -> Any:
     # onnxruntime reports to Microsoft by default, from the moment that it starts.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime

@@ -1,0 +1,222 @@
+"""Whether two answers say the same, and whether one passes the checks that need no model.
+
+A false agreement is far worse than a false disagreement. A contradiction counts against a worker,
+so it takes more than a different wording. Between the two lies a wide middle that is neither.
+"""
+
+import hashlib
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import pairwise
+from typing import NamedTuple
+
+from frlm_protocol.calls import Request
+from frlm_protocol.checks import Policy
+from frlm_protocol.wording import NOT, Sort, Word, is_opposite, read_words
+
+MAX_COMPARED_CHARS = 32_768  # longer free text agrees only if it is the same
+MAX_QUOTES = 1000
+MAX_EXTRA_SHARE = 0.15  # of the longer answer's words, those that the shorter may lack
+BRIEF_WORDS = 12
+SHOWN_CHARS = 80
+
+_QUOTE_MARKS = "\"'`\u201c\u201d\u2018\u2019\u00ab\u00bb\u201e\u300c\u300d "
+_YES = "yes"
+_UNREADABLE = (ValueError, ArithmeticError, RecursionError)
+
+
+class Comparison(NamedTuple):
+    agree: bool
+    contradict: bool
+    divergence: float  # from 0, the same, to 1
+
+
+_SAME = Comparison(True, False, 0.0)
+_DIFFERENT = Comparison(False, True, 1.0)
+
+
+def compare(request: Request, a: str, b: str) -> Comparison:
+    """Symmetric, and linear in the answers' length."""
+    if a == b:
+        return _SAME
+    if request.schema is not None:
+        try:
+            return _SAME if _value(a) == _value(b) else _DIFFERENT
+        except _UNREADABLE:
+            return _DIFFERENT
+    if request.labels:
+        return _SAME if _normal(a) == _normal(b) else _DIFFERENT
+    return _compare_texts(_spaced(a), _spaced(b))
+
+
+def check_objectively(request: Request, policy: Policy, answer: str) -> str | None:
+    """Why the answer fails the policy's hash or quote, if it does."""
+    if policy.sha256 is not None:
+        digest = hashlib.sha256(answer.encode(errors="surrogatepass")).hexdigest()
+        if digest != policy.sha256:
+            return f"its SHA-256 is {digest}, not {policy.sha256}"
+    return None if policy.quote is False else _check_quotes(request, policy.quote, answer)
+
+
+def _normal(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _spaced(text: str) -> str:
+    return " ".join(_normal(text).split())
+
+
+# Values.
+
+
+def _value(text: str) -> object:
+    return _comparable(json.loads(text, parse_int=Decimal, parse_float=Decimal))
+
+
+def _comparable(value: object) -> object:
+    match value:
+        case dict():
+            return frozenset(
+                (unicodedata.normalize("NFC", key), _comparable(each))
+                for key, each in value.items()
+            )
+        case list():
+            return tuple(map(_comparable, value))
+        case str():
+            return _normal(value)
+        case bool():
+            return bool, value  # bare, it would equal 1 or 0
+    return value
+
+
+# Free text.
+
+
+def _compare_texts(a: str, b: str) -> Comparison:
+    if a == b:
+        return _SAME
+    left, right = read_words(a[:MAX_COMPARED_CHARS]), read_words(b[:MAX_COMPARED_CHARS])
+    if not (left and right):
+        return Comparison(False, False, 1.0)
+    divergence = _divergence(left, right)
+    if max(len(a), len(b)) > MAX_COMPARED_CHARS:
+        return Comparison(False, False, divergence)
+    if _say_the_same(*sorted((left, right), key=len)):
+        return Comparison(True, False, divergence)
+    return Comparison(False, _contradict(left, right), divergence)
+
+
+def _divergence(left: list[Word], right: list[Word]) -> float:
+    """The share of words, and of pairs of neighbours, that only one side has."""
+    ours, theirs = (Counter([*texts, *pairwise(texts)]) for texts in (_texts(left), _texts(right)))
+    return 1 - 2 * (ours & theirs).total() / (ours.total() + theirs.total())
+
+
+def _say_the_same(shorter: list[Word], longer: list[Word]) -> bool:
+    """The longer is the shorter with a few plain words added.
+
+    No word may be replaced or moved: without a model, a synonym looks just like an opposite.
+    """
+    matched, extras = 0, []
+    for word in longer:
+        if matched < len(shorter) and word.text == shorter[matched].text:
+            matched += 1
+        else:
+            extras.append(word)
+    if matched < len(shorter) or len(extras) > MAX_EXTRA_SHARE * len(longer):
+        return False
+    said = set(_texts(shorter))
+    return all(word.sort is Sort.PLAIN and not is_opposite(word.text, said) for word in extras)
+
+
+def _contradict(left: list[Word], right: list[Word]) -> bool:
+    if {left[0].text, right[0].text} == {_YES, NOT}:
+        return True
+    ours, theirs = _only_in(left, right), _only_in(right, left)
+    brief = max(len(left), len(right)) <= BRIEF_WORDS
+    if brief or all(word.sort is Sort.NUMBER for word in ours + theirs):
+        figures, others = _figures(left), _figures(right)
+        if figures - others and others - figures:
+            return True
+        if figures and figures == others:
+            return _differ_in_one_fact(ours, theirs)
+    if set(_texts(left)).isdisjoint(_texts(right)):
+        # A bare yes or no can be right beside a whole sentence.
+        return {_YES, NOT}.isdisjoint(_texts(left + right))
+    return _differ_in_one_fact(ours, theirs)
+
+
+def _differ_in_one_fact(ours: list[Word], theirs: list[Word]) -> bool:
+    """All that sets the answers apart is a negation, or one name for another."""
+    if len(ours) == len(theirs) == 1:
+        [one], [other] = ours, theirs
+        return (
+            one.sort is other.sort is Sort.NAME
+            or is_opposite(one.text, {other.text})
+            or is_opposite(other.text, {one.text})
+        )
+    return _texts(ours + theirs) == [NOT]
+
+
+def _only_in(words: list[Word], others: list[Word]) -> list[Word]:
+    surplus = Counter(_texts(words)) - Counter(_texts(others))
+    by_text = {word.text: word for word in words}
+    return [by_text[text] for text in surplus.elements()]
+
+
+def _figures(words: list[Word]) -> set[Decimal]:
+    return {Decimal(word.text) for word in words if word.sort is Sort.NUMBER}
+
+
+def _texts(words: list[Word]) -> list[str]:
+    return [word.text for word in words]
+
+
+# Quotes.
+
+
+def _check_quotes(request: Request, field: bool | str, answer: str) -> str | None:
+    value: object = answer
+    try:
+        if isinstance(field, str) or request.schema is not None:
+            value = json.loads(answer)
+        quotes = list(_fields(value, field) if isinstance(field, str) else _items(value))
+    except _UNREADABLE:
+        return "it is not a JSON value, so it holds no quote"
+    # An answer may rightly hold no such field, as in an empty list. But a misspelt name must show.
+    if not quotes and isinstance(field, str) and not _names(request.schema, field):
+        return f"it has no field {field[:SHOWN_CHARS]!r} with a quote"
+    if len(quotes) > MAX_QUOTES:
+        return f"it has {len(quotes):,} quotes, over the limit of {MAX_QUOTES:,}"
+    where = "prompt" if request.fragment is None else "fragment"
+    source = _spaced(request.prompt if request.fragment is None else request.fragment)
+    for quote in quotes:
+        if not isinstance(quote, str):
+            return f"the quote {quote!r:.{SHOWN_CHARS}} is not text"
+        if not (bare := _spaced(quote).strip(_QUOTE_MARKS)):
+            return "a quote is empty"
+        if bare not in source:
+            return f"the quote {bare[:SHOWN_CHARS]!r} is not in the {where}"
+    return None
+
+
+def _names(schema: str | None, field: str) -> bool:
+    spellings = (json.dumps(field), json.dumps(field, ensure_ascii=False))
+    return any(spelling in (schema or "") for spelling in spellings)
+
+
+def _items(value: object) -> list[object]:
+    return value if isinstance(value, list) and value else [value]
+
+
+def _fields(value: object, name: str) -> Iterator[object]:
+    if isinstance(value, dict):
+        if name in value:
+            yield from _items(value[name])
+        value = list(value.values())
+    if isinstance(value, list):
+        for each in value:
+            yield from _fields(each, name)
