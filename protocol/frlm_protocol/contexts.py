@@ -1,5 +1,7 @@
 """A context is an immutable manifest of documents. A fragment is a range of bytes in one."""
 
+import os
+
 from msgspec import Struct
 
 from frlm_protocol.calls import Count
@@ -14,6 +16,11 @@ class Document(Struct, frozen=True, omit_defaults=True):
     path: str | None = None  # where a source read in place lies
     version: str | None = None  # what that source must still be
     first_line: int = 1  # a child run's document may be a part of its parent's
+
+
+def version_of(status: os.stat_result) -> str:
+    """What pins a file that is read in place."""
+    return f"{status.st_size}-{status.st_mtime_ns}"
 
 
 class Gap(Struct, frozen=True):

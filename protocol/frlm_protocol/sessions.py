@@ -12,6 +12,7 @@ from frlm_protocol.contexts import Document, Extent, Gap, Source
 
 MAX_SESSION_FRAME_BYTES = 30 * 2**20
 MAX_READ_BYTES = 8 * 2**20
+MAX_SEARCH_CHARS = 16_384
 # The runtime holds further calls back, so that no batch is ever whole in the conductor's memory.
 MAX_OPEN_CALLS = 16_384
 MAX_OPEN_CALL_BYTES = 64 * 2**20

@@ -10,10 +10,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from frlm_conductor.contexts.cutting import cut, starts_character
-from frlm_conductor.contexts.gather import version_of
 from frlm_conductor.contexts.keywords import KeywordIndex
 from frlm_protocol.calls import BYTES_PER_TOKEN
-from frlm_protocol.contexts import Document, Extent, Manifest
+from frlm_protocol.contexts import Document, Extent, Manifest, version_of
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import MAX_READ_BYTES
 from frlm_traces.blobs import MAX_ROW_BYTES, Blobs

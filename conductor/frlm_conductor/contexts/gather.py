@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from frlm_conductor.contexts.folders import Filters, Skip, name_of, walk
-from frlm_protocol.contexts import Document, Gap, Manifest
+from frlm_protocol.contexts import Document, Gap, Manifest, version_of
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import Part
 from frlm_traces.blobs import Blobs, hash_of
@@ -124,11 +124,6 @@ def _load(name: str, real: Path) -> _Loaded | Skip | Gap:
     if name_of(real) != str(real):
         return Gap(name, "its path is not UTF-8; rename it")
     return Document(name, status.st_size, path=str(real), version=version_of(status)), None
-
-
-def version_of(status: os.stat_result) -> str:
-    """What pins a file that is read in place."""
-    return f"{status.st_size}-{status.st_mtime_ns}"
 
 
 def _encode(part: Part) -> _Loaded:

@@ -19,13 +19,13 @@ from frlm_conductor.contexts.cutting import Piece, cut
 from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.contexts import Document, Extent
 from frlm_protocol.errors import StorageError, UsageError
+from frlm_protocol.sessions import MAX_SEARCH_CHARS
 from frlm_traces.store import Row, insert
 
 # Raise it with any change to the schema, the cutting or the terms.
 VERSION = 1
 PASSAGE_TOKENS = 256
 MAX_RESULTS = 10_000
-MAX_QUERY_CHARS = 16_384
 _COMMIT_BYTES = 4 * 2**20
 _BUSY_TIMEOUT_S = 60
 _OFFSET_BITS = 40
@@ -66,10 +66,10 @@ class KeywordIndex:
 
         if not 1 <= k <= MAX_RESULTS:
             raise UsageError(f"k is {k}, and a search gives from 1 to {MAX_RESULTS:,} fragments")
-        if len(query) > MAX_QUERY_CHARS:
+        if len(query) > MAX_SEARCH_CHARS:
             raise UsageError(
                 f"the query has {len(query):,} characters, and a search takes at most "
-                f"{MAX_QUERY_CHARS:,}. Search for its key words."
+                f"{MAX_SEARCH_CHARS:,}. Search for its key words."
             )
         with self._connection() as db:
             holders = self._add_documents(db)

@@ -37,6 +37,8 @@ SubQueryError. labels=[...] forces a choice; schema={{JSON Schema}} returns a pa
 - llm_query_batched(items): the same in parallel, results in order. An item is a str or a \
 (prompt, fragment) pair. A failed one gives a falsy Failed, and str() of it raises.
 - submit(prompt, fragment), as_completed(futures): the same as futures, with .cancel().
+- verify= on those checks each answer, and a bad one fails: "2/3" (workers agree; costs more), \
+{{"quote": True}} (it is in the fragment) or a function of it. verify(result, policy) checks later.
 {recursion}\
 - reduce(results, prompt): merges many texts into one.
 - cite(fragment, quote=None): adds a source. A quote must be exact.

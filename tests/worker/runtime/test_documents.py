@@ -1,8 +1,7 @@
 import os
 
-from frlm_conductor.contexts.gather import version_of
 from frlm_protocol import sessions as wire
-from frlm_protocol.contexts import Document, Source
+from frlm_protocol.contexts import Document, Source, version_of
 
 
 def test_the_context_is_read_only_for_code_that_names_it(connect):

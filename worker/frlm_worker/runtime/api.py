@@ -4,10 +4,11 @@ import re
 import reprlib
 from typing import Any, NoReturn
 
-from frlm_protocol.sessions import Buffer, Locate, Search
+from frlm_protocol.sessions import MAX_SEARCH_CHARS, Buffer, Locate, Search
 from frlm_worker.runtime.jobs import checked_count, checked_name
 from frlm_worker.runtime.merging import reduce
 from frlm_worker.runtime.output import shortened
+from frlm_worker.runtime.policies import Verdict, verify
 from frlm_worker.runtime.queries import (
     Future,
     as_completed,
@@ -30,6 +31,7 @@ __all__ = [
     "Fragment",
     "Future",
     "SubQueryError",
+    "Verdict",
     "as_completed",
     "call_tool",
     "chunks",
@@ -45,9 +47,9 @@ __all__ = [
     "select_fragments",
     "set_context",
     "submit",
+    "verify",
 ]
 
-MAX_SEARCH_CHARS = 2**16
 MAX_PREVIEW_CHARS = 2000
 
 

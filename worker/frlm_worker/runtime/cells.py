@@ -72,6 +72,7 @@ class Cells:
         try:
             self._refill_reserve()
             codes = self._compile(cell)
+            session.functions.add_cell(codes, cell.code)
             names = {name for code in codes for name in _names(code)}
             if "context" in names or (names & _INDIRECT and "context" in cell.code):
                 session.namespace["context"] = session.documents.context

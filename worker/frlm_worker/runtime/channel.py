@@ -19,6 +19,8 @@ MAX_SUBMIT_BYTES = 4 * 2**20
 MAX_UNSENT_MESSAGES = 1024
 
 Question = wire.Chunks | wire.Search | wire.Locate | wire.Window | wire.Read | wire.Sync
+OnResults = Callable[[list[wire.Result]], None]
+OnRetract = Callable[[list[int]], None]
 
 
 class Channel:
@@ -36,9 +38,9 @@ class Channel:
         self._closed = False
         self.crash: Exception | None = None
 
-    def start(self, on_results: Callable[[list[wire.Result]], None]) -> None:
+    def start(self, on_results: OnResults, on_retract: OnRetract) -> None:
         self._sock.setblocking(True)
-        for loop in (lambda: self._read(on_results), self._write):
+        for loop in (lambda: self._read(on_results, on_retract), self._write):
             threading.Thread(target=self._run_then_close, args=(loop,), daemon=True).start()
 
     def next_command(self) -> wire.Open | wire.Exec | None:
@@ -116,7 +118,7 @@ class Channel:
                 self.changed.notify_all()
                 self._unsent.notify()
 
-    def _read(self, on_results: Callable[[list[wire.Result]], None]) -> None:
+    def _read(self, on_results: OnResults, on_retract: OnRetract) -> None:
         decoder = msgspec.msgpack.Decoder(wire.ToSandbox)
         with self._sock.makefile("rb") as stream:
             while len(header := stream.read(4)) == 4:
@@ -130,6 +132,8 @@ class Channel:
                 with self.lock:
                     if isinstance(message, wire.Results):
                         on_results(message.results)
+                    elif isinstance(message, wire.Retract):
+                        on_retract(message.ids)
                     elif isinstance(message, wire.Found):
                         self._found[message.id] = message
                     else:

@@ -8,6 +8,7 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import NoReturn
 
 from frlm_protocol import sessions as wire
@@ -15,37 +16,15 @@ from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.contexts import Gap
 from frlm_worker.runtime.channel import Channel
 from frlm_worker.runtime.gaps import Gaps
+from frlm_worker.runtime.groups import FIRST, LAST, Group, Outcome
 from frlm_worker.runtime.jobs import Child, Job
 from frlm_worker.runtime.watchdog import Watchdog
 
 MAX_OPEN_CHILDREN = 64
 QUOTED_PROMPT_CHARS = 60
 
-Outcome = str | Failure
-
 CANCELLED = Failure(Kind.CANCELLED, "the program cancelled it")
 DROPPED = Failure(Kind.CANCELLED, "the batch had reached its quorum")
-_FIRST = -1  # the order of an outcome that was decided here
-_LAST = 2**63  # and of one that a replay lacks, which matters only when nothing else is left
-
-
-class Group:
-    """The jobs of one batch, or a single job. Their ids are consecutive."""
-
-    def __init__(self, jobs: list[Job], first_id: int, batch: int | None) -> None:
-        self.jobs = jobs
-        self.first_id = first_id
-        self.batch = batch
-        self.outcomes: list[Outcome | None] = [None] * len(jobs)
-        self.orders = [_LAST] * len(jobs)
-        self.sent = 0  # the jobs from this slot on are held back
-        self.unsettled = len(jobs)
-        self.successes = 0
-        self.withdrawn = False
-        # For a future only.
-        self.is_future = False
-        self.seen = False
-        self.watchers: tuple[list[tuple[int, int]], ...] = ()  # heaps of (order, id)
 
 
 class Dispatcher:
@@ -57,6 +36,10 @@ class Dispatcher:
         # Children queue apart, so that those held back hold up no sub-query.
         self._held_calls: deque[Group] = deque()
         self._held_children: deque[Group] = deque()
+        self._held_again: deque[tuple[Group, int, int]] = deque()  # with the new id and the old
+        # Those whose results can still be retracted. A single job is here under each of its ids.
+        self._unseen_batches: set[Group] = set()
+        self._unseen_singles: dict[int, Group] = {}
         self._open: dict[int, Group] = {}
         self._open_bytes = self._open_children = 0
         self._sent = self._synced = 0
@@ -80,11 +63,17 @@ class Dispatcher:
             batch = self._channel.take_ids()
             self._channel.send(wire.BatchStarted(batch, len(jobs)))
             group = self._start(jobs, batch)
+
+            def ready() -> bool:
+                return group.successes >= needed or not group.unsettled
+
             try:
-                self._channel.wait(lambda: group.successes >= needed or not group.unsettled)
-                if needed < len(jobs):
-                    self._sync()
-                return self._collect(group, needed)
+                while True:  # a result may be retracted during the sync
+                    self._channel.wait(ready)
+                    if needed < len(jobs):
+                        self._sync()
+                    if ready():
+                        return self._collect(group, needed)
             finally:
                 self._withdraw(group)
                 self._channel.send(wire.BatchEnded(batch))
@@ -102,6 +91,7 @@ class Dispatcher:
             if isinstance(outcome, Failure) and outcome.kind is Kind.DIVERGED:
                 self._diverge(group.jobs[0])
             group.seen = True
+            self._forget(group)
             return outcome
 
     def cancel(self, group: Group) -> bool:
@@ -110,9 +100,9 @@ class Dispatcher:
             if not group.seen and not group.withdrawn:
                 self._withdraw(group)
                 self._gaps.withdraw(group.first_id, group.jobs[0])
-                group.outcomes[0], group.orders[0], group.unsettled = CANCELLED, _FIRST, 0
+                group.outcomes[0], group.orders[0], group.unsettled = CANCELLED, FIRST, 0
                 for heap in group.watchers:
-                    heapq.heappush(heap, (_FIRST, group.first_id))
+                    heapq.heappush(heap, (FIRST, group.first_id))
                 self._channel.changed.notify_all()
             return group.withdrawn
 
@@ -128,8 +118,9 @@ class Dispatcher:
             with self._channel.lock:
                 self._channel.wait(lambda: heap)
                 self._sync()
-                _, id = heapq.heappop(heap)
-                if id not in left:  # it was cancelled after its result came, so it is here twice
+                order, id = heapq.heappop(heap)
+                # An entry is stale if its result has since been cancelled or retracted.
+                if id not in left or left[id].unsettled or left[id].orders[0] != order:
                     continue
                 group = left.pop(id)
                 group.watchers = tuple(other for other in group.watchers if other is not heap)
@@ -146,13 +137,27 @@ class Dispatcher:
         """The caller holds the lock."""
         for result in results:
             group = self._open.pop(result.id)
-            slot = result.id - group.first_id
+            slot = group.slot_of(result.id)
             job = group.jobs[slot]
-            self._open_bytes -= job.size_bytes
+            self._open_bytes -= job.wire_bytes
             self._open_children -= isinstance(job.what, Child)
             if not group.withdrawn:
                 self._settle(group, slot, result.value, result.order)
         self._refill(self._held_children)
+        self._refill(self._held_calls)
+
+    def retract(self, ids: list[int]) -> None:
+        """Asks again for each result that the program has not seen. The caller holds the lock."""
+        for id in ids:
+            single = self._unseen_singles.get(id)
+            for group in [single] if single else self._unseen_batches:
+                slot = group.slot_of(id)
+                if group.holds_success(id) and isinstance(group.jobs[slot].what, Request):
+                    new_id = self._channel.take_ids()
+                    group.reopen(slot, new_id)
+                    self._held_again.append((group, new_id, id))
+                    if single:
+                        self._unseen_singles[new_id] = single
         self._refill(self._held_calls)
 
     def _start(self, jobs: list[Job], batch: int | None = None, is_future: bool = False) -> Group:
@@ -160,42 +165,54 @@ class Dispatcher:
             self._watchdog.check()
         group = Group(jobs, self._channel.take_ids(len(jobs)), batch)
         group.is_future = is_future
+        if batch is None:
+            self._unseen_singles[group.first_id] = group
+        else:
+            self._unseen_batches.add(group)
         for slot, job in enumerate(jobs):
             if refusal := job.refusal():
-                self._settle(group, slot, refusal, _FIRST)
+                self._settle(group, slot, refusal, FIRST)
         held = self._held_children if isinstance(jobs[0].what, Child) else self._held_calls
         held.append(group)
         self._refill(held)
         return group
 
     def _refill(self, held: deque[Group]) -> None:
+        while held is self._held_calls and self._held_again:
+            group, id, replaces = self._held_again[0]
+            if not group.withdrawn and not self._send(group, id, replaces):
+                return
+            self._held_again.popleft()
         while held:
             group = held[0]
             while group.sent < len(group.jobs) and not group.withdrawn:
-                if group.outcomes[group.sent] is None and not self._send_next(group):
+                id = group.first_id + group.sent
+                if group.outcomes[group.sent] is None and not self._send(group, id):
                     return
                 group.sent += 1
             held.popleft()
 
-    def _send_next(self, group: Group) -> bool:
+    def _send(self, group: Group, id: int, replaces: int | None = None) -> bool:
         """False if there is no room."""
-        job, id = group.jobs[group.sent], group.first_id + group.sent
+        job = group.jobs[group.slot_of(id)]
         if (
             len(self._open) >= wire.MAX_OPEN_CALLS
-            or self._open_bytes + job.size_bytes > wire.MAX_OPEN_CALL_BYTES
+            or self._open_bytes + job.wire_bytes > wire.MAX_OPEN_CALL_BYTES
         ):
             return False
         if isinstance(job.what, Request):
             fragment_id = None if job.fragment is None else job.fragment.id
-            call = wire.Call(id, job.what, group.batch, fragment_id)
-            self._channel.send_call(call, job.size_bytes)
+            call = wire.Call(
+                id, job.what, group.batch, fragment_id, job.policy, job.claimed, replaces
+            )
+            self._channel.send_call(call, job.wire_bytes)
         elif self._open_children < MAX_OPEN_CHILDREN:
             self._channel.send(wire.Recurse(id, job.what.prompt, job.what.parts, group.batch))
             self._open_children += 1
         else:
             return False
         self._open[id] = group
-        self._open_bytes += job.size_bytes
+        self._open_bytes += job.wire_bytes
         self._sent += 1
         return True
 
@@ -203,10 +220,10 @@ class Dispatcher:
         job = group.jobs[slot]
         if isinstance(outcome, str):
             group.successes += 1
-            if group.batch is None:
+            if group.batch is None and job.claimed is None:  # a verdict is no answer
                 self._gaps.close(job)
         elif outcome.kind is Kind.DIVERGED:
-            order = _LAST
+            order = LAST
         elif group.is_future and outcome.kind is not Kind.CANCELLED:
             self._gaps.open(group.first_id, job, _quoted(job), outcome)
         group.outcomes[slot], group.orders[slot] = outcome, order
@@ -216,7 +233,7 @@ class Dispatcher:
 
     def _collect(self, group: Group, needed: int) -> list[Outcome]:
         """A batch's outcomes as they stood when its `needed`th success came."""
-        last = _LAST
+        last = LAST
         if needed < len(group.jobs) and group.successes >= needed:
             settled = zip(group.orders, group.outcomes, strict=True)
             last = sorted(order for order, got in settled if isinstance(got, str))[needed - 1]
@@ -236,10 +253,16 @@ class Dispatcher:
 
     def _withdraw(self, group: Group) -> None:
         group.withdrawn = True
+        self._forget(group)
         if group.unsettled:
             sent = range(group.first_id, group.first_id + group.sent)
-            if ids := [id for id in sent if id in self._open]:
+            if ids := [id for id in chain(sent, group.reopened) if id in self._open]:
                 self._channel.send(wire.Cancel(ids))
+
+    def _forget(self, group: Group) -> None:
+        self._unseen_batches.discard(group)
+        for id in (group.first_id, *group.reopened):
+            self._unseen_singles.pop(id, None)
 
     def _sync(self) -> None:
         """Gets all that the journal holds. Its results make room for more calls, hence the loop."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NoReturn
 
-from frlm_protocol.contexts import Document, Extent
+from frlm_protocol.contexts import Document, Extent, version_of
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import MAX_READ_BYTES, Chunks, Read
 from frlm_worker.runtime.channel import Channel
@@ -105,7 +105,7 @@ class Documents:
             try:
                 data = os.pread(descriptor, end - start, start)
                 status = os.fstat(descriptor)
-                if document.version not in (None, f"{status.st_size}-{status.st_mtime_ns}"):
+                if document.version not in (None, version_of(status)):
                     raise UsageError(f"{document.name} changed during the run; run again")
             finally:
                 os.close(descriptor)

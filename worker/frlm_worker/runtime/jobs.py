@@ -1,13 +1,14 @@
 """Turns a program's arguments into jobs that the conductor will accept, or raises in its frame."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypedDict, Unpack
 
 from msgspec import Struct
 
 from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind, Request
+from frlm_protocol.checks import Policy
 from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES, Part
 from frlm_worker.runtime.values import Failed, Fragment, checked_text, json_text, size_bytes
 
@@ -15,6 +16,8 @@ MAX_COUNT = 2**40
 MAX_NAME_CHARS = 256
 MAX_CHILD_BYTES = MAX_SESSION_FRAME_BYTES - 1024
 _PART_OVERHEAD_BYTES = 24
+
+PolicyLike = str | Callable[..., object] | Mapping[str, Any]
 
 
 class Options(TypedDict, total=False):
@@ -28,6 +31,8 @@ class Options(TypedDict, total=False):
     """A cap on the reply. A reply that reaches it fails as "cut_short"."""
     temperature: float | None
     """From 0 to 2."""
+    verify: PolicyLike | None
+    """How the answer is checked: a tier, "N/M", a function, or a dict of checks."""
 
 
 class Child(Struct, frozen=True):
@@ -41,6 +46,13 @@ class Job(Struct, gc=False):
     what: Request | Child
     size_bytes: int
     fragment: Fragment | None = None
+    policy: Policy | None = None
+    claimed: str | None = None  # an answer to check, in place of asking for one
+    check_bytes: int = 0  # of those two, which are sent but are no part of the prompt
+
+    @property
+    def wire_bytes(self) -> int:
+        return self.size_bytes + self.check_bytes
 
     def refusal(self) -> Failure | None:
         """Why this cannot be sent, if it cannot."""
@@ -65,13 +77,23 @@ def too_long(name: str, size: int, limit: int) -> Failure:
 class Template:
     """What the sub-queries of one call share, checked once."""
 
-    def __init__(self, schema: Mapping[str, Any] | None = None, **options: Unpack[Options]) -> None:
+    def __init__(
+        self,
+        schema: Mapping[str, Any] | None = None,
+        policy: Policy | None = None,
+        /,
+        **options: Unpack[Options],
+    ) -> None:
         for name in options:
             if name not in Options.__annotations__:
                 known = ", ".join(["schema", *Options.__annotations__])
                 raise TypeError(f"a sub-query has no option {name!r}; it has {known}")
         if schema is not None and not isinstance(schema, Mapping):
             raise TypeError(f"schema must be a JSON Schema as a dict, not {type(schema).__name__}")
+        if policy and isinstance(policy.quote, str) and schema is None:
+            raise ValueError(f"quote names the field {policy.quote!r}, but there is no schema")
+        self._policy = policy
+        self._check_bytes = size_bytes(policy.function or "") if policy else 0
         max_tokens, temperature = options.get("max_tokens"), options.get("temperature")
         self._shared = (
             checked_model(options.get("model")),
@@ -89,8 +111,11 @@ class Template:
         if fragment is not None:
             text = checked_text("the fragment", fragment)
             size += len("\n\n") + size_bytes(text)
+        elif self._policy and self._policy.quote:
+            raise ValueError("a quote is looked for in the fragment, and there is none; give one")
         request = Request(prompt, text, (), *self._shared)
-        return Job(request, size, fragment if isinstance(fragment, Fragment) else None)
+        source = fragment if isinstance(fragment, Fragment) else None
+        return Job(request, size, source, self._policy, None, self._check_bytes)
 
 
 def child_job(prompt: object, context: object) -> Job:

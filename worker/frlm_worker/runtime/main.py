@@ -25,7 +25,7 @@ def serve(sock: socket.socket) -> None:
     watchdog = Watchdog(vars(program))
     channel = Channel(sock, watchdog)
     dispatcher = Dispatcher(channel, watchdog)
-    channel.start(dispatcher.receive)
+    channel.start(dispatcher.receive, dispatcher.retract)
     cells = None
     host = sys.modules["__main__"], sys.stdin, sys.stdout, sys.stderr
     sys.modules["__main__"] = program  # where pickle and dataclasses look for the program's classes

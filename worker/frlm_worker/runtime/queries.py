@@ -1,12 +1,12 @@
 """The part of the program API that asks models: sub-queries, futures and child runs."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
-from frlm_protocol.calls import MAX_PROMPT_BYTES, TOOL_PREFIX, Failure, Request
-from frlm_worker.runtime.dispatch import Group, Outcome
+from frlm_protocol.calls import MAX_PROMPT_BYTES, TOOL_PREFIX, Failure
+from frlm_worker.runtime.answers import answer_to
 from frlm_worker.runtime.documents import joined
+from frlm_worker.runtime.groups import Group, Outcome
 from frlm_worker.runtime.jobs import (
     Job,
     Options,
@@ -18,6 +18,7 @@ from frlm_worker.runtime.jobs import (
     pairs,
     parts_of,
 )
+from frlm_worker.runtime.policies import checked_policy
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, SubQueryError
 
@@ -44,9 +45,10 @@ def llm_query(
     """Asks a model one question, about `fragment` if there is one.
 
     Returns text, or with `schema` (a JSON Schema) a value that fits it. The options are `model`,
-    `labels`, `max_tokens` and `temperature`. Raises `SubQueryError` if there is no answer.
+    `labels`, `max_tokens`, `temperature` and `verify`. Raises `SubQueryError` if there is no
+    answer, or none that passes its checks.
     """
-    job = Template(schema, **options).job(prompt, fragment)
+    job = _template(schema, options).job(prompt, fragment)
     return _value(job, current().dispatcher.run_one(job))
 
 
@@ -77,7 +79,7 @@ def llm_query_batched(
     share = current().opened.quorum if quorum is None else checked_number("quorum", quorum, 1)
     if not share:
         raise ValueError("quorum must be above 0: it is the share of the batch to wait for")
-    template = Template(schema, **options)
+    template = _template(schema, options)
     return _run_batch([template.job(*pair) for pair in pairs("prompts", prompts)], share)
 
 
@@ -125,7 +127,7 @@ def submit(
     **options: Unpack[Options],
 ) -> Future[Any]:
     """Starts an `llm_query` and returns at once."""
-    return Future(current().dispatcher.submit(Template(schema, **options).job(prompt, fragment)))
+    return Future(current().dispatcher.submit(_template(schema, options).job(prompt, fragment)))
 
 
 def as_completed(futures: Iterable[Future[T]]) -> Iterator[Future[T]]:
@@ -176,6 +178,11 @@ def rlm_query_batched(
     return _run_batch([_recursion(*item) for item in items])
 
 
+def _template(schema: Schema | None, options: Options) -> Template:
+    policy = options.get("verify")
+    return Template(schema, None if policy is None else checked_policy(policy), **options)
+
+
 def _recursion(prompt: object, context: object) -> Job:
     session = current()
     if session.opened.may_recurse:
@@ -200,5 +207,4 @@ def _run_batch(jobs: list[Job], quorum: float = 1.0) -> list[Any]:
 def _value(job: Job, outcome: Outcome) -> Any:
     if isinstance(outcome, Failure):
         raise SubQueryError(outcome.kind, outcome.message)
-    is_text = isinstance(job.what, Request) and job.what.schema is None
-    return outcome if is_text else json.loads(outcome)
+    return answer_to(job, outcome)

@@ -8,6 +8,7 @@ from frlm_protocol.sessions import Open
 from frlm_worker.runtime.channel import Channel
 from frlm_worker.runtime.dispatch import Dispatcher
 from frlm_worker.runtime.documents import Documents
+from frlm_worker.runtime.functions import Functions
 from frlm_worker.runtime.sources import Sources
 from frlm_worker.runtime.values import json_text, size_bytes
 from frlm_worker.runtime.watchdog import Watchdog
@@ -25,6 +26,7 @@ class Session:
     namespace: dict[str, Any]
     reserved: dict[str, object] = field(default_factory=dict)
     sources: Sources = field(default_factory=Sources)
+    functions: Functions = field(default_factory=Functions)
     buffers: dict[str, object] = field(default_factory=dict)
     final: str | None = None  # JSON text
 

@@ -1,0 +1,39 @@
+"""Answers that remember what was asked, so that `verify` needs to be told nothing more."""
+
+import json
+from typing import Any
+
+from frlm_protocol.calls import Request
+from frlm_worker.runtime.jobs import Job
+
+
+class _Answer:
+    """Pickling or copying one gives the plain value."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        plain = type(self).__bases__[-1]
+        return plain, (plain(self),)
+
+
+# Under the plain names, since those are what an error or SHOW_VARS should say.
+ANSWER_TYPES: dict[type, type] = {
+    plain: type(plain.__name__, (_Answer, plain), {"__slots__": "_job", "__module__": "builtins"})
+    for plain in (str, dict, list)
+}
+
+
+def answer_to(job: Job, text: str) -> Any:
+    if not isinstance(job.what, Request):
+        return json.loads(text)
+    value = text if job.what.schema is None else json.loads(text)
+    if kind := ANSWER_TYPES.get(type(value)):
+        value = kind(value)
+        value._job = job
+    return value
+
+
+def job_of(value: object) -> Job | None:
+    """What was asked, if this is a sub-query's answer."""
+    return getattr(value, "_job", None) if isinstance(value, _Answer) else None
