@@ -25,6 +25,8 @@ from frlm_traces.recording import Recording
 log = logging.getLogger("frlm.conductor")
 
 MAX_LIVE_RUNS = 256
+# For this long after a restart no call fails for want of a worker, such as one with a wider window.
+REGATHER_S = 30.0
 _OWN_WORKER_WAIT_S = 30
 _NEWS_S = 0.5
 _CANCELLED = "the run was cancelled"
@@ -91,6 +93,7 @@ class Office:
     async def resume_unfinished(self) -> None:
         """A run with a worker of its own goes on only when its client is back with that worker."""
         for entry in reversed(self.entries(OWNER, unfinished=True)):
+            self._fleet.regathering_until = trio.current_time() + REGATHER_S
             if self.progress(entry) is None and not self.catalog.spec(entry.run).has_own_worker:
                 try:
                     await self.resume(entry)
@@ -114,7 +117,7 @@ class Office:
             marker.ask_to_stop()
             while marker.is_held():
                 await trio.sleep(_NEWS_S / 10)
-        elif entry.result is None:
+        elif self.catalog.find(entry.run).result is None:  # it may have ended since `entry`
             result = RunResult(entry.run, "failed", error=_CANCELLED)
             await trio.to_thread.run_sync(self.catalog.finish, result)
 

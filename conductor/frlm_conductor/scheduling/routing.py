@@ -41,6 +41,8 @@ def has_healthy_lane(fleet: Fleet, job: Job) -> bool:
 
 def hopeless(fleet: Fleet, job: Job) -> Failure | None:
     """Why no amount of waiting would get the job served, if that is so."""
+    if fleet.regathering_until is not None:
+        return None
     lanes = fleet.serving(job.route)
     if not lanes:
         if job.route.patient:
