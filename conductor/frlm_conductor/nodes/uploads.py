@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
@@ -49,7 +50,9 @@ class Uploads:
 
     def close(self) -> None:
         if self._draft:
-            self._draft.close()
+            # Closing writes out the buffer, which a full disk refuses and nobody wants any more.
+            with suppress(OSError):
+                self._draft.close()
             self._draft = None
 
     def _size(self, blob: str) -> int | None:

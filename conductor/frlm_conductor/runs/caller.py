@@ -93,6 +93,11 @@ class Caller:
             self.cancel(call, failure)
         self._dispatcher.flush()
 
+    def drop_unwritten(self) -> None:
+        """After a failed commit, the answers that wait to reach the cache never will."""
+        for name in [name for name, flight in self._flights.items() if flight.hit]:
+            del self._flights[name]
+
     def _share(self, call: Call, key: bytes) -> None:
         name = key, call.route.audience
         flight = self._flights.get(name)

@@ -125,6 +125,8 @@ class Run:
         except Diverged as error:
             where = f" at span {error.span_id}" if error.span_id else ""
             self.stop(f"the replay parts from the journal{where}: {error}")
+        except StorageError as error:
+            self.stop(self._give_up_writing(error))
         except FrlmError as error:
             self.stop(str(error))
         except Exception:
@@ -165,8 +167,12 @@ class Run:
             if result and self._keep_result:
                 await trio.to_thread.run_sync(Catalog(self._shared.services.store).finish, result)
         except StorageError as error:
-            return str(error)
+            return self._give_up_writing(error)
         return None
+
+    def _give_up_writing(self, error: StorageError) -> str:
+        self._shared.caller.drop_unwritten()
+        return f"{error} Once there is room, go on with `frlm resume {self.id}`."
 
 
 def _bounded(gaps: list[Gap]) -> tuple[Gap, ...]:
