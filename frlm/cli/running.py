@@ -156,7 +156,8 @@ def follow(
     with Display() as display:
         result = until_signalled(main)
     if result is None:
-        say(f"Stopped. Go on with `frlm {then} {display.run}`." if display.run else "Stopped.")
+        stopped = "The run was not stopped." if then == "attach" else "Stopped."
+        say(f"{stopped} Go on with `frlm {then} {display.run}`." if display.run else stopped)
         raise click.Abort
     if as_json:
         show_json(result.to_dict())

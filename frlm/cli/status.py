@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
+from frlm_protocol.errors import LinkClosed
 
 if TYPE_CHECKING:
     from frlm.client.client import Client
@@ -49,8 +50,11 @@ async def _keep_showing(client: "Client") -> None:
 
     with Live(auto_refresh=False) as live:
         while True:
-            text = Text(_tables(await client.status()), no_wrap=True, overflow="ellipsis")
-            live.update(text, refresh=True)
+            try:
+                text = _tables(await client.status())
+            except LinkClosed:
+                text = "Waiting for the conductor to come back."
+            live.update(Text(text, no_wrap=True, overflow="ellipsis"), refresh=True)
             await trio.sleep(_REFRESH_S)
 
 
