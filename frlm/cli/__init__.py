@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from frlm.cli import conductor, doctor, invites, running, service, status, traces, worker
+from frlm.cli import conductor, doctor, invites, running, service, status, traces, validator, worker
 from frlm.cli.terminal import say
 from frlm_protocol.errors import FrlmError, UsageError
 
@@ -35,6 +35,7 @@ for command in (
     service.service,
     status.status,
     traces.trace,
+    validator.validator,
     worker.worker,
 ):
     frlm.add_command(command)

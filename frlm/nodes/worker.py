@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 import trio
@@ -12,13 +12,15 @@ import trio
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_protocol.errors import UsageError
-from frlm_protocol.invites import InviteCode, invite_id
+from frlm_protocol.identity import NodeKey
+from frlm_protocol.invites import InviteCode, Role, invite_id
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import hash_of
 from frlm_worker.agent import Agent
 from frlm_worker.models.backend import ModelOptions
-from frlm_worker.models.specs import open_backend, parse_spec
+from frlm_worker.models.encoder.relevance import open_relevance
+from frlm_worker.models.specs import EMBEDDED, open_backend, parse_spec
 from frlm_worker.owner.policy import Policy
 from frlm_worker.owner.tools import Tool, ToolSpec
 from frlm_worker.pacing.allowance import Allowance
@@ -45,7 +47,7 @@ def machine_name() -> str:
 async def open_models(
     options: Options, on_preparing: OnPreparing, max_job_tokens: int | None = None
 ) -> AsyncIterator[list[Model]]:
-    """The models that `--model` and `--root` name."""
+    """The models that `--model` and `--root` name. The embedded one brings its reranker."""
     wanted = [(parse_spec(text), False) for text in dict.fromkeys(options.model)]
     if options.root:
         wanted.append((parse_spec(options.root), True))
@@ -58,10 +60,13 @@ async def open_models(
         # A model that serves root turns as well as sub-queries has one allowance for both.
         capped = backends if options.rpm or options.tpm else ()
         allowances = {spec: Allowance(options.rpm, options.tpm) for spec in capped}
-        yield [
+        models = [
             Model(backends[spec], options.slots, root, allowances.get(spec), max_job_tokens)
             for spec, root in wanted
         ]
+        if EMBEDDED in options.model and (reranker := await open_relevance(on_preparing)):
+            models.append(Model(reranker, max_job_tokens=max_job_tokens))
+        yield models
 
 
 @asynccontextmanager
@@ -93,11 +98,7 @@ async def serve_worker(
     on_preparing: OnPreparing,
 ) -> None:
     """Serves until SIGTERM has drained it."""
-    if code.role != "worker":
-        raise UsageError(f"that invite is for a {code.role}; ask for `frlm invite --role worker`")
-    # A named worker is the same worker under any invite.
-    label = hash_of(name.encode(errors="replace"))[:12] if name else invite_id(code.secret)
-    with home.node_key(f"worker-{label}") as key:
+    with invited_key(home, code, "worker", name) as key:
         async with (
             _open_tools(terms) as tools,
             open_models(options, on_preparing, terms.max_job_tokens) as models,
@@ -112,9 +113,26 @@ async def serve_worker(
                 from frlm_worker.owner.awake import keep_awake
 
                 await nursery.start(keep_awake, agent.idle_s)
-            name = name or f"{machine_name()}-{key.public[:4]}"
-            nursery.start_soon(Access.invited(code, key).stay, agent.serve, "worker", name)
-            # Only the first SIGTERM is taken here. A second reaches the caller, as Ctrl-C does.
-            with trio.open_signal_receiver(signal.SIGTERM) as signals:
-                await anext(signals)
-            await agent.drain()
+            await serve_until_drained(agent, code, key, name)
+
+
+def invited_key(
+    home: Home, code: InviteCode, role: Role, name: str | None
+) -> AbstractContextManager[NodeKey]:
+    if code.role != role:
+        raise UsageError(f"that invite is for a {code.role}; ask for `frlm invite --role {role}`")
+    # A named node is the same node under any invite.
+    label = hash_of(name.encode(errors="replace"))[:12] if name else invite_id(code.secret)
+    return home.node_key(f"{role}-{label}")
+
+
+async def serve_until_drained(
+    agent: Agent, code: InviteCode, key: NodeKey, name: str | None
+) -> None:
+    name = name or f"{machine_name()}-{key.public[:4]}"
+    async with background() as nursery:
+        nursery.start_soon(Access.invited(code, key).stay, agent.serve, code.role, name)
+        # Only the first SIGTERM is taken here. A second reaches the caller, as Ctrl-C does.
+        with trio.open_signal_receiver(signal.SIGTERM) as signals:
+            await anext(signals)
+        await agent.drain()

@@ -141,24 +141,21 @@ def _contradict(left: list[Word], right: list[Word]) -> bool:
         figures, others = _figures(left), _figures(right)
         if figures - others and others - figures:
             return True
-        if figures and figures == others:
-            return _differ_in_one_fact(ours, theirs)
-    if set(_texts(left)).isdisjoint(_texts(right)):
+    shared = set(_texts(left)) & set(_texts(right))
+    if not (shared or _figures(left) & _figures(right)):
         # A bare yes or no can be right beside a whole sentence.
         return {_YES, NOT}.isdisjoint(_texts(left + right))
-    return _differ_in_one_fact(ours, theirs)
+    if _texts(ours + theirs) == [NOT]:
+        return NOT not in shared  # "No, it is not" only repeats itself
+    return len(ours) == len(theirs) == 1 and _exclude_each_other(ours[0], theirs[0])
 
 
-def _differ_in_one_fact(ours: list[Word], theirs: list[Word]) -> bool:
-    """All that sets the answers apart is a negation, or one name for another."""
-    if len(ours) == len(theirs) == 1:
-        [one], [other] = ours, theirs
-        return (
-            one.sort is other.sort is Sort.NAME
-            or is_opposite(one.text, {other.text})
-            or is_opposite(other.text, {one.text})
-        )
-    return _texts(ours + theirs) == [NOT]
+def _exclude_each_other(one: Word, other: Word) -> bool:
+    return (
+        one.sort is other.sort is Sort.NAME
+        or is_opposite(one.text, {other.text})
+        or is_opposite(other.text, {one.text})
+    )
 
 
 def _only_in(words: list[Word], others: list[Word]) -> list[Word]:

@@ -5,6 +5,7 @@ The word lists are English. In another language every word counts as content.
 
 import re
 from collections.abc import Container, Iterator
+from decimal import Decimal
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ _BELOW_1000 = rf"(?:(?:{_BELOW_100} )?hundred\b(?: (?:and )?{_BELOW_100})?|{_BEL
 _SCALE = rf"(?:{'|'.join(_SCALES)})\b"
 _FORMS = {
     "spelt": rf"\b(?ai:(?:minus )?{_BELOW_1000}(?: {_SCALE}(?: {_BELOW_1000})?){{0,4}})(?!\w)",
+    "scaled": rf"(?:(?<![\w)])-)?\d{{1,3}}(?:\.\d{{1,3}})? (?ai:{_SCALE})",
     "digits": r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?",
     "word": r"[^\W\d_]+(?:'[tT]\b)?",
     # Punctuation and Markdown's emphasis say nothing, except where they may be operators.
@@ -75,6 +77,9 @@ def read_words(text: str) -> list[Word]:
         match token.lastgroup:
             case "spelt":
                 words.append(Word(str(_spelt_number(token[0].lower())), Sort.NUMBER))
+            case "scaled":
+                figure, scale = token[0].lower().split()
+                words.append(Word(str(int(Decimal(figure) * _SCALES[scale])), Sort.NUMBER))
             case "digits":
                 # Other trailing zeros stay: version 3.10 is not version 3.1.
                 plain = re.sub(r"(?<=\d)\.0+$", "", token[0].replace(",", ""))
