@@ -1,0 +1,7 @@
+"""BERT encoders that run in this process, on onnxruntime with int8 weights.
+
+Once:       build                              in a child process, into the `local:` models' cache
+Each call:  relevance → batching → network     the last on a thread
+"""
+
+BUILDER = f"{__package__}.build"  # for `ensure_built`

@@ -1,0 +1,138 @@
+"""Builds an encoder's cache entry: `python -m frlm_worker.models.encoder.build SOURCE ENTRY`.
+
+Inputs   ids, types, mask [texts, tokens]   the mask is 0 where a text is padded
+Outputs  states [texts, tokens, hidden]     each token's last state, for pooling into an embedding
+         logits [texts, labels]             only if the model has a classifier
+"""
+
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+import msgspec
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+from safetensors.numpy import load_file
+
+from frlm_protocol.errors import ModelError
+from frlm_worker.models.local.build import main, require
+from frlm_worker.models.local.cache import Progress
+from frlm_worker.models.local.graph import CONTRIB, Builder
+from frlm_worker.models.local.manifest import (
+    GRAPH_FILE,
+    MANIFEST_FILE,
+    TOKENIZER_FILE,
+    WEIGHTS_FILE,
+)
+from frlm_worker.models.local.sources import Source
+
+
+class Shape(msgspec.Struct, frozen=True):
+    """What is read of `config.json`."""
+
+    model_type: Literal["bert"]
+    num_hidden_layers: int
+    num_attention_heads: int
+    hidden_size: int
+    max_position_embeddings: int
+    layer_norm_eps: float = 1e-12
+    hidden_act: Literal["gelu"] = "gelu"
+    position_embedding_type: Literal["absolute"] = "absolute"
+
+
+class _Bert(Builder):
+    def __init__(self, weights: BinaryIO, shape: Shape, tensors: dict[str, NDArray[Any]]) -> None:
+        super().__init__(weights)
+        self._shape = shape
+        self._tensors = {name.removeprefix("bert."): tensor for name, tensor in tensors.items()}
+
+    def model(self) -> onnx.ModelProto:
+        x = self._embeddings()
+        for layer in range(self._shape.num_hidden_layers):
+            x = self._layer(x, f"encoder.layer.{layer}")
+        results = {"states": x}
+        if "classifier.weight" in self._tensors:
+            results["logits"] = self._classifier(x)
+        for name, result in results.items():
+            self.multi_op("Identity", (result,), [name])
+        value = helper.make_tensor_value_info
+        inputs = [
+            value(n, TensorProto.INT32, ["texts", "tokens"]) for n in ("ids", "types", "mask")
+        ]
+        outputs = [value(name, TensorProto.FLOAT, None) for name in results]
+        return helper.make_model(
+            helper.make_graph(self.nodes, "encoder", inputs, outputs, self.constants),
+            opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid(CONTRIB, 1)],
+            ir_version=10,
+        )
+
+    def _embeddings(self) -> str:
+        def table(name: str) -> str:
+            return self.constant(self._tensors[f"embeddings.{name}_embeddings.weight"], np.float16)
+
+        length = self.op("Shape", "ids", start=1)
+        words, types, positions = (
+            self.op("Cast", rows, to=TensorProto.FLOAT)
+            for rows in (
+                self.op("Gather", table("word"), "ids"),
+                self.op("Gather", table("token_type"), "types"),
+                self.op("Slice", table("position"), self.shape(0), length),
+            )
+        )
+        return self._add_and_norm(self.op("Add", words, types), positions, "embeddings")
+
+    def _layer(self, x: str, at: str) -> str:
+        parts = [f"{at}.attention.self.{part}" for part in ("query", "key", "value")]
+        attended = self.op(
+            "MultiHeadAttention",
+            *self._dense(x, *parts),
+            "",  # the biases are in already
+            "mask",
+            domain=CONTRIB,
+            num_heads=self._shape.num_attention_heads,
+        )
+        [attended] = self._dense(attended, f"{at}.attention.output.dense")
+        x = self._add_and_norm(x, attended, f"{at}.attention.output")
+        [wide] = self._dense(x, f"{at}.intermediate.dense")
+        [narrow] = self._dense(self.op("Gelu", wide), f"{at}.output.dense")
+        return self._add_and_norm(x, narrow, f"{at}.output")
+
+    def _classifier(self, x: str) -> str:
+        """It reads only the first token, so floats cost nothing here."""
+        first = self.op("Gather", x, self.constant(0, np.int64), axis=1)
+        pooled = self.op("Tanh", self.op("Gemm", first, *self._floats("pooler.dense"), transB=1))
+        return self.op("Gemm", pooled, *self._floats("classifier"), transB=1)
+
+    def _dense(self, x: str, *names: str) -> list[str]:
+        products = self.linear(x, *(self._tensors[f"{name}.weight"] for name in names))
+        biases = [self.constant(self._tensors[f"{name}.bias"]) for name in names]
+        return [self.op("Add", *pair) for pair in zip(products, biases, strict=True)]
+
+    def _add_and_norm(self, x: str, y: str, at: str) -> str:
+        operands = self.op("Add", x, y), *self._floats(f"{at}.LayerNorm")
+        return self.op("LayerNormalization", *operands, epsilon=self._shape.layer_norm_eps)
+
+    def _floats(self, name: str) -> list[str]:
+        return [self.constant(self._tensors[f"{name}.{part}"]) for part in ("weight", "bias")]
+
+
+def convert(source: Source, folder: Path, on_progress: Progress) -> None:
+    try:
+        shape = msgspec.json.decode(require(source, "config.json").read_bytes(), type=Shape)
+    except msgspec.DecodeError as error:
+        raise ModelError(f"it is not a plain BERT encoder: {error}") from None
+    shutil.copyfile(require(source, TOKENIZER_FILE), folder / TOKENIZER_FILE)
+    tensors = load_file(require(source, "model.safetensors"))
+    on_progress(f"Converting {source.name}", 0, 1)
+    with (folder / WEIGHTS_FILE).open("wb") as weights:
+        model = _Bert(weights, shape, tensors).model()
+    (folder / GRAPH_FILE).write_bytes(model.SerializeToString())
+    (folder / MANIFEST_FILE).write_bytes(msgspec.json.encode(shape))
+    on_progress(f"Converting {source.name}", 1, 1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], convert)

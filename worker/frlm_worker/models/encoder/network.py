@@ -1,0 +1,70 @@
+"""A loaded encoder: it scores pairs of texts, or turns texts into embeddings."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Encoding, Tokenizer
+
+from frlm_worker.models.local.manifest import GRAPH_FILE, MANIFEST_FILE, TOKENIZER_FILE
+from frlm_worker.models.local.network import open_session
+from frlm_worker.models.local.quantise import Floats
+
+# Short texts gain from sharing a pass. Past this size, padding and cache misses cost more.
+PASS_TOKENS = 512
+OVERLAP_SHARE = 8  # the windows of a long text overlap by one part in this many
+
+
+class Encoder:
+    """Nothing is cut: a text longer than the model reads goes through it in windows.
+
+    One thread uses it at a time.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        positions = json.loads((folder / MANIFEST_FILE).read_bytes())["max_position_embeddings"]
+        self._session = open_session(folder / GRAPH_FILE)
+        self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+        self._tokenizer.encode_special_tokens = True  # a "[SEP]" in the text is only text
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(positions, stride=positions // OVERLAP_SHARE)
+
+    def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """The classifier's logit for each pair, from its best window."""
+        best = [-np.inf] * len(pairs)
+        for index, _, logits in self._read(pairs, "logits"):
+            best[index] = max(best[index], float(logits[0]))
+        return best
+
+    def embeddings(self, texts: Sequence[str]) -> Floats:
+        """For each text, the mean of its tokens' states, at unit length."""
+        sums: list[list[Floats]] = [[] for _ in texts]
+        for index, window, states in self._read([(text, None) for text in texts], "states"):
+            sums[index].append(states[: len(window)].sum(axis=0))
+        vectors: Floats = np.stack([np.sum(each, axis=0) for each in sums])
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors
+
+    def _read(
+        self, inputs: Sequence[tuple[str, str | None]], output: str
+    ) -> Iterator[tuple[int, Encoding, Floats]]:
+        """Each window, with the index of its input before it and its output after."""
+        encodings = [self._tokenizer.encode(text, pair) for text, pair in inputs]
+        windows = [
+            (index, window)
+            for index, first in enumerate(encodings)
+            for window in (first, *first.overflowing)
+        ]
+        windows.sort(key=lambda each: -len(each[1]))
+        while windows:
+            width = len(windows[0][1])
+            count = max(1, PASS_TOKENS // width)
+            some, windows = windows[:count], windows[count:]
+            ids, types, mask = np.zeros((3, len(some), width), np.int32)
+            for row, (_, window) in enumerate(some):
+                held = row, slice(len(window))
+                ids[held], types[held], mask[held] = window.ids, window.type_ids, 1
+            [results] = self._session.run([output], {"ids": ids, "types": types, "mask": mask})
+            for (index, window), result in zip(some, results, strict=True):
+                yield index, window, result
