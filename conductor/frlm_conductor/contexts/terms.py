@@ -8,6 +8,10 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Hangul}\p{Thai}\p{Lao}\p{
 _RUN = regex.compile(rf"{_UNSPACED}+")
 _WORD = regex.compile(r"\w+")
 _COMPOUND = regex.compile(r"\b\w++(?:[-./:@]\w++)+")
+# What makes a sentence a question. Text seldom asks, so BM25 would take these for rare and telling.
+_ASKING = regex.compile(
+    r"(?i)an?|the|is|are|was|were|do|does|did|i|my|many|much|how|what|when|where|which|who|why"
+)
 
 
 def spaced(text: str) -> str:
@@ -19,10 +23,18 @@ def terms_of(query: str) -> list[str]:
     """The words and phrases to look for, each once.
 
     A compound such as `10.0.0.7` counts both whole and in parts. An unspaced script is looked for
-    by pairs of characters, since most of its words are about that long.
+    by pairs of characters, since most of its words are about that long. An English question loses
+    the words that only make it one.
     """
     rest = _RUN.sub(" ", query)
     terms = _WORD.findall(rest) + _COMPOUND.findall(rest)
     for run in _RUN.findall(query):
         terms += [" ".join(pair) for pair in pairwise(run)] or [run]
+    if query.rstrip().endswith("?"):
+        terms = [term for term in terms if _tells(term)] or terms
     return list({term.lower(): term for term in terms}.values())
+
+
+def _tells(term: str) -> bool:
+    """An acronym such as WHO always does."""
+    return (len(term) > 1 and term.isupper()) or not _ASKING.fullmatch(term)

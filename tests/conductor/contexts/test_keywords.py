@@ -115,3 +115,10 @@ def test_the_index_is_disposable(context_of, store):
 def test_a_search_is_bounded(context_of, query, k):
     with pytest.raises(UsageError, match="a search"):
         context_of("a").search(query, k)
+
+
+def test_the_words_that_only_make_a_question_are_not_looked_for(context_of):
+    context = context_of("who is the one who knows", "the lamp", "WHO report")
+    assert found(context, "Who mended the lamp?") == [1]
+    assert found(context, "What is the WHO report?")[0] == 2
+    assert found(context, "Who is?")[0] == 0
