@@ -1,9 +1,6 @@
-"""The built-in qa program, through the real command."""
+"""The built-in qa program, with a scripted reader and the real reranker."""
 
-import json
-import os
-import subprocess
-import sys
+import re
 from pathlib import Path
 
 import pytest
@@ -12,89 +9,127 @@ from frlm import programs
 from frlm_protocol.errors import UsageError
 from tests.support.model_server import error, model_server
 
-QUESTION = "Who repaired the lighthouse lamp?"
+QUESTION = "Who repaired the lamp?"
 ANSWER = "Ines Okafor repaired the lamp."
+QUOTE = "Ines Okafor repaired\nthe lamp in May."
 FILES = {
-    "harbour.txt": "Harbour notes\n\nFog came early. Ines Okafor repaired\nthe lamp in May.\n",
-    "rumours.txt": "Nobody knows who repaired the lighthouse lamp, or who built the lighthouse.\n",
-    "recipes.txt": "Soak beans overnight.\n",
+    "harbour.txt": f"Harbour notes\n\nFog came early. {QUOTE}\n",
+    "shop.txt": "The shop sells lamp oil and rope.\n",
+    "people.txt": "Tea is at four. Okafor lives in Tromsø.\n",
+    "灯台.txt": "灯台は田中さんが修理した。\n",
 }
 
 
 @pytest.fixture
-def ask(tmp_path):
-    (tmp_path / "notes").mkdir()
+def ask(local, tmp_path):
+    """Gives the result, and the prompts that the reader was sent."""
+    notes = tmp_path / "notes"
+    notes.mkdir()
     for name, text in FILES.items():
-        (tmp_path / "notes" / name).write_text(text)
+        (notes / name).write_text(text, encoding="utf-8")
 
-    def run(question, *options):
-        process = subprocess.run(
-            [Path(sys.executable).with_name("frlm"), "ask", question, "notes", "--json", *options],
-            cwd=tmp_path,
-            env=os.environ | {"FRLM_HOME": str(tmp_path / "home")},
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
-        assert process.stdout, process.stderr
-        return process.returncode, json.loads(process.stdout)
+    async def ask(question, script, *, embedded=False, **options):
+        with model_server(script) as server, pytest.MonkeyPatch.context() as patch:
+            if embedded:
+                patch.setattr("frlm.nodes.worker.EMBEDDED", server.spec())
+            result = await local.ask(question, notes, model=server.spec(), **options)
+            return result, [request.prompt for request in server.requests]
 
-    return run
+    return ask
 
 
-def reader(harbour, rumours):
-    """A model with these replies to the two passages, which believes only the harbour notes."""
+def saying(answer, check="yes"):
+    return lambda request: check if "labels: yes, no" in request.prompt else answer
 
+
+def cited(result):
+    return {Path(source.file).name: source.quote for source in result.sources}
+
+
+async def test_a_large_model_joins_passages_in_one_call_and_each_is_cited(ask):
     def script(request):
-        in_harbour = "Ines Okafor repaired\nthe lamp" in request.prompt
-        if "labels: yes, no" in request.prompt:
-            return "yes" if in_harbour else "no"
-        return harbour if in_harbour else rumours
+        marks = re.findall(r"(\[P\d+\]) .*(?:harbour|people)\.txt", request.prompt)
+        return f"Ines Okafor, who lives in Tromsø. {''.join(marks)} [P99]"
 
-    return model_server(script)
-
-
-@pytest.mark.parametrize("rumours", ["Unanswerable.", "Captain Nemo did."])
-def test_the_answer_is_the_one_that_its_quote_bears_out(ask, rumours):
-    with reader(ANSWER, rumours) as server:
-        status, result = ask(QUESTION, "--model", server.spec())
-    assert (status, result["status"], result["answer"]) == (0, "complete", ANSWER)
-    (source,) = result["sources"]
-    assert (source["file"], source["lines"]) == ("notes/harbour.txt", [3, 4])
-    assert source["quote"] == "Ines Okafor repaired\nthe lamp in May."
+    result, prompts = await ask("Who repaired the lamp, and where does she live?", script)
+    assert (result.status, result.answer) == ("complete", "Ines Okafor, who lives in Tromsø.")
+    assert cited(result) == {"harbour.txt": QUOTE, "people.txt": "Okafor lives in Tromsø."}
+    assert len(prompts) == 1
 
 
-@pytest.mark.parametrize("question", [QUESTION, "Any zebras?"])
-def test_text_that_does_not_say_gives_a_complete_run_with_no_answer(ask, question):
-    with reader("unanswerable", "Captain Nemo did.") as server:
-        status, result = ask(question, "--model", server.spec())
-    assert (status, result["status"], result["answer"]) == (0, "complete", None)
-    assert result["sources"] == []
+async def test_passages_that_overfill_the_window_are_read_in_parts(ask, tmp_path):
+    for number in range(8):
+        (tmp_path / "notes" / f"{number}.txt").write_text(f"Lamp {number} repaired. " * 50)
+    result, prompts = await ask(
+        QUESTION,
+        lambda request: ANSWER if QUOTE in request.prompt else "Unanswerable.",
+        window=1024,
+    )
+    assert (result.status, result.answer) == ("complete", ANSWER)
+    assert [(source.lines, source.quote) for source in result.sources] == [((3, 4), QUOTE)]
+    assert len(prompts) > 1
 
 
-def test_an_answer_beside_a_failed_read_is_partial(ask):
-    with reader(ANSWER, error(400)) as server:
-        status, result = ask(QUESTION, "--model", server.spec())
-    assert (status, result["answer"]) == (3, ANSWER)
-    assert result["gaps"]
+async def test_a_small_model_reads_only_the_best_passage_and_the_run_replays(ask, local):
+    result, prompts = await ask(QUESTION, saying(ANSWER), embedded=True)
+    assert (result.status, result.answer) == ("complete", ANSWER)
+    assert cited(result) == {"harbour.txt": QUOTE}
+    assert not any("rope" in prompt for prompt in prompts)
+    replayed = await local.replay(result.run)
+    assert (replayed.answer, replayed.sources) == (ANSWER, result.sources)
 
 
-@pytest.mark.parametrize("rumours", [error(400), "unanswerable"])
-def test_a_failed_read_never_passes_for_text_that_does_not_say(ask, rumours):
-    with reader(error(400), rumours) as server:
-        status, result = ask(QUESTION, "--model", server.spec())
-    assert (status, result["status"]) == (1, "failed")
-    assert "scripted failure" in result["error"]
+async def test_an_answer_among_unrelated_lines_is_not_given_up(ask, tmp_path):
+    filler = "Soak the beans overnight.\n" * 18
+    (tmp_path / "notes" / "mixed.txt").write_text(f"{filler}The ferry leaves at 9.\n{filler}")
+    result, _ = await ask("When does the ferry leave?", saying("At 9."), embedded=True)
+    assert (result.answer, cited(result)) == ("At 9.", {"mixed.txt": "The ferry leaves at 9."})
+
+
+async def test_a_choice_may_be_answered_in_the_words_of_the_question(ask):
+    question = "Was the lamp repaired in May or in June?"
+    result, _ = await ask(question, saying("In May."), embedded=True)
+    assert (result.answer, cited(result)) == ("In May.", {"harbour.txt": QUOTE})
+
+
+async def test_a_question_that_the_reranker_cannot_judge_goes_by_keywords(ask):
+    result, _ = await ask("誰が灯台を修理した", saying("田中さん"), embedded=True)
+    assert (result.status, result.answer) == ("complete", "田中さん")
+    assert list(cited(result)) == ["灯台.txt"]
+
+
+@pytest.mark.parametrize(
+    ("question", "script", "embedded"),
+    [
+        ("Any zebras?", error(400), False),
+        (QUESTION, "Unanswerable.", False),
+        ("Who won the World Cup in 2018?", error(400), True),
+        (QUESTION, "It was Captain Nemo, in May.", True),
+        (QUESTION, "The lamp was repaired.", True),
+    ],
+    ids=["no match", "declined", "irrelevant", "made up", "an echo"],
+)
+async def test_text_that_does_not_say_gives_a_complete_run_with_no_answer(
+    ask, question, script, embedded
+):
+    result, _ = await ask(question, saying(script), embedded=embedded)
+    assert (result.status, result.answer, result.sources) == ("complete", None, ())
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+async def test_a_failed_read_never_passes_for_text_that_does_not_say(ask, embedded):
+    result, _ = await ask(QUESTION, saying(error(400)), embedded=embedded)
+    assert result.status == "failed"
+    assert "scripted failure" in result.error
 
 
 def test_an_unknown_program_lists_the_known_ones():
-    with pytest.raises(UsageError, match="Choose from: qa"):
+    with pytest.raises(UsageError, match=r"Choose from: .*qa"):
         programs.source("__init__")
 
 
 @pytest.mark.slow
-def test_the_embedded_model_answers_with_a_source(ask):
-    status, result = ask("Who repaired the lamp in May?")
-    assert status == 0
-    assert "Okafor" in result["answer"]
-    assert [source["file"] for source in result["sources"]] == ["notes/harbour.txt"]
+async def test_the_embedded_model_answers_with_a_source(ask, local, tmp_path):
+    result = await local.ask("Who repaired the lamp in May?", tmp_path / "notes")
+    assert "Okafor" in result.answer
+    assert cited(result) == {"harbour.txt": QUOTE}
