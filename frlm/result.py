@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 from frlm_protocol.contexts import Gap, Source
-from frlm_protocol.runs import RunResult, RunUsage
+from frlm_protocol.runs import Reader, RunResult, RunUsage
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Result:
     gaps: tuple[Gap, ...]
     sources: tuple[Source, ...]
     usage: RunUsage
+    seen_by: tuple[Reader, ...]
 
     @classmethod
     def of(cls, result: RunResult) -> Self:

@@ -52,7 +52,8 @@ def _convert(name: str, value: object, origin: str) -> Any:
     if name not in _TYPES:
         raise UsageError(f"{origin} is not an option; `frlm ask --help` lists them")
     if get_origin(_TYPES[name]) is tuple and isinstance(value, str):
-        value = [part.strip() for part in value.split(",")]
+        # A price has commas of its own.
+        value = [part.strip() for part in value.split(";" if name == "price" else ",")]
     try:
         return msgspec.convert(value, _TYPES[name], strict=False)
     except msgspec.ValidationError as error:

@@ -1,17 +1,20 @@
 """The conductor: lets nodes in, and gives each link to the part that attends to its role."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 import trio
 
+from frlm_conductor.money.prices import parse_prices
+from frlm_conductor.money.quotas import Quotas
 from frlm_conductor.nodes.admission import OWNER, Member, admit, revoke
 from frlm_conductor.nodes.clients import ClientChannel, Desk
 from frlm_conductor.nodes.dispatcher import Dispatcher
 from frlm_conductor.nodes.hosts import Hosts
 from frlm_conductor.nodes.workers import attend_worker
 from frlm_conductor.runs.office import Office
-from frlm_conductor.runs.shared import Services
+from frlm_conductor.runs.services import Services
+from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol import control, work
 from frlm_protocol.channel import open_channel
 from frlm_protocol.errors import LinkClosed, PeerError, StorageError
@@ -41,7 +44,7 @@ class Conductor:
                     await self._attend_client(channel, member.operator)
             else:
                 async with open_channel(link, work.FromWorker) as channel:
-                    await attend_worker(channel, member, services.dispatcher, services.hosts)
+                    await attend_worker(channel, member, services)
         except PeerError:
             await link.aclose()
 
@@ -86,8 +89,19 @@ class Conductor:
 
 
 @asynccontextmanager
-async def open_conductor(store: Store, key: NodeKey) -> AsyncIterator[Conductor]:
-    services = Services(store, Dispatcher(key.public), Hosts())
+async def open_conductor(
+    store: Store, key: NodeKey, prices: Iterable[str] = ()
+) -> AsyncIterator[Conductor]:
+    services = Services(
+        store,
+        key,
+        parse_prices(prices),
+        Dispatcher(key.public),
+        Hosts(),
+        Reputations(store),
+        Quotas(store),
+    )
     async with background() as nursery:
         nursery.start_soon(services.dispatcher.keep_dispatching)
+        nursery.start_soon(services.reputations.keep_saving)
         yield Conductor(services, key, nursery)

@@ -16,6 +16,7 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
     help="Where nodes dial in.  [default: as last time, or 127.0.0.1:7465]",
 )
 @options.models
+@options.price
 @options.no_sandbox
 def conductor(listen: str | None, no_sandbox: bool, **given: Any) -> None:
     """Run a conductor that workers can join. `ask` and `run` will use it.

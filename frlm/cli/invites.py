@@ -10,10 +10,11 @@ from frlm.cli.terminal import json_flag, say, show, show_json, until_signalled, 
 from frlm_protocol.errors import UsageError
 
 _STARTING_WAIT_S = 5
+_USD = click.FloatRange(0, 10**9)
 
 
 @click.command()
-@click.option("--role", type=click.Choice(["worker", "client"]), default="worker")
+@click.option("--role", type=click.Choice(["worker", "validator", "client"]), default="worker")
 @click.option("--venue", type=click.Choice(["local", "edge", "datacenter"]), default="edge")
 @click.option("--trusted", is_flag=True, help="It may serve root turns and --trusted-only runs.")
 @click.option(
@@ -33,8 +34,19 @@ _STARTING_WAIT_S = 5
     multiple=True,
     help="Where to dial, if not where the conductor listens.",
 )
+@click.option("--quota", type=_USD, metavar="USD", help="What a client may spend in a day.")
+@click.option("--team", metavar="NAME", help="The team whose quota a client shares.")
+@click.option("--team-quota", type=_USD, metavar="USD", help="Sets that team's, for a day.")
 def invite(
-    role: Any, venue: Any, trusted: bool, uses: int, expires: float, addresses: tuple[str, ...]
+    role: Any,
+    venue: Any,
+    trusted: bool,
+    uses: int,
+    expires: float,
+    addresses: tuple[str, ...],
+    quota: float | None,
+    team: str | None,
+    team_quota: float | None,
 ) -> None:
     """Print a code that lets a node join this machine's conductor.
 
@@ -43,11 +55,17 @@ def invite(
       frlm worker $(frlm invite --venue datacenter --trusted)
     """
     from frlm.home import Home, split_address
-    from frlm_conductor.nodes.admission import create_invite
+    from frlm_conductor.nodes.admission import Quota, create_invite
     from frlm_protocol.invites import InviteCode
     from frlm_protocol.links.tls import Certificate
+    from frlm_protocol.money import nanos
     from frlm_traces.store import Store
 
+    if role != "client" and (quota is not None or team):
+        raise click.UsageError("--quota and --team are for --role client.")
+    if team_quota is not None and not team:
+        raise click.UsageError("--team-quota needs --team.")
+    own, shared = (None if usd is None else nanos(usd) for usd in (quota, team_quota))
     for address in addresses:
         split_address(address, "--address")
     home = Home()
@@ -58,7 +76,13 @@ def invite(
         raise UsageError(f"no conductor has run in {home.path}; start `frlm conductor` first")
     with Store(home.path) as store:
         secret = create_invite(
-            store, role, venue, trusted=trusted, uses=uses, lifetime_s=expires * 3600
+            store,
+            role,
+            venue,
+            trusted=trusted,
+            uses=uses,
+            lifetime_s=expires * 3600,
+            quota=Quota(own, team, shared),
         )
     pin = Certificate.load(home.keys).pin
     show(

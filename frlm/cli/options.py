@@ -39,7 +39,30 @@ models = _together(
     _value("--tpm", "N", "Tokens that each of them uses in a minute, at most."),
 )
 
+price = _value(
+    "--price",
+    "[WHO:]UNIT=USD,…",
+    "What a model, operator or venue costs. Units: input, output (a million tokens), job, "
+    "second, megabyte. Repeatable.",
+    multiple=True,
+)
+
+checks = _together(
+    _value("--verify", "TIER", "best-effort, redundant or attested.  [default: best-effort]"),
+    _value("--agree", "N/M", "Operators that must agree, of those asked.  [default: 2/3]"),
+    _switch("--judge", "Let a validator's model say whether two free texts agree."),
+    _value(
+        "--audit", "FRACTION", "Of an untrusted worker's jobs, to check again.  [default: 0.03]"
+    ),
+)
+
 limits = _together(
+    _value("--max-cost", "USD", "For the whole run.  [default: 10]"),
+    _value("--max-total-tokens", "N", "For the whole run."),
+    _value("--max-query-cost", "USD", "For one sub-query, with its retries and checks."),
+    _value("--max-provider-cost", "WHO=USD", "For one server, model or operator.", multiple=True),
+    _value("--confirm-above", "USD", "Ask before a batch that would take the run past this."),
+    price,
     _value("--max-calls", "N", "Sub-queries in the run.  [default: 1000000]"),
     _value("--max-depth", "N", "Levels of child runs.  [default: 2]"),
     _value("--max-turns", "N", "Root turns in each session.  [default: 30]"),
@@ -64,6 +87,7 @@ run = _together(
     _value("--only-model", "NAME", "Send sub-queries only to workers with this model."),
     _value("--venue", "LIST", "Only to these venues: local, edge, datacenter."),
     _switch("--trusted-only", "Only to trusted workers."),
+    checks,
     _value("--quorum", "FRACTION", "Go on once this share of each batch has answered."),
     limits,
     _value("--include", "GLOB", "In folders, read only files that match.", multiple=True),

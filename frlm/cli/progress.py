@@ -7,8 +7,10 @@ from collections import deque
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
+import click
+
 from frlm.cli.terminal import inert, plural, say
-from frlm.client.events import Event, Notice, Preparing, Started
+from frlm.client.events import Event, Notice, Preparing, Question, Started
 from frlm_protocol.control import Printed, Progress
 
 if TYPE_CHECKING:
@@ -58,8 +60,12 @@ class Display:
                     if done >= total:
                         self.close()
                 case Progress():
+                    self._warn(event)
                     self.latest = event
                     self._draw(f"run {event.run}", event.done, event.total, self._describe(event))
+                case Question():
+                    self.close()
+                    event.go_on = _confirm(event.text)
                 case Started(run):
                     self.run = run
                 case Printed(text):
@@ -69,6 +75,12 @@ class Display:
 
     def preparing(self, what: str, done: int, total: int) -> None:
         self(Preparing(what, done, total))
+
+    def _warn(self, progress: Progress) -> None:
+        for warning in progress.warnings:
+            if not (self.latest and warning in self.latest.warnings):
+                self.close()
+                say(f"Warning: {warning}")
 
     def _describe(self, progress: Progress) -> str:
         now, samples = time.monotonic(), self._samples
@@ -80,6 +92,8 @@ class Display:
             parts.append(f"{progress.done:,}/{plural(progress.total, 'sub-query', 'sub-queries')}")
         if progress.failed:
             parts.append(f"{progress.failed:,} failed")
+        if progress.usage.cost:
+            parts.append(f"${progress.usage.cost:,.2f}")
         if progress.waiting:
             parts.append(progress.waiting)
         elif progress.total > progress.done > samples[0][1] and now > samples[0][0]:
@@ -104,6 +118,16 @@ class Display:
         elif line != self._last_line:
             self._next_line, self._last_line = now + _LINE_EVERY_S, line
             say(line)
+
+
+def _confirm(question: str) -> bool:
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        say(f"{question} There is no terminal to ask on, so the run stops.")
+        return False
+    try:
+        return click.confirm(f"{inert(question)} Go on?", err=True)
+    except click.Abort:
+        return False
 
 
 def _start_bars() -> "rich.progress.Progress":

@@ -6,6 +6,7 @@ from frlm.cli.progress import Display
 from frlm.cli.terminal import one_line, plural, say, show
 from frlm.result import Result
 from frlm_protocol.contexts import Source
+from frlm_protocol.money import dollars, nanos
 
 _MAX_LISTED = 20
 
@@ -23,8 +24,12 @@ def report(result: Result, display: Display, no_answer: str | None, *, answer: b
         say(result.error.rstrip() if "\n" in result.error else f"frlm: {result.error}")
     for notice in display.notices:
         say(notice)
+    if result.seen_by:
+        say(_seen_by(result))
     say(_summary(result, display))
-    if result.stopped_by:
+    if result.stopped_by in ("quota", "team-quota"):
+        say(f"Go on after midnight UTC with `frlm resume {result.run}`.")
+    elif result.stopped_by:
         say(f"Go on with `frlm resume {result.run} --{result.stopped_by} MORE`.")
 
 
@@ -55,9 +60,22 @@ def place(source: Source) -> str:
     return f"{name}:{first}" if first == last else f"{name}:{first}-{last}"
 
 
+def _seen_by(result: Result) -> str:
+    names = {
+        f"{reader.worker} (through {reader.server})" if reader.server else reader.worker: None
+        for reader in result.seen_by
+    }
+    more = f", and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return (
+        f"Text was sent to: {', '.join(one_line(n, 200) for n in list(names)[:_MAX_LISTED])}{more}"
+    )
+
+
 def _summary(result: Result, display: Display) -> str:
     usage = result.usage
     parts = [plural(usage.calls, "call"), plural(usage.input_tokens + usage.output_tokens, "token")]
+    if usage.cost:
+        parts.append(dollars(nanos(usage.cost)))
     if display.latest and display.latest.cached:
         parts.append(f"{display.latest.cached:,} from the cache")
     stopped = f", stopped by --{result.stopped_by}" if result.stopped_by else ""

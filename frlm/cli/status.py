@@ -73,4 +73,5 @@ def _tables(now: "Status") -> str:
 
 def _row(node: "WorkerStatus") -> tuple[object, ...]:
     figures = f"{node.running}/{node.slots}", f"{node.completed:,}", f"{node.reputation:.2f}"
-    return node.name, node.state, node.model, node.venue, *figures, node.detail or ""
+    why = ", ".join(f"{name} {rate:.0%}" for name, rate in node.record.items() if rate < 0.995)
+    return node.name, node.state, node.model, node.venue, *figures, node.detail or why

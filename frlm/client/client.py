@@ -25,6 +25,7 @@ from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.runs import Options, Program, RunSpec, RunSummary
 from frlm_protocol.tasks import background
 from frlm_traces.store import Store
+from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
 from frlm_worker.models.specs import EMBEDDED, parse_spec
 
@@ -129,6 +130,7 @@ class Client:
         options = settings.resolve(self._home, given)
         for each in (*options.model, *filter(None, [options.root])):
             parse_spec(each)
+        options.policy()
         query = query.encode(errors="replace").decode()
         if len(query.encode()) > MAX_QUERY_BYTES:
             raise UsageError(f"a question is at most {MAX_QUERY_BYTES:,} bytes; put text in a file")
@@ -154,6 +156,8 @@ class Client:
             if models:
                 agent = Agent(access.key, access.conductor, models, sandboxes=None)
                 nursery.start_soon(access.stay, agent.serve, "worker", "local", order.run)
+                checker = validator_agent(access.key, access.conductor, models, sandboxes=None)
+                nursery.start_soon(access.stay, checker.serve, "validator", "local", order.run)
             try:
                 result = await follow(access, order, Started(order.run, bool(models)), on_event)
             except BaseException as error:

@@ -21,12 +21,23 @@ class Started:
     held_here: bool  # it needs this process, for its conductor or its own worker
 
 
+@dataclass
+class Question:
+    """The run waits to be told to go on. Unless `on_event` sets `go_on`, it stops.
+
+    This one event is given on a thread of its own, so its handler may wait for a person.
+    """
+
+    text: str
+    go_on: bool = False
+
+
 @dataclass(frozen=True)
 class Notice:
     text: str
 
 
-Event = Preparing | Started | Progress | Printed | Notice
+Event = Preparing | Started | Progress | Printed | Question | Notice
 OnEvent = Callable[[Event], None]
 
 

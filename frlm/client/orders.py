@@ -7,7 +7,7 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
-from frlm.client.events import OnEvent, Started
+from frlm.client.events import OnEvent, Question, Started
 from frlm.nodes.access import Access
 from frlm.nodes.worker import machine_name
 from frlm_protocol import control
@@ -46,6 +46,7 @@ async def follow(
 ) -> RunResult:
     """Once the run has started, this waits for a conductor that goes away to come back."""
     latest: control.Progress | None = None
+    asked: str | None = None
     while True:
         try:
             async with open_line(access) as line:
@@ -64,6 +65,9 @@ async def follow(
                                     on_event(started)
                                 latest = message
                                 on_event(message)
+                                if message.question not in (None, asked):
+                                    asked = message.question
+                                    await _ask(access, message, on_event)
         except LinkClosed:
             if latest is None:
                 raise
@@ -71,6 +75,13 @@ async def follow(
         if isinstance(order, control.Start | control.Resume):
             order = control.Attach(order.run, revive=True)
         await trio.sleep(_RETRY_S)
+
+
+async def _ask(access: Access, progress: control.Progress, on_event: OnEvent) -> None:
+    question = Question(progress.question or "")
+    await trio.to_thread.run_sync(on_event, question, abandon_on_cancel=True)
+    async with open_line(access) as line:
+        await exchange(line, control.Confirm(progress.run, question.go_on), control.Done)
 
 
 def _error(rejection: control.Rejected) -> Exception:

@@ -16,6 +16,7 @@ from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_traces.store import Store
+from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
 from frlm_worker.pacing.model import Model
 from frlm_worker.sandbox.sandbox import Sandboxes
@@ -27,13 +28,19 @@ _MAX_ADDRESSES = 4
 
 @asynccontextmanager
 async def open_local(
-    home: Home, store: Store, sandboxes: Sandboxes, models: Sequence[Model] = ()
+    home: Home,
+    store: Store,
+    sandboxes: Sandboxes,
+    models: Sequence[Model] = (),
+    prices: Sequence[str] = (),
 ) -> AsyncIterator[tuple[Conductor, Access]]:
     key = home.key()
-    async with open_conductor(store, key) as conductor, background() as nursery:
+    async with open_conductor(store, key, prices) as conductor, background() as nursery:
         access = Access(conductor.dial, key, key.public)
         agent = Agent(key, key.public, models, sandboxes)
         nursery.start_soon(access.stay, agent.serve, "worker", "local")
+        validator = validator_agent(key, key.public, models, sandboxes)
+        nursery.start_soon(access.stay, validator.serve, "validator", "local")
         yield conductor, access
 
 
@@ -53,7 +60,7 @@ async def serve_conductor(
         async with (
             open_sandboxes(confined=confined) as sandboxes,
             open_models(options, on_preparing) as models,
-            open_local(home, store, sandboxes, models) as (conductor, _),
+            open_local(home, store, sandboxes, models, options.price) as (conductor, _),
         ):
             log.info("listening on %s, with its state in %s", _join(host, port), home.path)
             if host == "localhost" or host.startswith(("127.", "::1")):

@@ -32,19 +32,19 @@ class _Check(Struct, frozen=True, tag=True):
     answer: str  # JSON text, if the request has a schema
 
 
-class Audit(_Check):
+class Audit(_Check, frozen=True):
     """Is this what the request should get? `model` is the identity that is said to have made it."""
 
     model: str | None = None
 
 
-class Grade(_Check):
+class Grade(_Check, frozen=True):
     """Do the two answers say the same?"""
 
     other: str = ""
 
 
-class Function(_Check):
+class Function(_Check, frozen=True):
     """Does the caller's own function accept it?"""
 
     source: str = ""

@@ -7,6 +7,15 @@ from msgspec import Struct
 from frlm_protocol.calls import Count
 
 
+class Table(Struct, frozen=True):
+    """How to read a document as records. The reader has found this out, so nobody guesses twice."""
+
+    columns: tuple[str, ...]  # distinct, and none empty
+    delimiter: str | None  # for Python's `csv`, with its default quoting; None for JSON Lines
+    start: Count = 0  # the byte at which the records begin, past any title and the header
+    first_line: int = 1  # the line that starts there
+
+
 class Document(Struct, frozen=True, omit_defaults=True):
     """One file's text, as UTF-8."""
 
@@ -16,6 +25,8 @@ class Document(Struct, frozen=True, omit_defaults=True):
     path: str | None = None  # where a source read in place lies
     version: str | None = None  # what that source must still be
     first_line: int = 1  # a child run's document may be a part of its parent's
+    pages: tuple[Count, ...] = ()  # the byte at which each page starts, if it has pages
+    table: Table | None = None
 
 
 def version_of(status: os.stat_result) -> str:

@@ -44,6 +44,13 @@ class Cancel(_Message):
     run: RunId
 
 
+class Confirm(_Message):
+    """The user's answer to `Progress.question`."""
+
+    run: RunId
+    go_on: bool
+
+
 class Describe(_Message):
     run: str  # an id, the start of one, or `last`
 
@@ -79,7 +86,9 @@ class PutPiece(_Message):
 
 
 Following = Start | Resume | Attach | Replay
-FromClient = Following | Cancel | Describe | ListRuns | GetStatus | Revoke | Have | Put | PutPiece
+FromClient = (
+    Following | Cancel | Confirm | Describe | ListRuns | GetStatus | Revoke | Have | Put | PutPiece
+)
 
 
 class Progress(_Message):
@@ -91,6 +100,8 @@ class Progress(_Message):
     turns: int = 0
     usage: RunUsage = RunUsage()
     waiting: str | None = None  # what the run is stuck on, if anything
+    warnings: tuple[str, ...] = ()
+    question: str | None = None  # the run waits for a `Confirm`
 
 
 class Printed(_Message):
@@ -115,6 +126,7 @@ class WorkerStatus(Struct):
     reputation: float
     operator: str
     detail: str | None = None  # why it is in that state
+    record: dict[str, float] = {}  # the rates that its reputation is made of
 
 
 class RunStatus(Struct):

@@ -1,14 +1,18 @@
 """A run: what is asked, under which options, and how it ended."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from frlm_protocol.calls import Positive, Venue
+from frlm_protocol.calls import Count, Positive, Venue
+from frlm_protocol.checks import MAX_VOTERS, Policy, Tier
 from frlm_protocol.contexts import Gap, Manifest, Source
+from frlm_protocol.errors import UsageError
 
 RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+Dollars = Annotated[float, Meta(ge=0, le=10**9)]
 MAX_DEPTH = 16
 
 
@@ -26,9 +30,20 @@ class Options(Struct, frozen=True, omit_defaults=True):
     only_model: str | None = None
     venue: tuple[Venue, ...] = ()
     trusted_only: bool = False
+    # Checks.
+    verify: Tier | None = None
+    agree: str | None = None
+    judge: bool = False
+    audit: Annotated[float, Meta(ge=0, le=1)] = 0.03
     quorum: Annotated[float, Meta(gt=0, le=1)] = 1.0
     # Limits, each over the whole tree of child runs.
     max_calls: Annotated[int, Meta(ge=0, le=2**40)] = 1_000_000
+    max_total_tokens: Count | None = None
+    max_cost: Dollars = 10.0
+    max_query_cost: Dollars | None = None
+    max_provider_cost: tuple[str, ...] = ()
+    confirm_above: Dollars | None = None
+    price: tuple[str, ...] = ()
     max_depth: Annotated[int, Meta(ge=0, le=MAX_DEPTH)] = 2
     max_turns: Positive = 30
     timeout: Seconds | None = None
@@ -38,10 +53,31 @@ class Options(Struct, frozen=True, omit_defaults=True):
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
     no_cache: bool = False
 
+    def policy(self) -> Policy:
+        match = re.fullmatch(r"([0-9]{1,2})/([0-9]{1,2})", self.agree or "2/3")
+        needed, most = map(int, match.groups()) if match else (0, 0)
+        if not most / 2 < needed <= most <= MAX_VOTERS:
+            raise UsageError(
+                f"--agree cannot be {self.agree!r}: it is N/M, such as 2/3, "
+                f"with N more than half of M, and M at most {MAX_VOTERS}"
+            )
+        tier = self.verify or ("redundant" if self.agree else "best-effort")
+        return Policy(tier, (needed, most), self.judge)
+
 
 class Program(Struct, frozen=True):
     name: str
     source: str
+
+
+class Arguments(Struct, frozen=True, omit_defaults=True):
+    """The flags that are for the program. It sees them as the dict `arguments`."""
+
+    labels: dict[str, str] | None = None  # each label, and its definition or ""
+    column: str | None = None  # spelt as in the tables
+    gold: str | None = None  # likewise
+    schema: dict[str, Any] | None = None
+    sample: Positive | None = None  # `rows()` and `chunks()` give a random part of this size
 
 
 class RunSpec(Struct, frozen=True, omit_defaults=True):
@@ -50,6 +86,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     options: Options
     program: Program | None  # None: whatever answers a bare question, as for a child run
     rootless: Program  # what answers a bare question when there is no root model
+    arguments: Arguments = Arguments()
     # The conductor fills these in as the run starts.
     root_model: str | None = None
     root_serves: bool = False  # no other model was there for sub-queries
@@ -66,6 +103,14 @@ class RunUsage(Struct, frozen=True):
     cost: float = 0.0  # USD
 
 
+class Reader(Struct, frozen=True):
+    """A machine that was sent some of a run's text, and the service that it passed that to."""
+
+    worker: str
+    operator: str
+    server: str | None
+
+
 class RunResult(Struct, frozen=True):
     run: str
     status: Literal["complete", "partial", "failed"]
@@ -75,6 +120,7 @@ class RunResult(Struct, frozen=True):
     gaps: tuple[Gap, ...] = ()
     sources: tuple[Source, ...] = ()
     usage: RunUsage = RunUsage()
+    seen_by: tuple[Reader, ...] = ()
 
 
 class RunSummary(Struct, frozen=True):

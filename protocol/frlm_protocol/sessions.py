@@ -67,7 +67,7 @@ class Found(_Message):
 
 
 class Retract(_Message):
-    """These results came from a cheat. Those that the program has not seen are to be asked again."""
+    """These results came from a cheat. Any that the program has not seen are asked again."""
 
     ids: list[int]
 

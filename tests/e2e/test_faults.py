@@ -124,7 +124,7 @@ def test_a_hedge_wins_and_the_loser_is_cancelled_at_its_server(machine):
     with model_server(hangs_once) as server:
         machine.conductor("--model", server.spec())
         machine.worker("--model", server.spec())
-        assert machine.json("run", batch(machine, 40))["answer"] == echoes(40)
+        assert machine.json("run", batch(machine, 40), "--audit", 0)["answer"] == echoes(40)
         server.wait_until(lambda: server.abandoned and not server.active)
     assert asked["p 7"] == 2
 

@@ -19,6 +19,7 @@ class Journal:
 
     def __init__(self, store: Store | None) -> None:
         self.group = 0  # which commit the next row will be in
+        self.before_commit: Callable[[], None] = lambda: None  # a last chance to add rows
         self._store = store
         self._spans: list[tuple[Row, dict[str, bytes]]] = []
         self._rows: defaultdict[str, list[Row]] = defaultdict(list)
@@ -51,6 +52,7 @@ class Journal:
 
     async def commit(self) -> None:
         await trio.lowlevel.checkpoint()
+        self.before_commit()
         spans, rows, waiting = self._spans, self._rows, self._waiting
         self._spans, self._rows, self._waiting = [], defaultdict(list), []
         self._wanted = trio.Event()

@@ -4,36 +4,59 @@ A span that a program depends on has a `frlm.place`. Where a resumed run wrote a
 later span holds.
 """
 
-from collections.abc import Container, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from typing import Any
 
 from frlm_protocol.calls import Failure, Kind
+from frlm_protocol.runs import Reader
 from frlm_traces.spans import Spans, StoredSpan
 from frlm_traces.store import Store
 
 
 class Recording:
-    def __init__(self, store: Store, run_number: int, forget: Container[Kind]) -> None:
-        """Calls that failed in a way that is in `forget` count as never made."""
+    def __init__(
+        self,
+        store: Store,
+        run_number: int,
+        forget: Container[Kind],
+        is_cheat: Callable[[str | None], bool] = lambda operator: False,
+    ) -> None:
+        """Failures of a kind in `forget`, and a cheat's unchecked answers, count as never given."""
         self._spans = Spans(store)
         self._keys: dict[str, int] = {}
         self.last_id = self.last_order = self.sub_queries = 0
-        self.calls = self.input_tokens = self.output_tokens = 0
+        # By (operator, model, server): calls, input tokens, output tokens and nanos.
+        self.usage: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(
+            lambda: [0] * 4
+        )
+        self.readers: dict[Reader, None] = {}
         for span in self._spans.of_run(run_number):
             figures = span.attributes
             self.last_id = span.id
             self.last_order = max(self.last_order, figures.get("frlm.order", 0))
             if span.end_ns is not None and (place := figures.get("frlm.place")):
-                forgotten = figures.get("error.type") in forget
+                forgotten = figures.get("error.type") in forget or is_cheat(
+                    figures.get("frlm.unchecked")
+                )
                 if span.name == "SubQuery.Submit":
                     self.sub_queries += (not forgotten) - (place in self._keys)
                 if forgotten:
                     self._keys.pop(place, None)
                 else:
                     self._keys[place] = span.key
-            if "gen_ai.usage.input_tokens" in figures:
-                self.calls += 1
-                self.input_tokens += figures["gen_ai.usage.input_tokens"]
-                self.output_tokens += figures["gen_ai.usage.output_tokens"]
+            if span.name == "SubQuery.Execute":
+                self._count(figures)
+
+    def _count(self, attempt: dict[str, Any]) -> None:
+        operator, server = attempt["frlm.operator"], attempt.get("server.address")
+        self.readers[Reader(attempt["frlm.worker.name"], operator, server)] = None
+        if "gen_ai.usage.input_tokens" in attempt:
+            sums = self.usage[operator, attempt["gen_ai.request.model"], server]
+            sums[0] += 1
+            sums[1] += attempt["gen_ai.usage.input_tokens"]
+            sums[2] += attempt["gen_ai.usage.output_tokens"]
+            sums[3] += attempt.get("frlm.cost_nanos", 0)
 
     def at(self, places: Sequence[str]) -> list[StoredSpan | None]:
         keys = [self._keys.get(place, 0) for place in places]

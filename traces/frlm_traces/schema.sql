@@ -24,6 +24,8 @@ CREATE TABLE spans (
     payloads   BLOB NOT NULL   -- msgpack: {name: the bytes, or a blob's hash as a string}
 );
 
+CREATE INDEX receipts ON spans (key) WHERE name = 'Receipt.Emit';
+
 CREATE TABLE blobs (
     hash TEXT PRIMARY KEY,  -- SHA-256, in hex
     data BLOB               -- NULL: the blob is a file in the blob folder
@@ -38,11 +40,14 @@ CREATE TABLE uploads (
 ) WITHOUT ROWID;
 
 CREATE TABLE cache (
-    key      BLOB NOT NULL,  -- of the client and the request
+    key      BLOB NOT NULL,  -- of the client, the request and its objective checks
     model    TEXT NOT NULL,  -- the model's identity
-    operator TEXT NOT NULL,
-    venue    TEXT NOT NULL,
-    trusted  INTEGER NOT NULL,
+    operators TEXT NOT NULL,    -- all that vouch for it, with spaces between
+    venues   TEXT NOT NULL,     -- theirs, likewise
+    trusted  INTEGER NOT NULL,  -- all of them are
+    agreed   INTEGER NOT NULL,  -- how many they are
+    attested INTEGER NOT NULL,
+    checked  INTEGER NOT NULL,  -- it needs no operator's word
     span     INTEGER NOT NULL,  -- the key of the span that holds the answer
     PRIMARY KEY (key, model)
 ) WITHOUT ROWID;
@@ -54,7 +59,26 @@ CREATE TABLE invites (
     trusted INTEGER NOT NULL,
     uses    INTEGER NOT NULL,
     expires REAL NOT NULL,
-    revoked INTEGER NOT NULL DEFAULT 0
+    revoked INTEGER NOT NULL DEFAULT 0,
+    quota   INTEGER,  -- nanos a day, for a client
+    team    TEXT
+);
+
+CREATE TABLE teams (
+    name  TEXT PRIMARY KEY,
+    quota INTEGER NOT NULL
+);
+
+CREATE TABLE spending (
+    day    INTEGER NOT NULL,  -- since 1970, in UTC
+    client TEXT NOT NULL,
+    nanos  INTEGER NOT NULL
+);
+CREATE INDEX spending_by_day ON spending (day);
+
+CREATE TABLE standings (
+    operator TEXT PRIMARY KEY,
+    record   BLOB NOT NULL  -- a Standing, as JSON
 );
 
 CREATE TABLE members (

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from frlm_traces.spans import Spans, StoredSpan
 
 _MAX_CHILDREN = 40
-_FOLDED = ("SubQuery.Submit", "SubQuery.Execute", "Env.Window")
+_FOLDED = (
+    "SubQuery.Submit",
+    "SubQuery.Execute",
+    "Env.Window",
+    "Receipt.Emit",
+    "Verify.Redundant",
+    "Verify.Attest",
+    "Verify.Objective",
+)
 _TEXTS = ("query", "code", "answer")
 
 

@@ -25,19 +25,41 @@ class Member:
 
     @property
     def id(self) -> str:
-        return self.key[:16] + (f"/{self.run}" if self.run else "")
+        # The owner and a client use one key for their own worker and their own validator.
+        own = self.run or self.operator == OWNER
+        parts = [self.key[:16], self.run, "validator" if own and self.role == "validator" else None]
+        return "/".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Quota:
+    """What a client, and the team that it belongs to, may spend in a day."""
+
+    nanos: int | None = None
+    team: str | None = None
+    team_nanos: int | None = None
 
 
 def create_invite(
-    store: Store, role: Role, venue: Venue, *, trusted: bool, uses: int, lifetime_s: float
+    store: Store,
+    role: Role,
+    venue: Venue,
+    *,
+    trusted: bool,
+    uses: int,
+    lifetime_s: float,
+    quota: Quota | None = None,
 ) -> bytes:
     """Gives the secret, which the store does not keep."""
-    secret = secrets.token_bytes(16)
+    secret, expires, quota = secrets.token_bytes(16), time.time() + lifetime_s, quota or Quota()
+    trusted = trusted or role == "validator"  # its word is all that a validator is for
     with store.transaction() as db:
         db.execute(
-            "INSERT INTO invites (id, role, venue, trusted, uses, expires) VALUES (?,?,?,?,?,?)",
-            (invite_id(secret), role, venue, trusted, uses, time.time() + lifetime_s),
+            "INSERT INTO invites VALUES (?,?,?,?,?,?,0,?,?)",
+            (invite_id(secret), role, venue, trusted, uses, expires, quota.nanos, quota.team),
         )
+        if quota.team_nanos is not None:
+            db.execute("INSERT OR REPLACE INTO teams VALUES (?,?)", (quota.team, quota.team_nanos))
     return secret
 
 
@@ -71,7 +93,7 @@ def admit(store: Store, conductor: str, key: str, hello: Hello) -> Member:
     role, venue, trusted, uses, expires, revoked = rows[0]
     if revoked:
         raise Refused("the invite was revoked; ask for a new one")
-    clients_worker = role == "client" and hello.role == "worker" and hello.run is not None
+    clients_worker = role == "client" and hello.role != "client" and hello.run is not None
     if not clients_worker and (hello.role != role or hello.run is not None):
         raise Refused(f"the invite is for a {role}; ask for `frlm invite --role {hello.role}`")
     with store.transaction() as db:
@@ -86,5 +108,5 @@ def admit(store: Store, conductor: str, key: str, hello: Hello) -> Member:
         elif key not in keys:
             raise Refused("a client joins before its own worker does")
     if clients_worker:
-        return Member(key, hello.name, "worker", invite, "local", trusted=True, run=hello.run)
+        return Member(key, hello.name, hello.role, invite, "local", trusted=True, run=hello.run)
     return Member(key, hello.name, role, invite, venue, bool(trusted))

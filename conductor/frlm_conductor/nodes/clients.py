@@ -73,6 +73,9 @@ class Desk:
                 return await self._replay(await office.replay(office.find(client, run)))
             case control.Cancel(run):
                 await office.cancel(office.find(client, run))
+            case control.Confirm(run, go_on):
+                if asking := office.live(office.find(client, run)):
+                    asking.confirmation.answer(go_on)
             case control.Describe(name):
                 entry = office.find(client, name)
                 options = office.catalog.spec(entry.run).options
@@ -117,6 +120,7 @@ class Desk:
 
     async def _follow(self, run: Run) -> control.Finished:
         run.followers += 1
+        run.confirmation.attended = True
         try:
             while not (run.ended.is_set() and run.result):
                 self._channel.post(run.progress())
@@ -125,6 +129,7 @@ class Desk:
                 await self._channel.drained()
         finally:
             run.followers -= 1
+            run.confirmation.attended = run.followers > 0
             # The client's own worker goes with it, and nobody else can take its place.
             if run.spec.has_own_worker and not run.followers:
                 run.interrupt()

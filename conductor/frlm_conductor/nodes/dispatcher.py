@@ -3,17 +3,20 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
+import msgspec
 import trio
 
+from frlm_conductor.money.account import Account
 from frlm_conductor.scheduling.fleet import Worker
 from frlm_conductor.scheduling.jobs import Abandoned, Attempt, Ended, Job, Settled, Started
 from frlm_conductor.scheduling.scheduler import REPORTABLE, Scheduler
 from frlm_protocol import work
 from frlm_protocol.answers import read_answer
-from frlm_protocol.calls import MAX_REPLY_BYTES, Failure, Kind, Outcome, Reply, Usage
+from frlm_protocol.attestations import Attestation, check_digest
+from frlm_protocol.calls import MAX_REPLY_BYTES, Failure, Kind, Outcome, Reply
 from frlm_protocol.channel import Channel
+from frlm_protocol.checks import Check
 from frlm_protocol.errors import ProtocolError
 from frlm_protocol.identity import verify
 from frlm_traces.tracing import Span
@@ -23,22 +26,17 @@ TICK_S = 0.1
 WorkerChannel = Channel[work.FromWorker, work.ToWorker]
 
 
-class Payer(Protocol):
-    """The run that a job belongs to."""
-
-    def spend(self, usage: Usage) -> None: ...
-
-    def abandon(self, reason: str) -> None: ...
-
-
 @dataclass(slots=True)
 class Errand:
     """What the scheduler need not know about a job."""
 
     digest: bytes
     span: Span
-    payer: Payer
+    account: Account
+    abandon: Callable[[str], None]
+    # Whoever is given a reply here issues its attempt's receipt, once the checks are done.
     on_settled: Callable[[Outcome, Attempt | None], None]
+    check: Check | None = None
 
 
 class Dispatcher:
@@ -72,8 +70,8 @@ class Dispatcher:
             attempt = self.scheduler.attempts.get(attempt_id)
             if attempt is None or attempt.lane.worker is not worker or attempt not in self._spans:
                 continue
-            digest = self._errands[attempt.job].digest
-            if claim != work.claim(self._conductor, attempt_id, digest, outcome):
+            errand = self._errands[attempt.job]
+            if claim != work.claim(self._conductor, attempt_id, errand.digest, outcome):
                 raise ProtocolError("a result is not the one that it signed for this request")
             _check_bounds(outcome)
             span = self._spans[attempt]
@@ -82,7 +80,7 @@ class Dispatcher:
                 span.payloads.update(claims=results.claims, signature=results.signature)
                 span.set({"frlm.worker.key": key})
             span.set({"frlm.signed_in": signed_in.id})
-            self.scheduler.report(attempt, _read(attempt, outcome, span), now)
+            self.scheduler.report(attempt, self._read(attempt, outcome, key), now)
         self.stir()
 
     def dismiss(self, operator: str, reason: str) -> None:
@@ -93,6 +91,12 @@ class Dispatcher:
                 if channel := self.channels.get(worker):
                     channel.post(work.Dismiss(reason))
                     channel.close()
+        self.flush()
+
+    def bar(self, operator: str) -> None:
+        for worker in self.scheduler.fleet.workers.values():
+            if worker.operator == operator:
+                self.scheduler.bar(worker, trio.current_time())
         self.flush()
 
     def stir(self) -> None:
@@ -121,11 +125,15 @@ class Dispatcher:
                     case Settled(job, outcome, attempt):
                         self._errands.pop(job).on_settled(outcome, attempt)
                     case Abandoned(job, reason):
-                        self._errands[job].payer.abandon(reason)
+                        self._errands[job].abandon(reason)
 
     def _start(self, attempt: Attempt) -> None:
-        lane, worker = attempt.lane, attempt.lane.worker
-        self._post(worker, work.Assign(attempt.id, lane.index, attempt.job.request, attempt.cap))
+        job, lane, worker = attempt.job, attempt.lane, attempt.lane.worker
+        errand = self._errands[job]
+        self._post(
+            worker, work.Assign(attempt.id, lane.index, job.request, attempt.cap, errand.check)
+        )
+        errand.account.sent_to(lane)
         attributes: dict[str, str | int] = {
             "frlm.attempt": attempt.id,
             "frlm.worker.id": worker.id,
@@ -139,28 +147,61 @@ class Dispatcher:
             attributes["server.address"] = lane.info.server
         if attempt.hedge:
             attributes["frlm.hedge"] = True
-        self._spans[attempt] = self._errands[attempt.job].span.child("SubQuery.Execute", attributes)
+        if worker.validator:
+            attributes["frlm.validator"] = True
+        span = self._spans[attempt] = errand.span.child("SubQuery.Execute", attributes)
+        attempt.span_id = span.id
+        if attempt.reserved_nanos:
+            span.event("Budget.Reserve", {"frlm.cost_nanos": attempt.reserved_nanos})
 
     def _end(self, ended: Ended) -> None:
-        attempt, outcome, usage = ended.attempt, ended.outcome, ended.outcome.usage
+        attempt, outcome, usage = ended.attempt, ended.outcome, ended.attempt.usage
         if ended.recall:
             self._post(attempt.lane.worker, work.Recall(attempt.id))
-        span = self._spans.pop(attempt)
+        span, account = self._spans.pop(attempt), self._errands[attempt.job].account
         if isinstance(outcome, Reply) or usage.input_tokens or usage.output_tokens:
-            self._errands[attempt.job].payer.spend(usage)
-            span.set(
-                {
-                    "gen_ai.usage.input_tokens": usage.input_tokens,
-                    "gen_ai.usage.output_tokens": usage.output_tokens,
-                }
-            )
+            account.spend(attempt)
+            figures = {
+                "gen_ai.usage.input_tokens": usage.input_tokens,
+                "gen_ai.usage.output_tokens": usage.output_tokens,
+            }
             if usage.estimated:
-                span.set({"frlm.usage.estimated": True})
+                figures["frlm.usage.estimated"] = True
+            if usage != outcome.usage:
+                figures["frlm.claimed.input_tokens"] = outcome.usage.input_tokens
+                figures["frlm.claimed.output_tokens"] = outcome.usage.output_tokens
+            if attempt.cost_nanos:
+                figures["frlm.cost_nanos"] = attempt.cost_nanos
+            span.set(figures)
+        if attempt.reserved_nanos:
+            span.event("Budget.Settle", {"frlm.cost_nanos": attempt.cost_nanos})
         if isinstance(outcome, Reply):
             span.end()
         else:
+            account.issue(attempt, payable=False)
             span.set({"error.type": outcome.kind.value})
             span.end(outcome.message)
+
+    def _read(self, attempt: Attempt, outcome: Outcome, key: str) -> Outcome:
+        """Keeps the raw reply in the trace, and gives the label or value that it means."""
+        if isinstance(outcome, Failure):
+            return outcome
+        span, errand = self._spans[attempt], self._errands[attempt.job]
+        span.payloads["reply"] = raw = outcome.text.encode()
+        attempt.reply_bytes = len(raw)
+        if outcome.confidence is not None:
+            span.set({"frlm.confidence": outcome.confidence})
+        if not outcome.text.strip():
+            return Failure(Kind.BROKEN, "the reply was empty", outcome.usage)
+        if errand.check:
+            about = self._conductor, errand.digest.hex(), check_digest(errand.check), key
+            if _attests(raw, about):
+                return outcome
+            return Failure(Kind.BROKEN, "its attestation is not of this check", outcome.usage)
+        answer = read_answer(attempt.job.request, outcome.text)
+        if isinstance(answer, Failure):
+            return Failure(answer.kind, answer.message, outcome.usage)
+        return Reply(answer, outcome.usage, outcome.confidence)
 
     def _post(self, worker: Worker, message: work.ToWorker) -> None:
         if channel := self.channels.get(worker):
@@ -175,16 +216,9 @@ def _check_bounds(outcome: Outcome) -> None:
         raise ProtocolError("a failure is of a kind or size that no worker may report")
 
 
-def _read(attempt: Attempt, outcome: Outcome, span: Span) -> Outcome:
-    """Keeps the raw reply in the trace, and gives the label or value that it means."""
-    if isinstance(outcome, Failure):
-        return outcome
-    span.payloads["reply"] = outcome.text.encode()
-    if outcome.confidence is not None:
-        span.set({"frlm.confidence": outcome.confidence})
-    if not outcome.text.strip():
-        return Failure(Kind.BROKEN, "the reply was empty", outcome.usage)
-    answer = read_answer(attempt.job.request, outcome.text)
-    if isinstance(answer, Failure):
-        return Failure(answer.kind, answer.message, outcome.usage)
-    return Reply(answer, outcome.usage, outcome.confidence)
+def _attests(data: bytes, about: tuple[str, str, str, str]) -> bool:
+    try:
+        attestation = msgspec.json.decode(data, type=Attestation)
+    except msgspec.DecodeError:
+        return False
+    return msgspec.structs.astuple(attestation.finding)[:4] == about and attestation.is_signed()

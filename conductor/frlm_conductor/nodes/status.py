@@ -9,10 +9,17 @@ from frlm_protocol.control import RunStatus, Status, WorkerStatus
 
 def status(office: Office, client: str) -> Status:
     """A client sees the shared workers, and only its own runs."""
-    workers = [
-        _describe(worker)
+    nodes = [
+        worker
         for worker in office.services.dispatcher.scheduler.fleet.workers.values()
         if worker.lanes and (not worker.run or client in (OWNER, worker.operator))
+    ]
+    workers = [_describe(node) for node in nodes if not node.validator]
+    # The validators that come with a conductor or a run are not nodes that anyone operates.
+    validators = [
+        _describe(node)
+        for node in nodes
+        if node.validator and node.operator != OWNER and not node.run
     ]
     runs = []
     for entry in office.entries(client, unfinished=True):
@@ -21,11 +28,12 @@ def status(office: Office, client: str) -> Status:
             runs.append(
                 RunStatus(entry.run, query, progress.done, progress.total, progress.waiting)
             )
-    return Status(workers, [], runs)
+    return Status(workers, validators, runs)
 
 
 def _describe(worker: Worker) -> WorkerStatus:
-    lanes = worker.lanes
+    lanes, standing = worker.lanes, worker.standing
+    accounts = [lane.disabled for lane in lanes]
     states = [condition(lane) for lane in lanes]
     return WorkerStatus(
         name=worker.name,
@@ -36,7 +44,8 @@ def _describe(worker: Worker) -> WorkerStatus:
         slots=sum(lane.slots for lane in lanes),
         running=sum(lane.running for lane in lanes),
         completed=worker.completed,
-        reputation=(worker.completed + 1) / (worker.completed + worker.faults + 1),
+        reputation=round(standing.score, 3),
         operator=worker.operator,
-        detail=worker.paused or next(filter(None, (lane.disabled for lane in lanes)), None),
+        detail=standing.quarantined or worker.paused or next(filter(None, accounts), None),
+        record={name: round(rate, 3) for name, rate in standing.rates().items()},
     )

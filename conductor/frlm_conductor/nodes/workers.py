@@ -4,9 +4,10 @@ import logging
 
 import trio
 
-from frlm_conductor.nodes.admission import Member
-from frlm_conductor.nodes.dispatcher import Dispatcher, WorkerChannel
-from frlm_conductor.nodes.hosts import Hosts
+from frlm_conductor.money.prices import list_price
+from frlm_conductor.nodes.admission import OWNER, Member
+from frlm_conductor.nodes.dispatcher import WorkerChannel
+from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import Worker
 from frlm_protocol import work
 from frlm_protocol.errors import PeerError
@@ -14,13 +15,20 @@ from frlm_protocol.errors import PeerError
 log = logging.getLogger("frlm.conductor")
 
 
-async def attend_worker(
-    channel: WorkerChannel, member: Member, dispatcher: Dispatcher, hosts: Hosts
-) -> None:
-    scheduler = dispatcher.scheduler
+async def attend_worker(channel: WorkerChannel, member: Member, services: Services) -> None:
+    """A validator is attended to as a worker is. Its lanes serve only checks."""
+    dispatcher, hosts, scheduler = (
+        services.dispatcher,
+        services.hosts,
+        services.dispatcher.scheduler,
+    )
     worker = Worker(
         member.id, member.name, member.operator, member.venue, member.trusted, member.run
     )
+    worker.validator = member.role == "validator"
+    is_invited = member.operator != OWNER and not member.run
+    if is_invited:
+        worker.standing = services.reputations.of(member.operator, trusted=member.trusted)
     earlier = scheduler.fleet.workers.get(worker.id)
     if earlier in dispatcher.channels:
         dispatcher.channels[earlier].close()
@@ -37,19 +45,31 @@ async def attend_worker(
                     case work.SessionFrame() | work.EndSession():
                         hosts.take(channel, message)
                     case work.Offer():
-                        if message.models and not worker.lanes and not worker.run:
+                        if not worker.lanes:
+                            await _look_up_prices(message)
+                        if is_invited and not worker.lanes:
                             names = ", ".join(served.info.name for served in message.models)
-                            log.info("worker %s joined with %s", worker.name, names)
+                            log.info("%s %s joined with %s", member.role, worker.name, names)
                         scheduler.offer(worker, message)
-                        if message.sessions and worker.trusted and not worker.run:
+                        if (
+                            message.sessions
+                            and worker.trusted
+                            and not (worker.run or worker.validator)
+                        ):
                             hosts.open(worker.id, channel, message.sessions)
                         dispatcher.stir()
     except PeerError as error:
-        if not worker.run:
-            log.info("worker %s left: %s", worker.name, error)
+        if is_invited:
+            log.info("%s %s left: %s", member.role, worker.name, error)
     finally:
         del dispatcher.channels[worker]
         hosts.close(worker.id, channel)
         if worker.left is None:
             scheduler.leave(worker, trio.current_time(), for_good=worker.run is not None)
         dispatcher.stir()
+
+
+async def _look_up_prices(offer: work.Offer) -> None:
+    for served in offer.models:
+        if served.info.hosted:
+            await trio.to_thread.run_sync(list_price, served.info.name, served.info.server)

@@ -45,6 +45,7 @@ class Console:
         while True:
             match message := await self._sandbox.receive():
                 case sessions.Submit(calls):
+                    await self.sub_queries.confirm(calls)
                     for start in range(0, len(calls), _SLICE_CALLS):
                         self.sub_queries.submit(calls[start : start + _SLICE_CALLS], span)
                         await trio.lowlevel.checkpoint()

@@ -77,7 +77,7 @@ class Lookups:
         context, in_thread = self._context, trio.to_thread.run_sync
         match what:
             case Window() if root:
-                return Found(0, tokens=await self._shared.window_tokens(self._shared.root_route))
+                return Found(0, tokens=await self._shared.window_tokens(self._shared.routes.root))
             case Window(model):
                 return Found(0, tokens=await self._prompt_tokens(model))
             case Chunks(max_tokens, after):
@@ -92,7 +92,9 @@ class Lookups:
         return Found(0, tuple(extents))
 
     async def _prompt_tokens(self, model: str | None) -> int:
-        return int(await self._shared.window_tokens(self._shared.route(model)) * _PROMPT_SHARE)
+        return int(
+            await self._shared.window_tokens(self._shared.routes.workers(model)) * _PROMPT_SHARE
+        )
 
     def _read(self, lookup_id: int, ranges: list[tuple[int, int, int]]) -> Found:
         if sum(abs(end - start) for _, start, end in ranges) > MAX_READ_BYTES:

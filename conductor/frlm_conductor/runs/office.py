@@ -1,21 +1,24 @@
 """Opens runs for clients, resumes them, and keeps those that are live."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import msgspec
 import trio
 
+from frlm_conductor.money.account import parse_provider_limits
+from frlm_conductor.money.ledger import unpriced
+from frlm_conductor.money.prices import parse_prices, price_of
 from frlm_conductor.nodes.admission import OWNER
 from frlm_conductor.runs.cache import evict
 from frlm_conductor.runs.run import Run
-from frlm_conductor.runs.shared import Services
-from frlm_conductor.scheduling.fleet import Route
+from frlm_conductor.runs.services import Services
+from frlm_conductor.scheduling.fleet import Route, Worker
 from frlm_protocol.calls import Kind
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.control import Progress
-from frlm_protocol.errors import FrlmError, UsageError
+from frlm_protocol.errors import FrlmError, StorageError, UsageError
 from frlm_protocol.runs import Options, RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
@@ -42,6 +45,7 @@ class Office:
         self._nursery = nursery
         self._fleet = services.dispatcher.scheduler.fleet
         self._live: dict[str, Run] = {}
+        services.on_conviction.append(lambda operator: nursery.start_soon(self._purge, operator))
         self._opening = trio.Lock()  # so that two clients never open the same run
 
     def find(self, client: str, name: str) -> Entry:
@@ -64,6 +68,7 @@ class Office:
 
     async def start(self, client: str, run_id: str, spec: RunSpec) -> Run:
         self._check_room()
+        check_options(spec.options)
         spec = await self._with_models(client, run_id, spec)
         with ExitStack() as held:
             held.enter_context(Marker(self.services.store, run_id).hold())
@@ -76,6 +81,7 @@ class Office:
         """With no options, a run that is already live is left as it is."""
         spec = self.catalog.spec(entry.run)
         if options:
+            check_options(options)
             spec = msgspec.structs.replace(spec, options=options)
         if spec.has_own_worker:
             spec = await self._with_models(entry.client, entry.run, spec)
@@ -86,7 +92,13 @@ class Office:
             with ExitStack() as held:
                 held.enter_context(Marker(self.services.store, entry.run).hold())
                 await trio.to_thread.run_sync(self.catalog.reopen, entry.run, spec)
-                recording = await self._load(entry, tuple(Kind) if retry_failed else _PASSING)
+                recording = await trio.to_thread.run_sync(
+                    Recording,
+                    self.services.store,
+                    entry.number,
+                    tuple(Kind) if retry_failed else _PASSING,
+                    self.services.reputations.is_quarantined,
+                )
                 run = Run(self.services, entry, spec, _route(entry, spec), recording)
                 return self._launch(run, held)
 
@@ -104,7 +116,8 @@ class Office:
     async def replay(self, entry: Entry) -> Run:
         if entry.result is None:
             raise UsageError(f"run {entry.run} has not ended; `frlm resume` it, or wait for it")
-        spec, recording = self.catalog.spec(entry.run), await self._load(entry, (Kind.CANCELLED,))
+        spec, store = self.catalog.spec(entry.run), self.services.store
+        recording = await trio.to_thread.run_sync(Recording, store, entry.number, [Kind.CANCELLED])
         return Run(self.services, entry, spec, _route(entry, spec), recording, replaying=True)
 
     async def cancel(self, entry: Entry) -> None:
@@ -127,22 +140,29 @@ class Office:
             await run.flush()
         await trio.to_thread.run_sync(evict, self.services.store, operator)
 
+    async def _purge(self, cheat: str) -> None:
+        log.info("operator %s is quarantined", cheat)
+        await self.services.reputations.save()
+        # The cache passes over a cheat's entries in any case.
+        with suppress(StorageError):
+            await self.evict(cheat)
+
     def _check_room(self) -> None:
         if len(self._live) >= MAX_LIVE_RUNS:
             raise UsageError(f"the conductor is at its limit of {MAX_LIVE_RUNS} runs; try later")
 
-    async def _load(self, entry: Entry, forget: tuple[Kind, ...]) -> Recording:
-        return await trio.to_thread.run_sync(Recording, self.services.store, entry.number, forget)
-
     async def _with_models(self, client: str, run_id: str, spec: RunSpec) -> RunSpec:
         """Settles which model is the root, once the caller's own worker has joined."""
         with trio.move_on_after(_OWN_WORKER_WAIT_S) as wait:
-            while spec.has_own_worker and not any(
-                lane.worker.run == run_id for lane in self._fleet.lanes()
-            ):
+            while spec.has_own_worker and len(own := self._own_workers(run_id)) < 2:
                 await trio.sleep(0.001)
         if wait.cancelled_caught:
-            raise UsageError("the run's own worker did not join the conductor")
+            raise UsageError("the run's own worker and validator did not join the conductor")
+        if spec.has_own_worker and spec.options.max_total_tokens is None:
+            prices = {**self.services.prices, **parse_prices(spec.options.price)}
+            for lane in own[0].lanes:
+                if price_of(lane, prices) is None:
+                    raise UsageError(unpriced(lane))
         anyone = Route(client, run_id, trio.current_time())
         # A root model is usually the dear one, so it reads fragments only if no other can.
         root_serves = not self._fleet.serving(anyone)
@@ -150,6 +170,9 @@ class Office:
         root = max(roots, key=lambda lane: lane.worker.run is not None, default=None)
         root_model = root.info.name if root else spec.root_model
         return msgspec.structs.replace(spec, root_model=root_model, root_serves=root_serves)
+
+    def _own_workers(self, run_id: str) -> list[Worker]:
+        return [each for each in self._fleet.workers.values() if each.run == run_id and each.lanes]
 
     def _launch(self, run: Run, held: ExitStack) -> Run:
         self._live[run.id] = run
@@ -172,6 +195,12 @@ class Office:
             await trio.sleep(_NEWS_S)
             marker.post(encode(run.progress()))
         run.stop(_CANCELLED)
+
+
+def check_options(options: Options) -> None:
+    options.policy()
+    parse_prices(options.price)
+    parse_provider_limits(options.max_provider_cost)
 
 
 def _route(entry: Entry, spec: RunSpec) -> Route:

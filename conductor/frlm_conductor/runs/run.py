@@ -2,19 +2,21 @@
 
 import logging
 import math
+from functools import partial
 
 import trio
 from msgspec.structs import replace
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.root.loop import Ending
+from frlm_conductor.runs.services import Services
 from frlm_conductor.runs.session import Session, record_ending
-from frlm_conductor.runs.shared import Diverged, Services, Shared, limit_failure
+from frlm_conductor.runs.shared import SUSPECT, Diverged, Shared, limit_failure
 from frlm_conductor.scheduling.fleet import Route
 from frlm_protocol.contexts import Gap
 from frlm_protocol.control import Progress
 from frlm_protocol.errors import FrlmError, StorageError
-from frlm_protocol.runs import RunResult, RunSpec, RunUsage
+from frlm_protocol.runs import RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.journal import Journal
@@ -55,7 +57,9 @@ class Run:
         self._shared = Shared(
             services, spec, route, self._journal, recording, self.stop, replaying=replaying
         )
+        self.confirmation = self._shared.confirmation
         if replaying and entry.result:
+            self._shared.gaps += [gap for gap in entry.result.gaps if gap.why.startswith(SUSPECT)]
             self._shared.stopped_by = entry.result.stopped_by
         first_id = recording.last_id + 1 if recording else 1
         self._trace = Trace(entry.run, entry.number, self._journal, first_id)
@@ -87,7 +91,9 @@ class Run:
             failed=tally.failed,
             cached=tally.cached,
             turns=tally.turns,
-            usage=RunUsage(tally.calls, tally.input_tokens, tally.output_tokens),
+            usage=self._shared.account.usage(),
+            warnings=self._shared.account.warnings(),
+            question=self.confirmation.question,
             waiting=self._shared.waiting or scheduler.obstacle(self.id),
         )
 
@@ -95,6 +101,9 @@ class Run:
         services = self._shared.services
         span = self._trace.start("Run.Init", {"frlm.depth": 0, "frlm.run": self.id})
         span.show()
+        self._journal.before_commit = partial(
+            self._shared.account.sign_receipts, services.key, self.id, span, self._journal
+        )
         try:
             ending = await self._answer(span)
         finally:
@@ -119,6 +128,7 @@ class Run:
                 async with background() as nursery:
                     nursery.start_soon(self._journal.keep_committing)
                     nursery.start_soon(self._keep_deadline)
+                    await nursery.start(shared.caller.hold_inquiries)
                     ending = await session.answer(spec.program)
                     self.printed = session.printed
                     return ending
@@ -147,17 +157,20 @@ class Run:
 
     def _conclude(self, ending: Ending) -> RunResult:
         shared = self._shared
+        if not shared.replaying:
+            shared.gaps += shared.suspects()
         failed = self._stop_reason is not None or (ending.final is None and not shared.stopped_by)
-        partial = shared.stopped_by or shared.gaps
+        lacking = shared.stopped_by or shared.gaps
         return RunResult(
             run=self.id,
-            status="failed" if failed else "partial" if partial else "complete",
+            status="failed" if failed else "partial" if lacking else "complete",
             answer=ending.final or "null",
             error=ending.error,
             stopped_by=shared.stopped_by,
             gaps=_bounded(shared.gaps),
             sources=tuple(shared.sources)[:MAX_SOURCES],
-            usage=self.progress().usage,
+            usage=shared.account.usage(),
+            seen_by=tuple(shared.account.readers),
         )
 
     async def _commit(self, result: RunResult | None = None) -> str | None:

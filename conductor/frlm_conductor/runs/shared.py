@@ -1,36 +1,34 @@
 """What the sessions of one run share: its limits and counts, its routes, and its journal."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 import trio
 
-from frlm_conductor.nodes.dispatcher import TICK_S, Dispatcher
-from frlm_conductor.nodes.hosts import Hosts
+from frlm_conductor.money.account import Account
+from frlm_conductor.nodes.admission import OWNER
+from frlm_conductor.nodes.dispatcher import TICK_S
 from frlm_conductor.runs.cache import Cache
-from frlm_conductor.runs.caller import Caller, Flights
+from frlm_conductor.runs.caller import Caller
+from frlm_conductor.runs.confirmation import Confirmation
+from frlm_conductor.runs.routes import Routes
+from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.routing import waiting_for
-from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, Usage
+from frlm_conductor.trust.court import Court
+from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind
+from frlm_protocol.checks import Policy
 from frlm_protocol.contexts import Gap, Source
 from frlm_protocol.errors import FrlmError
 from frlm_protocol.runs import Options, RunSpec
 from frlm_traces.journal import Journal
 from frlm_traces.recording import Recording
-from frlm_traces.store import Store
 
-_MAX_ROUTES = 256
-
-
-@dataclass(frozen=True)
-class Services:
-    """What all of a conductor's runs share."""
-
-    store: Store
-    dispatcher: Dispatcher
-    hosts: Hosts
-    flights: Flights = field(default_factory=dict)
+SUSPECT = "suspect"
+_HALTS = ("timeout", "confirm-above")
 
 
 @dataclass
@@ -41,9 +39,6 @@ class Tally:
     failed: int = 0
     cached: int = 0
     turns: int = 0
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
 
 
 class Diverged(FrlmError):
@@ -58,8 +53,9 @@ class Diverged(FrlmError):
 
 
 def limit_failure(flag: str, options: Options) -> Failure:
-    value = getattr(options, flag.replace("-", "_"))
-    return Failure(Kind.LIMIT, f"the run reached --{flag} {value:.10g}")
+    value = getattr(options, flag.replace("-", "_"), None)
+    amount = f" {value:.10g}" if isinstance(value, int | float) else ""
+    return Failure(Kind.LIMIT, f"the run reached --{flag}{amount}")
 
 
 class Shared:
@@ -80,7 +76,6 @@ class Shared:
         self.journal = journal
         self.recording = recording
         self.replaying = replaying
-        self.abandon = abandon
         self.gone_live = False  # something was answered that the recording did not hold
         self.stopped_by: str | None = None
         self.halted: Failure | None = None  # what every further call gets
@@ -88,30 +83,61 @@ class Shared:
         self.gaps: list[Gap] = list(spec.manifest.gaps)
         self.sources: dict[Source, None] = {}
         self.tally = Tally()
-        self.caller = Caller(
-            services.dispatcher,
-            Cache(services.store),
-            services.flights,
-            journal,
-            self,
-            self.options.query_timeout,
+        self.unchecked: Counter[str] = Counter()  # answers in use, by whose word they rest on
+        self.routes = Routes(route, spec.root_model, resumed=recording is not None)
+        self.account = Account(
+            self.options,
+            route.client,
+            services.prices,
+            services.quotas,
+            self.note_limit,
+            sets_prices=route.client == OWNER,
         )
-        self.root_route = replace(route, root=True, model=spec.root_model)
-        self._routes: dict[str | None, Route] = {None: route}
+        court = Court(
+            services.dispatcher,
+            self.routes,
+            self.account,
+            self.options.query_timeout,
+            self.options.audit,
+            abandon,
+            services.convict,
+        )
+        cache = Cache(services.store, services.reputations)
+        self.caller = Caller(court, cache, services.flights, journal)
+        self.confirmation = Confirmation(court, None if replaying else self.options.confirm_above)
+        self.usual_policy = self.options.policy()
         self._order = 0
         if recording:
             self._order = recording.last_order
-            self.tally = Tally(
-                admitted=recording.sub_queries,
-                calls=recording.calls,
-                input_tokens=recording.input_tokens,
-                output_tokens=recording.output_tokens,
-            )
+            self.tally.admitted = recording.sub_queries
+            self.account.carry_over(recording)
 
-    def spend(self, usage: Usage) -> None:
-        self.tally.calls += 1
-        self.tally.input_tokens += usage.input_tokens
-        self.tally.output_tokens += usage.output_tokens
+    def policy(self, asked: Policy | None) -> Policy | None:
+        """A call's policy, with the run's options where it is silent."""
+        usual = self.usual_policy
+        if asked is None:
+            return None if usual.tier == "best-effort" else usual
+        tier = asked.tier or ("redundant" if asked.agree else usual.tier)
+        judge = usual.judge if asked.judge is None else asked.judge
+        return msgspec.structs.replace(
+            asked, tier=tier, agree=asked.agree or usual.agree, judge=judge
+        )
+
+    def note_limit(self, flag: str) -> None:
+        if not self.halted:
+            self.stopped_by = flag
+
+    def suspects(self) -> list[Gap]:
+        return [
+            Gap(
+                f"{count:,} results from the operator {operator}",
+                f"{SUSPECT}: the program used them unchecked, and the operator has since been "
+                "quarantined; `frlm resume` asks them again",
+                count,
+            )
+            for operator, count in self.unchecked.items()
+            if count > 0 and self.services.reputations.is_quarantined(operator)
+        ]
 
     def next_order(self) -> int:
         self._order += 1
@@ -122,12 +148,13 @@ class Shared:
         if self.replaying:
             # Calls that a limit refused leave no span, or a batch of a million would leave as many.
             if self.stopped_by and self.stopped_by != "max-turns":
-                return limit_failure(self.stopped_by, self.options)
+                flag = self.stopped_by if self.stopped_by in _HALTS else "max-calls"
+                return limit_failure(flag, self.options)
             return Failure(Kind.DIVERGED, "the journal has no answer to this sub-query")
         if self.halted:
             return self.halted
         if self.tally.admitted >= self.options.max_calls:
-            self.stopped_by = "max-calls"
+            self.note_limit("max-calls")
             return limit_failure("max-calls", self.options)
         self.tally.admitted += 1
         self.gone_live = True
@@ -138,15 +165,6 @@ class Shared:
         self.stopped_by = flag
         self.halted = limit_failure(flag, self.options)
         self.caller.cancel_all(self.halted)
-
-    def route(self, model: str | None) -> Route:
-        route = self._routes.get(model)
-        if route is None:
-            # After a restart the workers are still on their way back; otherwise this is a typo.
-            route = replace(self._routes[None], model=model, patient=self.recording is not None)
-            if len(self._routes) < _MAX_ROUTES:
-                self._routes[model] = route
-        return route
 
     async def window_tokens(self, route: Route) -> int:
         """The narrowest window on a route, so that what is sized by it fits every worker."""

@@ -58,7 +58,7 @@ class Turns:
             ended.set()
 
         # A user who asks again wants the root to try again, so its turns are never cached.
-        call = Call(request, digest, self._shared.root_route, span, done, shareable=False)
+        call = Call(request, digest, self._shared.routes.root, span, done, shareable=False)
         self._shared.caller.start([call])
         try:
             await ended.wait()

@@ -11,11 +11,12 @@ from collections.abc import Container
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import Job, State
 
-Line = tuple[Route, int, frozenset[str]]
+Line = tuple[Route, int, frozenset[str], frozenset[str], bool, bool]
 
 
 def line_of(job: Job) -> Line:
-    return job.route, job.size_class, job.shunned
+    rivals = frozenset(op for op, holder in (job.rivals or {}).items() if holder is not job)
+    return job.route, job.size_class, job.shunned, rivals, job.urgent, job.optional
 
 
 class Backlog:
@@ -28,7 +29,8 @@ class Backlog:
         self._last_turn: dict[str, int] = {}
 
     def add(self, job: Job, *, first: bool = False) -> None:
-        line = self._lines.setdefault(line_of(job), deque())
+        job.line = key = line_of(job)
+        line = self._lines.setdefault(key, deque())
         if first:
             job.ticket = -next(self._tickets)
             line.appendleft((job.ticket, job))
@@ -65,6 +67,7 @@ class Backlog:
         del self._runs[run]
         self._last_turn.pop(run, None)
 
-    def _rank(self, job: Job) -> tuple[int, int, int, int]:
+    def _rank(self, job: Job) -> tuple[int, int, int, bool, int]:
         client, run = job.route.client, job.route.run
-        return self._clients[client], self._runs[run], self._last_turn.get(run, 0), job.ticket
+        turn = self._last_turn.get(run, 0)
+        return self._clients[client], self._runs[run], turn, not job.urgent, job.ticket

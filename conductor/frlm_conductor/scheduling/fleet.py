@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from frlm_conductor.scheduling.breaker import PROBES, Breaker
+from frlm_conductor.scheduling.standing import Standing
 from frlm_protocol.calls import TOOL_PREFIX, ModelInfo, Request, Venue
 from frlm_protocol.work import Served
 
@@ -23,6 +24,7 @@ class Route:
     started: float  # a worker that has left since then is expected back
     model: str | None = None
     root: bool = False  # a root turn
+    validator: bool = False  # a check
     root_serves: bool = False  # a sub-query that the root's model may take unasked
     venues: tuple[Venue, ...] = ()
     trusted_only: bool = False
@@ -47,13 +49,14 @@ class Worker:
     venue: Venue
     trusted: bool
     run: str | None = None  # set on a caller's own worker, which serves that run alone
+    validator: bool = False
+    standing: Standing = field(default_factory=lambda: Standing(trusted=True))
     lanes: list["Lane"] = field(default_factory=list)
     paused: str | None = None
     heard: float = 0.0
     silent: bool = False  # its leases have run out, though its link is up
     left: float | None = None
     completed: int = 0
-    faults: int = 0
 
 
 @dataclass(eq=False)
@@ -76,6 +79,8 @@ class Lane:
         worker = self.worker
         if worker.run and (worker.run != route.run or worker.operator != route.client):
             return False
+        if worker.validator != route.validator or worker.standing.quarantined:
+            return False
         if route.model and route.model not in (self.info.name, self.info.identity):
             return False
         if not route.model and self.info.name.startswith(TOOL_PREFIX):
@@ -90,7 +95,8 @@ class Lane:
     def present(self) -> bool:
         """Whether it will take jobs without anything being mended or woken first."""
         worker = self.worker
-        return worker.left is None and not (worker.silent or worker.paused or self.disabled)
+        out = worker.silent or worker.paused or self.disabled or worker.standing.quarantined
+        return worker.left is None and not out
 
     def rests(self, now: float) -> bool:
         return now < self.resting_until or now < self.breaker.open_until
@@ -127,7 +133,7 @@ class Fleet:
 
     def join(self, worker: Worker) -> None:
         if earlier := self.workers.get(worker.id):
-            worker.completed, worker.faults = earlier.completed, earlier.faults
+            worker.completed = earlier.completed
         self.workers[worker.id] = worker
         self._serving.clear()
 
@@ -153,13 +159,20 @@ class Fleet:
             del self.workers[worker.id]
         self._serving.clear()
 
+    def bar(self, worker: Worker) -> None:
+        """Its operator has been quarantined."""
+        for lane in worker.lanes:
+            self.review(lane)
+        self._serving.clear()
+
     def review(self, lane: Lane) -> None:
         """To be called whenever something changes that bears on whether the lane is free."""
         if lane in self.free:
             del self.free[lane]
             for lanes in self._free_for.values():
                 lanes.pop(lane, None)
-        slots = lane.slots if lane.breaker.closed else min(lane.slots, PROBES)
+        slots = lane.worker.standing.slots(lane.slots)
+        slots = slots if lane.breaker.closed else min(slots, PROBES)
         if lane.running < slots and lane.present and lane not in self._resting:
             self.free[lane] = None
             for (route, size_class), lanes in self._free_for.items():

@@ -11,13 +11,16 @@ A job can be RUNNING again without a new attempt, when a silent worker speaks up
 settle from any state, by a late result, a cancellation or a timeout.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Protocol
 
 from frlm_conductor.scheduling.fleet import Lane, Route
-from frlm_protocol.calls import Outcome, Request
+from frlm_protocol.calls import Failure, Outcome, Request, Usage
 
 _SMALLEST_CLASS_TOKENS = 512
+_NOTHING = Usage()
 
 
 class State(Enum):
@@ -37,14 +40,35 @@ _NEXT = {
 }
 
 
+class Purse(Protocol):
+    """What pays for a job. `money.ledger` has the one that there is."""
+
+    def cap(self, job: "Job", lane: Lane) -> int: ...
+    def likely_cost(self, job: "Job", lane: Lane) -> int: ...
+    def refusal(self, job: "Job", lanes: Iterable[Lane]) -> Failure | None: ...
+    def reserve(self, attempt: "Attempt") -> None: ...
+    def settle(self, attempt: "Attempt", outcome: Outcome, now: float) -> Failure | None: ...
+
+
+# Shared by replicas: each operator that has one of them, or that may have none.
+Rivals = dict[str, "Job | None"]
+
+
 @dataclass(eq=False, slots=True)
 class Job:
     route: Route
     request: Request
     prompt_tokens: int  # an estimate
     timeout_s: float
+    size_bytes: int
+    purse: Purse
+    rivals: Rivals | None = None
+    urgent: bool = False  # an answer that is already in hand waits for it
+    optional: bool = False  # an audit, which waits for no worker to wake
+    passes: int = 1  # how many times a model may read it
     state: State = State.NEW
     attempts: list["Attempt"] = field(default_factory=list)  # those still open
+    line: object = None
     ticket: int = 0  # its place in the backlog
     failures: int = 0
     losses: int = 0
@@ -62,6 +86,18 @@ class Job:
     def elapsed_s(self, now: float) -> float:
         ticking = self.state is State.RUNNING or self.state is State.PAUSED
         return self.spent_s + (now - self.since if ticking else 0.0)
+
+    def may_use(self, operator: str) -> bool:
+        return not self.rivals or self.rivals.get(operator, self) is self
+
+    def release(self, operator: str, *, answered: bool) -> None:
+        """An operator whose attempt has ended may take another replica, unless it has voted."""
+        if not self.rivals or self.rivals.get(operator) is not self:
+            return
+        if answered:
+            self.rivals[operator] = None
+        elif all(attempt.lane.worker.operator != operator for attempt in self.attempts):
+            del self.rivals[operator]
 
     @property
     def window_tokens(self) -> int:
@@ -84,6 +120,12 @@ class Attempt:
     tokens: int  # what it takes of the lane's pool
     started: float
     hedge: bool
+    span_id: int = 0
+    reply_bytes: int = 0  # as the worker sent it
+    reserved_nanos: int = 0
+    # As settled.
+    usage: Usage = _NOTHING
+    cost_nanos: int = 0
 
 
 @dataclass(slots=True)

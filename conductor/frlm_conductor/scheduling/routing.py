@@ -8,18 +8,24 @@ from frlm_protocol.calls import Failure, Kind
 
 # Comparing a few lanes does nearly as well as comparing all, at a cost that no fleet raises.
 _LANES_COMPARED = 16
+OPERATOR_GRACE_S = 15.0
+_NO_OPERATOR = Failure(Kind.NO_WORKER, "no other operator has a worker for it")
 
 
 def choose(fleet: Fleet, job: Job, kept: Container[Lane] = ()) -> Lane | None:
-    """The free lane that is likely to finish the job first. One not yet measured gets a try."""
-    best, best_score, compared = None, 0.0, 0
+    """The cheapest free lane, and of equals the quickest. One not yet measured gets a try.
+
+    Both count against the square of reputation: at half the score, it must be four times as good.
+    """
+    best, best_score, compared = None, (0.0, 0.0), 0
     for lane in fleet.free_for(job.route, job.size_class):
         if lane in kept or not _suits(lane, job):
             continue
-        tokens = job.prompt_tokens + lane.cap_tokens(job.request, job.prompt_tokens)
-        if not lane.has_room(tokens):
+        if not (cap := job.purse.cap(job, lane)) or not lane.has_room(job.prompt_tokens + cap):
             continue
-        score = (lane.latency_s or 1e-9) * (1 + lane.running / lane.slots)
+        time_s = (lane.latency_s or 1e-9) * (1 + lane.running / lane.slots)
+        weight = max(lane.worker.standing.score, 0.01) ** 2
+        score = job.purse.likely_cost(job, lane) / weight, time_s / weight
         if best is None or score < best_score:
             best, best_score = lane, score
         compared += 1
@@ -31,7 +37,8 @@ def choose(fleet: Fleet, job: Job, kept: Container[Lane] = ()) -> Lane | None:
 def lane_to_keep(fleet: Fleet, job: Job) -> Lane | None:
     """A lane that lacks only pool tokens for the job, which smaller jobs would never leave it."""
     lanes = (lane for lane in fleet.free_for(job.route, job.size_class) if _suits(lane, job))
-    return min(lanes, key=lambda lane: lane.tokens, default=None)
+    affordable = (lane for lane in lanes if job.purse.cap(job, lane))
+    return min(affordable, key=lambda lane: lane.tokens, default=None)
 
 
 def has_healthy_lane(fleet: Fleet, job: Job) -> bool:
@@ -39,11 +46,15 @@ def has_healthy_lane(fleet: Fleet, job: Job) -> bool:
     return any(lane.present and lane.breaker.closed and _suits(lane, job) for lane in lanes)
 
 
-def hopeless(fleet: Fleet, job: Job) -> Failure | None:
+def hopeless(fleet: Fleet, job: Job, now: float) -> Failure | None:
     """Why no amount of waiting would get the job served, if that is so."""
-    if fleet.regathering_until is not None:
-        return None
     lanes = fleet.serving(job.route)
+    if job.optional:
+        lanes = [lane for lane in lanes if lane.present and lane.breaker.closed]
+        if not any(_fits(lane, job) for lane in lanes):
+            return _NO_OPERATOR
+    elif fleet.regathering_until is not None:
+        return None
     if not lanes:
         if job.route.patient:
             return None
@@ -66,13 +77,27 @@ def hopeless(fleet: Fleet, job: Job) -> Failure | None:
             f"the prompt is about {job.prompt_tokens} tokens{reply}, and the largest window is "
             f"{widest.info.window_tokens} tokens. Split it into smaller parts.",
         )
-    return None
+    if job.rivals:
+        # With nobody there at all, the run waits like any other.
+        if not any(lane.worker.left is None for lane in lanes):
+            return None
+        lanes = [lane for lane in lanes if _fits(lane, job) and is_expected(lane, now)]
+        if not lanes:
+            return _NO_OPERATOR
+    return job.purse.refusal(job, (lane for lane in lanes if _fits(lane, job)))
+
+
+def is_expected(lane: Lane, now: float) -> bool:
+    """Whether an agreement may count on it: it is here, or has only just dropped out."""
+    return lane.worker.left is None or now - lane.worker.left < OPERATOR_GRACE_S
 
 
 def obstacle(fleet: Fleet, job: Job) -> str | None:
     """What a queued job is waiting for, unless it is just its turn."""
     lanes = [
-        lane for lane in fleet.serving(job.route) if lane.info.window_tokens >= job.window_tokens
+        lane
+        for lane in fleet.serving(job.route)
+        if lane.info.window_tokens >= job.window_tokens and job.may_use(lane.worker.operator)
     ]
     if any(lane.present and lane.breaker.closed for lane in lanes):
         return None
@@ -92,6 +117,8 @@ def waiting_for(route: Route) -> str:
 
 def condition(lane: Lane) -> str:
     worker = lane.worker
+    if worker.standing.quarantined:
+        return "quarantined"
     if worker.left is not None:
         return "offline"
     if worker.silent:
@@ -105,9 +132,15 @@ def condition(lane: Lane) -> str:
     return "busy" if lane.running else "idle"
 
 
+def _fits(lane: Lane, job: Job) -> bool:
+    wide = lane.info.window_tokens >= job.window_tokens
+    return wide and not lane.disabled and job.may_use(lane.worker.operator)
+
+
 def _suits(lane: Lane, job: Job) -> bool:
     return (
-        lane.info.window_tokens >= job.window_tokens
+        _fits(lane, job)
+        and (job.urgent or not lane.worker.standing.held_back)
         and lane.worker.id not in job.shunned
         and not (job.attempts and any(each.lane.worker is lane.worker for each in job.attempts))
     )

@@ -10,7 +10,7 @@ import math
 from random import Random
 
 from frlm_conductor.scheduling import routing
-from frlm_conductor.scheduling.backlog import Backlog
+from frlm_conductor.scheduling.backlog import Backlog, line_of
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Worker
 from frlm_conductor.scheduling.hedging import Hedging
 from frlm_conductor.scheduling.jobs import (
@@ -88,13 +88,21 @@ class Scheduler:
         for attempt in self._held_by(worker):
             job = attempt.job
             failure = Failure(Kind.LOST, f"the worker {worker.name} went away", _guess(attempt))
-            self._end(attempt, failure)
+            self._end(attempt, failure, now)
             job.losses += 1
             if job.losses >= MAX_LOSSES and not _leased(job):
                 self._settle(job, failure, now, attempt)
             else:
                 self._requeue(job, now)
         self._held.pop(worker, None)
+
+    def bar(self, worker: Worker, now: float) -> None:
+        """Its operator has been quarantined, so its jobs go to others."""
+        self.fleet.bar(worker)
+        for attempt in self._held_by(worker):
+            barred = Failure(Kind.CANCELLED, "its worker was quarantined", _guess(attempt))
+            self._end(attempt, barred, now, recall=True)
+            self._requeue(attempt.job, now)
 
     def heard(self, worker: Worker, now: float) -> None:
         worker.heard = now
@@ -109,19 +117,22 @@ class Scheduler:
         lane = attempt.lane
         if isinstance(outcome, Reply):
             lane.breaker.succeeded()
-            self._end(attempt, outcome)
+            lane.worker.standing.note("completed", True)
+            lane.worker.standing.note("on time", True)
+            self._end(attempt, outcome, now)
             lane.measure(now - attempt.started)
             lane.worker.completed += 1
             self._settle(attempt.job, outcome, now, attempt)
+        elif limit := self._end(attempt, outcome, now):
+            self._settle(attempt.job, limit, now, attempt)
         else:
-            self._end(attempt, outcome)
             self._blame(attempt, outcome, now)
             self._retry(attempt, outcome, now)
 
     # Events from runs.
 
     def submit(self, job: Job, now: float) -> None:
-        if failure := routing.hopeless(self.fleet, job):
+        if failure := routing.hopeless(self.fleet, job, now):
             self._settle(job, failure, now)
         else:
             job.become(State.QUEUED, now)
@@ -205,11 +216,13 @@ class Scheduler:
             # Or else a lane that never answers would stay unmeasured, and so the first choice.
             for attempt in job.attempts:
                 attempt.lane.measure(now - attempt.started)
+                attempt.lane.worker.standing.note("on time", False)
             self._settle(job, _timeout(job), now)
 
     def _reconsider(self, job: Job, now: float) -> bool:
         """Acts on a queued job that changes in the fleet have stranded. True if it was."""
-        if not job.attempts and (failure := routing.hopeless(self.fleet, job)):
+        may_give_up = job.optional or not job.attempts
+        if may_give_up and (failure := routing.hopeless(self.fleet, job, now)):
             self._settle(job, failure, now)
         elif job.shunned and not routing.has_healthy_lane(self.fleet, job):
             job.shunned = frozenset()
@@ -228,6 +241,9 @@ class Scheduler:
             if lane := routing.choose(self.fleet, job, kept):
                 self._run(job, now)
                 self._start(job, lane, now)
+            elif job.rivals and job.line != line_of(job):
+                # A replica that its twin has barred from these lanes must not hold up its line.
+                self._backlog.add(job, first=True)
             else:
                 blocked.add(job)
                 if lane := routing.lane_to_keep(self.fleet, job):
@@ -238,10 +254,13 @@ class Scheduler:
         self._first_timeout = min(self._first_timeout, now + job.timeout_s - job.spent_s)
 
     def _start(self, job: Job, lane: Lane, now: float) -> None:
-        cap = lane.cap_tokens(job.request, job.prompt_tokens)
+        cap = job.purse.cap(job, lane)
         hedge = bool(job.attempts)
         attempt = Attempt(next(self._ids), job, lane, cap, job.prompt_tokens + cap, now, hedge)
         self.attempts[attempt.id] = attempt
+        job.purse.reserve(attempt)
+        if job.rivals is not None:
+            job.rivals[lane.worker.operator] = job
         self._held.setdefault(lane.worker, {})[attempt] = None
         self._hedging.started(attempt)
         job.attempts.append(attempt)
@@ -250,14 +269,20 @@ class Scheduler:
 
     # Ending them.
 
-    def _end(self, attempt: Attempt, outcome: Outcome, *, recall: bool = False) -> None:
+    def _end(
+        self, attempt: Attempt, outcome: Outcome, now: float, *, recall: bool = False
+    ) -> Failure | None:
+        """Gives a failure for the whole job, if the budget is what cut this attempt short."""
+        job = attempt.job
         del self.attempts[attempt.id]
         del self._held[attempt.lane.worker][attempt]
         self._hedging.ended(attempt)
         self._stirred = True
-        attempt.job.attempts.remove(attempt)
+        job.attempts.remove(attempt)
+        job.release(attempt.lane.worker.operator, answered=isinstance(outcome, Reply))
         self._occupy(attempt, -1)
         self._commands.append(Ended(attempt, outcome, recall))
+        return job.purse.settle(attempt, outcome, now)
 
     def _occupy(self, attempt: Attempt, sign: int) -> None:
         attempt.lane.running += sign
@@ -269,8 +294,9 @@ class Scheduler:
         for loser in list(job.attempts):
             if by is not None and loser.started < by.started:
                 loser.lane.measure(now - loser.started)
+                loser.lane.worker.standing.note("on time", False)
             recalled = Failure(Kind.CANCELLED, "no longer needed", _guess(loser))
-            self._end(loser, recalled, recall=True)
+            self._end(loser, recalled, now, recall=True)
         job.become(State.SETTLED, now)
         self._stirred = True
         self._commands.append(Settled(job, outcome, by))
@@ -281,7 +307,7 @@ class Scheduler:
             lane.disabled = failure.message
         elif failure.kind in WORKERS_FAULT:
             lane.breaker.failed(now)
-            lane.worker.faults += 1
+            lane.worker.standing.note("completed", False)
         elif failure.kind in (Kind.BUSY, Kind.DECLINED):
             lane.resting_until = max(lane.resting_until, now + (failure.retry_after_s or 0.1))
         self.fleet.rest(lane, now)
@@ -299,7 +325,7 @@ class Scheduler:
             job.failures += 1
         if _leased(job) and job.failures < MAX_FAILURES:
             return
-        if kind is Kind.TOO_LONG and routing.hopeless(self.fleet, job):
+        if kind is Kind.TOO_LONG and routing.hopeless(self.fleet, job, now):
             self._settle(job, failure, now, attempt)
         elif kind in (Kind.TOO_LONG, Kind.DECLINED, Kind.ACCOUNT):
             self._requeue(job, now)

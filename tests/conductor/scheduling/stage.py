@@ -2,14 +2,18 @@
 
 from random import Random
 
+from frlm_conductor.money.ledger import Purse
 from frlm_conductor.scheduling.fleet import Route, Worker
 from frlm_conductor.scheduling.jobs import Abandoned, Ended, Job, Settled, Started
 from frlm_conductor.scheduling.scheduler import Scheduler
 from frlm_protocol.calls import Failure, ModelInfo, Reply, Request
+from frlm_protocol.money import FREE
 from frlm_protocol.work import Offer, Served
 
 ROUTE = Route("alice", "run", 0.0)
 TICKS_PER_S = 10
+
+UNLIMITED = Purse(lambda lane: FREE, lambda lane: ())
 
 
 class Stage:
@@ -37,7 +41,9 @@ class Stage:
 
     def submit(self, *names, route=ROUTE, tokens=10, timeout_s=300):
         for name in names:
-            self.jobs[name] = Job(route, Request(name, max_tokens=10), tokens, timeout_s)
+            self.jobs[name] = Job(
+                route, Request(name, max_tokens=10), tokens, timeout_s, 4 * tokens, UNLIMITED
+            )
             self.scheduler.submit(self.jobs[name], self.now)
         self._flush()
 

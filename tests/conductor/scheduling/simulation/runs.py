@@ -6,6 +6,7 @@ from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import Job
 from frlm_conductor.scheduling.seats import Guest
 from frlm_protocol.calls import Failure, Kind, Request
+from tests.conductor.scheduling.stage import UNLIMITED
 
 CANCELLED = Failure(Kind.CANCELLED, "its session ended")
 
@@ -78,7 +79,7 @@ class Session:
         route = random.choice(others) if others and world.chance(0.2) else usual
         request = Request(f"call {len(world.histories)}", max_tokens=random.choice([None, 50]))
         tokens = random.choice([700, 2500, 9000]) if world.chance(0.2) else 100
-        job = Job(route, request, tokens, timeout_s=random.choice([5, 30]))
+        job = Job(route, request, tokens, random.choice([5, 30]), 4 * tokens, UNLIMITED)
         self._jobs[job] = None
         world.callers[job] = self
         world.note(job, f"{route.run} submits {request.prompt}, of {tokens} tokens")

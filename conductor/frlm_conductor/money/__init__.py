@@ -1,0 +1,1 @@
+"""What calls cost, and the limits that hold whatever the workers do."""

@@ -1,0 +1,141 @@
+"""A run's money: its prices and pots, what it has used, and its receipts."""
+
+import time
+from collections.abc import Callable
+
+from frlm_conductor.money.ledger import Pot, Purse
+from frlm_conductor.money.prices import parse_prices, price_of
+from frlm_conductor.money.quotas import Quotas, record_spending
+from frlm_conductor.scheduling.fleet import Lane
+from frlm_conductor.scheduling.jobs import Attempt
+from frlm_protocol.errors import UsageError
+from frlm_protocol.identity import NodeKey
+from frlm_protocol.money import NANOS_PER_USD, Price, Receipt, Receipts, nanos
+from frlm_protocol.runs import Options, Reader, RunUsage
+from frlm_traces.journal import Journal
+from frlm_traces.recording import Recording
+from frlm_traces.tracing import Span
+
+
+def parse_provider_limits(texts: tuple[str, ...]) -> dict[str, int]:
+    limits = {}
+    for text in texts:
+        provider, _, usd = text.rpartition("=")
+        if not provider or not usd.replace(".", "", 1).isdecimal():
+            raise UsageError(
+                f"--max-provider-cost is WHO=USD, as in api.openai.com=2, not {text!r}"
+            )
+        limits[provider] = nanos(float(usd))
+    return limits
+
+
+def providers(operator: str, model: str, server: str | None) -> set[str]:
+    """The names by which --max-provider-cost can mean a lane."""
+    host = (server or "").rpartition("://")[2].partition("/")[0]
+    return {operator, model, host, host.rpartition(":")[0]}
+
+
+class Account:
+    def __init__(
+        self,
+        options: Options,
+        client: str,
+        prices: dict[str, Price],
+        quotas: Quotas,
+        on_stop: Callable[[str], None],
+        *,
+        sets_prices: bool,
+    ) -> None:
+        """`prices` are the conductor's. Unless `sets_prices`, the run's are for its own worker."""
+        self.calls = self.input_tokens = self.output_tokens = self.cost_nanos = 0
+        self.readers: dict[Reader, None] = {}
+        self._client = client
+        self._quotas = quotas
+        self._on_stop = on_stop
+        self._own_prices = {**prices, **parse_prices(options.price)}
+        self._shared_prices = self._own_prices if sets_prices else prices
+        self._terms: dict[Lane, tuple[Price | None, list[Pot]]] = {}
+        self._query_limit = options.max_query_cost
+        self._run_pots = [Pot("max-cost", nanos(options.max_cost))]
+        if options.max_total_tokens is not None:
+            self._run_pots.append(Pot("max-total-tokens", options.max_total_tokens, in_tokens=True))
+        self._provider_pots = {
+            provider: Pot("max-provider-cost", limit)
+            for provider, limit in parse_provider_limits(options.max_provider_cost).items()
+        }
+        self._unsigned: list[Receipt] = []
+        self._purse = Purse(self.price, self._pots, on_stop)
+        # An audit that cannot be paid for is skipped, and stops nothing.
+        self.audit_purse = Purse(self.price, self._pots)
+        quotas.reload(client)
+
+    def carry_over(self, recording: Recording) -> None:
+        for (operator, model, server), (calls, read, written, cost) in recording.usage.items():
+            self._count(calls, read, written, cost)
+            for pot in self._pots_for(providers(operator, model, server)):
+                pot.spent += read + written if pot.in_tokens else cost
+        self.readers.update(recording.readers)
+
+    def purse(self) -> Purse:
+        """For one call, with all of its retries, replicas and checks."""
+        if self._query_limit is None:
+            return self._purse
+        own = Pot("max-query-cost", nanos(self._query_limit))
+        return Purse(self.price, lambda lane: [own, *self._pots(lane)], self._on_stop)
+
+    def price(self, lane: Lane) -> Price | None:
+        return self._terms_of(lane)[0]
+
+    def usage(self) -> RunUsage:
+        cost = self.cost_nanos / NANOS_PER_USD
+        return RunUsage(self.calls, self.input_tokens, self.output_tokens, cost)
+
+    def warnings(self) -> tuple[str, ...]:
+        pots = [*self._run_pots, *self._provider_pots.values(), *self._quotas.pots(self._client)]
+        return tuple(filter(None, (pot.warning() for pot in pots)))
+
+    def sent_to(self, lane: Lane) -> None:
+        worker = lane.worker
+        self.readers[Reader(worker.name, worker.operator, lane.info.server)] = None
+
+    def spend(self, attempt: Attempt) -> None:
+        self._count(1, attempt.usage.input_tokens, attempt.usage.output_tokens, attempt.cost_nanos)
+
+    def issue(self, attempt: Attempt, *, payable: bool, checked: bool = False) -> None:
+        lane, usage = attempt.lane, attempt.usage
+        who = lane.worker.operator, lane.worker.name, lane.info.identity
+        amounts = usage.input_tokens, usage.output_tokens, attempt.cost_nanos
+        self._unsigned.append(Receipt(attempt.span_id, *who, *amounts, payable, checked))
+
+    def sign_receipts(self, key: NodeKey, run: str, parent: Span, journal: Journal) -> None:
+        """Called before each commit, so that one signature covers all that the commit settles."""
+        receipts, self._unsigned = self._unsigned, []
+        if not receipts:
+            return
+        cost = sum(receipt.cost_nanos for receipt in receipts)
+        span = parent.child("Receipt.Emit", {"frlm.receipts": len(receipts)})
+        data, signature = Receipts(key.public, run, time.time(), receipts).signed(key)
+        span.payloads.update(receipts=data, signature=signature)
+        span.end()
+        if cost:
+            record_spending(journal, self._client, cost)
+
+    def _count(self, calls: int, input_tokens: int, output_tokens: int, cost_nanos: int) -> None:
+        self.calls += calls
+        self.input_tokens += input_tokens
+        self.output_tokens += output_tokens
+        self.cost_nanos += cost_nanos
+
+    def _terms_of(self, lane: Lane) -> tuple[Price | None, list[Pot]]:
+        if lane not in self._terms:
+            worker, info = lane.worker, lane.info
+            price = price_of(lane, self._own_prices if worker.run else self._shared_prices)
+            pots = self._pots_for(providers(worker.operator, info.identity, info.server))
+            self._terms[lane] = price, pots
+        return self._terms[lane]
+
+    def _pots_for(self, names: set[str]) -> list[Pot]:
+        return self._run_pots + [pot for name, pot in self._provider_pots.items() if name in names]
+
+    def _pots(self, lane: Lane) -> list[Pot]:
+        return self._terms_of(lane)[1] + self._quotas.pots(self._client)

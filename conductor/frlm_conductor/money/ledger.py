@@ -1,0 +1,183 @@
+"""The ledger: each attempt reserves the most that it could cost, and settles once for no more.
+
+An attempt starts only if every pot that it draws on has room for its reservation, so no
+interleaving can pass a limit. It does no I/O and reads no clock.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from frlm_conductor.scheduling.fleet import Lane
+from frlm_conductor.scheduling.jobs import Attempt, Job
+from frlm_protocol.calls import MAX_REPLY_BYTES, Failure, Kind, Outcome, Reply, Usage
+from frlm_protocol.money import FREE, Price, dollars
+
+WARN_SHARE = 0.8
+# No tokenizer makes more than a token of a byte, and this much covers a chat template.
+TEMPLATE_TOKENS = 48
+MIN_CAP_TOKENS = 16
+_END_TOKENS = 4
+_MAX_BYTES_PER_TOKEN = 16
+_TYPICAL_REPLY_TOKENS = 128
+
+
+@dataclass(eq=False, slots=True)
+class Pot:
+    name: str  # its flag, which is also what `stopped_by` says
+    limit: int
+    in_tokens: bool = False  # else in nanos
+    spent: int = 0
+    reserved: int = 0
+
+    def show(self, amount: int) -> str:
+        return f"{amount:,}" if self.in_tokens else dollars(amount)
+
+    def warning(self) -> str | None:
+        if not self.spent or self.spent < WARN_SHARE * self.limit:
+            return None
+        return f"{WARN_SHARE:.0%} of --{self.name} {self.show(self.limit)} is spent"
+
+
+class Purse:
+    """What one call may draw on. The scheduler asks it before every attempt."""
+
+    def __init__(
+        self,
+        price: Callable[[Lane], Price | None],
+        pots: Callable[[Lane], Sequence[Pot]],
+        on_stop: Callable[[str], None] = lambda name: None,
+    ) -> None:
+        self._price = price
+        self._pots = pots
+        self._on_stop = on_stop
+        self._held: dict[Attempt, tuple[Price, Sequence[Pot], int, int, Pot | None]] = {}
+
+    def cap(self, job: Job, lane: Lane) -> int:
+        """The cap on a reply that can be paid for just now, or 0."""
+        wanted = lane.cap_tokens(job.request, job.prompt_tokens)
+        price, pots = self._terms(lane)
+        if not pots:
+            return wanted if price else 0
+        assert price
+        if not (short := _short(job, price, pots, wanted)):
+            return wanted
+        # Reservations mostly come back, so wait for those before settling for a shorter reply.
+        if job.request.max_tokens or any(pot.reserved for pot in short):
+            return 0
+        caps = range(min(MIN_CAP_TOKENS, wanted), wanted)
+        fitting = bisect_left(caps, True, key=lambda cap: bool(_short(job, price, pots, cap)))
+        return caps[fitting - 1] if fitting else 0
+
+    def likely_cost(self, job: Job, lane: Lane) -> int:
+        price = self._price(lane) or FREE
+        if price is FREE:
+            return 0
+        reply = min(job.request.max_tokens or _TYPICAL_REPLY_TOKENS, _TYPICAL_REPLY_TOKENS)
+        if job.request.labels:
+            reply = _END_TOKENS
+        micros = int((lane.latency_s or 1) * 1e6)
+        return price.cost(job.prompt_tokens, reply, job.size_bytes, micros)
+
+    def refusal(self, job: Job, lanes: Iterable[Lane]) -> Failure | None:
+        """Why none of these lanes could be paid, even if every reservation came back."""
+        empty: Pot | None = None
+        why = "no worker can be paid"
+        for lane in lanes:
+            price, pots = self._terms(lane)
+            if price is None:
+                why = unpriced(lane)
+                continue
+            least = job.request.max_tokens or MIN_CAP_TOKENS
+            least = min(least, lane.cap_tokens(job.request, job.prompt_tokens))
+            short = _short(job, price, pots, least, count_reserved=False) if pots else ()
+            if not short:
+                return None
+            empty = empty or short[0]
+        return self._stop(empty) if empty else Failure(Kind.ACCOUNT, why)
+
+    def reserve(self, attempt: Attempt) -> None:
+        job, lane = attempt.job, attempt.lane
+        price, pots = self._terms(lane)
+        assert price
+        if price is FREE and not pots:
+            return
+        cost, tokens = _most(job, price, attempt.cap)
+        wanted = lane.cap_tokens(job.request, job.prompt_tokens)
+        tight = _short(job, price, pots, wanted)[0] if attempt.cap < wanted else None
+        for pot in pots:
+            pot.reserved += tokens if pot.in_tokens else cost
+        attempt.reserved_nanos = cost
+        self._held[attempt] = price, pots, cost, tokens, tight
+
+    def settle(self, attempt: Attempt, outcome: Outcome, now: float) -> Failure | None:
+        """Sets the attempt's usage and cost. Gives a failure if the budget cut its reply short."""
+        reply_bytes = len(outcome.text.encode()) if isinstance(outcome, Reply) else 0
+        usage = attempt.usage = _believed(attempt, outcome, attempt.reply_bytes or reply_bytes)
+        if attempt not in self._held:
+            return None
+        price, pots, most_cost, most_tokens, tight = self._held.pop(attempt)
+        tokens = usage.input_tokens + usage.output_tokens
+        if tokens or isinstance(outcome, Reply):
+            size_bytes = attempt.job.size_bytes + reply_bytes
+            micros = int(max(0.0, now - attempt.started) * 1e6)
+            cost = price.cost(usage.input_tokens, usage.output_tokens, size_bytes, micros)
+            attempt.cost_nanos = min(cost, most_cost)
+        for pot in pots:
+            pot.reserved -= most_tokens if pot.in_tokens else most_cost
+            pot.spent += tokens if pot.in_tokens else attempt.cost_nanos
+        cut_short = isinstance(outcome, Failure) and outcome.kind is Kind.CUT_SHORT
+        return self._stop(tight) if tight and cut_short else None
+
+    def _terms(self, lane: Lane) -> tuple[Price | None, Sequence[Pot]]:
+        """The lane's price and the pots that it draws on. No price: it may not be used."""
+        price, pots = self._price(lane), self._pots(lane)
+        if price is None or price is FREE:
+            pots = [pot for pot in pots if pot.in_tokens]
+        return (price or FREE if pots else price), pots
+
+    def _stop(self, pot: Pot) -> Failure:
+        self._on_stop(pot.name)
+        return Failure(
+            Kind.LIMIT,
+            f"the run reached --{pot.name} {pot.show(pot.limit)}: what is left "
+            "does not cover the most that this call could cost",
+        )
+
+
+def unpriced(lane: Lane) -> str:
+    return (
+        f"the hosted model {lane.info.name} has no known price; give one, as in "
+        f"--price '{lane.info.name}:input=1,output=4', or a limit with --max-total-tokens"
+    )
+
+
+def _most(job: Job, price: Price, cap: int) -> tuple[int, int]:
+    """The most that an attempt could come to, in nanos and in tokens."""
+    input_tokens = job.passes * (job.size_bytes + TEMPLATE_TOKENS)
+    size_bytes = job.size_bytes + min(cap * _MAX_BYTES_PER_TOKEN, MAX_REPLY_BYTES)
+    return price.cost(input_tokens, cap, size_bytes, int(job.timeout_s * 1e6)), input_tokens + cap
+
+
+def _short(
+    job: Job, price: Price, pots: Sequence[Pot], cap: int, *, count_reserved: bool = True
+) -> list[Pot]:
+    cost, tokens = _most(job, price, cap)
+    return [
+        pot
+        for pot in pots
+        if (need := tokens if pot.in_tokens else cost)
+        and pot.spent + count_reserved * pot.reserved + need > pot.limit
+    ]
+
+
+def _believed(attempt: Attempt, outcome: Outcome, reply_bytes: int) -> Usage:
+    """An untrusted worker is believed only as far as the bytes that the conductor saw."""
+    usage = outcome.usage
+    if attempt.lane.worker.trusted:
+        return usage
+    most_input = attempt.job.size_bytes + TEMPLATE_TOKENS
+    most_output = min(attempt.cap, reply_bytes + _END_TOKENS) if reply_bytes else attempt.cap
+    if usage.input_tokens <= most_input and usage.output_tokens <= most_output:
+        return usage
+    return Usage(min(usage.input_tokens, most_input), min(usage.output_tokens, most_output), True)

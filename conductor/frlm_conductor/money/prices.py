@@ -1,0 +1,71 @@
+"""Which price holds for a lane. The conductor's owner sets prices; no worker does."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from frlm_conductor.scheduling.fleet import Lane
+from frlm_protocol.errors import UsageError
+from frlm_protocol.money import FREE, NANOS_PER_USD, Price
+
+_UNITS = ("input", "output", "job", "second", "megabyte")
+_AMOUNT = re.compile(r"\$?(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})", re.ASCII)
+_ANY = ""
+
+
+def parse_prices(texts: Iterable[str]) -> dict[str, Price]:
+    """Each text is `[WHO:]UNIT=USD,...`, where WHO is an operator, a model or a venue."""
+    prices = {}
+    for text in texts:
+        who, _, terms = text.rpartition(":")
+        amounts = {}
+        for term in terms.split(","):
+            unit, _, amount = term.partition("=")
+            match = _AMOUNT.fullmatch(amount.strip())
+            if unit.strip() not in _UNITS or not match:
+                raise UsageError(
+                    f"--price cannot be {text!r}: it is [WHO:]UNIT=USD,... with the units "
+                    f"{', '.join(_UNITS)}, as in gpt-5:input=1.25,output=10"
+                )
+            amounts[unit.strip()] = int(Decimal(match[1]) * NANOS_PER_USD)
+        prices[who.strip()] = replace(FREE, **amounts)
+    return prices
+
+
+def price_of(lane: Lane, prices: dict[str, Price]) -> Price | None:
+    """The narrowest rule holds. None for a hosted model that has no price."""
+    info, worker = lane.info, lane.worker
+    for who in (worker.operator, info.identity, info.name, worker.venue, _ANY):
+        if who in prices:
+            return prices[who]
+    return list_price(info.name, info.server) if info.hosted else FREE
+
+
+@lru_cache(maxsize=1024)
+def list_price(model: str, server: str | None) -> Price | None:
+    """The provider's published price. The first call is slow, so make it from a thread."""
+    import genai_prices
+    from genai_prices.types import TieredPrices
+
+    def at(input_tokens: int) -> tuple[Price, list[int]]:
+        usage = genai_prices.Usage(input_tokens=input_tokens)
+        listed = genai_prices.calc_price(usage, model, provider_api_url=server or "").model_price
+        rates = [listed.input_mtok, listed.output_mtok]
+        tiers = [tier for rate in rates if isinstance(rate, TieredPrices) for tier in rate.tiers]
+
+        def rate_at(rate: TieredPrices | Decimal | None) -> int:
+            if isinstance(rate, TieredPrices):
+                passed = [tier.price for tier in rate.tiers if input_tokens > tier.start]
+                rate = passed[-1] if passed else rate.base
+            return int((rate or 0) * NANOS_PER_USD)
+
+        return Price(rate_at(rates[0]), rate_at(rates[1])), [tier.start for tier in tiers]
+
+    try:
+        price, starts = at(1)
+    except LookupError:
+        return None
+    return replace(price, long=(min(starts), at(max(starts) + 1)[0])) if starts else price

@@ -1,0 +1,31 @@
+"""A run's routes. They are made once each, since the fleet indexes its lanes by them."""
+
+from dataclasses import replace
+
+from frlm_conductor.scheduling.fleet import Route
+
+_MAX_ROUTES = 256
+
+
+class Routes:
+    def __init__(self, usual: Route, root_model: str | None, *, resumed: bool) -> None:
+        self.usual = usual
+        self.root = replace(usual, root=True, model=root_model)
+        self._resumed = resumed
+        self._routes: dict[tuple[str | None, bool], Route] = {(None, False): usual}
+
+    def workers(self, model: str | None) -> Route:
+        return self._route(model, validator=False)
+
+    def validators(self, model: str | None) -> Route:
+        return self._route(model, validator=True)
+
+    def _route(self, model: str | None, *, validator: bool) -> Route:
+        route = self._routes.get((model, validator))
+        if route is None:
+            # After a restart the workers are still on their way back; otherwise this is a typo.
+            patient = self._resumed and not validator
+            route = replace(self.usual, model=model, validator=validator, patient=patient)
+            if len(self._routes) < _MAX_ROUTES:
+                self._routes[model, validator] = route
+        return route

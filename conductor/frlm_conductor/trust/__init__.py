@@ -1,0 +1,1 @@
+"""Whether to believe a worker: ballots, audits and reputation."""

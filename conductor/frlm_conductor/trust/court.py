@@ -1,0 +1,72 @@
+"""What a run lends to its inquiries: who could check a result, and which results are sampled."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import trio
+
+from frlm_conductor.money.account import Account
+from frlm_conductor.nodes.dispatcher import TICK_S, Dispatcher
+from frlm_conductor.runs.routes import Routes
+from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
+from frlm_conductor.scheduling.routing import is_expected
+from frlm_protocol.calls import Request
+
+# No worker may be able to work out which of its jobs will be audited.
+_LOTS = random.SystemRandom()
+
+
+@dataclass(frozen=True)
+class Court:
+    dispatcher: Dispatcher
+    routes: Routes
+    account: Account
+    timeout_s: float
+    audit_rate: float
+    abandon: Callable[[str], None]
+    convict: Callable[[str], None]
+
+    @property
+    def fleet(self) -> Fleet:
+        return self.dispatcher.scheduler.fleet
+
+    def validators(self, model: str | None, author: Lane | None) -> list[Lane]:
+        """Nobody validates their own work, which is the same operator's with the same model."""
+        own = author and (author.worker.operator, author.info.identity)
+        now = trio.current_time()
+        return [
+            lane
+            for lane in self.fleet.serving(self.routes.validators(model))
+            if is_expected(lane, now) and (lane.worker.operator, lane.info.identity) != own
+        ]
+
+    def operators(self, route: Route, enough: int) -> int:
+        """How many could vote, counting no further than `enough`. 0 while that is not known."""
+        operators: set[str] = set()
+        if self.fleet.regathering_until is None:
+            for lane in self.fleet.serving(route):
+                operators.add(lane.worker.operator)
+                if len(operators) == enough:
+                    break
+        return len(operators)
+
+    async def regathered(self) -> None:
+        """After a restart, gives the validators their time to come back."""
+        while self.fleet.regathering_until is not None and not self.validators(None, None):
+            await trio.sleep(TICK_S)
+
+    def draws_audit(self, lane: Lane, request: Request) -> bool:
+        """If so, the audit counts as begun. A sample at a temperature has nothing to match."""
+        standing, operator = lane.worker.standing, lane.worker.operator
+        rate = standing.audit_rate(self.audit_rate)
+        if not rate or request.temperature or _LOTS.random() >= rate:
+            return False
+        peers = self.fleet.serving(self.routes.workers(lane.info.identity))
+        if not self.validators(None, lane) and not any(
+            peer.worker.operator != operator and peer.present for peer in peers
+        ):
+            return False
+        standing.audits += 1
+        standing.awaiting += 1
+        return True

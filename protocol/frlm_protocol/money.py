@@ -1,0 +1,81 @@
+"""Prices and receipts. Money is a whole number of nanos, which are billionths of a US dollar."""
+
+from msgspec import Struct
+
+from frlm_protocol.codec import Decoder, encode
+from frlm_protocol.identity import NodeKey, verify
+
+NANOS_PER_USD = 10**9
+_MILLION = 10**6
+_RECEIPTS = "receipts"
+
+
+def nanos(usd: float) -> int:
+    return round(usd * NANOS_PER_USD)
+
+
+def dollars(amount: int) -> str:
+    whole, part = divmod(amount, NANOS_PER_USD)
+    return f"${whole:,}.{f'{part:09}'.rstrip('0').ljust(2, '0')}"
+
+
+class Price(Struct, frozen=True):
+    input: int = 0  # for a million tokens
+    output: int = 0  # for a million tokens
+    job: int = 0
+    second: int = 0
+    megabyte: int = 0  # of prompt and reply together
+    long: "tuple[int, Price] | None" = None  # what holds instead, past so many input tokens
+
+    def cost(self, input_tokens: int, output_tokens: int, size_bytes: int, micros: int) -> int:
+        """Rounded up. `micros` is the attempt's time, in microseconds."""
+        if self.long and input_tokens > self.long[0]:
+            return self.long[1].cost(input_tokens, output_tokens, size_bytes, micros)
+        millionths = (
+            input_tokens * self.input
+            + output_tokens * self.output
+            + size_bytes * self.megabyte
+            + micros * self.second
+        )
+        return self.job - (-millionths // _MILLION)
+
+
+FREE = Price()
+
+
+class Receipt(Struct, frozen=True, array_like=True, gc=False):
+    """One settled attempt. It holds amounts and names, and never text."""
+
+    span: int  # the attempt's
+    operator: str
+    worker: str  # its name
+    model: str
+    input_tokens: int
+    output_tokens: int
+    cost_nanos: int
+    payable: bool  # it gave an answer, and no check found against it
+    checked: bool  # some check passed it
+
+
+class Receipts(Struct, frozen=True):
+    """The receipts that one signature covers."""
+
+    conductor: str
+    run: str
+    time: float
+    receipts: list[Receipt]
+
+    def signed(self, key: NodeKey) -> tuple[bytes, bytes]:
+        """The bytes that are kept, and their signature."""
+        data = encode(self)
+        return data, key.sign(_RECEIPTS, data)
+
+    @staticmethod
+    def read(data: bytes) -> "Receipts":
+        return _DECODER.decode(data)
+
+    def is_signed(self, data: bytes, signature: bytes) -> bool:
+        return verify(self.conductor, _RECEIPTS, data, signature)
+
+
+_DECODER = Decoder(Receipts)
