@@ -1,5 +1,6 @@
 """The command line. Its modules import the rest of frlm only inside a command, to start fast."""
 
+import gc
 import resource
 import sys
 from contextlib import suppress
@@ -47,6 +48,8 @@ def main() -> None:
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    # A batch keeps many objects alive and makes few cycles, so frequent collections only cost.
+    gc.set_threshold(50_000, 20, 20)
     sys.exit(_exit_status())
 
 

@@ -1,35 +1,59 @@
-"""Writing spans: through the OpenTelemetry SDK, into a run's journal."""
+"""Writing spans. They are the OpenTelemetry SDK's, and the journal is the processor that gets them.
+
+They do not come from the SDK's tracer, which doubles a sub-query's cost in the conductor, and which
+`OTEL_*` variables can tell to sample, cut or drop what a replay needs.
+"""
 
 import itertools
 from collections.abc import Mapping
+from time import time_ns
 from typing import Self
 
 import msgpack
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace import Span as SdkSpan
-from opentelemetry.sdk.trace.id_generator import IdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
-from opentelemetry.trace import Status, StatusCode, set_span_in_context
+from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor
+from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from frlm_traces.journal import Journal
 from frlm_traces.spans import span_key
 
 Attributes = Mapping[str, str | int | float | bool]
 
+_RESOURCE = Resource({"service.name": "frlm"})
 
-class Span:
+
+def trace_id(run: str) -> int:
+    return int(run, 16) << 64 | 1
+
+
+class Span(ReadableSpan):
     """An open span. Its payloads, the texts of the run, stay out of its attributes."""
 
-    __slots__ = ("_sdk", "_trace", "cause", "id", "payloads")
-
-    def __init__(self, trace: "Trace", sdk: SdkSpan, cause: int | None) -> None:
-        self._trace = trace
-        self._sdk = sdk
-        self.id = sdk.get_span_context().span_id
+    def __init__(
+        self,
+        trace: "Trace",
+        name: str,
+        attributes: Attributes,
+        parent: int | None,
+        cause: int | None,
+    ) -> None:
+        self.id = next(trace.ids)
+        self.parent_id = parent
         self.cause = cause
+        self.figures = dict(attributes)
+        self.notes: list[Event] = []
         self.payloads: dict[str, bytes] = {}
+        self.error: str | None = None
+        self._trace = trace
+        self._ended: int | None = None
+        super().__init__(
+            name,
+            resource=_RESOURCE,
+            attributes=self.figures,
+            events=self.notes,
+            start_time=time_ns(),
+        )
 
     @property
     def key(self) -> int:
@@ -37,23 +61,22 @@ class Span:
 
     def child(self, name: str, attributes: Attributes, cause: int | None = None) -> "Span":
         """`cause` is the span that led to this one, where that is not just its parent."""
-        return self._trace.start(name, attributes, set_span_in_context(self._sdk, Context()), cause)
+        return Span(self._trace, name, attributes, self.id, cause)
 
     def set(self, attributes: Attributes) -> None:
-        self._sdk.set_attributes(attributes)
+        self.figures.update(attributes)
 
     def event(self, name: str, attributes: Attributes | None = None) -> None:
-        self._sdk.add_event(name, attributes)
-
-    def end(self, error: str | None = None) -> None:
-        if self._sdk.is_recording():
-            if error is not None:
-                self._sdk.set_status(Status(StatusCode.ERROR, error))
-            self._sdk.end()
+        self.notes.append(Event(name, attributes, time_ns()))
 
     def show(self) -> None:
         """Writes it while it is still open, so that a live view and a crash both have it."""
-        self._trace.write(self._sdk, self)
+        self._trace.on_start(self)
+
+    def end(self, error: str | None = None) -> None:
+        if self._ended is None:
+            self._ended, self.error = time_ns(), error
+            self._trace.on_end(self)
 
     def __enter__(self) -> Self:
         self.show()
@@ -65,63 +88,53 @@ class Span:
         else:
             self.end(str(error) if isinstance(error, Exception) else "cancelled")
 
+    # The rest of the SDK's view, made only when it is asked for.
 
-class Trace(SpanProcessor, IdGenerator):
+    @property
+    def context(self) -> SpanContext:
+        return SpanContext(self._trace.id, self.id, is_remote=False)
+
+    @property
+    def parent(self) -> SpanContext | None:
+        return SpanContext(self._trace.id, self.parent_id, False) if self.parent_id else None
+
+    @property
+    def end_time(self) -> int | None:
+        return self._ended
+
+    @property
+    def status(self) -> Status:
+        return Status() if self.error is None else Status(StatusCode.ERROR, self.error)
+
+
+class Trace(SpanProcessor):
     """One run's spans. Their ids count up, so they are short to type and ordered by start."""
 
     def __init__(self, run: str, number: int, journal: Journal, first_id: int = 1) -> None:
+        self.id = trace_id(run)
         self.number = number
-        self._trace_id = int(run, 16) << 64 | 1
+        self.ids = itertools.count(first_id)
         self._journal = journal
-        self._ids = itertools.count(first_id)
-        self._open: dict[int, Span] = {}
         self._pack = msgpack.Packer().pack
-        # The journal must be whole whatever the OTEL_* variables say.
-        unlimited = SpanLimits.UNSET
-        provider = TracerProvider(
-            sampler=ALWAYS_ON,
-            resource=Resource({"service.name": "frlm"}),
-            shutdown_on_exit=False,
-            id_generator=self,
-            span_limits=SpanLimits(*[unlimited] * 8),
-        )
-        provider._disabled = False
-        provider.add_span_processor(self)
-        self._tracer = provider.get_tracer("frlm")
 
-    def start(
-        self,
-        name: str,
-        attributes: Attributes,
-        parent: Context | None = None,
-        cause: int | None = None,
-    ) -> Span:
-        sdk = self._tracer.start_span(name, parent or Context(), attributes=attributes)
-        assert isinstance(sdk, SdkSpan)
-        span = Span(self, sdk, cause)
-        self._open[span.id] = span
-        return span
+    def start(self, name: str, attributes: Attributes) -> Span:
+        return Span(self, name, attributes, None, None)
 
-    def write(self, sdk: ReadableSpan, span: Span) -> None:
-        events = [(each.name, each.timestamp, dict(each.attributes or {})) for each in sdk.events]
+    def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
+        self.on_end(span)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        assert isinstance(span, Span)
+        events = [(each.name, each.timestamp, each.attributes or {}) for each in span.notes]
         row = (
             span.key,
-            sdk.parent and sdk.parent.span_id,
+            span.parent_id,
             span.cause,
-            sdk.name,
-            sdk.start_time,
-            sdk.end_time,
-            sdk.status.description,
-            self._pack(dict(sdk.attributes or {})),
+            span.name,
+            span.start_time,
+            span.end_time,
+            span.error,
+            self._pack(span.figures),
             self._pack(events),
         )
         self._journal.add_span(row, dict(span.payloads))
-
-    def on_end(self, span: ReadableSpan) -> None:
-        self.write(span, self._open.pop(span.context.span_id))
-
-    def generate_span_id(self) -> int:
-        return next(self._ids)
-
-    def generate_trace_id(self) -> int:
-        return self._trace_id
