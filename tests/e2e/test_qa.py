@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import trio
 
 from frlm import programs
 from frlm_protocol.errors import UsageError
@@ -121,6 +122,16 @@ async def test_a_failed_read_never_passes_for_text_that_does_not_say(ask, embedd
     result, _ = await ask(QUESTION, saying(error(400)), embedded=embedded)
     assert result.status == "failed"
     assert "scripted failure" in result.error
+
+
+async def test_a_resumed_run_does_not_wait_for_a_reranker(ask, local, tmp_path):
+    with model_server(saying(ANSWER)) as server:
+        stopped = await local.ask(QUESTION, tmp_path / "notes", model=server.spec(), max_calls=1)
+        assert stopped.answer is None
+        with trio.fail_after(20):
+            async with local.connect() as client:
+                resumed = await client.resume(stopped.run, max_calls=10)
+    assert (resumed.status, resumed.answer) == ("complete", ANSWER)
 
 
 def test_an_unknown_program_lists_the_known_ones():

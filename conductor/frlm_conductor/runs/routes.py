@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from frlm_conductor.scheduling.fleet import Route
+from frlm_protocol.calls import TOOL_PREFIX
 
 _MAX_ROUTES = 256
 
@@ -24,7 +25,8 @@ class Routes:
         route = self._routes.get((model, validator))
         if route is None:
             # After a restart the workers are still on their way back; otherwise this is a typo.
-            patient = self._resumed and not validator
+            # A program may try a tool that no worker ever had, and must not then wait for it.
+            patient = self._resumed and not (validator or (model or "").startswith(TOOL_PREFIX))
             route = replace(self.usual, model=model, validator=validator, patient=patient)
             if len(self._routes) < _MAX_ROUTES:
                 self._routes[model, validator] = route
