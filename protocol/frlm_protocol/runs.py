@@ -89,6 +89,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     arguments: Arguments = Arguments()
     # The conductor fills these in as the run starts.
     root_model: str | None = None
+    hosted: bool = False  # its sandboxes are on invited workers, and never step down to this one
     root_serves: bool = False  # no other model was there for sub-queries
 
     @property
@@ -121,6 +122,7 @@ class RunResult(Struct, frozen=True):
     sources: tuple[Source, ...] = ()
     usage: RunUsage = RunUsage()
     seen_by: tuple[Reader, ...] = ()
+    sample: int | None = None  # the run had `--sample`
 
 
 class RunSummary(Struct, frozen=True):

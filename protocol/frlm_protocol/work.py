@@ -69,6 +69,12 @@ class StartSession(_Message):
     cell_timeout_s: float
 
 
+class SessionStarted(_Message):
+    session: int
+    kind: Name  # of sandbox
+    passed_over: Annotated[str, Meta(max_length=MAX_FAILURE_CHARS)] = ""  # why not a stronger kind
+
+
 class SessionFrame(_Message):
     session: int
     frame: bytes
@@ -80,6 +86,7 @@ class EndSession(_Message):
     session: int
     reason: str = ""
     never_started: bool = False
+    lost: bool = False  # through no fault of its program, which may run again elsewhere
 
 
 class Dismiss(_Message):
@@ -88,7 +95,7 @@ class Dismiss(_Message):
     reason: str
 
 
-FromWorker = Offer | Heartbeat | Results | SessionFrame | EndSession
+FromWorker = Offer | Heartbeat | Results | SessionStarted | SessionFrame | EndSession
 ToWorker = Assign | Recall | StartSession | SessionFrame | EndSession | Dismiss
 
 CLAIM_BYTES = 32

@@ -15,7 +15,7 @@ from frlm_protocol.errors import ProtocolError, Refused
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import Link
 from frlm_protocol.tasks import background
-from frlm_worker.hosting import SEATS, Hosting
+from frlm_worker.hosting import Hosting
 from frlm_worker.models.backend import Backend
 from frlm_worker.pacing.model import Admitted, Model
 from frlm_worker.sandbox.sandbox import Sandboxes
@@ -183,7 +183,7 @@ class Agent:
 
     def _offer(self) -> work.Offer:
         served = tuple(model.served(trio.current_time()) for model in self._models)
-        return work.Offer(served, SEATS if self._sandboxes else 0, self._paused)
+        return work.Offer(served, self._sandboxes.seats if self._sandboxes else 0, self._paused)
 
     def _sign_some(self) -> work.Results:
         count = size = 0

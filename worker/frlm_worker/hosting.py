@@ -9,9 +9,7 @@ from frlm_protocol import work
 from frlm_protocol.channel import Channel
 from frlm_protocol.errors import SandboxError
 from frlm_protocol.tasks import background
-from frlm_worker.sandbox.sandbox import Sandbox, SandboxEnded, Sandboxes
-
-SEATS = 32
+from frlm_worker.sandbox.sandbox import Sandbox, SandboxEnded, Sandboxes, SandboxLost
 
 
 class Hosting:
@@ -50,14 +48,16 @@ class Hosting:
                     self._sandboxes.start(order.readable, order.cell_timeout_s) as sandbox,
                     background() as nursery,
                 ):
+                    why = sandbox.passed_over[: work.MAX_FAILURE_CHARS]
+                    self._channel.post(work.SessionStarted(order.session, sandbox.kind, why))
                     nursery.start_soon(_feed, sandbox, frames)
                     while True:
                         frame = await sandbox.receive()
                         self._channel.post(work.SessionFrame(order.session, frame))
                         await self._channel.drained()
         except (SandboxError, SandboxEnded) as error:
-            never_started = isinstance(error, SandboxError)
-            self._channel.post(work.EndSession(order.session, str(error), never_started))
+            never_started, lost = isinstance(error, SandboxError), isinstance(error, SandboxLost)
+            self._channel.post(work.EndSession(order.session, str(error), never_started, lost))
         finally:
             del self._sessions[order.session]
 

@@ -2,18 +2,28 @@
 
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 
 import trio
 
+from frlm_conductor.nodes.admission import OWNER
 from frlm_conductor.nodes.dispatcher import WorkerChannel
+from frlm_conductor.scheduling.fleet import Route, Worker
 from frlm_conductor.scheduling.seats import Guest, Seats
 from frlm_protocol import sessions, work
 from frlm_protocol.codec import Decoder, encode
-from frlm_protocol.errors import ProtocolError, SandboxError
+from frlm_protocol.errors import FrlmError, ProtocolError, SandboxError
+from frlm_traces.tracing import Span
 
 MAX_UNREAD_BYTES = 4 * sessions.MAX_OPEN_CALL_BYTES
+
+_GONE = "the sandbox's worker went away"
+
+Note = Callable[[work.SessionStarted], None]
+FromHost = work.SessionStarted | work.SessionFrame | work.EndSession
 
 _MESSAGES: Decoder[sessions.FromSandbox] = Decoder(sessions.FromSandbox)
 
@@ -22,8 +32,13 @@ class SandboxDied(Exception):
     """The program's sandbox is gone, and its variables with it."""
 
 
+class SandboxLost(FrlmError):
+    """It went through no fault of its program, so its session can run again from the journal."""
+
+
 class HostedSandbox:
-    def __init__(self, session: int, channel: WorkerChannel) -> None:
+    def __init__(self, session: int, channel: WorkerChannel, note: Note) -> None:
+        self._note = note
         self.session = session
         self.channel = channel
         self._frames: deque[bytes] = deque()
@@ -36,9 +51,11 @@ class HostedSandbox:
             self.channel.post(work.SessionFrame(self.session, encode(message)))
 
     async def receive(self) -> sessions.FromSandbox:
-        """Raises SandboxDied, or SandboxError if it never started."""
+        """Raises SandboxDied, SandboxLost, or SandboxError if it never started."""
         await trio.lowlevel.checkpoint()
         while not self._frames:
+            if self._ended and self._ended.lost:
+                raise SandboxLost(self._ended.reason)
             if self._ended:
                 raise (SandboxError if self._ended.never_started else SandboxDied)(
                     self._ended.reason
@@ -51,10 +68,12 @@ class HostedSandbox:
         except ProtocolError as error:
             raise SandboxDied(f"the sandbox was ended: it sent a {error}") from None
 
-    def take(self, message: work.SessionFrame | work.EndSession) -> None:
+    def take(self, message: FromHost) -> None:
         if self._ended:
             return
-        if isinstance(message, work.EndSession):
+        if isinstance(message, work.SessionStarted):
+            self._note(message)
+        elif isinstance(message, work.EndSession):
             self._ended = message
         elif self._unread_bytes > MAX_UNREAD_BYTES:
             reason = f"the sandbox was ended: it sent over {MAX_UNREAD_BYTES:,} bytes at once"
@@ -65,60 +84,102 @@ class HostedSandbox:
         self._reader.unpark()
 
 
+@dataclass(frozen=True)
+class _Host:
+    worker: Worker
+    channel: WorkerChannel
+    seats: int
+
+    @property
+    def invited(self) -> bool:
+        return self.worker.operator != OWNER
+
+
 class Hosts:
+    """Invited hosts and the conductor's own are separate pools, and a run keeps to one of them."""
+
     def __init__(self) -> None:
-        self._seats = Seats()
-        self._channels: dict[str, WorkerChannel] = {}
+        self._seats = {True: Seats(), False: Seats()}
+        self._hosts: dict[str, _Host] = {}
         self._waiting: dict[Guest, trio.Event] = {}
         self._sandboxes: dict[int, HostedSandbox] = {}
         self._ids = itertools.count(1)
 
-    def open(self, host: str, channel: WorkerChannel, seats: int) -> None:
-        if self._channels.get(host) is not channel:
-            self._channels[host] = channel
-            self._seats.close(host)
-            self._seats.open(host, seats)
+    def open(self, worker: Worker, channel: WorkerChannel, seats: int) -> None:
+        earlier = self._hosts.get(worker.id)
+        if earlier is None or earlier.channel is not channel:
+            if earlier:
+                self.close(earlier.worker, earlier.channel)
+            host = self._hosts[worker.id] = _Host(worker, channel, seats)
+            self._seats[host.invited].open(worker.id, seats)
             self._seat()
 
-    def close(self, host: str, channel: WorkerChannel) -> None:
-        if self._channels.get(host) is channel:
-            del self._channels[host]
-            self._seats.close(host)
+    def close(self, worker: Worker, channel: WorkerChannel) -> None:
+        host = self._hosts.get(worker.id)
+        if host is None or host.channel is not channel:
+            return
+        del self._hosts[worker.id]
+        self._seats[host.invited].close(worker.id)
         for sandbox in self._sandboxes.values():
             if sandbox.channel is channel:
-                sandbox.take(work.EndSession(sandbox.session, "the sandbox's worker went away"))
+                sandbox.take(work.EndSession(sandbox.session, _GONE, lost=True))
 
-    def take(self, channel: WorkerChannel, message: work.SessionFrame | work.EndSession) -> None:
+    def take(self, channel: WorkerChannel, message: FromHost) -> None:
         sandbox = self._sandboxes.get(message.session)
         if sandbox and sandbox.channel is channel:
             sandbox.take(message)
 
+    def suit(self, route: Route) -> bool:
+        """Whether there are invited hosts, and the route lets its text go to any of them."""
+        workers = [host.worker for host in self._hosts.values() if host.invited]
+        return bool(workers) and all(route.allows(each.venue, each.trusted) for each in workers)
+
+    def obstacle(self, *, invited: bool) -> str | None:
+        if invited and not any(host.invited for host in self._hosts.values()):
+            return "waiting for a worker with --sandbox to come back"
+        return None
+
     @asynccontextmanager
     async def sandbox(
-        self, guest: Guest, readable: Sequence[str], cell_timeout_s: float
+        self, guest: Guest, span: Span, readable: Sequence[str], timeout_s: float, *, invited: bool
     ) -> AsyncIterator[HostedSandbox]:
-        """Waits for a seat, and starts a sandbox there."""
+        """Waits for a seat, starts a sandbox there, and notes in `span` what it got."""
+        total = sum(host.seats for host in self._hosts.values() if host.invited == invited)
+        if 0 < total <= guest.depth + guest.depths_below:
+            raise SandboxError(f"the hosts have {total} sandboxes in all; lower --max-depth")
         self._waiting[guest] = seated = trio.Event()
-        self._seats.request(guest)
+        self._seats[invited].request(guest)
         try:
             self._seat()
             await seated.wait()
-            channel = self._channels.get(guest.host or "")
-            if channel is None:
-                raise SandboxDied("the sandbox's worker went away")
-            session = next(self._ids)
-            self._sandboxes[session] = HostedSandbox(session, channel)
-            channel.post(work.StartSession(session, tuple(readable), cell_timeout_s))
+            host = self._hosts.get(guest.host or "")
+            if host is None:
+                raise SandboxLost(_GONE)
+            session, note = next(self._ids), partial(_note_start, span, host.worker)
+            self._sandboxes[session] = HostedSandbox(session, host.channel, note)
+            host.channel.post(work.StartSession(session, tuple(readable), timeout_s))
             try:
                 yield self._sandboxes[session]
             finally:
                 del self._sandboxes[session]
-                channel.post(work.EndSession(session))
+                host.channel.post(work.EndSession(session))
         finally:
             del self._waiting[guest]
-            self._seats.release(guest)
+            self._seats[invited].release(guest)
             self._seat()
 
     def _seat(self) -> None:
-        for guest in self._seats.seat():
-            self._waiting[guest].set()
+        for seats in self._seats.values():
+            for guest in seats.seat():
+                self._waiting[guest].set()
+
+
+def _note_start(span: Span, worker: Worker, started: work.SessionStarted) -> None:
+    figures = {
+        "frlm.sandbox": started.kind,
+        "frlm.worker.name": worker.name,
+        "frlm.operator": worker.operator,
+    }
+    if started.passed_over:
+        figures["frlm.sandbox.passed_over"] = started.passed_over
+    span.event("Env.Start", figures)

@@ -42,7 +42,7 @@ async def attend_worker(channel: WorkerChannel, member: Member, services: Servic
                 match message:
                     case work.Results():
                         dispatcher.take(worker, member.key, message)
-                    case work.SessionFrame() | work.EndSession():
+                    case work.SessionStarted() | work.SessionFrame() | work.EndSession():
                         hosts.take(channel, message)
                     case work.Offer():
                         if not worker.lanes:
@@ -56,14 +56,14 @@ async def attend_worker(channel: WorkerChannel, member: Member, services: Servic
                             and worker.trusted
                             and not (worker.run or worker.validator)
                         ):
-                            hosts.open(worker.id, channel, message.sessions)
+                            hosts.open(worker, channel, message.sessions)
                         dispatcher.stir()
     except PeerError as error:
         if is_invited:
             log.info("%s %s left: %s", member.role, worker.name, error)
     finally:
         del dispatcher.channels[worker]
-        hosts.close(worker.id, channel)
+        hosts.close(worker, channel)
         if worker.left is None:
             scheduler.leave(worker, trio.current_time(), for_good=worker.run is not None)
         dispatcher.stir()

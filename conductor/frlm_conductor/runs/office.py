@@ -24,6 +24,7 @@ from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.marker import Marker
 from frlm_traces.recording import Recording
+from frlm_traces.seals import seal_run
 
 log = logging.getLogger("frlm.conductor")
 
@@ -70,6 +71,8 @@ class Office:
         self._check_room()
         check_options(spec.options)
         spec = await self._with_models(client, run_id, spec)
+        route = Route(client, run_id, 0, venues=spec.options.venue)
+        spec = msgspec.structs.replace(spec, hosted=self.services.hosts.suit(route))
         with ExitStack() as held:
             held.enter_context(Marker(self.services.store, run_id).hold())
             entry = await trio.to_thread.run_sync(self.catalog.add, run_id, client, spec)
@@ -132,6 +135,8 @@ class Office:
                 await trio.sleep(_NEWS_S / 10)
         elif self.catalog.find(entry.run).result is None:  # it may have ended since `entry`
             result = RunResult(entry.run, "failed", error=_CANCELLED)
+            store, key = self.services.store, self.services.key
+            await trio.to_thread.run_sync(seal_run, store, key, entry.number, result)
             await trio.to_thread.run_sync(self.catalog.finish, result)
 
     async def evict(self, operator: str) -> None:

@@ -21,6 +21,7 @@ from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.journal import Journal
 from frlm_traces.recording import Recording
+from frlm_traces.seals import seal_run
 from frlm_traces.tracing import Span, Trace
 
 log = logging.getLogger("frlm.conductor")
@@ -94,7 +95,9 @@ class Run:
             usage=self._shared.account.usage(),
             warnings=self._shared.account.warnings(),
             question=self.confirmation.question,
-            waiting=self._shared.waiting or scheduler.obstacle(self.id),
+            waiting=self._shared.waiting
+            or scheduler.obstacle(self.id)
+            or self._shared.services.hosts.obstacle(invited=self._shared.hosted),
         )
 
     async def perform(self) -> None:
@@ -108,10 +111,13 @@ class Run:
             ending = await self._answer(span)
         finally:
             self._shared.caller.cancel_all()
+            self._shared.output.flush()
             if not self._shared.replaying:
                 services.dispatcher.scheduler.forget(self.id)
             with trio.CancelScope(shield=True):
                 problem = await self._commit()
+        if ending.final is not None:
+            self._shared.output.finish(span)
         record_ending(span, ending)
         span.end(ending.error)
         result = self._conclude(ending)
@@ -171,6 +177,7 @@ class Run:
             sources=tuple(shared.sources)[:MAX_SOURCES],
             usage=shared.account.usage(),
             seen_by=tuple(shared.account.readers),
+            sample=self.spec.arguments.sample,
         )
 
     async def _commit(self, result: RunResult | None = None) -> str | None:
@@ -178,7 +185,9 @@ class Run:
         try:
             await self._journal.commit()
             if result and self._keep_result:
-                await trio.to_thread.run_sync(Catalog(self._shared.services.store).finish, result)
+                store, key = self._shared.services.store, self._shared.services.key
+                await trio.to_thread.run_sync(seal_run, store, key, self._entry.number, result)
+                await trio.to_thread.run_sync(Catalog(store).finish, result)
         except StorageError as error:
             return self._give_up_writing(error)
         return None

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import from_texts
-from frlm_conductor.nodes.hosts import SandboxDied
+from frlm_conductor.nodes.hosts import SandboxDied, SandboxLost
 from frlm_conductor.root.loop import Brief, Ending, run_root
 from frlm_conductor.runs.console import Console
 from frlm_conductor.runs.lookups import Lookups
@@ -29,6 +29,7 @@ from frlm_traces.blobs import Blobs
 from frlm_traces.tracing import Span
 
 MAX_PRINTED_CHARS = 100_000
+MAX_LOST_SANDBOXES = 5
 _PREVIEW_BYTES = 500
 _LOST = "A new sandbox has taken its place, so every variable and import is gone."
 
@@ -43,18 +44,32 @@ class Session:
         self._query = query
         self._context = context
         self._span = span
-        self._places = Places(path)
+        self._path = path
         self._lookups = Lookups(shared, path, context)
-        self._turns = Turns(shared, path, span)
-        self._cells = 0
-        self._gaps: tuple[Gap, ...] = ()
+        self._begin()
         self._console: Console
         self._keeper: trio.Nursery
         self._discard = trio.Event()
         self._discarded = trio.Event()
 
     async def answer(self, program: Program | None) -> Ending:
-        """Raises SandboxError or Diverged."""
+        """Raises SandboxError or Diverged. If its sandbox is lost, it runs again in another."""
+        for _ in range(MAX_LOST_SANDBOXES):
+            try:
+                return await self._answer(program)
+            except SandboxLost as loss:
+                self._span.event("Env.Lost", {"error.message": str(loss)[:200]})
+                await self._shared.reread_journal(self._span)
+                self._begin()
+        return await self._answer(program)
+
+    def _begin(self) -> None:
+        self._places = Places(self._path)
+        self._turns = Turns(self._shared, self._path, self._span)
+        self._cells = 0
+        self._gaps: tuple[Gap, ...] = ()
+
+    async def _answer(self, program: Program | None) -> Ending:
         spec = self._shared.spec
         try:
             async with background() as self._keeper:
@@ -64,6 +79,9 @@ class Session:
                 return await self._run(program or spec.rootless)
         except SandboxDied as death:
             return Ending(None, error=str(death))
+        except SandboxLost:
+            self._gaps = ()
+            raise
         finally:
             self._shared.gaps += self._gaps
         raise AssertionError("only its caller cancels a session")
@@ -160,11 +178,18 @@ class Session:
     @asynccontextmanager
     async def _open_console(self) -> AsyncIterator[Console]:
         shared, options = self._shared, self._shared.options
-        documents = await trio.to_thread.run_sync(self._context.direct)
+        hosted = shared.hosted
+        if hosted:
+            # Another machine has none of this one's files, so it asks for what it needs.
+            documents = tuple(replace(each, path=None) for each in self._context.manifest.documents)
+        else:
+            documents = await trio.to_thread.run_sync(self._context.direct)
         readable = [document.path for document in documents if document.path]
         guest = Guest(self._depth, options.max_depth - self._depth)
         async with (
-            shared.services.hosts.sandbox(guest, readable, options.cell_timeout) as sandbox,
+            shared.services.hosts.sandbox(
+                guest, self._span, readable, options.cell_timeout, invited=hosted
+            ) as sandbox,
             background() as children,
         ):
             # Siblings that ask the same question are each to draw their own numbers.
@@ -178,6 +203,8 @@ class Session:
                 may_recurse=guest.depths_below > 0,
                 journalled=shared.recording is not None,
                 quorum=options.quorum,
+                arguments=shared.spec.arguments,
+                may_emit=not self._depth,
             )
             sandbox.post(opening)
             console = Console(shared, sandbox, self._places, self._lookups, self._recurse, children)

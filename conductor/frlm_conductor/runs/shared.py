@@ -14,6 +14,7 @@ from frlm_conductor.nodes.dispatcher import TICK_S
 from frlm_conductor.runs.cache import Cache
 from frlm_conductor.runs.caller import Caller
 from frlm_conductor.runs.confirmation import Confirmation
+from frlm_conductor.runs.output import Output
 from frlm_conductor.runs.routes import Routes
 from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import Route
@@ -26,6 +27,8 @@ from frlm_protocol.errors import FrlmError
 from frlm_protocol.runs import Options, RunSpec
 from frlm_traces.journal import Journal
 from frlm_traces.recording import Recording
+from frlm_traces.spans import split_key
+from frlm_traces.tracing import Span
 
 SUSPECT = "suspect"
 _HALTS = ("timeout", "confirm-above")
@@ -76,12 +79,14 @@ class Shared:
         self.journal = journal
         self.recording = recording
         self.replaying = replaying
+        self.hosted = spec.hosted and not replaying
         self.gone_live = False  # something was answered that the recording did not hold
         self.stopped_by: str | None = None
         self.halted: Failure | None = None  # what every further call gets
         self.waiting: str | None = None
         self.gaps: list[Gap] = list(spec.manifest.gaps)
         self.sources: dict[Source, None] = {}
+        self.output = Output(journal, recording.emitted.rows() if recording else None)
         self.tally = Tally()
         self.unchecked: Counter[str] = Counter()  # answers in use, by whose word they rest on
         self.routes = Routes(route, spec.root_model, resumed=recording is not None)
@@ -122,6 +127,16 @@ class Shared:
         return msgspec.structs.replace(
             asked, tier=tier, agree=asked.agree or usual.agree, judge=judge
         )
+
+    async def reread_journal(self, span: Span) -> None:
+        """Lets a session that starts over be answered by what the run has done so far."""
+        if not self.replaying:
+            await self.journal.durable()
+            store, number = self.services.store, split_key(span.key)[0]
+            is_cheat = self.services.reputations.is_quarantined
+            self.recording = await trio.to_thread.run_sync(
+                Recording, store, number, [Kind.CANCELLED], is_cheat
+            )
 
     def note_limit(self, flag: str) -> None:
         if not self.halted:

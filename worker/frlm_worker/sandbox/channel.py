@@ -57,6 +57,9 @@ class Frames:
 class ProcessSandbox:
     """Time is watched while a `receive` waits, so keep one waiting beside a long `send`."""
 
+    kind = "process"
+    passed_over = ""
+
     def __init__(self, channel: Frames, leash: Frames, pid: int, cell_timeout_s: float) -> None:
         self._channel = channel
         self._leash = leash

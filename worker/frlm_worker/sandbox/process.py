@@ -116,6 +116,8 @@ class _Zygote:
 
 
 class _ProcessSandboxes:
+    seats = 32
+
     def __init__(self, confined: bool, memory_bytes: int) -> None:
         self._confined = confined
         self._memory_bytes = memory_bytes

@@ -9,8 +9,15 @@ class SandboxEnded(Exception):
     """The sandbox is gone. The message says why, in words that a root model can act on."""
 
 
+class SandboxLost(SandboxEnded):
+    """It is gone through no fault of its program."""
+
+
 class Sandbox(Protocol):
     """One confined runtime, which speaks the frames of `frlm_protocol.sessions`."""
+
+    kind: str
+    passed_over: str  # why it is not of a kind that the user put before its own; or ""
 
     async def send(self, frame: bytes) -> None:
         """Raises SandboxEnded."""
@@ -20,6 +27,8 @@ class Sandbox(Protocol):
 
 
 class Sandboxes(Protocol):
+    seats: int  # how many there may be at once
+
     def start(
         self, readable: Sequence[str], cell_timeout_s: float
     ) -> AbstractAsyncContextManager[Sandbox]:
