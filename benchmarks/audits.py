@@ -4,12 +4,11 @@
 
 REFERENCE_PYTHON is an interpreter that has torch and transformers. Honest free text is written
 there in float32, so it is rounded otherwise than the int8 auditor would. Labels and cheats come
-from the embedded runtime, in batches. The threshold comes from the first set of prompts alone.
+from the embedded runtime, in batches. To change the threshold, go by the calibration set alone.
 """
 
 import argparse
 import json
-import math
 import random
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -30,7 +29,6 @@ GRANITE = "ibm-granite/granite-4.0-350m"
 MAX_TOKENS = 24
 CALIBRATION_AUDITS = 32
 GRANITE_AUDITS = 16
-LEAST_THRESHOLD_NATS = 0.5  # one machine cannot show how another's processor rounds
 FAILED_ADDS, PASSED_TAKES, QUARANTINE = 3.0, 0.8, 9.0
 
 # Each set has its own records and its own tasks. A record is one choice from each of the lists.
@@ -155,8 +153,8 @@ def audits_to_quarantine(failed: Sequence[bool]) -> int | None:
     return None
 
 
-def report(name: str, claims: list[Claim], found: list[float], threshold: float) -> None:
-    failed = [gap > threshold for gap in found]
+def report(name: str, claims: list[Claim], found: list[float]) -> None:
+    failed = [gap > MAX_HONEST_GAP_NATS for gap in found]
     labelled = [fails for fails, (job, _) in zip(failed, claims, strict=True) if job.labels]
     print(
         f"{name}: {sum(failed)} of {len(failed)} failed (labels {sum(labelled)} of "
@@ -181,16 +179,11 @@ def opened(name: str) -> AbstractAsyncContextManager[Backend]:
 
 async def measure(python: str, honest: int, cheats: int) -> None:
     async with opened(NAMED) as auditor, opened(CHEAPER) as cheaper:
-        claims = await honest_work(python, NAMED, requests(*CALIBRATION), CALIBRATION_AUDITS)
-        found = await gaps(auditor, claims)
-        threshold = max(LEAST_THRESHOLD_NATS, math.ceil(2 * max(found) * 20) / 20)
-        print(f"threshold {threshold} nats; the validator's is {MAX_HONEST_GAP_NATS}")
-        report("calibration, honest", claims, found, threshold)
 
         async def audit(title: str, name: str, work: Callable[[], Awaitable[list[Claim]]]) -> None:
             claims = await work()
             async with opened(name) as auditor:
-                report(title, claims, await gaps(auditor, claims), threshold)
+                report(title, claims, await gaps(auditor, claims))
 
         def jobs() -> Iterator[Request]:
             return requests(*REPORTED)
@@ -202,6 +195,8 @@ async def measure(python: str, honest: int, cheats: int) -> None:
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(cheat)
+            work = partial(honest_work, python, NAMED, requests(*CALIBRATION), CALIBRATION_AUDITS)
+            nursery.start_soon(audit, "calibration, honest", NAMED, work)
             for name, count in ((NAMED, honest), (GRANITE, GRANITE_AUDITS)):
                 work = partial(honest_work, python, name, jobs(), count)
                 nursery.start_soon(audit, f"honest {name}", name, work)
