@@ -40,6 +40,9 @@ class Vote:
         return self.attempt.lane.worker.operator
 
 
+_Tray = trio.MemorySendChannel[Vote | Failure]
+
+
 class Bench:
     def __init__(
         self, court: Court, request: Request, digest: bytes, purse: Purse, audited: Vote | None
@@ -52,10 +55,20 @@ class Bench:
         self._jobs: set[Job] = set()
         self._send, self._receive = trio.open_memory_channel[Vote | Failure](math.inf)
 
-    def ask(
-        self, route: Route, span: Span, rivals: Rivals, *, urgent: bool, check: Check | None = None
-    ) -> None:
+    def ask(self, route: Route, span: Span, rivals: Rivals, *, urgent: bool) -> None:
         """No two jobs with the same `rivals` are answered by one operator."""
+        self._submit(route, span, rivals, self._send, urgent=urgent)
+
+    def _submit(
+        self,
+        route: Route,
+        span: Span,
+        rivals: Rivals,
+        tray: _Tray,
+        *,
+        urgent: bool,
+        check: Check | None = None,
+    ) -> None:
         court, size_bytes = self._court, self._request.size_bytes()
         tokens = estimate_tokens(size_bytes)
         if check:
@@ -64,7 +77,7 @@ class Bench:
         job.rivals, job.urgent, job.passes = rivals, urgent, 2 if isinstance(check, Audit) else 1
         job.optional = self.purse is court.account.audit_purse
         self._jobs.add(job)
-        settled = partial(self._settled, job)
+        settled = partial(self._settled, job, tray)
         court.dispatcher.submit(
             job, Errand(self._digest, span, court.account, court.abandon, settled, check)
         )
@@ -86,8 +99,11 @@ class Bench:
         model = CHECKER if isinstance(check, Function) else lane.info.identity
         own = author is not None and author.info.identity == model
         rivals: Rivals = {author.worker.operator: None} if author and own else {}
-        self.ask(self._court.routes.validators(model), span, rivals, urgent=True, check=check)
-        got = await self.next()
+        # Replicas may still be out, and no worker's answer may be read as the finding.
+        tray, findings = trio.open_memory_channel[Vote | Failure](1)
+        route = self._court.routes.validators(model)
+        self._submit(route, span, rivals, tray, urgent=True, check=check)
+        got = await findings.receive()
         if isinstance(got, Failure):
             return got
         got.passed = True
@@ -106,13 +122,13 @@ class Bench:
             self._court.account.issue(vote.attempt, payable=payable, checked=bool(vote.passed))
         self._votes.clear()
 
-    def _settled(self, job: Job, outcome: Outcome, attempt: Attempt | None) -> None:
+    def _settled(self, job: Job, tray: _Tray, outcome: Outcome, attempt: Attempt | None) -> None:
         if job in self._jobs:
             self._jobs.remove(job)
             if isinstance(outcome, Failure):
-                self._send.send_nowait(outcome)
+                tray.send_nowait(outcome)
             elif attempt:
                 self._votes.append(Vote(outcome.text, attempt))
-                self._send.send_nowait(self._votes[-1])
+                tray.send_nowait(self._votes[-1])
         elif isinstance(outcome, Reply) and attempt:
             self._court.account.issue(attempt, payable=False)
