@@ -91,7 +91,7 @@ class Job:
         return not self.rivals or self.rivals.get(operator, self) is self
 
     def release(self, operator: str, *, answered: bool) -> None:
-        """An operator whose attempt has ended may take another replica, unless it has voted."""
+        """An operator whose attempt has ended may take another replica, unless it had its say."""
         if not self.rivals or self.rivals.get(operator) is not self:
             return
         if answered:

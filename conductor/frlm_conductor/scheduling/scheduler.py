@@ -217,6 +217,7 @@ class Scheduler:
             for attempt in job.attempts:
                 attempt.lane.measure(now - attempt.started)
                 attempt.lane.worker.standing.note("on time", False)
+                job.release(attempt.lane.worker.operator, answered=True)
             self._settle(job, _timeout(job), now)
 
     def _reconsider(self, job: Job, now: float) -> bool:
@@ -279,7 +280,8 @@ class Scheduler:
         self._hedging.ended(attempt)
         self._stirred = True
         job.attempts.remove(attempt)
-        job.release(attempt.lane.worker.operator, answered=isinstance(outcome, Reply))
+        answered = isinstance(outcome, Reply) or outcome.kind in FINAL
+        job.release(attempt.lane.worker.operator, answered=answered)
         self._occupy(attempt, -1)
         self._commands.append(Ended(attempt, outcome, recall))
         return job.purse.settle(attempt, outcome, now)
