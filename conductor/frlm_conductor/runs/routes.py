@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from frlm_conductor.scheduling.fleet import Route
+from frlm_protocol.checks import CHECKER
 from frlm_protocol.calls import TOOL_PREFIX
 
 _MAX_ROUTES = 256
@@ -28,6 +29,9 @@ class Routes:
             # A program may try a tool that no worker ever had, and must not then wait for it.
             patient = self._resumed and not (validator or (model or "").startswith(TOOL_PREFIX))
             route = replace(self.usual, model=model, validator=validator, patient=patient)
+            if validator and model == CHECKER and route.venues:
+                # A check function is a part of the program, which runs locally in any venue.
+                route = replace(route, venues=(*route.venues, "local"))
             if len(self._routes) < _MAX_ROUTES:
                 self._routes[model, validator] = route
         return route
