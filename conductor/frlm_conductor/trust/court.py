@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import trio
 
 from frlm_conductor.money.account import Account
+from frlm_conductor.nodes.admission import OWNER
 from frlm_conductor.nodes.dispatcher import TICK_S, Dispatcher
 from frlm_conductor.runs.routes import Routes
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
@@ -30,6 +31,12 @@ class Court:
     @property
     def fleet(self) -> Fleet:
         return self.dispatcher.scheduler.fleet
+
+    @property
+    def is_impartial(self) -> bool:
+        """False if a client's own models take part: they are trusted for its run, and no more."""
+        route = self.routes.usual
+        return route.client == OWNER or not route.has_own_worker
 
     def validators(self, model: str | None, author: Lane | None) -> list[Lane]:
         """Nobody validates their own work, which is the same operator's with the same model."""

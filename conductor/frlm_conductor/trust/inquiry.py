@@ -46,7 +46,10 @@ class Inquiry:
         self._request = request
         self._policy = policy
         self._route = route
+        self._missed: list[Vote] = []  # those that failed an objective check
         self._span = span
+        # Whether the outcome bears on reputations. Samples differ by design.
+        self._on_record = court.is_impartial and not request.temperature
 
     async def answer(self) -> Accepted | Failure:
         if self._policy.tier == "redundant":
@@ -195,7 +198,8 @@ class Inquiry:
         models = {vote.lane.info.identity for vote in supporters}
         for vote in ballot.votes:
             agreed = vote in supporters
-            vote.lane.worker.standing.note("agreed", agreed)
+            if self._on_record:
+                vote.lane.worker.standing.note("agreed", agreed)
             if agreed or compare(self._request, vote.answer, winner.answer).contradict:
                 evidence: Evidence = (
                     "same model" if vote.lane.info.identity in models else "other model"
@@ -263,16 +267,19 @@ class Inquiry:
                 )
             span.set({"frlm.status": verdict.status})
             span.payloads["reason"] = verdict.reason.encode()
-        # An honest model can miss a check too, so this costs reputation but proves nothing.
         if vote and verdict.status == "failed":
             vote.passed = False
-            vote.lane.worker.standing.note("passed", False)
+            self._missed.append(vote)
+        elif vote and verdict.status == "passed" and self._on_record:
+            # A miss counts once another shows that the check can be met. It proves no cheating.
+            for each in (*self._missed, vote):
+                each.lane.worker.standing.note("passed", each is vote)
+            self._missed.clear()
         return verdict
 
     def _weigh(self, vote: Vote, evidence: Evidence, passed: bool, why: str) -> None:
         vote.passed = passed
-        # Samples differ by design.
-        if self._request.temperature:
+        if not self._on_record:
             return
         reason = f"it failed too many audits; in the last, {why}"
         if vote.lane.worker.standing.weigh(evidence, passed, reason):
