@@ -30,6 +30,7 @@ class Vote:
     answer: str
     attempt: Attempt
     passed: bool | None = None
+    refuted: str | None = None  # how its own model showed it to be wrong
 
     @property
     def lane(self) -> Lane:

@@ -109,6 +109,8 @@ class Inquiry:
                 verdict = await self._objectively(other.answer, other)
                 if verdict.status == "passed":
                     return Accepted(other, (other.lane,), checked=False)
+            if vote.refuted:
+                return Failure(Kind.UNVERIFIED, f"it failed its audit: {vote.refuted}")
             if standing.quarantined:
                 return Failure(
                     Kind.UNVERIFIED, f"its worker is quarantined: {standing.quarantined}"
@@ -195,15 +197,12 @@ class Inquiry:
     def _declare(self, ballot: Ballot[Vote], winners: list[int]) -> Accepted:
         best = max(winners, key=lambda index: ballot.votes[index].lane.worker.standing.score)
         winner, supporters = ballot.votes[best], ballot.supporters(best)
-        models = {vote.lane.info.identity for vote in supporters}
         for vote in ballot.votes:
             agreed = vote in supporters
             if self._on_record:
                 vote.lane.worker.standing.note("agreed", agreed)
             if agreed or compare(self._request, vote.answer, winner.answer).contradict:
-                evidence: Evidence = (
-                    "same model" if vote.lane.info.identity in models else "other model"
-                )
+                evidence = self._evidence(vote, [each.lane for each in supporters])
                 self._weigh(vote, evidence, agreed, "other operators outvoted it")
         return Accepted(winner, tuple(vote.lane for vote in supporters))
 
@@ -239,7 +238,7 @@ class Inquiry:
         if isinstance(finding, Failure):
             return Verdict("unchecked", finding.message)
         if vote and finding.status != "unchecked":
-            evidence: Evidence = "same model" if finding.model == identity else "other model"
+            evidence = self._evidence(vote, lanes[:1])
             if finding.method == "prefill":
                 evidence = "prefill"
             self._weigh(vote, evidence, finding.status == "passed", finding.reason)
@@ -277,8 +276,16 @@ class Inquiry:
             self._missed.clear()
         return verdict
 
+    def _evidence(self, vote: Vote, witnesses: list[Lane]) -> Evidence:
+        """A hosted model samples unless it is told not to, so it differs even from itself."""
+        greedy = self._request.temperature == 0
+        steady = {lane.info.identity for lane in witnesses if greedy or not lane.info.hosted}
+        return "same model" if vote.lane.info.identity in steady else "other model"
+
     def _weigh(self, vote: Vote, evidence: Evidence, passed: bool, why: str) -> None:
         vote.passed = passed
+        if not passed and evidence != "other model":
+            vote.refuted = why
         if not self._on_record:
             return
         reason = f"it failed too many audits; in the last, {why}"
