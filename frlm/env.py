@@ -12,13 +12,16 @@ from frlm_worker.runtime.api import *  # noqa: F403
 from frlm_worker.runtime.session import current as _current
 
 context: str
-"""The text: one file's, or each file's under a `==> name <==` line."""
+"""The text: one file's, or each file's under a `==> name <==` line. Lazy above 256 MiB."""
 
 query: str
 """The question."""
 
 files: Mapping[str, str]
 """The text of each file by its name, read when it is asked for."""
+
+arguments: dict[str, Any]
+"""The flags `labels`, `column`, `gold`, `schema` and `sample`. One that was not given is None."""
 
 answer: dict[str, Any]
 """Set `answer["content"]` and `answer["ready"] = True` to end the run when the cell ends."""

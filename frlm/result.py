@@ -21,6 +21,7 @@ class Result:
     sources: tuple[Source, ...]
     usage: RunUsage
     seen_by: tuple[Reader, ...]
+    sample: int | None = None
 
     @classmethod
     def of(cls, result: RunResult) -> Self:

@@ -82,6 +82,19 @@ no_sandbox = click.option(
 
 detach = click.option("--detach", is_flag=True, help="Print the run's id, and leave it going.")
 
+arguments = _together(
+    _value(
+        "--labels",
+        "A,B",
+        "The labels to choose from, each NAME or NAME=DEFINITION. Repeatable.",
+        multiple=True,
+    ),
+    _value("--column", "NAME", "The column that the model reads.  [default: the whole row]"),
+    _value("--gold", "COLUMN", "Labels that you already have, to score the model against."),
+    _value("--schema", "JSON_OR_FILE", "A JSON Schema for what the program asks."),
+    _value("--sample", "N", "Try a random part: this many rows or fragments."),
+)
+
 run = _together(
     models,
     _value("--only-model", "NAME", "Send sub-queries only to workers with this model."),
@@ -92,7 +105,9 @@ run = _together(
     limits,
     _value("--include", "GLOB", "In folders, read only files that match.", multiple=True),
     _value("--exclude", "GLOB", "In folders, skip files that match.", multiple=True),
+    arguments,
     _value("--seed", "N", "For the program's random numbers.  [default: 0]"),
+    _switch("--estimate", "Print calls, tokens, cost and time, without calling a model."),
     _switch("--no-cache", "Ask every sub-query afresh."),
     no_sandbox,
     detach,

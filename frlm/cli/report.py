@@ -22,6 +22,8 @@ def report(result: Result, display: Display, no_answer: str | None, *, answer: b
         say(f"… and {len(result.gaps) - _MAX_LISTED:,} more gaps, which --json lists")
     if result.error:
         say(result.error.rstrip() if "\n" in result.error else f"frlm: {result.error}")
+    if result.sample:
+        say(f"This was a random sample of at most {result.sample:,} rows or fragments.")
     for notice in display.notices:
         say(notice)
     if result.seen_by:

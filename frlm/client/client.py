@@ -12,6 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from frlm import settings
+from frlm.client.arguments import take_arguments, with_columns
 from frlm.client.events import Notice, OnEvent, Preparing, Started, ignore
 from frlm.client.inputs import PathLike, built_in, read_context, read_program, upload
 from frlm.client.orders import T, exchange, follow, open_line
@@ -127,6 +128,7 @@ class Client:
         on_event: OnEvent = ignore,
         **given: object,
     ) -> Result:
+        arguments = take_arguments(given)
         options = settings.resolve(self._home, given)
         for each in (*options.model, *filter(None, [options.root])):
             parse_spec(each)
@@ -136,12 +138,13 @@ class Client:
             raise UsageError(f"a question is at most {MAX_QUERY_BYTES:,} bytes; put text in a file")
         read = partial(read_context, self._store, paths, text, include, exclude)
         manifest = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+        arguments = with_columns(arguments, manifest)
         if self._where is Where.ELSEWHERE:
             async with open_line(self._access) as line:
                 manifest = await upload(line, Context(manifest, self._store), on_event)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             options = replace(options, model=(EMBEDDED,))
-        spec = RunSpec(query, manifest, options, program, built_in("qa"))
+        spec = RunSpec(query, manifest, options, program, built_in("qa"), arguments)
         return await self._carry_out(control.Start(secrets.token_hex(6), spec), options, on_event)
 
     async def _carry_out(

@@ -125,6 +125,19 @@ class RunResult(Struct, frozen=True):
     sample: int | None = None  # the run had `--sample`
 
 
+class Estimate(Struct, frozen=True):
+    """What a run would take."""
+
+    calls: int
+    cached: int  # further sub-queries, which would cost nothing
+    input_tokens: int
+    output_tokens: int
+    cost: float | None  # USD. None if some model has no price
+    seconds: float
+    so_far: bool  # real answers may lead the program to ask more or less
+    notes: tuple[str, ...]  # what the figures rest on
+
+
 class RunSummary(Struct, frozen=True):
     run: str
     status: str  # as in its result; or else "running" or "interrupted"

@@ -9,6 +9,7 @@ from msgspec import Struct
 from frlm_protocol.calls import Count, Failure, Positive, Request
 from frlm_protocol.checks import Policy
 from frlm_protocol.contexts import Document, Extent, Gap, Source
+from frlm_protocol.runs import Arguments
 
 MAX_SESSION_FRAME_BYTES = 30 * 2**20
 MAX_READ_BYTES = 8 * 2**20
@@ -16,6 +17,8 @@ MAX_SEARCH_CHARS = 16_384
 # The runtime holds further calls back, so that no batch is ever whole in the conductor's memory.
 MAX_OPEN_CALLS = 16_384
 MAX_OPEN_CALL_BYTES = 64 * 2**20
+MAX_ROW_BYTES = 4 * 2**20
+MAX_EMITTED_BYTES = 4 * 2**30
 
 
 class _Message(Struct, tag=True, omit_defaults=True):
@@ -34,6 +37,8 @@ class Open(_Message):
     may_recurse: bool  # false at the deepest level, where `rlm_query` is a plain sub-query
     journalled: bool = False  # a replay or a resumed run: see `Sync`
     quorum: float = 1.0  # for a batch that names none
+    arguments: Arguments = Arguments()
+    may_emit: bool = True  # false in a child run, whose rows would have no set order
 
 
 class Exec(_Message):
@@ -50,6 +55,7 @@ class Result(Struct, array_like=True, gc=False):
     id: int
     order: int  # its place among the session's results when it first arrived; replay keeps it
     value: str | Failure  # JSON text for a call with a schema, and for a child run
+    worker: str | None = None  # the name of the one whose answer this is
 
 
 class Results(_Message):
@@ -174,6 +180,12 @@ class Buffer(_Message):
     preview: str
 
 
+class Emit(_Message):
+    """One row of the run's output."""
+
+    row: bytes  # a JSON object on one line
+
+
 class Diverged(_Message):
     """The program needs a result that came back as `Kind.DIVERGED`."""
 
@@ -190,5 +202,14 @@ class CellDone(_Message):
 
 
 FromSandbox = (
-    Submit | Cancel | BatchStarted | BatchEnded | Recurse | Lookup | Buffer | Diverged | CellDone
+    Submit
+    | Cancel
+    | BatchStarted
+    | BatchEnded
+    | Recurse
+    | Lookup
+    | Buffer
+    | Emit
+    | Diverged
+    | CellDone
 )

@@ -10,6 +10,7 @@ from typing import Any
 
 from frlm_protocol.calls import Failure, Kind
 from frlm_protocol.runs import Reader
+from frlm_traces.emitted import Emitted
 from frlm_traces.spans import Spans, StoredSpan
 from frlm_traces.store import Store
 
@@ -24,6 +25,7 @@ class Recording:
     ) -> None:
         """Failures of a kind in `forget`, and a cheat's unchecked answers, count as never given."""
         self._spans = Spans(store)
+        self.emitted = Emitted(store, run_number)
         self._keys: dict[str, int] = {}
         self.last_id = self.last_order = self.sub_queries = 0
         # By (operator, model, server): calls, input tokens, output tokens and nanos.

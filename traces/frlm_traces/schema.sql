@@ -25,6 +25,19 @@ CREATE TABLE spans (
 );
 
 CREATE INDEX receipts ON spans (key) WHERE name = 'Receipt.Emit';
+CREATE INDEX emitted ON spans (key) WHERE name = 'Env.Emit';
+
+-- Of each span as it was written, under the span's key.
+CREATE TABLE digests (
+    key    INTEGER PRIMARY KEY,
+    digest BLOB NOT NULL
+);
+
+CREATE TABLE seals (
+    run       INTEGER PRIMARY KEY,  -- its number
+    data      BLOB NOT NULL,        -- a Seal, as msgpack
+    signature BLOB NOT NULL
+);
 
 CREATE TABLE blobs (
     hash TEXT PRIMARY KEY,  -- SHA-256, in hex

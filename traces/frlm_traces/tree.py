@@ -10,6 +10,7 @@ _FOLDED = (
     "SubQuery.Submit",
     "SubQuery.Execute",
     "Env.Window",
+    "Env.Emit",
     "Receipt.Emit",
     "Verify.Redundant",
     "Verify.Attest",

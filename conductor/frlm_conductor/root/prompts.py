@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from frlm_protocol.calls import estimate_tokens
-from frlm_protocol.contexts import Document
+from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document
 
 MAX_FILES_LISTED = 40
 MAX_FILE_NAME_BYTES = 120
@@ -42,6 +42,7 @@ SubQueryError. labels=[...] forces a choice; schema={{JSON Schema}} returns a pa
 {recursion}\
 - reduce(results, prompt): merges many texts into one.
 - cite(fragment, quote=None): adds a source. A quote must be exact.
+- rows(): the tables' records, as dicts of text. emit(dict): adds a row to the output table.
 - SHOW_VARS(), set_context(key, value), get_context(key).
 - FINAL(value): ends the run with any JSON value. So does FINAL_VAR("name").
 
@@ -68,6 +69,15 @@ _RECURSION = """\
 Costly; for parts that take several steps.
 """
 
+_LAZY = """
+
+This context is too large for a str, so it is lazy, as is any huge value of `files`. It has \
+len(), slices, `in`, .find() and .count(), all in bytes, and .lines(pattern), which yields \
+matching lines one by one. str(), formatting, re and select_fragments refuse it. Narrow it down \
+with grep(pattern, limit=20): that is quick if the pattern holds some plain text. Count with \
+.count() or .lines(). Never call list() on chunks(): slice it, or pass llm_query_batched a \
+generator, and only if models must read it all."""
+
 NO_CODE = "Nothing ran. Write Python in a ```repl block, or end with FINAL(your answer)."
 GUESSED = (
     "Your FINAL was not accepted: you wrote it before you saw this output. "
@@ -82,7 +92,8 @@ LAST_TURN = (
 
 
 def system_prompt(brief: Brief) -> str:
-    return _SYSTEM.format(
+    is_lazy = sum(document.size_bytes for document in brief.documents) > MAX_WHOLE_BYTES
+    return (_SYSTEM + _LAZY if is_lazy else _SYSTEM).format(
         max_turns=brief.max_turns,
         recursion=_RECURSION if brief.may_recurse else "",
         prompt_tokens=brief.sub_prompt_tokens,

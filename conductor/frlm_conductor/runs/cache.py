@@ -23,6 +23,7 @@ class Hit:
     answer: str
     span_key: int
     unchecked: str | None  # the untrusted operator on whose word alone it rests
+    worker: str | None
 
 
 def cache_key(client: str, request_digest: bytes, policy: Policy | None) -> bytes:
@@ -54,7 +55,12 @@ class Cache:
         }
         spans = self._spans.get([span for span, _ in found.values()])
         return {
-            key: Hit(self._spans.payload(spans[span], "answer").decode(), span, unchecked)
+            key: Hit(
+                self._spans.payload(spans[span], "answer").decode(),
+                span,
+                unchecked,
+                spans[span].attributes.get("frlm.worker.name"),
+            )
             for key, (span, unchecked) in found.items()
             if span in spans
         }

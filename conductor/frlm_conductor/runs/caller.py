@@ -36,6 +36,7 @@ class Call:
     policy: Policy | None = None  # None: best effort, with no objective check
     claimed: str | None = None  # an answer to give a verdict on
     cached: bool = False
+    worker: str | None = None  # the name of the one whose answer it got
     unchecked: str | None = None  # the untrusted operator on whose word alone its answer rests
     job: Job | None = None
     inquiry: trio.CancelScope | None = None
@@ -185,15 +186,15 @@ class Caller:
 
     def _conclude(self, call: Call, found: Accepted | Failure | str) -> None:
         if isinstance(found, Accepted):
-            call.unchecked = found.unchecked
-            call.span.set({"frlm.worker.name": found.vote.lane.worker.name})
+            call.unchecked, call.worker = found.unchecked, found.vote.lane.worker.name
+            call.span.set({"frlm.answered_by": found.vote.attempt.span_id})
         self._finish(call, found.vote.answer if isinstance(found, Accepted) else found)
         flight, call.leads = call.leads, None
         if flight is None:
             return
         name = _flight_name(call, flight.key)
         if isinstance(found, Accepted):
-            flight.hit = Hit(found.vote.answer, call.span.key, found.unchecked)
+            flight.hit = Hit(found.vote.answer, call.span.key, found.unchecked, call.worker)
             remember(self._journal, flight.key, found, call.span.key)
             self._landing.add(name)
             self._journal.when_durable(partial(self._land, name))
@@ -209,7 +210,7 @@ class Caller:
                 caller._share(follower, flight.key)
 
     def _reuse(self, call: Call, hit: Hit) -> None:
-        call.cached, call.unchecked = True, hit.unchecked
+        call.cached, call.unchecked, call.worker = True, hit.unchecked, hit.worker
         call.span.event("Memory.CacheHit", {"frlm.source": hit.span_key})
         self._finish(call, hit.answer)
 
@@ -222,6 +223,8 @@ class Caller:
             call.span.set({"error.type": value.kind.value})
             call.span.end(value.message)
         else:
+            if call.worker:
+                call.span.set({"frlm.worker.name": call.worker})
             if call.unchecked:
                 call.span.set({"frlm.unchecked": call.unchecked})
             call.span.payloads["answer"] = value.encode()

@@ -92,7 +92,8 @@ class SubQueries:
             if recording and (earlier := recorded[index]) and not again:
                 self._rest_on(earlier.attributes.get("frlm.unchecked"), asked.id, place)
                 order, value = earlier.attributes["frlm.order"], recording.value(earlier)
-                at_once.append(self._result(asked.id, order, value))
+                worker = earlier.attributes.get("frlm.worker.name")
+                at_once.append(self._result(asked.id, order, value, worker))
             elif refusal := _malformed(asked) or shared.admit_call():
                 at_once.append(self._result(asked.id, shared.next_order(), refusal))
             else:
@@ -171,15 +172,17 @@ class SubQueries:
         if self._group[0] != journal.group:
             self._group = (journal.group, [])
             journal.when_durable(partial(self._send, self._group[1]))
-        self._group[1].append(self._result(call_id, order, value))
+        self._group[1].append(self._result(call_id, order, value, call.worker))
 
-    def _result(self, call_id: int, order: int, value: str | Failure) -> sessions.Result:
+    def _result(
+        self, call_id: int, order: int, value: str | Failure, worker: str | None = None
+    ) -> sessions.Result:
         tally = self._shared.tally
         tally.done += 1
         if isinstance(value, Failure):
             tally.failed += value.kind not in (Kind.CANCELLED, Kind.DIVERGED)
             self.limited |= value.kind is Kind.LIMIT
-        return sessions.Result(call_id, order, value)
+        return sessions.Result(call_id, order, value, worker)
 
     def _send(self, results: list[sessions.Result]) -> None:
         start = size = 0

@@ -12,6 +12,12 @@ class _Answer:
 
     __slots__ = ()
 
+    @property
+    def worker(self) -> str | None:
+        """The name of the worker that gave this answer."""
+        job = job_of(self)
+        return job.worker if job else None
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         plain = type(self).__bases__[-1]
         return plain, (plain(self),)

@@ -1,11 +1,13 @@
 """The functions and classes that a program finds predefined, and may import from `frlm.env`."""
 
-import re
 import reprlib
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from frlm_protocol.sessions import MAX_SEARCH_CHARS, Buffer, Locate, Search
+from frlm_worker.runtime.chunking import chunks_of
 from frlm_worker.runtime.jobs import checked_count, checked_name
+from frlm_worker.runtime.matching import PatternLike, collected, matching_lines
 from frlm_worker.runtime.merging import reduce
 from frlm_worker.runtime.output import shortened
 from frlm_worker.runtime.policies import Verdict, verify
@@ -20,6 +22,7 @@ from frlm_worker.runtime.queries import (
     submit,
 )
 from frlm_worker.runtime.session import current
+from frlm_worker.runtime.tables import Row, read_rows
 from frlm_worker.runtime.values import Failed, Fragment, SubQueryError, checked_text
 from frlm_worker.runtime.watchdog import CellEnded
 
@@ -30,12 +33,14 @@ __all__ = [
     "Failed",
     "Fragment",
     "Future",
+    "Row",
     "SubQueryError",
     "Verdict",
     "as_completed",
     "call_tool",
     "chunks",
     "cite",
+    "emit",
     "get_context",
     "grep",
     "llm_query",
@@ -44,6 +49,7 @@ __all__ = [
     "reduce",
     "rlm_query",
     "rlm_query_batched",
+    "rows",
     "select_fragments",
     "set_context",
     "submit",
@@ -70,19 +76,36 @@ def load_fragment(id: str) -> Fragment:
     return current().documents.fragments(found.extents)[0]
 
 
-def chunks(max_tokens: int | None = None) -> list[Fragment]:
-    """The whole context in order, in fragments that by default suit the model that reads them."""
+def chunks(max_tokens: int | None = None) -> Sequence[Fragment]:
+    """The whole context in order, in fragments that by default suit the model that reads them.
+
+    A list, unless the context is lazy: then each fragment is read when it is asked for.
+    """
     size = None if max_tokens is None else checked_count("max_tokens", max_tokens)
-    return current().documents.chunks(size)
+    return chunks_of(current().documents, current().channel, size)
 
 
-def grep(pattern: str | re.Pattern[str]) -> list[Fragment]:
-    """One fragment for each line in which the regular expression matches. `(?i)` ignores case."""
-    if isinstance(pattern, str):
-        pattern = re.compile(pattern)
-    elif not hasattr(pattern, "search"):
-        raise TypeError(f"the pattern must be a str or compiled, not {type(pattern).__name__}")
-    return current().documents.grep(pattern)
+def grep(pattern: PatternLike, limit: int | None = None) -> list[Fragment]:
+    """One fragment for each line in which the regular expression matches. `(?i)` ignores case.
+
+    With `limit`, only the first so many. Raises ValueError if there are too many to hold.
+    """
+    documents = current().documents
+    return collected(matching_lines(documents, range(len(documents.listed)), pattern), limit)
+
+
+def rows() -> Sequence[Row]:
+    """The records of the context's tables, in order, as dicts of text.
+
+    This is a list, unless the tables are large. Then it reads them as it is looped over.
+    """
+    opened = current().opened
+    return read_rows(current().documents, opened.arguments.sample, opened.seed)
+
+
+def emit(row: Mapping[str, object]) -> None:
+    """Adds a row to the run's output, which `--out` writes. It is kept if the program crashes."""
+    current().emit(row)
 
 
 def cite(fragment: Fragment, quote: str | None = None) -> None:
@@ -90,7 +113,7 @@ def cite(fragment: Fragment, quote: str | None = None) -> None:
 
     Raises ValueError if the quote is not in the fragment. Only its whitespace may differ.
     """
-    current().sources.add(fragment, quote)
+    current().sources.add(fragment, quote, current().documents.listed)
 
 
 def FINAL(value: object) -> NoReturn:

@@ -9,12 +9,14 @@ import traceback
 from collections.abc import Iterator
 from types import CodeType, ModuleType
 
+from msgspec.structs import asdict
+
 from frlm_protocol.sessions import CellDone, Exec
 from frlm_worker.runtime import api
 from frlm_worker.runtime.determinism import Clock, program_builtins
-from frlm_worker.runtime.documents import Files
 from frlm_worker.runtime.output import Output, shortened
 from frlm_worker.runtime.session import Session
+from frlm_worker.runtime.texts import Files
 from frlm_worker.runtime.watchdog import CellTimeout
 
 MAX_ERROR_CHARS = 8000
@@ -35,6 +37,7 @@ class Cells:
         session.reserved.update(
             {name: getattr(api, name) for name in api.__all__},
             query=session.opened.query,
+            arguments=asdict(session.opened.arguments),
             files=Files(session.documents),
         )
         session.namespace["__builtins__"] = program_builtins(session.opened.seed, self._clock)
@@ -75,8 +78,7 @@ class Cells:
             session.functions.add_cell(codes, cell.code)
             names = {name for code in codes for name in _names(code)}
             if "context" in names or (names & _INDIRECT and "context" in cell.code):
-                session.namespace["context"] = session.documents.context
-                session.reserved["context"] = session.documents.context
+                session.namespace["context"] = session.reserved["context"] = session.context
             with session.watchdog.watching(session.opened.cell_timeout_s):
                 for code in codes:
                     exec(code, session.namespace)
@@ -135,7 +137,7 @@ class Cells:
 
         def variable(name: str) -> object:
             if name == "context":
-                return session.documents.context
+                return session.context
             if name == "answer":
                 return session.namespace["answer"]
             raise AttributeError(f"module 'frlm.env' has no attribute {name!r}")

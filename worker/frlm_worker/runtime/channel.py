@@ -32,6 +32,7 @@ class Channel:
         self._unsent = threading.Condition(self.lock)
         self._outbox: list[wire.FromSandbox] = []
         self._submit_bytes = 0
+        self._taken = self._written = 0  # times that the outbox was emptied, and then written
         self._commands: deque[wire.Open | wire.Exec] = deque()
         self._found: dict[int, wire.Found] = {}
         self._next_id = 0
@@ -64,6 +65,13 @@ class Channel:
         """For messages that nothing else bounds."""
         self.wait(lambda: len(self._outbox) < MAX_UNSENT_MESSAGES)
         self.send(message)
+
+    def send_now(self, message: wire.FromSandbox) -> None:
+        """Returns once the message has left this process, and so would outlive a crash."""
+        with self.lock:
+            self.send(message)
+            turn = self._taken + 1
+            self.wait(lambda: self._written >= turn)
 
     def send_call(self, call: wire.Call, size_bytes: int) -> None:
         """Adds to the Submit that is waiting to be written, if any. The caller holds the lock."""
@@ -148,10 +156,12 @@ class Channel:
                 if not self._outbox:
                     self._unsent.wait(beat_at - time.monotonic())
                 messages, self._outbox = self._outbox, []
-                if len(messages) >= MAX_UNSENT_MESSAGES:
-                    self.changed.notify_all()
+                self._taken += 1
             for message in messages:
                 self._write_frame(encoder.encode(message))
+            with self.lock:
+                self._written = self._taken
+                self.changed.notify_all()
             if time.monotonic() >= beat_at:
                 beat_at = time.monotonic() + HEARTBEAT_S
                 if not self._watchdog.overdue():

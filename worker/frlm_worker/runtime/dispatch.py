@@ -53,7 +53,8 @@ class Dispatcher:
             finally:
                 self._withdraw(group)
 
-    def run_batch(self, jobs: list[Job], quorum: float = 1.0) -> list[Outcome]:
+    def run_batch(self, jobs: list[Job], quorum: float = 1.0, first_slot: int = 0) -> list[Outcome]:
+        """`first_slot` is where these jobs stand among those that the program gave."""
         if not jobs:
             return []
         # Rounded first, since 0.07 * 100 is a little over 7.
@@ -73,7 +74,7 @@ class Dispatcher:
                     if needed < len(jobs):
                         self._sync()
                     if ready():
-                        return self._collect(group, needed)
+                        return self._collect(group, needed, first_slot)
             finally:
                 self._withdraw(group)
                 self._channel.send(wire.BatchEnded(batch))
@@ -127,6 +128,10 @@ class Dispatcher:
                 self.outcome(group)
             yield group
 
+    def dismiss(self, job: Job) -> None:
+        with self._channel.lock:
+            self._gaps.close(job)
+
     def gaps(self) -> tuple[Gap, ...]:
         with self._channel.lock:
             if self._open:  # futures that nothing waited for may have failed
@@ -142,6 +147,7 @@ class Dispatcher:
             self._open_bytes -= job.wire_bytes
             self._open_children -= isinstance(job.what, Child)
             if not group.withdrawn:
+                job.worker = result.worker
                 self._settle(group, slot, result.value, result.order)
         self._refill(self._held_children)
         self._refill(self._held_calls)
@@ -231,7 +237,7 @@ class Dispatcher:
         for heap in group.watchers:
             heapq.heappush(heap, (order, group.first_id))
 
-    def _collect(self, group: Group, needed: int) -> list[Outcome]:
+    def _collect(self, group: Group, needed: int, first_slot: int) -> list[Outcome]:
         """A batch's outcomes as they stood when its `needed`th success came."""
         last = LAST
         if needed < len(group.jobs) and group.successes >= needed:
@@ -248,7 +254,8 @@ class Dispatcher:
                 self._diverge(job)
         for slot, outcome in enumerate(outcomes):
             if isinstance(outcome, Failure):
-                self._gaps.open(group.first_id + slot, group.jobs[slot], f"slot {slot}", outcome)
+                place = f"slot {first_slot + slot}"
+                self._gaps.open(group.first_id + slot, group.jobs[slot], place, outcome)
         return outcomes
 
     def _withdraw(self, group: Group) -> None:

@@ -49,6 +49,7 @@ class Job(Struct, gc=False):
     policy: Policy | None = None
     claimed: str | None = None  # an answer to check, in place of asking for one
     check_bytes: int = 0  # of those two, which are sent but are no part of the prompt
+    worker: str | None = None  # who answered it
 
     @property
     def wire_bytes(self) -> int:

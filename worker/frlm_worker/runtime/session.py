@@ -1,15 +1,19 @@
 """The state behind the program API. A process serves one session."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 from frlm_protocol.errors import UsageError
-from frlm_protocol.sessions import Open
+from frlm_protocol.sessions import MAX_EMITTED_BYTES, MAX_ROW_BYTES, Emit, Open
 from frlm_worker.runtime.channel import Channel
 from frlm_worker.runtime.dispatch import Dispatcher
 from frlm_worker.runtime.documents import Documents
 from frlm_worker.runtime.functions import Functions
+from frlm_worker.runtime.lazy import LazyText
 from frlm_worker.runtime.sources import Sources
+from frlm_worker.runtime.texts import whole
 from frlm_worker.runtime.values import json_text, size_bytes
 from frlm_worker.runtime.watchdog import Watchdog
 
@@ -29,8 +33,13 @@ class Session:
     functions: Functions = field(default_factory=Functions)
     buffers: dict[str, object] = field(default_factory=dict)
     final: str | None = None  # JSON text
+    emitted_bytes: int = 0
 
     active: ClassVar["Session | None"] = None
+
+    @cached_property
+    def context(self) -> str | LazyText:
+        return whole(self.documents)
 
     def set_final(self, value: object) -> None:
         """The first that a cell gives stands."""
@@ -42,6 +51,23 @@ class Session:
             )
         with self.channel.lock:
             self.final = self.final or text
+
+    def emit(self, row: Mapping[str, object]) -> None:
+        if not self.opened.may_emit:
+            raise ValueError("a child run cannot emit; give the rows to its parent with FINAL")
+        if not isinstance(row, Mapping):
+            raise TypeError(f"a row must be a dict, not {type(row).__name__}")
+        data = json_text(row).encode()
+        if len(data) > MAX_ROW_BYTES:
+            raise ValueError(
+                f"the row is {len(data):,} bytes of JSON, the limit {MAX_ROW_BYTES:,}; split it"
+            )
+        self.watchdog.check()
+        with self.channel.lock:
+            if self.emitted_bytes + len(data) > MAX_EMITTED_BYTES:
+                raise ValueError(f"a run emits at most {MAX_EMITTED_BYTES:,} bytes; emit less")
+            self.emitted_bytes += len(data)
+            self.channel.send_now(Emit(data))
 
     def variables(self) -> dict[str, object]:
         """Those that the program made."""

@@ -4,8 +4,10 @@ import dataclasses
 import json
 import math
 import sys
-from collections.abc import Mapping, Set, ValuesView
+from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
 from typing import NoReturn, Self
+
+_BINARY = (bytes, bytearray, memoryview)
 
 
 class SubQueryError(Exception):
@@ -23,11 +25,20 @@ class SubQueryError(Exception):
 class Failed:
     """A slot of a batch that has no result. It is falsy, and raises when used as text."""
 
-    __slots__ = ("kind", "message")
+    __slots__ = ("_close_gap", "kind", "message")
 
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: str, message: str, close_gap: Callable[[], None] | None = None) -> None:
         self.kind = str(kind)
         self.message = message
+        self._close_gap = close_gap
+
+    def dismiss(self) -> None:
+        """Says that this is no gap: the program makes up for it, as by asking about each half."""
+        if self._close_gap:
+            self._close_gap()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
+        return type(self), (self.kind, self.message)
 
     def __bool__(self) -> bool:
         return False
@@ -75,6 +86,15 @@ class Fragment(str):
         return str(self)
 
 
+class TooLarge:
+    """Text that is never held whole. Its `repr` says what to do with it."""
+
+    def refuse(self, *args: object) -> NoReturn:
+        raise TypeError(f"this would copy all of {self!r}")
+
+    __str__ = __format__ = __iter__ = __reversed__ = __add__ = __radd__ = __reduce_ex__ = refuse
+
+
 def encodable(text: str) -> str:
     """The text with any lone surrogate written as an escape, since UTF-8 has no form for one."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
@@ -88,6 +108,8 @@ def checked_text(name: str, value: object) -> str:
     """An argument that must be text, ready for the wire."""
     if isinstance(value, str):
         return encodable(value)
+    if isinstance(value, TooLarge):
+        value.refuse()
     if isinstance(value, Failed):
         raise TypeError(f"{name} is {value!r}, not text; leave failed results out with `if result`")
     raise TypeError(f"{name} must be a str, not {type(value).__name__}")
@@ -116,13 +138,15 @@ def _plain(value: object) -> object:
             return sorted(items)  # type: ignore[type-var]
         except TypeError:
             return sorted(items, key=json.dumps)
-    if isinstance(value, list | tuple | range | Set | ValuesView):
+    if isinstance(value, Sequence | Set | ValuesView) and not isinstance(value, _BINARY):
         return [_plain(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _plain(dataclasses.asdict(value))
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic | numpy.ndarray):
         return _plain(value.tolist())
+    if isinstance(value, TooLarge):
+        value.refuse()
     if isinstance(value, Failed):
         raise TypeError(f"{value!r} has no JSON form; leave failed results out with `if result`")
     raise TypeError(

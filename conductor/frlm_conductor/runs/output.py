@@ -1,0 +1,65 @@
+"""Journals the rows that a program emits. Those that come during one commit share a span."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from frlm_conductor.nodes.hosts import SandboxDied
+from frlm_protocol.sessions import MAX_EMITTED_BYTES, MAX_ROW_BYTES
+from frlm_traces.journal import Journal
+from frlm_traces.tracing import Span
+
+_SPAN_BYTES = 2**20
+_ROWS = msgspec.json.Decoder(dict[str, object])
+
+
+class Output:
+    """A resumed program emits from its first row again. Nothing is written until one differs."""
+
+    def __init__(self, journal: Journal, earlier: Iterator[bytes] | None) -> None:
+        self._journal = journal
+        self._earlier = earlier  # what the journal holds from the next row on
+        self._count = self._size_bytes = 0
+        self._pending: list[bytes] = []
+        self._pending_bytes = 0
+        self._cell: Span
+
+    def add(self, row: bytes, cell: Span) -> None:
+        self._size_bytes += len(row)
+        if not _is_row(row) or self._size_bytes > MAX_EMITTED_BYTES:
+            raise SandboxDied("the sandbox was ended: it sent a row that `emit` does not allow")
+        self._count += 1
+        if self._earlier and next(self._earlier, None) == row:
+            return
+        self._earlier, self._cell = None, cell
+        if not self._pending:
+            self._journal.when_durable(self.flush)
+        self._pending.append(row)
+        self._pending_bytes += len(row)
+        if self._pending_bytes >= _SPAN_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pending:
+            self._write(self._cell)
+
+    def finish(self, run: Span) -> None:
+        """The program ran to its end, so earlier rows that it did not come to are void."""
+        if self._earlier and next(self._earlier, None):
+            self._write(run)
+
+    def _write(self, parent: Span) -> None:
+        rows, self._pending, self._pending_bytes = self._pending, [], 0
+        figures = {"frlm.first_row": self._count - len(rows), "frlm.size": len(rows)}
+        span = parent.child("Env.Emit", figures)
+        span.payloads["rows"] = b"\n".join(rows)
+        span.end()
+        self._journal.when_durable(lambda: None)  # asks for a commit now
+
+
+def _is_row(row: bytes) -> bool:
+    try:
+        _ROWS.decode(row)
+    except (ValueError, RecursionError):
+        return False
+    return len(row) <= MAX_ROW_BYTES and row.splitlines() == [row]

@@ -1,0 +1,106 @@
+"""The flags that are for the program, checked before a run starts."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from frlm_protocol.columns import shared_columns
+from frlm_protocol.contexts import Manifest
+from frlm_protocol.errors import UsageError
+from frlm_protocol.runs import Arguments
+
+MAX_LABELS = 1000
+_MAX_NAMED_COLUMNS = 100
+
+Labels = str | Sequence[str] | Mapping[str, str]
+
+
+def take_arguments(given: dict[str, Any]) -> Arguments:
+    """Takes them out of a run's flags or keywords."""
+    values = {name: given.pop(name, None) for name in Arguments.__struct_fields__}
+    values["labels"] = None if values["labels"] in (None, ()) else _labels(values["labels"])
+    values["schema"] = None if values["schema"] is None else _schema(values["schema"])
+    for field in msgspec.structs.fields(Arguments):
+        value = values[field.name]
+        try:
+            values[field.name] = msgspec.convert(value, field.type, strict=False)
+            msgspec.msgpack.encode(value)
+        except (ValueError, OverflowError) as error:
+            raise UsageError(f"--{field.name} cannot be {value!r:.200}: {error}") from None
+    return Arguments(**values)
+
+
+def with_columns(arguments: Arguments, manifest: Manifest) -> Arguments:
+    """Spells `--column` and `--gold` as the tables do."""
+    tables = shared_columns(manifest.documents).values()
+    names = list(dict.fromkeys(name for columns in tables for name in columns))
+    column, gold = (_column(flag, getattr(arguments, flag), names) for flag in ("column", "gold"))
+    if gold and gold == column:
+        raise UsageError(f"--column and --gold are both {gold!r}; the model would read the answer")
+    return replace(arguments, column=column, gold=gold)
+
+
+def _column(flag: str, asked: str | None, names: list[str]) -> str | None:
+    if asked is None or asked in names:
+        return asked
+    for name in names:
+        if name.strip().casefold() == asked.strip().casefold():
+            return name
+    if not names:
+        raise UsageError(f"--{flag} needs a table (CSV, TSV, xlsx or JSON Lines); none was read")
+    listed = ", ".join(map(repr, names[:_MAX_NAMED_COLUMNS]))
+    more = f" and {len(names) - _MAX_NAMED_COLUMNS:,} more" * (len(names) > _MAX_NAMED_COLUMNS)
+    raise UsageError(f"--{flag} {asked!r} is not a column. Choose from: {listed}{more}.")
+
+
+def _labels(given: Labels) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        pairs = [(str(name), meaning or "") for name, meaning in given.items()]
+    else:
+        values = [given] if isinstance(given, str) else given
+        items = [item for value in values for item in _items(str(value), alone=len(values) == 1)]
+        pairs = [item.partition("=")[::2] for item in items]
+    labels = {name.strip(): meaning.strip() for name, meaning in pairs}
+    if not labels or "" in labels:
+        raise UsageError("--labels has an empty label; write it as in --labels bug,billing")
+    if len({name.casefold() for name in labels}) < len(pairs):
+        raise UsageError("--labels has the same label twice; give each once")
+    if len(labels) > MAX_LABELS:
+        raise UsageError(f"--labels has {len(labels):,} labels, the limit {MAX_LABELS:,}")
+    return labels
+
+
+def _items(value: str, *, alone: bool) -> list[str]:
+    """Where the flag is repeated, a definition runs on past commas, up to the next definition."""
+    items: list[str] = []
+    for piece in value.split(","):
+        if not alone and items and "=" in items[-1] and "=" not in piece:
+            items[-1] += f",{piece}"
+        else:
+            items.append(piece)
+    return items
+
+
+def _schema(given: str | os.PathLike[str] | Mapping[str, Any]) -> object:
+    from frlm_protocol.schemas import MAX_SCHEMA_CHARS, check_schema  # slow to import
+
+    try:
+        if isinstance(given, Mapping):
+            text = json.dumps(dict(given))
+        elif isinstance(given, str) and given.lstrip().startswith("{"):
+            text = given
+        else:
+            with Path(given).open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_SCHEMA_CHARS + 1)
+        if refusal := check_schema(text):
+            raise UsageError(f"--schema cannot be used: {refusal.message}")
+        return json.loads(text)
+    except OSError as error:
+        raise UsageError(f"--schema is JSON or a file, and {given}: {error.strerror}") from None
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"--schema is not JSON: {error}") from None

@@ -1,0 +1,135 @@
+"""The context's tables as records of text."""
+
+import csv
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, zip_longest
+from typing import Any
+
+import msgspec
+
+from frlm_protocol.columns import shared_columns
+from frlm_worker.runtime.documents import Documents
+from frlm_worker.runtime.sampling import sampled
+
+# As dicts, records take up to twenty times their size in a file.
+MAX_LISTED_BYTES = 16 * 2**20
+MAX_CELL_CHARS = 2**31 - 1
+
+Record = tuple[dict[str, str], int, int]  # with its first line and its last
+
+_OBJECTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class Row(dict[str, str]):
+    """A record of a table: a `dict` of text that knows where it came from."""
+
+    __slots__ = ("file", "lines")
+
+    file: str
+    lines: tuple[int, int]
+    """The first and the last, counted from 1."""
+
+
+class Rows(Sequence[Row]):
+    """Records that are read afresh for each pass, so that few are in memory at once."""
+
+    def __init__(self, documents: Documents) -> None:
+        self._documents = documents
+        self._columns = shared_columns(documents.listed)
+        self.size_bytes = sum(documents.listed[index].size_bytes for index in self._columns)
+
+    def __iter__(self) -> Iterator[Row]:
+        for index, columns in self._columns.items():
+            document = self._documents.listed[index]
+            assert document.table
+            lines = _lines(self._documents.blocks(index, document.table.start))
+            if delimiter := document.table.delimiter:
+                records = _delimited(lines, columns, delimiter)
+            else:
+                records = _objects(lines, dict(zip(document.table.columns, columns, strict=True)))
+            start = document.table.first_line
+            for cells, first, last in records:
+                row = Row(cells)
+                row.file, row.lines = document.name, (start + first, start + last)
+                yield row
+
+    @functools.cached_property
+    def _length(self) -> int:
+        return sum(1 for _ in self)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __bool__(self) -> bool:
+        return any(self)
+
+    def __getitem__(self, at: int | slice) -> Any:
+        if isinstance(at, int):
+            for row in self[at : at + 1 or None]:
+                return row
+            raise IndexError(f"there is no row {at}")
+        if (at.start or 0) < 0 or (at.stop or 0) < 0:
+            at = slice(*at.indices(len(self)))
+        return list(islice(self, at.start, at.stop, at.step))
+
+    def __repr__(self) -> str:
+        return f"<the rows of {self.size_bytes:,} bytes of tables; loop over them, or slice them>"
+
+
+def read_rows(documents: Documents, sample: int | None, seed: int) -> Sequence[Row]:
+    rows = Rows(documents)
+    if sample is None and rows.size_bytes > MAX_LISTED_BYTES:
+        return rows
+    return sampled(iter(rows), sample, seed)
+
+
+def _lines(blocks: Iterable[bytes]) -> Iterator[str]:
+    """With their ends, which a cell of several lines keeps."""
+    rest = b""
+    for block in blocks:
+        *whole, rest = (rest + block).splitlines(keepends=True) or [b""]
+        yield from (line.decode(errors="replace") for line in whole)
+    if rest:
+        yield rest.decode(errors="replace")
+
+
+def _delimited(lines: Iterable[str], columns: Sequence[str], delimiter: str) -> Iterator[Record]:
+    csv.field_size_limit(MAX_CELL_CHARS)
+    reader = csv.reader(lines, delimiter=delimiter)
+    first = 0
+    for cells in reader:
+        if any(cell.strip() for cell in cells):
+            record = dict(zip_longest(columns, cells[: len(columns)], fillvalue=""))
+            yield _with_surplus(record, cells[len(columns) :]), first, reader.line_num - 1
+        first = reader.line_num
+
+
+def _objects(lines: Iterable[str], names: dict[str, str]) -> Iterator[Record]:
+    for number, line in enumerate(lines):
+        if line.strip():
+            record = dict.fromkeys(names.values(), "")
+            try:
+                fields = _OBJECTS.decode(line).items()
+                record.update({names.get(key, key): _text(value) for key, value in fields})
+            except msgspec.DecodeError:
+                _with_surplus(record, [line.strip()])
+            yield record, number, number
+
+
+def _text(value: msgspec.Raw) -> str:
+    """Any value but a string stays as it was written, so `1.10` is not 1.1."""
+    written = bytes(value).decode()
+    if written.startswith('"'):
+        return msgspec.json.decode(written, type=str)
+    return "" if written == "null" else written
+
+
+def _with_surplus(record: dict[str, str], cells: Sequence[str]) -> dict[str, str]:
+    for number, cell in enumerate(cells, 1):
+        if cell:
+            name = f"extra {number}"
+            while name in record:
+                name += "_"
+            record[name] = cell
+    return record
