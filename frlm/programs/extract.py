@@ -1,0 +1,181 @@
+"""Reads all of the text, and returns each passage that the query describes, with its place.
+
+A model copies out what it finds, and only words that are in the text are returned. The embedded
+model cannot copy reliably, so it says yes or no to each sentence instead. It is known by the
+`relevance` tool that its workers have.
+"""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
+
+from frlm.env import (
+    FINAL,
+    Failed,
+    Fragment,
+    SubQueryError,
+    arguments,
+    chunks,
+    cite,
+    emit,
+    llm_query,
+    llm_query_batched,
+    query,
+)
+
+OVERLAP_CHARS = 600  # of the next fragment, so that a match on a boundary is seen whole
+MIN_SPLIT_CHARS = 200
+MAX_LISTED_CHARS = 1_000_000  # later matches are counted and emitted, but not in the answer
+
+FIND = f"""Find every passage in the text below that matches this request: {query}
+Copy each one whole and word for word as its "quote". If there is none, give an empty list."""
+REQUOTE = """This quote is not in the text below: {!r}
+Copy the passage that it stands for, word for word. If there is none, give an empty quote."""
+JUDGE = f"We are looking for: {query}\nIs the sentence below one of those?"
+DESCRIBE = f"This passage was found for the request: {query}\nFill in the fields from it."
+
+# Up to a stop, a blank line or a new record. A short heading stays with what follows it.
+SENTENCE = re.compile(
+    r"(?s)\S(?:.{30,600}?(?:[.?!](?=\s)|\u3002|(?=\n[\n\d\[{])|\Z)|.{0,600}(?=\n)|.{0,600})"
+)
+QUOTE_MARKS = "['\"\u2018\u2019\u201c\u201d]"
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class Match(NamedTuple):
+    span: Span
+    fields: dict[str, Any]
+    seen_in: Span
+
+
+def record(**fields: object) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def passage(span: Span) -> Fragment:
+    """That part of `text`, which knows the place where it starts."""
+    index = bisect_right(starts, span.start) - 1
+    home, words = fragments[index], text[span.start : span.end]
+    first = home.lines[0] + home.count("\n", 0, span.start - starts[index])
+    lines = first, first + words.rstrip().count("\n")
+    return Fragment(words, home.id, home.file, lines, home.page)
+
+
+def locate(quote: str, piece: Span, repeat: int = 0) -> Span | None:
+    """Only spacing and the style of quotation marks may differ. A repeat is the next occurrence."""
+    words = [re.sub(QUOTE_MARKS, QUOTE_MARKS, re.escape(word)) for word in quote.split()]
+    found = list(re.compile(r"\s+".join(words)).finditer(text, *piece)) if words else []
+    return Span(*found[min(repeat, len(found) - 1)].span()) if found else None
+
+
+def halves(piece: Span) -> list[Span]:
+    middle, overlap = sum(piece) // 2, min(OVERLAP_CHARS, (piece.end - piece.start) // 8)
+    return [Span(piece.start, middle + overlap), Span(middle - overlap, piece.end)]
+
+
+def by_quoting(pieces: list[Span]) -> tuple[list[Match], int]:
+    """The matches, and how many more were claimed but are not in the text."""
+    item = {**wanted, **record(quote={"type": "string"})}
+    item["properties"] |= wanted.get("properties", {})
+    item["required"] += [name for name in wanted.get("required", ()) if name != "quote"]
+    definitions = {key: item.pop(key) for key in ("$defs", "definitions") if key in item}
+    schema = record(matches={"type": "array", "items": item}) | definitions
+    matches, doubtful = [], []
+    while pieces:
+        replies = llm_query_batched([(FIND, passage(piece)) for piece in pieces], schema=schema)
+        asked, pieces = pieces, []
+        for piece, reply in zip(asked, replies, strict=True):
+            if not isinstance(reply, Failed):
+                repeats: Counter[str] = Counter()
+                for fields in map(dict, reply["matches"]):
+                    key, quote = repr(fields), str(fields.pop("quote"))
+                    if span := locate(quote, piece, repeats[key]):
+                        matches.append(Match(span, fields, piece))
+                    else:
+                        doubtful.append((quote, fields, piece))
+                    repeats[key] += 1
+            elif (
+                reply.kind in ("cut_short", "too_long")
+                and piece.end - piece.start > MIN_SPLIT_CHARS
+            ):
+                reply.dismiss()
+                pieces += halves(piece)
+    again = [(REQUOTE.format(quote), passage(piece)) for quote, _, piece in doubtful]
+    replies = llm_query_batched(again, schema=record(quote={"type": "string"}))
+    unverified = 0
+    for (_, fields, piece), reply in zip(doubtful, replies, strict=True):
+        if reply and (span := locate(reply["quote"], piece)):
+            matches.append(Match(span, fields, piece))
+        else:
+            unverified += 1
+    return matches, unverified
+
+
+def by_choosing(stretches: list[Span]) -> list[Match]:
+    found = (each for stretch in stretches for each in SENTENCE.finditer(text, *stretch))
+    spans = [Span(each.start(), each.start() + len(each[0].rstrip())) for each in found]
+    verdicts = llm_query_batched([(JUDGE, passage(span)) for span in spans], labels=["yes", "no"])
+    spans = [span for span, verdict in zip(spans, verdicts, strict=True) if verdict == "yes"]
+    details: list[Any] = [{}] * len(spans)
+    if wanted:
+        details = llm_query_batched([(DESCRIBE, passage(span)) for span in spans], schema=wanted)
+    return [Match(span, fields or {}, span) for span, fields in zip(spans, details, strict=True)]
+
+
+def once_each(matches: list[Match]) -> list[Match]:
+    """In order. What two overlapping pieces both saw, whole or in part, becomes one match."""
+    kept: list[Match] = []
+    for match in sorted(matches, key=lambda match: (match.span.start, match.seen_in)):
+        last = kept[-1] if kept else None
+        overlaps = last and match.span.start < last.span.end
+        if last and overlaps and (match.seen_in != last.seen_in or match.fields == last.fields):
+            kept[-1] = last._replace(span=Span(last.span.start, max(last.span.end, match.span.end)))
+        else:
+            kept.append(match)
+    return kept
+
+
+def model_is_embedded() -> bool:
+    try:
+        return bool(llm_query("Are you there?", "Yes.", model="tool:relevance"))
+    except SubQueryError:
+        return False
+
+
+wanted = arguments["schema"] or {}
+if wanted and "properties" not in wanted:
+    wanted = record(value=wanted)
+
+# A span is a range of `text`. A stretch is fragments that follow each other in one file.
+fragments = chunks()
+text = "".join(fragments)
+starts = [0, *accumulate(map(len, fragments))]
+stretches, pieces = [], []
+for _, group in groupby(
+    range(len(fragments)), lambda i: i if arguments["sample"] else fragments[i].file
+):
+    run = list(group)
+    end = starts[run[-1] + 1]
+    stretches.append(Span(starts[run[0]], end))
+    pieces += [Span(starts[i], min(starts[i + 1] + OVERLAP_CHARS, end)) for i in run]
+
+matches, unverified = (by_choosing(stretches), 0) if model_is_embedded() else by_quoting(pieces)
+matches = once_each(matches)
+listed, listed_chars = [], 0
+for match in matches:
+    quote = passage(match.span)
+    row = {"file": quote.file, "page": quote.page, "lines": quote.lines, "quote": quote.text}
+    row |= {f"field_{name}" if name in row else name: value for name, value in match.fields.items()}
+    # A spreadsheet would read 3-4 as a date.
+    emit({**row, "lines": "{} to {}".format(*quote.lines)})
+    listed_chars += len(repr(row))
+    if listed_chars <= MAX_LISTED_CHARS:
+        cite(quote, quote)
+        listed.append(row)
+FINAL({"count": len(matches), "unverified": unverified, "matches": listed})
