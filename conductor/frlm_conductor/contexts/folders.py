@@ -57,6 +57,14 @@ class Filters:
             return "not matched by --include"
         return None
 
+    def why_not_key(self, relative: str) -> str | None:
+        """The same for an object under a bucket's prefix, where no walk has met its folders."""
+        if _HISTORIES.intersection(relative.split("/")):
+            return "version control's own"
+        if _SECRETS.match_file(relative.lower().removesuffix(".gz")):
+            return "likely a secret"
+        return self.why_not(relative, PurePath())
+
 
 def walk(root: Path, filters: Filters) -> Iterator[Path | Skip | Gap]:
     """Everything under `root`: a folder's files by name, then its folders by name."""
@@ -99,8 +107,10 @@ def _why_not(entry: os.DirEntry[str], slash: str, ignores: _Ignores) -> str | No
         return "version control's own"
     if slash and os.path.lexists(Path(entry, "journal.lock")):
         return "frlm's own"
-    if _SECRETS.match_file(entry.name.lower()):
+    if _SECRETS.match_file(entry.name.lower().removesuffix(".gz")):
         return "likely a secret"
+    if entry.name.startswith(("~$", ".~lock.")):
+        return "an office program's lock file"
     if _is_ignored(entry.name + slash, ignores):
         return "ignored by .gitignore"
     return None

@@ -1,164 +1,192 @@
 """Turns the paths or texts that a user gives into a manifest, and stores their text."""
 
-import codecs
 import os
-import stat
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
-from frlm_conductor.contexts.folders import Filters, Skip, name_of, walk
-from frlm_protocol.contexts import Document, Gap, Manifest, version_of
+from frlm_conductor.contexts.buckets import is_url
+from frlm_conductor.contexts.folders import Filters, Skip, name_of
+from frlm_conductor.contexts.keeping import Keeper, Memory
+from frlm_conductor.contexts.loading import Found, Loader
+from frlm_conductor.contexts.readers import is_costly
+from frlm_conductor.contexts.sources import File, Root, root_of
+from frlm_protocol.contexts import Document, Gap, Manifest
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import Part
-from frlm_traces.blobs import Blobs, hash_of
+from frlm_traces.blobs import Blobs
 
 MAX_DOCUMENTS = 100_000
-MAX_COPIED_BYTES = 64 * 2**20
-_COMMIT_BYTES = 16 * 2**20
-_HEAD_BYTES = 8192
-# These hold text that a user expects to be read, so passing over one leaves a gap.
-_UNREAD_FORMATS = {".pdf", ".doc", ".docx", ".odt", ".pptx", ".xls", ".xlsx", ".epub", ".gz"}
-
-# A document, with the text to store for it unless it is read in place.
-_Loaded = tuple[Document, bytes | None]
+MAX_COPIED_BYTES = 64 * 2**20  # of one file
+MAX_COPIED_TOTAL_BYTES = 256 * 2**20  # past this, mid-sized files are read in place as well
+MIN_IN_PLACE_BYTES = 64 * 2**10
+MAX_IN_PLACE_FILES = 2000  # of the mid-sized ones: a sandbox is given each by name
+MAX_THREADS = 8
+_REPEATED = "already read"
 
 
 def gather(
-    paths: Sequence[str], blobs: Blobs, *, include: Sequence[str] = (), exclude: Sequence[str] = ()
+    paths: Sequence[str],
+    blobs: Blobs,
+    *,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    encoding: str | None = None,
+    extracted: Path | None = None,
 ) -> Manifest:
-    """The text of these files and folders. A file that is reached twice is read once."""
-    filters = Filters(include, exclude)
-    roots = {Path(path): _is_folder(path) for path in paths}
-    seen: set[Path] = set()
-    gaps: list[Gap] = []
-    skips: Counter[str] = Counter()
+    """The text of these files, folders and prefixes. A file that is reached twice is read once.
 
-    def load_all() -> Iterator[_Loaded]:
-        for root, is_folder in roots.items():
-            has_text, gaps_before, skips_before = False, len(gaps), skips.copy()
-            for found in _load_folder(root, filters, seen) if is_folder else named_file(root):
-                if isinstance(found, Skip):
-                    skips[found.why] += 1
-                    has_text |= found.why == _REPEATED
-                elif isinstance(found, Gap):
-                    gaps.append(found)
-                else:
-                    has_text |= found[0].size_bytes > 0
-                    yield found
-            # Filters may rightly empty one folder of several.
-            if is_folder and not (has_text or gaps[gaps_before:] or include or exclude):
-                raise _no_text(name_of(root), skips - skips_before)
-
-    def named_file(path: Path) -> list[_Loaded | Skip | Gap]:
-        if why := filters.why_not(str(path), Path()):
-            return [Skip(name_of(path), why)]
-        found = _load_once(path, path.resolve(), seen)
-        is_unread = isinstance(found, Skip) and found.why != _REPEATED
-        return [Gap(*found) if isinstance(found, Skip) and is_unread else found]
-
-    documents = _store(load_all(), blobs)
+    `extracted` is a folder in which to remember what was costly to read.
+    """
+    keeper = Keeper(blobs)
+    loader = Loader(keeper.keep, encoding)
+    memory = Memory(extracted, blobs, loader.encoding) if extracted else None
+    by_root = survey(paths, Filters(include, exclude), loader, memory)
+    keeper.commit()
+    everything = [each for _, found in by_root for each in found]
+    for root, found in by_root:
+        # Filters may rightly empty one folder of several.
+        if root.is_folder and not (include or exclude or any(map(_accounts_for_text, found))):
+            raise _no_text(root.name, found)
+    documents = tuple(each for each in everything if isinstance(each, Document))
+    gaps = tuple(each for each in everything if isinstance(each, Gap))
     if paths and not any(document.size_bytes for document in documents):
         if gaps:
             others = f" ({len(gaps) - 1} more cannot be read either)" if gaps[1:] else ""
             raise UsageError(f"cannot read {gaps[0].what!r}: {gaps[0].why}{others}")
-        raise _no_text(name_of(Path(paths[0])), skips)
-    return Manifest(documents, tuple(gaps))
+        raise _no_text(by_root[0][0].name, everything)
+    return Manifest(documents, gaps)
+
+
+def survey(
+    paths: Sequence[str], filters: Filters, loader: Loader, memory: Memory | None = None
+) -> list[tuple[Root, list[Found]]]:
+    """What each path gave, in a stable order."""
+    roots = [root_of(path, filters) for path in dict.fromkeys(paths)]
+    files: dict[str | None, File] = {}
+    listings = [[_claim(entry, files) for entry in root.entries] for root in roots]
+    in_place = _to_read_in_place(list(files.values()))
+    loaded: dict[File, list[Found]] = {}
+
+    def load(file: File) -> None:
+        remembers = memory if is_costly(file.name) else None
+        if not (found := remembers.recall(file) if remembers else None):
+            found = loader.load(file, in_place=file in in_place)
+            if remembers:
+                remembers.remember(file, found)
+        loaded[file] = found
+
+    with closing(loader):
+        slow = [f for f in files.values() if is_costly(f.name) or is_url(f.location or "")]
+        _in_parallel(load, sorted(slow, key=lambda file: -file.size_bytes))
+        for file in files.values():
+            if file not in loaded:
+                load(file)
+
+    def outcome(entry: File | Skip | Gap, root: Root) -> list[Found]:
+        if not isinstance(entry, File):
+            return [entry]
+        match loaded[entry]:
+            case [Skip(name, why)] if not root.is_folder:  # its user expects it to be read
+                return [Gap(name, why)]
+        return loaded[entry]
+
+    return [
+        (root, [each for entry in listing for each in outcome(entry, root)])
+        for root, listing in zip(roots, listings, strict=True)
+    ]
 
 
 def from_texts(parts: Sequence[Part], blobs: Blobs) -> Manifest:
     """A context of text that is already in memory."""
-    return Manifest(_store((_encode(part) for part in parts), blobs))
+    _check_count(len(parts))
+    keeper = Keeper(blobs)
+    documents = tuple(
+        keeper.keep(Document(part.name, 0, first_line=part.first_line), [_encode(part)])
+        for part in parts
+    )
+    keeper.commit()
+    return Manifest(documents)
 
 
-_REPEATED = "already read"
+def _claim(entry: File | Skip | Gap, files: dict[str | None, File]) -> File | Skip | Gap:
+    if isinstance(entry, File):
+        if files.setdefault(entry.location, entry) is not entry:
+            return Skip(entry.name, _REPEATED)
+        _check_count(len(files))
+    return entry
 
 
-def _is_folder(path: str) -> bool:
+def _check_count(count: int) -> None:
+    if count > MAX_DOCUMENTS:
+        raise UsageError(
+            f"a context holds at most {MAX_DOCUMENTS:,} files, and this has more. "
+            "Name fewer, or narrow them with --include or --exclude."
+        )
+
+
+def _to_read_in_place(files: list[File]) -> set[File]:
+    """A copy outlives a change to its file, so text is copied while that is cheap."""
+    remote, local = set(), []
+    for file in files:
+        if file.location is None or file.size_bytes <= MIN_IN_PLACE_BYTES or is_costly(file.name):
+            continue
+        if is_url(file.location):
+            remote.add(file)
+        elif name_of(Path(file.location)) == file.location:  # a manifest holds only UTF-8 paths
+            local.append(file)
+    large = {file for file in local if file.size_bytes > MAX_COPIED_BYTES}
+    middling = sorted((f for f in local if f not in large), key=lambda file: -file.size_bytes)
+    if sum(file.size_bytes for file in middling) <= MAX_COPIED_TOTAL_BYTES:
+        return remote | large
+    return remote | large | set(middling[:MAX_IN_PLACE_FILES])
+
+
+def _in_parallel(load: Callable[[File], None], files: list[File]) -> None:
+    waiting = deque(files)
+    errors: list[Exception] = []
+
+    def work() -> None:
+        while not errors:
+            try:
+                file = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                load(file)
+            except Exception as error:
+                errors.append(error)
+
+    # Daemons, unlike an executor's threads, so that Ctrl-C does not wait for the rest.
+    count = min(len(files), os.cpu_count() or 1, MAX_THREADS)
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
+
+
+def _encode(part: Part) -> bytes:
     try:
-        return stat.S_ISDIR(os.stat(path).st_mode)  # noqa: PTH116 (Path("") would be ".")
-    except (OSError, ValueError) as error:
-        why = getattr(error, "strerror", error)
-        raise UsageError(f"cannot read {path[:200]!r}: {why}. Check the path.") from None
-
-
-def _load_folder(root: Path, filters: Filters, seen: set[Path]) -> Iterator[_Loaded | Skip | Gap]:
-    real_root = root.resolve()
-    for found in walk(root, filters):
-        if isinstance(found, Path):
-            yield _load_once(found, real_root / found.relative_to(root), seen)
-        else:
-            yield found
-
-
-def _load_once(path: Path, real: Path, seen: set[Path]) -> _Loaded | Skip | Gap:
-    name = name_of(path)
-    if real in seen:
-        return Skip(name, _REPEATED)
-    try:
-        found = _load(name, real)
-    except OSError as error:
-        found = Gap(name, error.strerror or str(error))
-    except UnicodeDecodeError:
-        found = Gap(name, "not UTF-8 text; save it as UTF-8")
-    if not isinstance(found, Skip):
-        seen.add(real)
-    return found
-
-
-def _load(name: str, real: Path) -> _Loaded | Skip | Gap:
-    status = real.stat()
-    if not stat.S_ISREG(status.st_mode):
-        return Skip(name, "not a regular file; save its text to one")
-    if real.suffix.lower() in _UNREAD_FORMATS:
-        return Gap(name, f"frlm does not read {real.suffix} files; convert it to text")
-    with real.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-        # UTF-16 is full of NULs, but is text that its owner would miss.
-        if b"\0" in head and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return Skip(name, "binary")
-        if status.st_size <= MAX_COPIED_BYTES:
-            return _encode(Part(name, (head + file.read(MAX_COPIED_BYTES)).decode("utf-8-sig")))
-    # Only the start is checked, so that opening takes no longer for a larger file.
-    codecs.getincrementaldecoder("utf-8")().decode(head)
-    if name_of(real) != str(real):
-        return Gap(name, "its path is not UTF-8; rename it")
-    return Document(name, status.st_size, path=str(real), version=version_of(status)), None
-
-
-def _encode(part: Part) -> _Loaded:
-    try:
-        data = part.text.encode()
+        return part.text.encode()
     except UnicodeEncodeError as error:
         raise UsageError(
             f"the text of {part.name!r} has a lone surrogate at character {error.start}. Remove it."
         ) from None
-    return Document(part.name, len(data), hash_of(data), first_line=part.first_line), data
 
 
-def _store(loaded: Iterable[_Loaded], blobs: Blobs) -> tuple[Document, ...]:
-    documents: list[Document] = []
-    batch: list[bytes] = []
-    batch_bytes = 0
-    for document, data in loaded:
-        if len(documents) == MAX_DOCUMENTS:
-            raise UsageError(
-                f"a context holds at most {MAX_DOCUMENTS:,} files, and this has more. "
-                "Name fewer, or narrow them with --include or --exclude."
-            )
-        documents.append(document)
-        if data is not None:
-            batch.append(data)
-            batch_bytes += len(data)
-        if batch_bytes >= _COMMIT_BYTES:
-            blobs.put(batch)
-            batch, batch_bytes = [], 0
-    if batch:
-        blobs.put(batch)
-    return tuple(documents)
+def _accounts_for_text(found: Found) -> bool:
+    if isinstance(found, Skip):
+        return found.why == _REPEATED
+    return isinstance(found, Gap) or found.size_bytes > 0
 
 
-def _no_text(name: str, skips: Counter[str]) -> UsageError:
+def _no_text(name: str, found: list[Found]) -> UsageError:
+    skips = Counter(each.why for each in found if isinstance(each, Skip))
     reasons = ", ".join(f"{count} {why}" for why, count in skips.most_common())
     left_out = f" (left out: {reasons})" if reasons else ""
     return UsageError(f"no text to read in {name!r}{left_out}. Name a text file or another folder.")

@@ -1,0 +1,96 @@
+"""Reads paths as a run would, but measures their text instead of storing it."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from frlm_conductor.contexts.folders import Filters, Skip
+from frlm_conductor.contexts.gather import survey
+from frlm_conductor.contexts.loading import Loader
+from frlm_protocol.calls import BYTES_PER_TOKEN
+from frlm_protocol.contexts import Document, Gap, Table
+
+_MAX_CELL_CHARACTERS = 2**31 - 1
+
+
+class Measured(Struct):
+    name: str
+    size_bytes: int
+    tokens: int
+    pages: int | None
+    columns: tuple[str, ...] | None
+    rows: int | None
+
+
+class Skipped(Struct):
+    what: str
+    why: str
+
+
+class Inventory(Struct):
+    files: list[Measured]
+    tokens: int
+    skipped: list[Skipped]
+    gaps: list[Gap]
+
+
+def take_inventory(
+    paths: Sequence[str],
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    encoding: str | None = None,
+) -> Inventory:
+    rows: dict[str, int] = {}
+
+    def measure(document: Document, text: Iterable[bytes]) -> Document:
+        if document.table:
+            size_bytes, rows[document.name] = _count_rows(text, document.table)
+        else:
+            size_bytes = document.size_bytes if document.path else sum(map(len, text))
+        return replace(document, size_bytes=size_bytes)
+
+    by_root = survey(paths, Filters(include, exclude), Loader(measure, encoding))
+    found = [each for _, some in by_root for each in some]
+    files = [
+        Measured(
+            each.name,
+            each.size_bytes,
+            -(-each.size_bytes // BYTES_PER_TOKEN),
+            len(each.pages) or None,
+            each.table.columns if each.table else None,
+            rows.get(each.name),
+        )
+        for each in found
+        if isinstance(each, Document)
+    ]
+    return Inventory(
+        files,
+        sum(file.tokens for file in files),
+        [Skipped(*each) for each in found if isinstance(each, Skip)],
+        [each for each in found if isinstance(each, Gap)],
+    )
+
+
+def _count_rows(text: Iterable[bytes], table: Table) -> tuple[int, int]:
+    """The text's size, and how many of its records are not empty."""
+    size_bytes = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal size_bytes
+        rest = b""
+        for piece in text:
+            records = piece[max(0, table.start - size_bytes) :]
+            size_bytes += len(piece)
+            *whole, rest = (rest + records).splitlines(keepends=True) or [b""]
+            yield from (line.decode(errors="replace") for line in whole)
+        yield rest.decode(errors="replace")
+
+    if table.delimiter is None:
+        count = sum(bool(line.strip()) for line in lines())
+    else:
+        csv.field_size_limit(_MAX_CELL_CHARACTERS)
+        records = csv.reader(lines(), delimiter=table.delimiter)
+        count = sum(any(map(str.strip, cells)) for cells in records)
+    return size_bytes, count

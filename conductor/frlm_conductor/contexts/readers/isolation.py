@@ -1,0 +1,93 @@
+"""Runs readers in other processes, so that one that crashes or hangs costs only its own file."""
+
+import resource
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from frlm_conductor.contexts.readers import Format
+from frlm_conductor.contexts.readers.text import Converted, Unreadable
+
+TIMEOUT_S = 60
+TIMEOUT_PER_MEGABYTE_S = 10
+MAX_MEMORY_BYTES = 4 * 2**30
+
+
+class Converters:
+    """A process for each thread that is converting, kept for the next file."""
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[subprocess.Popen[bytes], Connection]] = []
+
+    def convert(self, kind: Format, data: bytes) -> list[Converted]:
+        try:
+            process, link = self._idle.pop()
+        except IndexError:
+            process, link = _start()
+        timeout_s = TIMEOUT_S + TIMEOUT_PER_MEGABYTE_S * len(data) // 2**20
+        try:
+            link.send((kind, data, timeout_s))
+            reply: list[Converted] | Unreadable = link.recv()
+        except (EOFError, OSError):
+            link.close()
+            if process.wait() == -signal.SIGALRM:
+                raise Unreadable(f"not read within the limit of {timeout_s} s; split it") from None
+            raise Unreadable("it crashed its reader, and may be damaged; save it again") from None
+        self._idle.append((process, link))
+        if isinstance(reply, Unreadable):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        while self._idle:
+            process, link = self._idle.pop()
+            link.close()
+            process.kill()
+            process.wait()
+
+
+def _start() -> tuple[subprocess.Popen[bytes], Connection]:
+    # Not multiprocessing's own start, which would run the user's main script again.
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=theirs,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+    return process, Connection(ours.detach())
+
+
+def _serve(link: Connection) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError, OSError):  # macOS does not take this one
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    while True:
+        kind, data, timeout_s = link.recv()
+        # Left unhandled, the signal ends a loop in C too, even if the parent has gone.
+        signal.alarm(timeout_s)
+        reply = _attempt(kind, data)
+        signal.alarm(0)
+        link.send(reply)
+
+
+def _attempt(kind: Format, data: bytes) -> list[Converted] | Unreadable:
+    try:
+        return kind.convert(data)
+    except Unreadable as error:
+        return error
+    except MemoryError:
+        return Unreadable(f"it needs over the limit of {MAX_MEMORY_BYTES:,} bytes; split it")
+    except ImportError as error:
+        return Unreadable(f"its reader does not load ({error}); install frlm again")
+    except Exception as error:  # parsers raise all sorts for a damaged file
+        cause = " ".join(str(error).split())[:100] or type(error).__name__
+        return Unreadable(f"damaged, or not a .{kind.module} file ({cause}); save it again")
+
+
+if __name__ == "__main__":
+    _serve(Connection(sys.stdin.fileno()))
