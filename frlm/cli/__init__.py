@@ -7,7 +7,20 @@ from contextlib import suppress
 
 import click
 
-from frlm.cli import conductor, doctor, invites, running, service, status, traces, validator, worker
+from frlm.cli import (
+    conductor,
+    doctor,
+    invites,
+    programs,
+    receipts,
+    running,
+    service,
+    status,
+    traces,
+    validator,
+    worker,
+)
+from frlm.cli.inspect import inspect
 from frlm.cli.terminal import say
 from frlm_protocol.errors import FrlmError, UsageError
 
@@ -30,9 +43,12 @@ for command in (
     *running.COMMANDS,
     conductor.conductor,
     doctor.doctor,
+    inspect,
     invites.invite,
     invites.join,
     invites.revoke,
+    programs.programs,
+    receipts.receipts,
     service.service,
     status.status,
     traces.trace,

@@ -73,6 +73,12 @@ limits = _together(
     _value("--cell-timeout", "SECONDS", "For one cell's own computing.  [default: 120]"),
 )
 
+reading = _together(
+    _value("--include", "GLOB", "In folders, read only files that match.", multiple=True),
+    _value("--exclude", "GLOB", "In folders, skip files that match.", multiple=True),
+    _value("--encoding", "NAME", "Of the text files, such as cp1252 or utf-16.  [default: utf-8]"),
+)
+
 no_sandbox = click.option(
     "--no-sandbox",
     is_flag=True,
@@ -81,6 +87,8 @@ no_sandbox = click.option(
 )
 
 detach = click.option("--detach", is_flag=True, help="Print the run's id, and leave it going.")
+
+out = _value("--out", "FILE", "Write the run's rows to a .csv, .jsonl or .xlsx file.")
 
 arguments = _together(
     _value(
@@ -103,9 +111,9 @@ run = _together(
     checks,
     _value("--quorum", "FRACTION", "Go on once this share of each batch has answered."),
     limits,
-    _value("--include", "GLOB", "In folders, read only files that match.", multiple=True),
-    _value("--exclude", "GLOB", "In folders, skip files that match.", multiple=True),
+    reading,
     arguments,
+    out,
     _value("--seed", "N", "For the program's random numbers.  [default: 0]"),
     _switch("--estimate", "Print calls, tokens, cost and time, without calling a model."),
     _switch("--no-cache", "Ask every sub-query afresh."),

@@ -62,7 +62,7 @@ class Display:
                 case Progress():
                     self._warn(event)
                     self.latest = event
-                    self._draw(f"run {event.run}", event.done, event.total, self._describe(event))
+                    self._draw_run(event)
                 case Question():
                     self.close()
                     event.go_on = _confirm(event.text)
@@ -70,11 +70,22 @@ class Display:
                     self.run = run
                 case Printed(text):
                     self.printed += text
+                case Notice(text, at_once=True):
+                    self.close()
+                    say(text)
                 case Notice(text):
                     self.notices.append(text)
 
     def preparing(self, what: str, done: int, total: int) -> None:
         self(Preparing(what, done, total))
+
+    def _draw_run(self, progress: Progress) -> None:
+        if (step := progress.indexing) and step.done < step.total and not progress.waiting:
+            share = f"{step.done / step.total:.0%}"
+            self._draw(f"Indexing {step.index}", step.done, step.total, share)
+        else:
+            figures = self._describe(progress)
+            self._draw(f"run {progress.run}", progress.done, progress.total, figures)
 
     def _warn(self, progress: Progress) -> None:
         for warning in progress.warnings:

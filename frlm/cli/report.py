@@ -1,7 +1,10 @@
 """The end of a run, for a person: the answer on stdout, and all else on stderr."""
 
 import json
+import sys
 
+from frlm.cli.figures import as_figures
+from frlm.cli.matches import are_matches, show_matches
 from frlm.cli.progress import Display
 from frlm.cli.terminal import one_line, plural, say, show
 from frlm.result import Result
@@ -36,8 +39,13 @@ def report(result: Result, display: Display, no_answer: str | None, *, answer: b
 
 
 def _show_answer(result: Result, no_answer: str | None) -> None:
+    if are_matches(result.answer):
+        show_matches(result.answer)
+        return
     prose = isinstance(result.answer, str)
-    if result.answer is not None:
+    if sys.stdout.isatty() and (figures := as_figures(result.answer)):
+        show(figures)
+    elif result.answer is not None:
         show(result.answer if prose else json.dumps(result.answer, indent=2, ensure_ascii=False))
     elif no_answer and result.status != "failed" and not result.error:
         show(no_answer if result.status == "complete" else "No answer in what could be read.")

@@ -1,11 +1,13 @@
 """Commands that start, follow or stop a run."""
 
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from frlm.cli import options
+from frlm.cli.estimates import show_estimate
 from frlm.cli.terminal import json_flag, say, show_json, until_signalled, with_client
 
 if TYPE_CHECKING:
@@ -25,13 +27,17 @@ _EXIT_STATUS = {"complete": 0, "failed": 1, "partial": 3}
 def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
     """Answer a question about files and folders.
 
-    With --root, that model writes the program. Without, the built-in `qa` searches and reads.
+    With --root, that model writes the program. Without, the built-in `qa` searches and reads,
+    and with --labels or --gold, `classify` labels each row.
 
     \b
     Examples:
       frlm ask "When does the lease end?" contracts/
       frlm ask "Which outages mention DNS?" logs/ --root openai:gpt-5
+      frlm ask "What is this ticket about?" tickets.xlsx --labels bug,billing --out labelled.xlsx
     """
+    if given.pop("estimate"):
+        return show_estimate(question, paths, given, **_manner(given))
     return follow(
         lambda client, on_event: client.ask(question, *paths, on_event=on_event, **given),
         **_manner(given),
@@ -52,6 +58,9 @@ def run(program: str, paths: tuple[str, ...], **given: Any) -> int:
     Example:
       frlm run examples/map_reduce.py reports/ --query "What went wrong?"
     """
+    if given.pop("estimate"):
+        given["program"] = Path(program)
+        return show_estimate(given.pop("query"), paths, given, **_manner(given))
     return follow(
         lambda client, on_event: client.run(program, *paths, on_event=on_event, **given),
         **_manner(given),
@@ -63,6 +72,7 @@ def run(program: str, paths: tuple[str, ...], **given: Any) -> int:
 @click.option("--retry-failed", is_flag=True, help="Ask again where a sub-query had failed.")
 @options.models
 @options.limits
+@options.out
 @options.no_sandbox
 @options.detach
 @json_flag
@@ -82,8 +92,9 @@ def resume(run: str, **given: Any) -> int:
 
 @click.command()
 @click.argument("run")
+@options.out
 @json_flag
-def attach(run: str, as_json: bool) -> int:
+def attach(run: str, out: str | None, as_json: bool) -> int:
     """Follow a run to its end, and print its answer. Ctrl-C leaves it going.
 
     \b
@@ -91,7 +102,7 @@ def attach(run: str, as_json: bool) -> int:
       frlm attach last
     """
     return follow(
-        lambda client, on_event: client.attach(run, on_event=on_event),
+        lambda client, on_event: client.attach(run, out=out, on_event=on_event),
         as_json=as_json,
         then="attach",
     )

@@ -6,7 +6,7 @@ import click
 
 from frlm.cli import options
 from frlm.cli.running import follow
-from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
+from frlm.cli.terminal import json_flag, one_line, plural, say, show, show_json, table, with_client
 
 
 @click.group()
@@ -84,8 +84,9 @@ def show_run(run: str, as_json: bool) -> None:
 @trace.command()
 @click.argument("run", default="last")
 @options.no_sandbox
+@options.out
 @json_flag
-def replay(run: str, no_sandbox: bool, as_json: bool) -> int:
+def replay(run: str, out: str | None, no_sandbox: bool, as_json: bool) -> int:
     """Run a run's code again, with its journal answering in place of every model.
 
     \b
@@ -93,8 +94,48 @@ def replay(run: str, no_sandbox: bool, as_json: bool) -> int:
       frlm trace replay last
     """
     return follow(
-        lambda client, on_event: client.replay(run, on_event=on_event),
+        lambda client, on_event: client.replay(run, out=out, on_event=on_event),
         as_json=as_json,
         no_sandbox=no_sandbox,
         then="trace replay",
     )
+
+
+@trace.command()
+@click.argument("run", default="last")
+@json_flag
+def verify(run: str, as_json: bool) -> int:
+    """Check a run's seal, texts, signatures, attestations and receipts, offline.
+
+    \b
+    Example:
+      frlm trace verify last
+    """
+    from frlm.home import Home
+    from frlm_traces.catalog import Catalog
+    from frlm_traces.store import Store
+    from frlm_traces.verify import verify_run
+
+    home = Home()
+    with Store(home.path) as store:
+        report = verify_run(store, Catalog(store).find(run), home.key().public)
+    if as_json:
+        show_json(report)
+        return 0 if report.intact else 1
+    for problem in report.problems:
+        where = "Run" if problem.span is None else f"Span {problem.span}"
+        show(f"{where}: {one_line(problem.why, 400)}")
+    if report.more_problems:
+        show(f"… and {report.more_problems:,} more")
+    counts = (report.results, report.answers, report.attestations, report.receipts)
+    passed = ", ".join(map(plural, counts, ("signed result", "answer", "attestation", "receipt")))
+    verdict = "is intact" if report.intact else "does NOT verify"
+    show(f"Run {report.run} {verdict}. In {plural(report.spans, 'span')}, these passed: {passed}.")
+    if report.unchecked:
+        show(
+            f"Unchecked, for want of a span that they rest on: {plural(report.unchecked, 'span')}."
+        )
+    if report.sealed_by:
+        whose = "this machine's conductor" if report.own_key else "ANOTHER conductor"
+        show(f"Sealed by {whose}, with the key {report.sealed_by}.")
+    return 0 if report.intact else 1

@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from frlm.client.inputs import built_in
 from frlm_protocol.columns import shared_columns
 from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import UsageError
-from frlm_protocol.runs import Arguments
+from frlm_protocol.runs import Arguments, Program
 
 MAX_LABELS = 1000
 _MAX_NAMED_COLUMNS = 100
@@ -33,6 +34,16 @@ def take_arguments(given: dict[str, Any]) -> Arguments:
         except (ValueError, OverflowError) as error:
             raise UsageError(f"--{field.name} cannot be {value!r:.200}: {error}") from None
     return Arguments(**values)
+
+
+def program_for(arguments: Arguments, named: Program | None, *, has_root: bool) -> Program | None:
+    """Labels, with no program and no root to make one, ask for `classify`."""
+    has_labels = bool(arguments.labels or arguments.gold)
+    if named is None:
+        return built_in("classify") if has_labels and not has_root else None
+    if not has_labels and named == built_in("classify"):
+        raise UsageError("classify needs --labels A,B or --gold COLUMN")
+    return named
 
 
 def with_columns(arguments: Arguments, manifest: Manifest) -> Arguments:

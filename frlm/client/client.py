@@ -1,8 +1,9 @@
 """What a user can ask of a conductor."""
 
+import os
 import secrets
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -12,18 +13,21 @@ import trio
 from msgspec.structs import replace
 
 from frlm import settings
-from frlm.client.arguments import take_arguments, with_columns
+from frlm.client.arguments import program_for, take_arguments, with_columns
 from frlm.client.events import Notice, OnEvent, Preparing, Started, ignore
 from frlm.client.inputs import PathLike, built_in, read_context, read_program, upload
 from frlm.client.orders import T, exchange, follow, open_line
+from frlm.client.output import Copier, out_file
 from frlm.home import Home
 from frlm.nodes.access import Access
+from frlm.nodes.outlines import embedded_outlines
 from frlm.nodes.worker import open_models
 from frlm.result import Result
+from frlm.tables.outfile import OutFile
 from frlm_conductor.contexts.context import Context
 from frlm_protocol import control
 from frlm_protocol.errors import FrlmError, UsageError
-from frlm_protocol.runs import Options, Program, RunSpec, RunSummary
+from frlm_protocol.runs import Estimate, Options, Program, RunResult, RunSpec, RunSummary
 from frlm_protocol.tasks import background
 from frlm_traces.store import Store
 from frlm_validator import validator_agent
@@ -74,8 +78,33 @@ class Client:
         """Runs the user's own program."""
         return await self._start(query, read_program(Path(program)), paths, **arguments)
 
+    async def estimate(
+        self,
+        query: str,
+        *paths: PathLike,
+        program: PathLike | None = None,
+        on_event: OnEvent = ignore,
+        **given: Any,
+    ) -> Estimate:
+        """What `ask` would take, or `run` if `program` is a `Path`. No model is called."""
+        if isinstance(program, os.PathLike):
+            chosen: Program | None = read_program(Path(program))
+        else:
+            chosen = built_in(program) if program else None
+        given.pop("out", None)
+        spec = await self._specify(query, chosen, paths, on_event=on_event, **given)
+        order = control.DryRun(secrets.token_hex(6), spec)
+        async with self._own_worker(order.run, spec.options, on_event, dry=True):
+            return (await self._order(order, control.Estimated)).estimate
+
     async def resume(
-        self, run: str, *, retry_failed: bool = False, on_event: OnEvent = ignore, **given: object
+        self,
+        run: str,
+        *,
+        retry_failed: bool = False,
+        out: PathLike | None = None,
+        on_event: OnEvent = ignore,
+        **given: object,
     ) -> Result:
         """Goes on from a run's journal, under its recorded options but for those given."""
         found = await self._order(control.Describe(run), control.Described)
@@ -89,15 +118,19 @@ class Client:
                 "start `frlm conductor`, or name a --model"
             )
         order = control.Resume(found.summary.run, options, retry_failed)
-        return await self._carry_out(order, options, on_event)
+        return await self._carry_out(order, options, out_file(out, found.files), on_event)
 
-    async def attach(self, run: str, *, on_event: OnEvent = ignore) -> Result:
+    async def attach(
+        self, run: str, *, out: PathLike | None = None, on_event: OnEvent = ignore
+    ) -> Result:
         """Follows a run to its end."""
-        return await self._watch(control.Attach(await self._id(run)), on_event)
+        return await self._watch(control.Attach, run, out, on_event)
 
-    async def replay(self, run: str, *, on_event: OnEvent = ignore) -> Result:
+    async def replay(
+        self, run: str, *, out: PathLike | None = None, on_event: OnEvent = ignore
+    ) -> Result:
         """Runs a run's code again, with its journal answering."""
-        return await self._watch(control.Replay(await self._id(run)), on_event)
+        return await self._watch(control.Replay, run, out, on_event)
 
     async def cancel(self, run: str) -> RunSummary:
         """Stops a run, which can be resumed. One that has ended stays as it is."""
@@ -122,21 +155,40 @@ class Client:
         program: Program | None,
         paths: Sequence[PathLike],
         *,
+        out: PathLike | None = None,
+        on_event: OnEvent = ignore,
+        **given: Any,
+    ) -> Result:
+        file = out_file(out, paths)
+        spec = await self._specify(query, program, paths, on_event=on_event, **given)
+        if file:
+            file.refuse_inputs(spec.manifest.files())
+        order = control.Start(secrets.token_hex(6), spec)
+        return await self._carry_out(order, spec.options, file, on_event)
+
+    async def _specify(
+        self,
+        query: str,
+        program: Program | None,
+        paths: Sequence[PathLike],
+        *,
         text: str | None = None,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        encoding: str | None = None,
         on_event: OnEvent = ignore,
         **given: object,
-    ) -> Result:
+    ) -> RunSpec:
         arguments = take_arguments(given)
         options = settings.resolve(self._home, given)
         for each in (*options.model, *filter(None, [options.root])):
             parse_spec(each)
         options.policy()
+        program = program_for(arguments, program, has_root=bool(options.root))
         query = query.encode(errors="replace").decode()
         if len(query.encode()) > MAX_QUERY_BYTES:
             raise UsageError(f"a question is at most {MAX_QUERY_BYTES:,} bytes; put text in a file")
-        read = partial(read_context, self._store, paths, text, include, exclude)
+        read = partial(read_context, self._store, paths, text, include, exclude, encoding)
         manifest = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
         arguments = with_columns(arguments, manifest)
         if self._where is Where.ELSEWHERE:
@@ -144,25 +196,37 @@ class Client:
                 manifest = await upload(line, Context(manifest, self._store), on_event)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             options = replace(options, model=(EMBEDDED,))
-        spec = RunSpec(query, manifest, options, program, built_in("qa"), arguments)
-        return await self._carry_out(control.Start(secrets.token_hex(6), spec), options, on_event)
+        return RunSpec(query, manifest, options, program, built_in("qa"), arguments)
 
-    async def _carry_out(
-        self, order: control.Start | control.Resume, options: Options, on_event: OnEvent
-    ) -> Result:
+    @asynccontextmanager
+    async def _own_worker(
+        self, run: str, options: Options, on_event: OnEvent, *, dry: bool = False
+    ) -> AsyncIterator[bool]:
         """`--model` and `--root` are served from this process, so that their keys stay here."""
         access = self._access
+        outlines = embedded_outlines(options) if dry else []
+        opening = open_models(options, lambda *step: on_event(Preparing(*step)))
         async with (
-            open_models(options, lambda *step: on_event(Preparing(*step))) as models,
+            nullcontext(outlines) if outlines else opening as models,
             background() as nursery,
         ):
             if models:
                 agent = Agent(access.key, access.conductor, models, sandboxes=None)
-                nursery.start_soon(access.stay, agent.serve, "worker", "local", order.run)
+                nursery.start_soon(access.stay, agent.serve, "worker", "local", run)
                 checker = validator_agent(access.key, access.conductor, models, sandboxes=None)
-                nursery.start_soon(access.stay, checker.serve, "validator", "local", order.run)
+                nursery.start_soon(access.stay, checker.serve, "validator", "local", run)
+            yield bool(models)
+
+    async def _carry_out(
+        self,
+        order: control.Start | control.Resume,
+        options: Options,
+        out: OutFile | None,
+        on_event: OnEvent,
+    ) -> Result:
+        async with self._own_worker(order.run, options, on_event) as held_here:
             try:
-                result = await follow(access, order, Started(order.run, bool(models)), on_event)
+                result = await self._follow(order, out, on_event, held_here=held_here)
             except BaseException as error:
                 if self._where is not Where.THIS_PROCESS and not isinstance(error, Exception):
                     with trio.move_on_after(_CANCEL_WAIT_S, shield=True), suppress(FrlmError):
@@ -172,8 +236,30 @@ class Client:
             on_event(Notice(_SMALL_MODEL))
         return Result.of(result)
 
-    async def _watch(self, order: control.Attach | control.Replay, on_event: OnEvent) -> Result:
-        return Result.of(await follow(self._access, order, Started(order.run, False), on_event))
+    async def _watch(
+        self,
+        order: type[control.Attach | control.Replay],
+        run: str,
+        out: PathLike | None,
+        on_event: OnEvent,
+    ) -> Result:
+        found = await self._order(control.Describe(run), control.Described)
+        file = out_file(out, found.files)
+        return Result.of(await self._follow(order(found.summary.run), file, on_event))
+
+    async def _follow(
+        self,
+        order: control.Following,
+        out: OutFile | None,
+        on_event: OnEvent,
+        *,
+        held_here: bool = False,
+    ) -> RunResult:
+        started = Started(order.run, held_here or out is not None)
+        wait = partial(follow, self._access, order, started, on_event)
+        if out is None:
+            return await wait()
+        return await Copier(self._access, order.run, out, on_event).beside(wait)
 
     async def _id(self, run: str) -> str:
         return (await self._order(control.Describe(run), control.Described)).summary.run

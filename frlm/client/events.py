@@ -18,7 +18,7 @@ class Preparing:
 @dataclass(frozen=True)
 class Started:
     run: str
-    held_here: bool  # it needs this process, for its conductor or its own worker
+    held_here: bool  # it needs this process, for its conductor, its own worker or `--out`
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Question:
 @dataclass(frozen=True)
 class Notice:
     text: str
+    at_once: bool = False  # it is of no use once the run has ended
 
 
 Event = Preparing | Started | Progress | Printed | Question | Notice

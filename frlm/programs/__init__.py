@@ -4,7 +4,7 @@ from pathlib import Path
 
 from frlm_protocol.errors import UsageError
 
-NAMES = ("qa",)
+NAMES = ("qa", "classify", "extract", "summarize")
 
 
 def source(name: str) -> str:

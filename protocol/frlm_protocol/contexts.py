@@ -1,10 +1,14 @@
 """A context is an immutable manifest of documents. A fragment is a range of bytes in one."""
 
 import os
+from bisect import bisect_right
 
 from msgspec import Struct
 
 from frlm_protocol.calls import Count
+
+# A text that is any larger is never held whole, and never indexed.
+MAX_WHOLE_BYTES = 256 * 2**20
 
 
 class Table(Struct, frozen=True):
@@ -28,6 +32,10 @@ class Document(Struct, frozen=True, omit_defaults=True):
     pages: tuple[Count, ...] = ()  # the byte at which each page starts, if it has pages
     table: Table | None = None
 
+    def page_at(self, offset: int) -> int | None:
+        """The page, counted from 1, that holds this byte."""
+        return max(1, bisect_right(self.pages, offset)) if self.pages else None
+
 
 def version_of(status: os.stat_result) -> str:
     """What pins a file that is read in place."""
@@ -45,6 +53,13 @@ class Gap(Struct, frozen=True):
 class Manifest(Struct, frozen=True, omit_defaults=True):
     documents: tuple[Document, ...] = ()
     gaps: tuple[Gap, ...] = ()  # files that should have been read and could not be
+
+    def files(self) -> tuple[str, ...]:
+        """What the user would call each input, whether or not it could be read."""
+        names = [document.path or document.name for document in self.documents]
+        names += [gap.what for gap in self.gaps]
+        # A sheet is named `book.xlsx#Sheet`.
+        return (*names, *{name.rpartition("#")[0] for name in names if "#" in name})
 
 
 class Extent(Struct, frozen=True, array_like=True, gc=False):

@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from frlm_protocol.calls import Venue
-from frlm_protocol.runs import Options, RunId, RunResult, RunSpec, RunSummary, RunUsage
+from frlm_protocol.runs import Estimate, Options, RunId, RunResult, RunSpec, RunSummary, RunUsage
 
 MAX_BLOBS_PER_ORDER = 4096
 
@@ -22,6 +22,13 @@ class Start(_Message):
     """Starts a run and follows it. Sent again after a lost link, it only follows."""
 
     run: RunId  # the client's choice, so that its own worker can join for the run beforehand
+    spec: RunSpec
+
+
+class DryRun(_Message):
+    """Asks what `Start` would take."""
+
+    run: RunId
     spec: RunSpec
 
 
@@ -53,6 +60,13 @@ class Confirm(_Message):
 
 class Describe(_Message):
     run: str  # an id, the start of one, or `last`
+
+
+class GetRows(_Message):
+    """Asks for the next of the rows that a run has emitted."""
+
+    run: RunId
+    after: Annotated[int, Meta(ge=0, lt=2**32)] = 0  # as in the last `Rows`
 
 
 class ListRuns(_Message):
@@ -87,8 +101,27 @@ class PutPiece(_Message):
 
 Following = Start | Resume | Attach | Replay
 FromClient = (
-    Following | Cancel | Confirm | Describe | ListRuns | GetStatus | Revoke | Have | Put | PutPiece
+    Following
+    | DryRun
+    | Cancel
+    | Confirm
+    | Describe
+    | GetRows
+    | ListRuns
+    | GetStatus
+    | Revoke
+    | Have
+    | Put
+    | PutPiece
 )
+
+
+class Indexing(_Message):
+    """How far a search has come in building an index."""
+
+    index: str
+    done: int
+    total: int
 
 
 class Progress(_Message):
@@ -102,6 +135,7 @@ class Progress(_Message):
     waiting: str | None = None  # what the run is stuck on, if anything
     warnings: tuple[str, ...] = ()
     question: str | None = None  # the run waits for a `Confirm`
+    indexing: Indexing | None = None
 
 
 class Printed(_Message):
@@ -143,9 +177,22 @@ class Status(Struct, tag=True):
     runs: list[RunStatus]
 
 
+class Estimated(_Message):
+    estimate: Estimate
+
+
 class Described(_Message):
     summary: RunSummary
     options: Options
+    files: tuple[str, ...] = ()  # its inputs, which `--out` must not overwrite
+
+
+class Rows(_Message):
+    """These take the place of all rows from number `first` on, unless `after` has not moved."""
+
+    after: int
+    first: int
+    lines: list[bytes]  # each a JSON object
 
 
 class Runs(_Message):
@@ -165,4 +212,16 @@ class Rejected(_Message):
     bad_usage: bool = True
 
 
-ToClient = Progress | Printed | Finished | Status | Described | Runs | Missing | Done | Rejected
+ToClient = (
+    Progress
+    | Printed
+    | Finished
+    | Status
+    | Estimated
+    | Described
+    | Rows
+    | Runs
+    | Missing
+    | Done
+    | Rejected
+)

@@ -4,6 +4,8 @@ A worker passes these frames along unread. Each is one msgpack-encoded message. 
 `Open`, then one `Exec` at a time, and each `Exec` ends in a `CellDone`.
 """
 
+from typing import Literal
+
 from msgspec import Struct
 
 from frlm_protocol.calls import Count, Failure, Positive, Request
@@ -96,6 +98,7 @@ class Call(Struct, array_like=True, gc=False):
 
 class Submit(_Message):
     calls: list[Call]
+    held: Count = 0  # futures that the runtime still holds back, for the progress bar
 
 
 class Cancel(_Message):
@@ -135,11 +138,15 @@ class Chunks(_Message):
     after: Extent | None = None
 
 
+Ranking = Literal["keyword", "embedding", "both"]
+
+
 class Search(_Message):
     """The best fragments for a query, best first, in `extents`."""
 
     query: str
     k: Positive
+    by: Ranking = "keyword"
 
 
 class Locate(_Message):

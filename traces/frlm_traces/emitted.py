@@ -11,6 +11,7 @@ from frlm_traces.spans import Spans, StoredSpan, span_key
 from frlm_traces.store import Store
 
 _PAGE_SPANS = 1024
+_PAGE_BYTES = 4 * 2**20
 _KEYS = "SELECT key FROM spans WHERE name = 'Env.Emit' AND key > ? AND key < ? ORDER BY key LIMIT ?"
 
 
@@ -26,6 +27,21 @@ class Emitted:
             found = self._spans.get(keys)
             yield from (found[key] for key in keys if key in found)
             after = keys[-1]
+
+    def page(self, after_id: int) -> tuple[int, int, list[bytes]]:
+        """The next spans as one: the last one's id, the number of the first row, and the rows."""
+        first, size_bytes = None, 0
+        lines: list[bytes] = []
+        for span in self.spans(after_id):
+            if first is None:
+                first = first_row(span)
+            elif first_row(span) != first + len(lines) or size_bytes >= _PAGE_BYTES:
+                break
+            more = self.lines(span)
+            lines += more
+            size_bytes += sum(map(len, more))
+            after_id = span.id
+        return after_id, first or 0, lines
 
     def lines(self, span: StoredSpan) -> list[bytes]:
         return self._spans.payload(span, "rows").splitlines()

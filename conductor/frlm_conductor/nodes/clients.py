@@ -15,6 +15,7 @@ from frlm_protocol.channel import Channel
 from frlm_protocol.errors import StorageError, UsageError
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Entry
+from frlm_traces.emitted import Emitted
 
 PROGRESS_S = 0.2
 
@@ -61,6 +62,10 @@ class Desk:
                 if client != OWNER:
                     await in_thread(self._uploads.check, spec.manifest)
                 return await self._follow(await office.start(client, run, spec))
+            case control.DryRun(run, spec):
+                if client != OWNER:
+                    await in_thread(self._uploads.check, spec.manifest)
+                return control.Estimated(await office.estimate(client, run, spec))
             case control.Resume(run, options, retry_failed):
                 entry = office.find(client, run)
                 if entry.client != client and (options.model or options.root):
@@ -78,8 +83,12 @@ class Desk:
                     asking.confirmation.answer(go_on)
             case control.Describe(name):
                 entry = office.find(client, name)
-                options = office.catalog.spec(entry.run).options
-                return control.Described(office.catalog.describe(entry), options)
+                spec = office.catalog.spec(entry.run)
+                files = spec.manifest.files()
+                return control.Described(office.catalog.describe(entry), spec.options, files)
+            case control.GetRows(run, after):
+                emitted = Emitted(office.services.store, office.find(client, run).number)
+                return control.Rows(*await in_thread(emitted.page, after))
             case control.ListRuns():
                 return control.Runs([office.catalog.describe(e) for e in office.entries(client)])
             case control.GetStatus():

@@ -44,7 +44,8 @@ class Console:
         self._sandbox.post(cell)
         while True:
             match message := await self._sandbox.receive():
-                case sessions.Submit(calls):
+                case sessions.Submit(calls, held):
+                    self.sub_queries.expect(held)
                     await self.sub_queries.confirm(calls)
                     for start in range(0, len(calls), _SLICE_CALLS):
                         self.sub_queries.submit(calls[start : start + _SLICE_CALLS], span)

@@ -51,11 +51,16 @@ class SubQueries:
         self._sandbox = sandbox
         self._open: dict[int, Call] = {}
         self._batches: dict[int | None, _Batch] = {}
+        self._held = 0
         self._group: tuple[int, list[sessions.Result]] = (-1, [])
         # Both by call id: the operator whose word the answer rests on, and the call's place.
         self._unchecked: OrderedDict[int, tuple[str, str]] = OrderedDict()
         self._retracted: dict[int | None, tuple[str, str]] = {}
         shared.services.on_conviction.append(self._retract)
+
+    def expect(self, held: int) -> None:
+        self._shared.tally.asked += held - self._held
+        self._held = held
 
     async def confirm(self, calls: list[sessions.Call]) -> None:
         """Halts the run if these calls and the rest of their batch need a yes, and get none."""
@@ -134,6 +139,7 @@ class SubQueries:
         return batch.span if batch else cell
 
     def close(self) -> None:
+        self.expect(0)
         self._shared.services.on_conviction.remove(self._retract)
         for call_id in list(self._open):
             self.cancel(call_id)

@@ -2,9 +2,9 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
-from frlm_protocol.sessions import MAX_SEARCH_CHARS, Buffer, Locate, Search
+from frlm_protocol.sessions import MAX_SEARCH_CHARS, Buffer, Locate, Ranking, Search
 from frlm_worker.runtime.chunking import chunks_of
 from frlm_worker.runtime.jobs import checked_count, checked_name
 from frlm_worker.runtime.matching import PatternLike, collected, matching_lines
@@ -59,14 +59,19 @@ __all__ = [
 MAX_PREVIEW_CHARS = 2000
 
 
-def select_fragments(query: str, k: int = 10) -> list[Fragment]:
-    """The `k` fragments that best match the query, best first. There may be fewer."""
+def select_fragments(query: str, k: int = 10, by: Ranking = "keyword") -> list[Fragment]:
+    """The `k` fragments that best match the query, best first. There may be fewer.
+
+    `by` is "keyword", "embedding" (by meaning, which needs a worker with that tool) or "both".
+    """
+    if by not in get_args(Ranking):
+        raise ValueError(f'by is {reprlib.repr(by)}, and must be "keyword", "embedding" or "both"')
     query = checked_text("the query", query)
     if len(query) > MAX_SEARCH_CHARS:
         raise ValueError(
             f"the query has {len(query):,} characters, the limit {MAX_SEARCH_CHARS:,}; shorten it"
         )
-    found = current().channel.look_up(Search(query, checked_count("k", k)))
+    found = current().channel.look_up(Search(query, checked_count("k", k), by))
     return current().documents.fragments(found.extents)
 
 
@@ -82,7 +87,8 @@ def chunks(max_tokens: int | None = None) -> Sequence[Fragment]:
     A list, unless the context is lazy: then each fragment is read when it is asked for.
     """
     size = None if max_tokens is None else checked_count("max_tokens", max_tokens)
-    return chunks_of(current().documents, current().channel, size)
+    session, opened = current(), current().opened
+    return chunks_of(session.documents, session.channel, size, opened.arguments.sample, opened.seed)
 
 
 def grep(pattern: PatternLike, limit: int | None = None) -> list[Fragment]:

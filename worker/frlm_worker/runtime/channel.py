@@ -73,7 +73,7 @@ class Channel:
             turn = self._taken + 1
             self.wait(lambda: self._written >= turn)
 
-    def send_call(self, call: wire.Call, size_bytes: int) -> None:
+    def send_call(self, call: wire.Call, size_bytes: int, held: int) -> None:
         """Adds to the Submit that is waiting to be written, if any. The caller holds the lock."""
         last = self._outbox[-1] if self._outbox else None
         if (
@@ -82,9 +82,10 @@ class Channel:
             and self._submit_bytes < MAX_SUBMIT_BYTES
         ):
             last.calls.append(call)
+            last.held = held
             self._submit_bytes += size_bytes
         else:
-            self.send(wire.Submit([call]))
+            self.send(wire.Submit([call], held))
             self._submit_bytes = size_bytes
 
     def look_up(self, question: Question) -> wire.Found:

@@ -207,11 +207,11 @@ class Dispatcher:
         ):
             return False
         if isinstance(job.what, Request):
-            fragment_id = None if job.fragment is None else job.fragment.id
+            fragment_id = None if job.fragment is None else job.fragment.id or None
             call = wire.Call(
                 id, job.what, group.batch, fragment_id, job.policy, job.claimed, replaces
             )
-            self._channel.send_call(call, job.wire_bytes)
+            self._channel.send_call(call, job.wire_bytes, max(0, len(self._held_calls) - 1))
         elif self._open_children < MAX_OPEN_CHILDREN:
             self._channel.send(wire.Recurse(id, job.what.prompt, job.what.parts, group.batch))
             self._open_children += 1

@@ -1,0 +1,131 @@
+"""Gives a label to each row of the tables, or else to each line, and counts them.
+
+The question is the instruction. With `--gold`, the labels are scored against that column.
+"""
+
+import random
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from frlm.env import (
+    FINAL,
+    Fragment,
+    Future,
+    Row,
+    arguments,
+    emit,
+    files,
+    grep,
+    query,
+    rows,
+    submit,
+)
+
+ROWS_IN_FLIGHT = 50_000
+MAX_GOLD_LABELS = 100
+
+column, gold = arguments["column"], arguments["gold"]
+
+
+def lines() -> list[Row]:
+    found = grep(r"\S")
+    chosen = random.sample(range(len(found)), min(arguments["sample"] or len(found), len(found)))
+    records = []
+    for line in (found[index] for index in sorted(chosen)):
+        records.append(Row(file=line.file, line=str(line.lines[0]), text=line.text))
+        records[-1].file, records[-1].lines = line.file, line.lines
+    return records
+
+
+def gold_labels(records: Sequence[Row]) -> dict[str, str]:
+    values = {value.casefold(): value for row in records if (value := row.get(gold, "").strip())}
+    if not 2 <= len(values) <= MAX_GOLD_LABELS:
+        raise SystemExit(f"{gold!r} has {len(values):,} distinct values; give --labels")
+    return dict.fromkeys(sorted(values.values()), "")
+
+
+def text_of(row: Row) -> str:
+    if column:
+        return row.get(column, "").strip()
+    shown = {name: cell.strip() for name, cell in row.items() if name != gold}
+    if len(shown) == 1:
+        return shown.popitem()[1]
+    return "\n".join(f"{name}: {cell}" for name, cell in shown.items() if cell)
+
+
+def asked(
+    records: Sequence[Row], labels: Mapping[str, str]
+) -> Iterator[tuple[Row, Future[str] | None]]:
+    """Each row with its sub-query, in order, while those of later rows are under way."""
+    # All rows share the prompt, which comes first, so a model's cache reads it only once.
+    prompt = "\n".join([query, *(f"{name}: {means}" for name, means in labels.items() if means)])
+    waiting: deque[tuple[Row, Future[str] | None]] = deque()
+    for row in records:
+        text = Fragment(text_of(row), "", row.file, row.lines)
+        waiting.append((row, submit(prompt, text, labels=list(labels)) if text else None))
+        if len(waiting) == ROWS_IN_FLIGHT:
+            yield waiting.popleft()
+    yield from waiting
+
+
+def unused(name: str, columns: Mapping[str, str]) -> str:
+    taken = name in map(str.casefold, columns)
+    return unused(f"frlm_{name}", columns) if taken else name
+
+
+def scores(pairs: Counter[tuple[str, str]], labels: Mapping[str, str]) -> dict[str, Any]:
+    """`pairs` counts the rows by their gold label and the label that they were given."""
+
+    def share(part: int, whole: int) -> float | None:
+        return round(part / whole, 4) if whole else None
+
+    expected, given = Counter[str](), Counter[str]()
+    for (right, label), count in pairs.items():
+        expected[right] += count
+        given[label] += count
+    by_label = {
+        label: {
+            "gold": expected[label],
+            "precision": share(pairs[label, label], given[label]),
+            "recall": share(pairs[label, label], expected[label]),
+        }
+        for label in [*labels, *expected]
+    }
+    correct = sum(pairs[label, label] for label in labels)
+    accuracy = share(correct, pairs.total())
+    return {"accuracy": accuracy, "scored": pairs.total(), "by_label": by_label}
+
+
+records = rows()
+if not (records or any(re.search(r"(?i)\.(csv|tsv|xlsx|jsonl)\b", name) for name in files)):
+    records, column = lines(), "text"
+if left_out := sorted(set(files) - {row.file for row in records}):
+    print(f"No row comes from {len(left_out):,} file(s), such as {left_out[0]}")
+
+labels = arguments["labels"] or gold_labels(records)
+spelling = {label.casefold(): label for label in labels}
+blank = {name: "" for row in records for name in row}
+added = [unused(name, blank) for name in ("label", "status", "worker")]
+counts = dict.fromkeys(labels, 0)
+unlabelled = {"empty": 0, "failed": 0}
+pairs = Counter[tuple[str, str]]()
+
+for row, future in asked(records, labels):
+    if future is None:
+        unlabelled["empty"] += 1
+        outcome = ["", "empty", ""]
+    elif failure := future.exception():
+        unlabelled["failed"] += 1
+        outcome = ["", f"failed: {failure.kind}", ""]
+    else:
+        label = future.result()
+        counts[label] += 1
+        outcome = [label, "ok", getattr(label, "worker", "")]
+        if right := row.get(gold, "").strip():
+            pairs[spelling.get(right.casefold(), right), label] += 1
+    emit(blank | row | dict(zip(added, outcome, strict=True)))
+
+totals = {"rows": len(records), "counts": counts, **unlabelled}
+FINAL(totals | scores(pairs, labels) if gold else totals)
