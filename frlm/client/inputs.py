@@ -55,9 +55,17 @@ def read_context(
     text: str | None,
     include: Sequence[str],
     exclude: Sequence[str],
+    encoding: str | None = None,
 ) -> Manifest:
     blobs = Blobs(store)
-    manifest = gather([os.fspath(path) for path in paths], blobs, include=include, exclude=exclude)
+    manifest = gather(
+        [os.fspath(path) for path in paths],
+        blobs,
+        include=include,
+        exclude=exclude,
+        encoding=encoding,
+        extracted=store.home / "extracted",
+    )
     if text is None:
         return manifest
     more = from_texts([Part("text", text)], blobs)

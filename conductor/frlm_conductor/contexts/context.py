@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import stringzilla
 from msgspec.structs import replace
 
-from frlm_conductor.contexts.cutting import cut, starts_character
-from frlm_conductor.contexts.keywords import KeywordIndex
+from frlm_conductor.contexts import buckets
+from frlm_conductor.contexts.cutting import cut
+from frlm_conductor.contexts.search.index import Index
 from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.contexts import Document, Extent, Manifest, version_of
 from frlm_protocol.errors import UsageError
@@ -30,7 +32,7 @@ class Context:
     def __init__(self, manifest: Manifest, store: Store) -> None:
         self.manifest = manifest
         self._blobs = Blobs(store)
-        self._keywords = KeywordIndex(store.home, manifest.documents, self.read)
+        self.index = Index(store.home, manifest.documents, self.read)
         self._lock = threading.Lock()
         # By document, the line at each multiple of _LINE_MARK_BYTES, as far as has been counted.
         self._line_marks: dict[int, list[int]] = {}
@@ -65,17 +67,15 @@ class Context:
         document, start, end = map(int, match.groups())
         source = self._check_range(document, start, end)
         for at in (start, end):
-            if at < source.size_bytes and not starts_character(self.read(document, at, at + 1)[0]):
+            if self._splits_character(document, at):
                 raise UsageError(f"fragment {fragment_id} splits a character of {source.name!r}")
         lines = self._line_at(document, start), self._line_at(document, max(start, end - 1))
-        return Extent(document, start, end, *lines)
-
-    def search(self, query: str, k: int) -> list[Extent]:
-        """At most `k` passages that share words with the query, best first."""
-        return self._keywords.search(query, k)
+        return Extent(document, start, end, *lines, source.page_at(start))
 
     def _with_path(self, source: Document) -> Document:
         if source.blob is None:
+            if buckets.is_url(source.path or ""):
+                return replace(source, path=None)
             _read_in_place(source, 0, 0)  # whoever is given the path will not check its version
             return source
         path = self._blobs.path(source.blob) if source.size_bytes > MAX_ROW_BYTES else None
@@ -92,8 +92,17 @@ class Context:
             if after is not None and index == first and after.end:
                 start = after.end
                 line = after.last_line + self.read(index, start - 1, start).count(b"\n")
-            for piece in cut(partial(self.read, index), start, source.size_bytes, line, max_bytes):
-                yield Extent(index, piece.start, piece.end, piece.first_line, piece.last_line)
+            read = partial(self.read, index)
+            for piece in cut(read, start, source.size_bytes, line, max_bytes, source):
+                lines = piece.first_line, piece.last_line
+                yield Extent(index, piece.start, piece.end, *lines, source.page_at(piece.start))
+
+    def _splits_character(self, document: int, at: int) -> bool:
+        """A stray byte, in a file that is not all UTF-8, is no part of a character."""
+        before = self.read(document, max(0, at - 3), at)
+        after = self.read(document, at, min(at + 3, self.manifest.documents[document].size_bytes))
+        apart = before.decode(errors="replace") + after.decode(errors="replace")
+        return apart != (before + after).decode(errors="replace")
 
     def _line_at(self, document: int, offset: int) -> int:
         mark = offset // _LINE_MARK_BYTES
@@ -103,7 +112,7 @@ class Context:
             while len(marks) <= mark:
                 end = len(marks) * _LINE_MARK_BYTES
                 block = self.read(document, end - _LINE_MARK_BYTES, end)
-                marks.append(marks[-1] + block.count(b"\n"))
+                marks.append(marks[-1] + stringzilla.count(block, b"\n"))
         return marks[mark] + self.read(document, mark * _LINE_MARK_BYTES, offset).count(b"\n")
 
     def _check_range(self, document: int, start: int, end: int) -> Document:
@@ -121,6 +130,8 @@ class Context:
 
 def _read_in_place(source: Document, start: int, end: int) -> bytes:
     assert source.path is not None
+    if buckets.is_url(source.path):
+        return buckets.read(source.path, source.version, start, end)
     try:
         with Path(source.path).open("rb") as file:
             file.seek(start)

@@ -55,7 +55,7 @@ def _start() -> tuple[subprocess.Popen[bytes], Connection]:
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
