@@ -62,6 +62,7 @@ class Receipts(Struct, frozen=True):
 
     conductor: str
     run: str
+    span: int  # the one that holds them, so that a copy is not paid again
     time: float
     receipts: list[Receipt]
 

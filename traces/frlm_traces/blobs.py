@@ -61,6 +61,17 @@ class Blobs:
             file.seek(start)
             return file.read(-1 if end is None else max(0, end - start))
 
+    def is_intact(self, digest: str) -> bool:
+        """Whether the blob is there, and has this hash."""
+        rows = self._store.query("SELECT CAST(data AS BLOB) FROM blobs WHERE hash = ?", digest)
+        if not rows or rows[0][0] is not None:
+            return bool(rows) and hash_of(rows[0][0]) == digest
+        try:
+            with (self._folder / digest).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() == digest
+        except OSError:
+            return False
+
     def _write(self, pieces: Iterable[bytes]) -> str:
         sha = hashlib.sha256()
         with self._store.explained():

@@ -7,11 +7,13 @@ import msgpack
 import trio
 
 from frlm_traces.blobs import INSERT_BLOBS, Blobs
+from frlm_traces.seals import row_digest
 from frlm_traces.store import Row, Store, insert
 
 MAX_INLINE_BYTES = 256
 _IDLE_COMMIT_S = 0.25
 _INSERT_SPANS = "INSERT OR REPLACE INTO spans"
+_INSERT_DIGESTS = "INSERT OR REPLACE INTO digests"
 
 
 class Journal:
@@ -82,8 +84,10 @@ def _write(
         (*row, pack({name: inline_or_hash(value) for name, value in payloads.items()}))
         for row, payloads in spans
     ]
+    digests = [(row[0], row_digest(row)) for row in span_rows]
     with store.transaction() as db:
         insert(db, INSERT_BLOBS, list(blob_rows.values()))
         insert(db, _INSERT_SPANS, span_rows)
+        insert(db, _INSERT_DIGESTS, digests)
         for statement, some in rows.items():
             insert(db, statement, some)

@@ -6,11 +6,14 @@ from typing import Any
 import msgpack
 from msgspec import Struct
 
+from frlm_protocol.errors import FrlmError
 from frlm_traces.blobs import Blobs
 from frlm_traces.store import Row, Store
 
 _ID_BITS = 32
 _PAGE_ROWS = 4096
+# What reading a span can raise, once something other than frlm has written to it.
+DAMAGE = (FrlmError, ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
 def span_key(run_number: int, span_id: int) -> int:
@@ -57,17 +60,22 @@ class Spans:
         after, end = span_key(run_number, 0), span_key(run_number + 1, 0)
         sql = "SELECT * FROM spans WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
         while rows := self._store.query(sql, after, end, _PAGE_ROWS):
-            yield from map(_from_row, rows)
+            yield from map(from_row, rows)
             after = rows[-1][0]
+
+    def latest(self, name: str, among: int) -> list[StoredSpan]:
+        """Those with this name among so many of the newest spans, of any runs."""
+        sql = "SELECT * FROM (SELECT * FROM spans ORDER BY key DESC LIMIT ?) WHERE name = ?"
+        return [from_row(row) for row in self._store.query(sql, among, name)]
 
     def get(self, keys: Sequence[int]) -> dict[int, StoredSpan]:
         sql = f"SELECT * FROM spans WHERE key IN ({','.join('?' * len(keys))})"
-        return {row[0]: _from_row(row) for row in self._store.query(sql, *keys)} if keys else {}
+        return {row[0]: from_row(row) for row in self._store.query(sql, *keys)} if keys else {}
 
     def payload(self, span: StoredSpan, name: str) -> bytes:
         value = span.payloads[name]
         return value if isinstance(value, bytes) else self._blobs.read(value)
 
 
-def _from_row(row: Row) -> StoredSpan:
+def from_row(row: Row) -> StoredSpan:
     return StoredSpan(*row[:7], *map(msgpack.unpackb, row[7:]))

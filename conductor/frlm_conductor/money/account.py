@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from frlm_conductor.money.ledger import Pot, Purse
-from frlm_conductor.money.prices import parse_prices, price_of
+from frlm_conductor.money.prices import parse_prices, parse_usd, price_of
 from frlm_conductor.money.quotas import Quotas, record_spending
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.jobs import Attempt
@@ -21,11 +21,11 @@ def parse_provider_limits(texts: tuple[str, ...]) -> dict[str, int]:
     limits = {}
     for text in texts:
         provider, _, usd = text.rpartition("=")
-        if not provider or not usd.replace(".", "", 1).isdecimal():
+        if not provider or (limit := parse_usd(usd)) is None:
             raise UsageError(
                 f"--max-provider-cost is WHO=USD, as in api.openai.com=2, not {text!r}"
             )
-        limits[provider] = nanos(float(usd))
+        limits[provider] = limit
     return limits
 
 
@@ -60,7 +60,7 @@ class Account:
         if options.max_total_tokens is not None:
             self._run_pots.append(Pot("max-total-tokens", options.max_total_tokens, in_tokens=True))
         self._provider_pots = {
-            provider: Pot("max-provider-cost", limit)
+            provider: Pot("max-provider-cost", limit, who=provider)
             for provider, limit in parse_provider_limits(options.max_provider_cost).items()
         }
         self._unsigned: list[Receipt] = []
@@ -114,7 +114,7 @@ class Account:
             return
         cost = sum(receipt.cost_nanos for receipt in receipts)
         span = parent.child("Receipt.Emit", {"frlm.receipts": len(receipts)})
-        data, signature = Receipts(key.public, run, time.time(), receipts).signed(key)
+        data, signature = Receipts(key.public, run, span.id, time.time(), receipts).signed(key)
         span.payloads.update(receipts=data, signature=signature)
         span.end()
         if cost:

@@ -29,14 +29,16 @@ class Pot:
     in_tokens: bool = False  # else in nanos
     spent: int = 0
     reserved: int = 0
+    who: str | None = None  # the provider that it is for
 
-    def show(self, amount: int) -> str:
-        return f"{amount:,}" if self.in_tokens else dollars(amount)
+    def __str__(self) -> str:
+        amount = f"{self.limit:,}" if self.in_tokens else dollars(self.limit)
+        return f"--{self.name} {self.who}={amount}" if self.who else f"--{self.name} {amount}"
 
     def warning(self) -> str | None:
         if not self.spent or self.spent < WARN_SHARE * self.limit:
             return None
-        return f"{WARN_SHARE:.0%} of --{self.name} {self.show(self.limit)} is spent"
+        return f"{WARN_SHARE:.0%} of {self} is spent"
 
 
 class Purse:
@@ -140,7 +142,7 @@ class Purse:
         self._on_stop(pot.name)
         return Failure(
             Kind.LIMIT,
-            f"the run reached --{pot.name} {pot.show(pot.limit)}: what is left "
+            f"the run reached {pot}: what is left "
             "does not cover the most that this call could cost",
         )
 
@@ -152,9 +154,13 @@ def unpriced(lane: Lane) -> str:
     )
 
 
+def _most_input_tokens(job: Job) -> int:
+    return job.passes * (job.size_bytes + TEMPLATE_TOKENS)
+
+
 def _most(job: Job, price: Price, cap: int) -> tuple[int, int]:
     """The most that an attempt could come to, in nanos and in tokens."""
-    input_tokens = job.passes * (job.size_bytes + TEMPLATE_TOKENS)
+    input_tokens = _most_input_tokens(job)
     size_bytes = job.size_bytes + min(cap * _MAX_BYTES_PER_TOKEN, MAX_REPLY_BYTES)
     return price.cost(input_tokens, cap, size_bytes, int(job.timeout_s * 1e6)), input_tokens + cap
 
@@ -176,7 +182,7 @@ def _believed(attempt: Attempt, outcome: Outcome, reply_bytes: int) -> Usage:
     usage = outcome.usage
     if attempt.lane.worker.trusted:
         return usage
-    most_input = attempt.job.size_bytes + TEMPLATE_TOKENS
+    most_input = _most_input_tokens(attempt.job)
     most_output = min(attempt.cap, reply_bytes + _END_TOKENS) if reply_bytes else attempt.cap
     if usage.input_tokens <= most_input and usage.output_tokens <= most_output:
         return usage

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
@@ -16,6 +17,12 @@ _AMOUNT = re.compile(r"\$?(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})", re.ASCII)
 _ANY = ""
 
 
+def parse_usd(text: str) -> int | None:
+    """In nanos, with no rounding on the way."""
+    match = _AMOUNT.fullmatch(text.strip())
+    return int(Decimal(match[1]) * NANOS_PER_USD) if match else None
+
+
 def parse_prices(texts: Iterable[str]) -> dict[str, Price]:
     """Each text is `[WHO:]UNIT=USD,...`, where WHO is an operator, a model or a venue."""
     prices = {}
@@ -23,14 +30,13 @@ def parse_prices(texts: Iterable[str]) -> dict[str, Price]:
         who, _, terms = text.rpartition(":")
         amounts = {}
         for term in terms.split(","):
-            unit, _, amount = term.partition("=")
-            match = _AMOUNT.fullmatch(amount.strip())
-            if unit.strip() not in _UNITS or not match:
+            unit, _, usd = term.partition("=")
+            if unit.strip() not in _UNITS or (amount := parse_usd(usd)) is None:
                 raise UsageError(
                     f"--price cannot be {text!r}: it is [WHO:]UNIT=USD,... with the units "
                     f"{', '.join(_UNITS)}, as in gpt-5:input=1.25,output=10"
                 )
-            amounts[unit.strip()] = int(Decimal(match[1]) * NANOS_PER_USD)
+            amounts[unit.strip()] = amount
         prices[who.strip()] = replace(FREE, **amounts)
     return prices
 
@@ -50,9 +56,11 @@ def list_price(model: str, server: str | None) -> Price | None:
     import genai_prices
     from genai_prices.types import TieredPrices
 
-    def at(input_tokens: int) -> tuple[Price, list[int]]:
+    def at(input_tokens: int, when: datetime) -> tuple[Price, list[int]]:
         usage = genai_prices.Usage(input_tokens=input_tokens)
-        listed = genai_prices.calc_price(usage, model, provider_api_url=server or "").model_price
+        listed = genai_prices.calc_price(
+            usage, model, provider_api_url=server or "", genai_request_timestamp=when
+        ).model_price
         rates = [listed.input_mtok, listed.output_mtok]
         tiers = [tier for rate in rates if isinstance(rate, TieredPrices) for tier in rate.tiers]
 
@@ -64,8 +72,11 @@ def list_price(model: str, server: str | None) -> Price | None:
 
         return Price(rate_at(rates[0]), rate_at(rates[1])), [tier.start for tier in tiers]
 
+    # It is kept for longer than an off-peak rate lasts, so take the dearest hour's.
+    hours = [datetime.now(UTC) + timedelta(hours=hour) for hour in range(24)]
     try:
-        price, starts = at(1)
+        dearest = max(hours, key=lambda when: at(1, when)[0].output)
     except LookupError:
         return None
-    return replace(price, long=(min(starts), at(max(starts) + 1)[0])) if starts else price
+    price, starts = at(1, dearest)
+    return replace(price, long=(min(starts), at(max(starts) + 1, dearest)[0])) if starts else price

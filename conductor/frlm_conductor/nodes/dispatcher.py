@@ -65,7 +65,7 @@ class Dispatcher:
         ):
             raise ProtocolError("the signature on its results is not valid")
         now = trio.current_time()
-        signed_in: Span | None = None
+        signed_in: dict[Account, Span] = {}  # one signature may cover several runs' results
         for (attempt_id, outcome), claim in zip(results.outcomes, claims, strict=True):
             attempt = self.scheduler.attempts.get(attempt_id)
             if attempt is None or attempt.lane.worker is not worker or attempt not in self._spans:
@@ -75,11 +75,10 @@ class Dispatcher:
                 raise ProtocolError("a result is not the one that it signed for this request")
             _check_bounds(outcome)
             span = self._spans[attempt]
-            if signed_in is None:
-                signed_in = span
+            if signed_in.setdefault(errand.account, span) is span:
                 span.payloads.update(claims=results.claims, signature=results.signature)
-                span.set({"frlm.worker.key": key})
-            span.set({"frlm.signed_in": signed_in.id})
+                span.set({"frlm.worker.key": key, "frlm.conductor": self._conductor})
+            span.set({"frlm.signed_in": signed_in[errand.account].id})
             self.scheduler.report(attempt, self._read(attempt, outcome, key), now)
         self.stir()
 

@@ -10,7 +10,7 @@ import trio
 from frlm_conductor.money.ledger import Purse
 from frlm_conductor.nodes.dispatcher import Errand
 from frlm_conductor.runs.cache import Cache, Hit, cache_key, remember
-from frlm_conductor.scheduling.fleet import Route
+from frlm_conductor.scheduling.fleet import Lane, Route
 from frlm_conductor.scheduling.jobs import Attempt, Job
 from frlm_conductor.trust.bench import Bench, Vote
 from frlm_conductor.trust.court import Court
@@ -38,6 +38,7 @@ class Call:
     cached: bool = False
     worker: str | None = None  # the name of the one whose answer it got
     unchecked: str | None = None  # the untrusted operator on whose word alone its answer rests
+    author: Lane | None = None  # that answered it, unless the cache or a twin did
     job: Job | None = None
     inquiry: trio.CancelScope | None = None
     leads: "Flight | None" = None
@@ -187,6 +188,7 @@ class Caller:
     def _conclude(self, call: Call, found: Accepted | Failure | str) -> None:
         if isinstance(found, Accepted):
             call.unchecked, call.worker = found.unchecked, found.vote.lane.worker.name
+            call.author = found.vote.lane
             call.span.set({"frlm.answered_by": found.vote.attempt.span_id})
         self._finish(call, found.vote.answer if isinstance(found, Accepted) else found)
         flight, call.leads = call.leads, None

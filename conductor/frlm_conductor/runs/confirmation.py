@@ -20,7 +20,8 @@ class Confirmation:
         self.attended = False  # some client is following the run
         self._court = court
         self._above = None if above_usd is None else nanos(above_usd)
-        self._agreed_calls = 0
+        self._agreed_calls = self._agreed_nanos = 0
+        self._refused = False
         self._answer: bool | None = None
         self._asking = trio.Lock()
 
@@ -29,21 +30,21 @@ class Confirmation:
         if self._above is None or not sample:
             return True
         async with self._asking:
-            if until <= self._agreed_calls:
-                return True
+            if self._refused or until <= self._agreed_calls:
+                return not self._refused
             some = sample[:_SAMPLE]
             likely = votes * calls * sum(map(self._likely_cost, some)) // len(some)
             total = self._court.account.cost_nanos + likely
-            if likely and total > self._above:
+            # A yes allows as much again, or a loop of single calls would ask before each one.
+            if likely and total > self._agreed_nanos + self._above:
                 self.question = (
                     f"Sub-queries {until - calls + 1:,} to {until:,} would cost about "
                     f"{dollars(likely)}, "
                     f"which takes the run past --confirm-above {dollars(self._above)}."
                 )
-                if not await self._ask():
-                    return False
-                self._agreed_calls = until
-            return True
+                self._refused = not await self._ask()
+                self._agreed_calls, self._agreed_nanos = until, total
+            return not self._refused
 
     def answer(self, go_on: bool) -> None:
         if self.question:

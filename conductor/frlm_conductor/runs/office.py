@@ -7,6 +7,7 @@ from dataclasses import replace
 import msgspec
 import trio
 
+from frlm_conductor.estimates.dry_run import dry_run
 from frlm_conductor.money.account import parse_provider_limits
 from frlm_conductor.money.ledger import unpriced
 from frlm_conductor.money.prices import parse_prices, price_of
@@ -19,7 +20,7 @@ from frlm_protocol.calls import Kind
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.control import Progress
 from frlm_protocol.errors import FrlmError, StorageError, UsageError
-from frlm_protocol.runs import Options, RunResult, RunSpec
+from frlm_protocol.runs import Estimate, Options, RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.marker import Marker
@@ -77,6 +78,16 @@ class Office:
             held.enter_context(Marker(self.services.store, run_id).hold())
             entry = await trio.to_thread.run_sync(self.catalog.add, run_id, client, spec)
             return self._launch(Run(self.services, entry, spec, _route(entry, spec)), held)
+
+    async def estimate(self, client: str, run_id: str, spec: RunSpec) -> Estimate:
+        self._check_room()
+        check_options(spec.options)
+        if self.catalog.has(run_id):
+            raise UsageError(f"there is already a run {run_id}")
+        spec = await self._with_models(client, run_id, spec)
+        route = _route(Entry(0, run_id, client, spec.query, "", 0, None, None), spec)
+        hosted = self.services.hosts.suit(route)
+        return await dry_run(self.services, msgspec.structs.replace(spec, hosted=hosted), route)
 
     async def resume(
         self, entry: Entry, options: Options | None = None, *, retry_failed: bool = False

@@ -95,6 +95,7 @@ class Run:
             usage=self._shared.account.usage(),
             warnings=self._shared.account.warnings(),
             question=self.confirmation.question,
+            indexing=self._shared.indexing,
             waiting=self._shared.waiting
             or scheduler.obstacle(self.id)
             or self._shared.services.hosts.obstacle(invited=self._shared.hosted),

@@ -1,0 +1,109 @@
+"""`frlm receipts`: what is owed for the work that this machine's conductor has settled."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from frlm.cli.terminal import json_flag, plural, say, show, show_json, table
+from frlm_protocol.errors import UsageError
+
+_MAX_BAD_LISTED = 20
+_NANOS = "_nanos"
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option(
+    "--by", type=click.Choice(["run", "worker", "day"]), help="What to sum by.  [default: worker]"
+)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.csv",
+    help="Write each receipt there, or with --by each sum.",
+)
+@json_flag
+def receipts(run: str | None, by: str | None, out: Path | None, as_json: bool) -> int:
+    """Sum the signed receipts of one run, or of all.
+
+    \b
+    Examples:
+      frlm receipts --by day
+      frlm receipts last --out receipts.csv
+    """
+    from msgspec.structs import asdict
+
+    from frlm.home import Home
+    from frlm_traces.catalog import Catalog
+    from frlm_traces.receipts import GROUPS, Line, Sum, each_line, sums
+    from frlm_traces.store import Store
+
+    if out and out.suffix.lower() != ".csv":
+        raise UsageError(f"--out writes CSV, so its name must end in .csv, and {out} does not")
+    home, bad = Home(), 0
+
+    def on_bad(run: str, span: int) -> None:
+        nonlocal bad
+        if (bad := bad + 1) <= _MAX_BAD_LISTED:
+            say(f"Left out: span {span} of run {run}, whose receipts are not genuine.")
+
+    columns = (*GROUPS[by or "worker"], *Sum.__struct_fields__)
+    with Store(home.path) as store:
+        number = None if run is None else Catalog(store).find(run).number
+        lines: Iterable[Line] = each_line(store, home.key().public, number, on_bad)
+        if out and not by:
+            lines = _copied(out, Line.__struct_fields__, lines)
+        found = sums(lines, by or "worker")
+    rows = [(*group, *asdict(amounts).values()) for group, amounts in found.items()]
+    if out and by:
+        rows = list(_copied(out, columns, rows))
+    if as_json:
+        show_json([dict(zip(columns, row, strict=True)) for row in rows])
+    elif rows:
+        show(_table(columns, rows))
+    else:
+        say("No receipts.")
+    if bad:
+        say(f"frlm: the receipts of {plural(bad, 'span')} are left out; see `frlm trace verify`")
+    return 1 if bad else 0
+
+
+def _copied(path: Path, columns: Sequence[str], rows: Iterable[Any]) -> Iterable[Any]:
+    """Passes on each row, a tuple or a Line, once it is in the CSV file."""
+    from msgspec.structs import astuple
+
+    from frlm.tables.cells import as_text
+    from frlm_protocol.money import NANOS_PER_USD
+
+    def cell(column: str, value: Any) -> object:
+        if column.endswith(_NANOS):
+            return "{}.{:09}".format(*divmod(value, NANOS_PER_USD))
+        return as_text(value) if isinstance(value, str) else value
+
+    try:
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(column.replace(_NANOS, "_usd") for column in columns)
+            for row in rows:
+                writer.writerow(map(cell, columns, row if isinstance(row, tuple) else astuple(row)))
+                yield row
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _table(columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> str:
+    from frlm_protocol.money import dollars
+
+    def cell(column: str, value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        return dollars(value) if column.endswith(_NANOS) else f"{value:,}"
+
+    if len(rows) > 1:
+        total = ["" if isinstance(each[0], str) else sum(each) for each in zip(*rows, strict=True)]
+        rows = [*rows, ("total", *total[1:])]
+    header = [column.removesuffix(_NANOS).replace("_", " ").upper() for column in columns]
+    return table(header, [list(map(cell, columns, row)) for row in rows])

@@ -1,0 +1,112 @@
+"""Reading signed receipts back, and summing what is owed."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from frlm_protocol.errors import ProtocolError
+from frlm_protocol.money import Receipts
+from frlm_traces.spans import DAMAGE, Spans, StoredSpan, from_row, span_key, split_key
+from frlm_traces.store import Store
+
+_PAGE_SPANS = 256
+_LAST_KEY = 2**63 - 1
+
+Status = Literal["payable", "withheld", "void"]
+# The columns by which each kind of sum groups its lines.
+GROUPS = {"run": ("run",), "worker": ("operator", "worker"), "day": ("day",)}
+
+
+class Line(Struct, gc=False):
+    """A receipt whose signature holds, as it stands today."""
+
+    day: str  # UTC
+    run: str
+    span: int
+    operator: str
+    worker: str
+    model: str
+    input_tokens: int
+    output_tokens: int
+    cost_nanos: int
+    checked: bool
+    status: Status
+
+
+class Sum(Struct):
+    receipts: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    payable_nanos: int = 0
+    withheld_nanos: int = 0
+    void_nanos: int = 0
+
+    def add(self, line: Line) -> None:
+        self.receipts += 1
+        self.input_tokens += line.input_tokens
+        self.output_tokens += line.output_tokens
+        amount = f"{line.status}_nanos"
+        setattr(self, amount, getattr(self, amount) + line.cost_nanos)
+
+
+def read_receipts(spans: Spans, span: StoredSpan, run: str, conductor: str) -> Receipts:
+    """Those of a `Receipt.Emit` span. Raises one of DAMAGE unless they are genuine."""
+    data = spans.payload(span, "receipts")
+    batch = Receipts.read(data)
+    if batch.conductor != conductor or not batch.is_signed(data, spans.payload(span, "signature")):
+        raise ProtocolError("its receipts do not have the conductor's signature")
+    if (batch.run, batch.span) != (run, span.id):
+        raise ProtocolError("its receipts are a copy of another span's")
+    return batch
+
+
+def each_line(
+    store: Store, conductor: str, run_number: int | None, on_bad: Callable[[str, int], None]
+) -> Iterator[Line]:
+    """Of one run or of all. `on_bad` gets the run and the id of each span that is left out."""
+    spans = Spans(store)
+    quarantined = {
+        operator
+        for (operator,) in store.query(
+            "SELECT operator FROM standings "
+            "WHERE json_extract(CAST(record AS TEXT), '$.quarantined') IS NOT NULL"
+        )
+    }
+    after, end = 0, _LAST_KEY
+    if run_number is not None:
+        after, end = span_key(run_number, 0), span_key(run_number + 1, 0)
+    sql = (
+        "SELECT id, spans.* FROM spans INDEXED BY receipts JOIN runs ON number = key >> 32 "
+        "WHERE name = 'Receipt.Emit' AND key > ? AND key < ? ORDER BY key LIMIT ?"
+    )
+    while rows := store.query(sql, after, end, _PAGE_SPANS):
+        for run, *row in rows:
+            after = row[0]
+            try:
+                batch = read_receipts(spans, from_row(tuple(row)), run, conductor)
+            except DAMAGE:
+                on_bad(run, split_key(after)[1])
+            else:
+                yield from _lines(batch, quarantined)
+
+
+def sums(lines: Iterable[Line], by: str) -> dict[tuple[str, ...], Sum]:
+    found: dict[tuple[str, ...], Sum] = defaultdict(Sum)
+    columns = GROUPS[by]
+    for line in lines:
+        found[tuple([getattr(line, column) for column in columns])].add(line)
+    return dict(found)
+
+
+def _lines(batch: Receipts, quarantined: set[str]) -> Iterator[Line]:
+    day = time.strftime("%Y-%m-%d", time.gmtime(batch.time))
+    for each in batch.receipts:
+        status: Status = "payable" if each.payable else "void"
+        if each.payable and not each.checked and each.operator in quarantined:
+            status = "withheld"
+        who = each.operator, each.worker, each.model
+        amounts = each.input_tokens, each.output_tokens, each.cost_nanos
+        yield Line(day, batch.run, each.span, *who, *amounts, each.checked, status)
