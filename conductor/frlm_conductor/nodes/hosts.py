@@ -1,6 +1,7 @@
 """Sandboxes on the workers that host them, as the conductor sees them."""
 
 import itertools
+import json
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -64,9 +65,14 @@ class HostedSandbox:
         frame = self._frames.popleft()
         self._unread_bytes -= len(frame)
         try:
-            return _MESSAGES.decode(frame)
+            message = _MESSAGES.decode(frame)
+            if isinstance(message, sessions.CellDone) and message.final is not None:
+                json.loads(message.final)
         except ProtocolError as error:
             raise SandboxDied(f"the sandbox was ended: it sent a {error}") from None
+        except (ValueError, RecursionError):
+            raise SandboxDied("the sandbox was ended: its final value is not JSON") from None
+        return message
 
     def take(self, message: FromHost) -> None:
         if self._ended:
