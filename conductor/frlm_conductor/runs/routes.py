@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from frlm_conductor.scheduling.fleet import Route
-from frlm_protocol.checks import CHECKER
 from frlm_protocol.calls import TOOL_PREFIX
+from frlm_protocol.checks import CHECKER
 
 _MAX_ROUTES = 256
 
