@@ -42,8 +42,8 @@ def lane_to_keep(fleet: Fleet, job: Job) -> Lane | None:
 
 
 def has_healthy_lane(fleet: Fleet, job: Job) -> bool:
-    lanes = fleet.serving(job.route)
-    return any(lane.present and lane.breaker.closed and _suits(lane, job) for lane in lanes)
+    lanes = (lane for lane in fleet.serving(job.route) if lane.present and lane.breaker.closed)
+    return any(_suits(lane, job) and job.purse.cap(job, lane) for lane in lanes)
 
 
 def hopeless(fleet: Fleet, job: Job, now: float) -> Failure | None:
@@ -99,6 +99,7 @@ def obstacle(fleet: Fleet, job: Job) -> str | None:
         for lane in fleet.serving(job.route)
         if lane.info.window_tokens >= job.window_tokens and job.may_use(lane.worker.operator)
     ]
+    lanes = [lane for lane in lanes if job.purse.cap(job, lane)] or lanes
     if any(lane.present and lane.breaker.closed for lane in lanes):
         return None
     if not lanes:

@@ -23,7 +23,7 @@ from frlm_conductor.scheduling.jobs import (
     Started,
     State,
 )
-from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Usage
+from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Usage, estimate_tokens
 from frlm_protocol.work import Offer
 
 LEASE_S = 4.0
@@ -367,7 +367,7 @@ def _leased(job: Job) -> bool:
 
 def _guess(attempt: Attempt) -> Usage:
     """An attempt that never reports has probably had its prompt read."""
-    return Usage(attempt.job.prompt_tokens, estimated=True)
+    return Usage(estimate_tokens(attempt.job.size_bytes), estimated=True)
 
 
 def _timeout(job: Job, last: Failure | None = None) -> Failure:

@@ -2,7 +2,7 @@
 
 from frlm_conductor.scheduling.fleet import Worker
 from frlm_conductor.scheduling.scheduler import REPORTABLE
-from frlm_protocol.calls import Failure, Kind, ModelInfo, Reply
+from frlm_protocol.calls import Failure, Kind, ModelInfo, Reply, Usage
 from frlm_protocol.work import HEARTBEAT_S, Offer, Served
 from tests.conductor.scheduling.simulation.world import STORM_S
 
@@ -95,7 +95,8 @@ class Link:
         self._working.add(attempt.id)
         if world.stormy and world.chance(0.03):
             return  # the model hangs
-        outcome = Reply(attempt.job.request.prompt)
+        usage = Usage(attempt.job.size_bytes // 4, attempt.cap // 2)
+        outcome = Reply(attempt.job.request.prompt, usage)
         if world.stormy and world.chance(self.machine.failure_rate):
             retry_after_s = world.random.choice([None, 2.0])
             outcome = Failure(world.random.choice(FAILURES), "failed", retry_after_s=retry_after_s)

@@ -6,7 +6,6 @@ from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import Job
 from frlm_conductor.scheduling.seats import Guest
 from frlm_protocol.calls import Failure, Kind, Request
-from tests.conductor.scheduling.stage import UNLIMITED
 
 CANCELLED = Failure(Kind.CANCELLED, "its session ended")
 
@@ -46,6 +45,10 @@ class Session:
             job = self._ask()
             if self.world.stormy and self.world.chance(0.05):
                 self.world.after(self.world.random.uniform(0, 5), self._cancel, job)
+        if self.world.stormy and self.world.chance(0.2):
+            rivals = {}
+            for _ in range(self.world.random.choice([2, 3])):
+                self._ask(rivals)
         for _ in range(self.plan.fan_out if self.guest.depths_below else 0):
             self._children[Session(self.world, self.plan, self)] = None
 
@@ -73,13 +76,14 @@ class Session:
         if not self._jobs and not self._children:
             self.end()
 
-    def _ask(self):
+    def _ask(self, rivals=None):
         world, random = self.world, self.world.random
         usual, *others = self.plan.routes
         route = random.choice(others) if others and world.chance(0.2) else usual
         request = Request(f"call {len(world.histories)}", max_tokens=random.choice([None, 50]))
         tokens = random.choice([700, 2500, 9000]) if world.chance(0.2) else 100
-        job = Job(route, request, tokens, random.choice([5, 30]), 4 * tokens, UNLIMITED)
+        purse = world.purse_for(route)
+        job = Job(route, request, tokens, random.choice([5, 30]), 4 * tokens, purse, rivals)
         self._jobs[job] = None
         world.callers[job] = self
         world.note(job, f"{route.run} submits {request.prompt}, of {tokens} tokens")

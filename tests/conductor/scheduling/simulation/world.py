@@ -13,6 +13,7 @@ from random import Random
 from frlm_conductor.scheduling.jobs import Ended, Settled, Started
 from frlm_conductor.scheduling.scheduler import Scheduler
 from frlm_conductor.scheduling.seats import Seats
+from tests.conductor.scheduling.stage import UNLIMITED
 
 TICK_S = 0.25
 STORM_S = 20  # faults happen until then; afterwards everything must finish
@@ -30,6 +31,7 @@ class World:
         self.now = 0.0
         self.scheduler = Scheduler(Random(seed))
         self.seats = Seats()
+        self.purse_for = lambda route: UNLIMITED  # budgets.py has one with limits
         self.invariants = [invariant(self) for invariant in invariants]
         self.links = {}  # for each worker that is connected
         self.callers = {}  # for each job that has not settled
