@@ -21,6 +21,7 @@ from frlm_protocol.errors import UsageError
 MAX_CONVERTED_BYTES = 512 * 2**20
 _PIECE_BYTES = 2**20  # the first is also what a table's layout is found from
 _HEAD_BYTES = 8192
+_MEANT_AS_TEXT = (".txt", ".log", ".md", ".gz")  # so one that looks binary is a gap
 
 Found = Document | Gap | Skip
 # Takes a document and its text, and gives it back with its size and, if it was stored, its blob.
@@ -60,9 +61,9 @@ class Loader:
             return self._convert(file, kind, _pieces(stream))
         head = stream.read(_HEAD_BYTES if kind is PLAIN else _PIECE_BYTES)
         if self._is_binary(head[:_HEAD_BYTES]):
-            if kind is PLAIN and not is_gzipped(file.name):
+            if kind is PLAIN and not file.name.lower().endswith(_MEANT_AS_TEXT):
                 return [Skip(file.name, "binary")]
-            raise Unreadable("binary, or text that needs --encoding utf-16")
+            raise Unreadable("it has NUL bytes; remove them, or try --encoding utf-16")
         raw = chain([head], _pieces(stream))
         # Only an array is converted, and any other JSON is text like any other.
         if kind.module == "json_array" and not self._decode_head(head).lstrip().startswith("["):

@@ -72,6 +72,8 @@ def _literal(token: str) -> str:
 
 def _number(value: float, sections: list[list[str]]) -> str:
     plain = str(value) if isinstance(value, int) else f"{value:.15g}"
+    if 1e-9 <= abs(value) < 1e-4:  # Python turns to an exponent sooner than Excel does
+        plain = f"{Decimal(plain):f}"
     tokens, sign = sections[0], "-" * (value < 0)
     if value < 0 and sections[1:]:
         tokens, sign = sections[1], ""

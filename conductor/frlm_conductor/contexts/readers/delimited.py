@@ -27,6 +27,11 @@ class _Row(NamedTuple):
     def filled(self) -> list[str]:
         return [cell.strip() for cell in self.cells if cell.strip()]
 
+    @property
+    def numbers(self) -> set[int]:
+        """The columns in which it has a number or a date."""
+        return {at for at, cell in enumerate(self.cells) if _NUMBER.fullmatch(cell.strip())}
+
 
 def layout(head: bytes, delimiter: str | None = None) -> Table | None:
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
@@ -109,16 +114,32 @@ def _usual_reach(rows: list[_Row]) -> int:
     return max(_reach(row) for row in rows if len(row.cells) <= usual)
 
 
+def _is_title(rows: list[_Row], width: int, most_filled: int) -> bool:
+    """Whether the first of these rows stands above the header."""
+    row, *below = rows
+    if not below:
+        return False
+    if len(row.filled) >= most_filled:  # as in "Exported,2024-01-01" over two columns
+        return row.before_blank and bool(row.numbers) and not below[0].numbers
+    for each in rows:
+        if len(each.filled) >= most_filled:
+            break
+        if each.before_blank:  # a block of short rows, set apart
+            return True
+    is_sparse = len(row.filled) * 2 <= most_filled
+    if is_sparse and _reach(row) < width:
+        return True
+    # A date or the names of column groups, over a row of names, over a column of numbers.
+    has_names = len(below[0].filled) == most_filled and not below[0].numbers
+    has_numbers = bool(below[1:] and set.intersection(*(each.numbers for each in below[1:])))
+    return (is_sparse or bool(row.numbers)) and has_names and has_numbers
+
+
 def _header(rows: list[_Row], width: int) -> _Row:
-    """The first row that is not part of a title."""
-    most = max(len(row.filled) for row in rows if _reach(row) <= width)
-
-    def is_title(row: _Row) -> bool:
-        if len(row.filled) == most:
-            return False
-        return row.before_blank or (_reach(row) < width and len(row.filled) * 2 <= most)
-
-    header = next(row for row in rows if not is_title(row))
+    most_filled = max(len(row.filled) for row in rows if _reach(row) <= width)
+    header = next(
+        row for at, row in enumerate(rows) if not _is_title(rows[at:], width, most_filled)
+    )
     first = header.filled[0]
     if _NUMBER.fullmatch(first) and header is not rows[0] and len(rows[0].cells) >= width:
         return rows[0]  # not a title after all, but a header that leaves columns unnamed

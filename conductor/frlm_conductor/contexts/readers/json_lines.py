@@ -12,7 +12,7 @@ _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 def layout(head: bytes) -> Table | None:
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    lines = [line for line in head[start:].split(b"\n") if line.strip()]
+    lines = [line for line in head[start:].splitlines() if line.strip()]
     keys: dict[str, msgspec.Raw] = {}
     for line in lines:
         try:

@@ -60,6 +60,10 @@ def test_every_layout_gives_the_same_records(delimiter, above):
         ("text\nyes, thanks\nno\nmaybe\n", ("text",), 3),
         ("a;b\n1,5;2,5\n", ("a", "b"), 1),
         ("a,b\n", ("a", "b"), 0),
+        ("Who,,,Sums\na,b,c,d\nx,y,1,2\n", ("a", "b", "c", "d"), 1),
+        ("From,May,\nTo,June,\n,,\na,b,c\nx,y,z\n", ("a", "b", "c"), 1),
+        ("Exported,2024-01-01\n\na,b\nx,y\n", ("a", "b"), 1),
+        ("Exported,2024-01-01,\na,b,c\nx,y,1\n", ("a", "b", "c"), 1),
     ],
 )
 def test_awkward_headers(text, columns, count):
