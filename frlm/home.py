@@ -23,6 +23,7 @@ class Listening(msgspec.Struct):
     host: str
     port: int
     addresses: tuple[str, ...]  # for invites; the first works from this machine
+    relays: tuple[str, ...] = ()
     version: int = 1
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
 
 import trio
 
@@ -17,9 +19,10 @@ from frlm_conductor.runs.services import Services
 from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol import control, work
 from frlm_protocol.channel import open_channel
-from frlm_protocol.errors import LinkClosed, PeerError, StorageError
+from frlm_protocol.errors import LinkClosed, PeerError, Refused, StorageError
 from frlm_protocol.handshake import Hello, accept
 from frlm_protocol.identity import NodeKey
+from frlm_protocol.invites import NOT_BY_RELAY
 from frlm_protocol.links.link import Link
 from frlm_protocol.links.memory import memory_links
 from frlm_protocol.tasks import background
@@ -34,11 +37,11 @@ class Conductor:
         self.office = Office(services, nursery)
         self._desks: dict[ClientChannel, str] = {}
 
-    async def attend(self, link: Link) -> None:
+    async def attend(self, link: Link, *, relayed: bool = False) -> None:
         """Serves one link until it closes. Nothing that the peer does raises."""
         services = self._services
         try:
-            member = await accept(link, self._key, self._admit)
+            member = await accept(link, self._key, partial(self._admit, relayed))
             if member.role == "client":
                 async with open_channel(link, control.FromClient) as channel:
                     await self._attend_client(channel, member.operator)
@@ -80,12 +83,15 @@ class Conductor:
             await self.office.evict(operator)
         return ", ".join(operators)
 
-    async def _admit(self, key: str, hello: Hello) -> Member:
+    async def _admit(self, relayed: bool, key: str, hello: Hello) -> Member:
+        if relayed and hello.role == "client":
+            raise Refused(NOT_BY_RELAY)
         store = self._services.store
         try:
-            return await trio.to_thread.run_sync(admit, store, self._key.public, key, hello)
+            member = await trio.to_thread.run_sync(admit, store, self._key.public, key, hello)
         except StorageError as error:
             raise LinkClosed(str(error)) from error  # not a refusal: the node should try again
+        return replace(member, relayed=relayed)
 
 
 @asynccontextmanager

@@ -15,10 +15,18 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
     envvar="FRLM_LISTEN",
     help="Where nodes dial in.  [default: as last time, or 127.0.0.1:7465]",
 )
+@click.option(
+    "--relay",
+    "relays",
+    metavar="URL",
+    envvar="FRLM_RELAY",
+    multiple=True,
+    help="A Nostr relay through which nodes can join as well. Repeatable.",
+)
 @options.models
 @options.price
 @options.no_sandbox
-def conductor(listen: str | None, no_sandbox: bool, **given: Any) -> None:
+def conductor(listen: str | None, relays: tuple[str, ...], no_sandbox: bool, **given: Any) -> None:
     """Run a conductor that workers can join. `ask` and `run` will use it.
 
     \b
@@ -32,10 +40,10 @@ def conductor(listen: str | None, no_sandbox: bool, **given: Any) -> None:
 
     home = Home()
     chosen = settings.resolve(home, given)
-    log_to_stderr("frlm.conductor", "frlm.worker")
+    log_to_stderr("frlm.conductor", "frlm.worker", "frlm.relay")
     with Display() as display:
         until_signalled(
             lambda: serve_conductor(
-                home, listen, chosen, display.preparing, confined=not no_sandbox
+                home, listen, relays, chosen, display.preparing, confined=not no_sandbox
             )
         )

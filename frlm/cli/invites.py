@@ -16,6 +16,7 @@ _USD = click.FloatRange(0, 10**9)
 @click.command()
 @click.option("--role", type=click.Choice(["worker", "validator", "client"]), default="worker")
 @click.option("--venue", type=click.Choice(["local", "edge", "datacenter"]), default="edge")
+@click.option("--via", type=click.Choice(["direct", "relay"]), default="direct")
 @click.option("--trusted", is_flag=True, help="It may serve root turns and --trusted-only runs.")
 @click.option(
     "--uses", type=click.IntRange(1, 10**6), default=1, help="Nodes that it admits.  [default: 1]"
@@ -40,6 +41,7 @@ _USD = click.FloatRange(0, 10**9)
 def invite(
     role: Any,
     venue: Any,
+    via: str,
     trusted: bool,
     uses: int,
     expires: float,
@@ -56,7 +58,7 @@ def invite(
     """
     from frlm.home import Home, split_address
     from frlm_conductor.nodes.admission import Quota, create_invite
-    from frlm_protocol.invites import InviteCode
+    from frlm_protocol.invites import NOT_BY_RELAY, SWARM, InviteCode
     from frlm_protocol.links.tls import Certificate
     from frlm_protocol.money import nanos
     from frlm_traces.store import Store
@@ -74,6 +76,10 @@ def invite(
         time.sleep(0.05)
     if listening is None:
         raise UsageError(f"no conductor has run in {home.path}; start `frlm conductor` first")
+    if via == "relay" and role == "client":
+        raise UsageError(NOT_BY_RELAY)
+    if via == "relay" and not listening.relays:
+        raise UsageError("the conductor uses no relay; start it with `frlm conductor --relay URL`")
     with Store(home.path) as store:
         secret = create_invite(
             store,
@@ -84,10 +90,14 @@ def invite(
             lifetime_s=expires * 3600,
             quota=Quota(own, team, shared),
         )
-    pin = Certificate.load(home.keys).pin
-    show(
-        InviteCode(home.key().public, secret, role, addresses or listening.addresses, pin).encode()
-    )
+    key, pin = home.key(), Certificate.load(home.keys).pin
+    if via == "relay":
+        code = InviteCode(
+            key.public, secret, role, (), pin, listening.relays, key.derive(SWARM).secret
+        )
+    else:
+        code = InviteCode(key.public, secret, role, addresses or listening.addresses, pin)
+    show(code.encode())
 
 
 @click.command()

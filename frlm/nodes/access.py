@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -28,9 +28,12 @@ class Access:
     key: NodeKey
     conductor: str  # its public key
     secret: bytes = b""  # the invite's; the conductor's owner needs none
+    # Returns when the conductor calls for this node, which then need not wait to try again.
+    called: Callable[[], Awaitable[None]] = trio.sleep_forever
 
     @classmethod
     def invited(cls, code: InviteCode, key: NodeKey) -> Self:
+        """By a direct link."""
         from frlm_protocol.links.websocket import dial
 
         return cls(partial(dial, code.addresses, code.pin), key, code.conductor, code.secret)
@@ -60,5 +63,24 @@ class Access:
                 if str(error) != said:
                     said = str(error)
                     log.info("%s; trying again", said)
-            await trio.sleep(random.uniform(pause_s / 2, pause_s))
+            with trio.move_on_after(random.uniform(pause_s / 2, pause_s)):
+                await self.called()
             pause_s = min(2 * pause_s, MAX_RETRY_S)
+
+
+@asynccontextmanager
+async def open_access(
+    code: InviteCode, key: NodeKey, models: Sequence[str]
+) -> AsyncIterator[Access]:
+    """By whichever way the invite says."""
+    if not code.relays:
+        yield Access.invited(code, key)
+        return
+    from frlm_protocol.links.relay import called, open_switchboard
+    from frlm_protocol.nostr.pool import open_pool
+
+    async with open_pool(code.relays, key.secret) as pool, open_switchboard(pool) as board:
+        wait_for_call = partial(called, pool, code.swarm, code.conductor, models)
+        yield Access(
+            partial(board.dial, code.conductor), key, code.conductor, code.secret, wait_for_call
+        )

@@ -45,25 +45,42 @@ async def open_local(
 
 
 async def serve_conductor(
-    home: Home, listen: str | None, options: Options, on_preparing: OnPreparing, *, confined: bool
+    home: Home,
+    listen: str | None,
+    relays: tuple[str, ...],
+    options: Options,
+    on_preparing: OnPreparing,
+    *,
+    confined: bool,
 ) -> None:
     from frlm_protocol.links.tls import Certificate
     from frlm_protocol.links.websocket import serve
     from frlm_worker.sandbox.process import open_sandboxes
 
+    if relays:
+        from frlm_protocol.nostr.relay import check_urls
+
+        check_urls(relays)
     with home.conducting(), Store(home.path) as store:
         certificate = Certificate.load(home.keys)
         host, listeners = await _listen(home, listen)
         port = listeners[0].socket.getsockname()[1]
-        listening = Listening(host, port, tuple(_join(each, port) for each in _reachable(host)))
+        listening = Listening(
+            host, port, tuple(_join(each, port) for each in _reachable(host)), relays
+        )
         home.record(listening)
         async with (
             open_sandboxes(confined=confined) as sandboxes,
             open_models(options, on_preparing) as models,
             open_local(home, store, sandboxes, models, options.price) as (conductor, _),
+            background() as nursery,
         ):
             log.info("listening on %s, with its state in %s", _join(host, port), home.path)
-            if host == "localhost" or host.startswith(("127.", "::1")):
+            if relays:
+                from frlm.nodes.relays import serve_relays
+
+                nursery.start_soon(serve_relays, conductor, home.key(), relays)
+            elif host == "localhost" or host.startswith(("127.", "::1")):
                 log.info("only this machine can join; --listen 0.0.0.0:%d lets others", port)
             log.info("add a worker with: frlm worker $(frlm invite) --model SPEC")
             await conductor.office.resume_unfinished()

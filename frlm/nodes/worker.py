@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import trio
 
 from frlm.home import Home
-from frlm.nodes.access import Access
+from frlm.nodes.access import open_access
 from frlm_protocol.errors import UsageError
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import InviteCode, Role, invite_id
@@ -20,7 +20,7 @@ from frlm_traces.blobs import hash_of
 from frlm_worker.agent import Agent
 from frlm_worker.models.backend import ModelOptions
 from frlm_worker.models.encoder.relevance import open_relevance
-from frlm_worker.models.specs import EMBEDDED, open_backend, parse_spec
+from frlm_worker.models.specs import EMBEDDED, EMBEDDING, open_backend, parse_spec
 from frlm_worker.owner.policy import Policy
 from frlm_worker.owner.tools import Tool, ToolSpec
 from frlm_worker.pacing.allowance import Allowance
@@ -47,8 +47,11 @@ def machine_name() -> str:
 async def open_models(
     options: Options, on_preparing: OnPreparing, max_job_tokens: int | None = None
 ) -> AsyncIterator[list[Model]]:
-    """The models that `--model` and `--root` name. The embedded one brings its reranker."""
-    wanted = [(parse_spec(text), False) for text in dict.fromkeys(options.model)]
+    """The models that `--model` and `--root` name. The embedded one brings its two encoders."""
+    if options.root == EMBEDDING:
+        raise UsageError(f"{EMBEDDING} cannot be the --root; give it as a --model")
+    named = (*options.model, EMBEDDING) if EMBEDDED in options.model else options.model
+    wanted = [(parse_spec(text), False) for text in dict.fromkeys(named)]
     if options.root:
         wanted.append((parse_spec(options.root), True))
     model_options = ModelOptions(options.window, os.environ.get("FRLM_API_KEY"), on_preparing)
@@ -130,8 +133,8 @@ async def serve_until_drained(
     agent: Agent, code: InviteCode, key: NodeKey, name: str | None
 ) -> None:
     name = name or f"{machine_name()}-{key.public[:4]}"
-    async with background() as nursery:
-        nursery.start_soon(Access.invited(code, key).stay, agent.serve, code.role, name)
+    async with open_access(code, key, agent.model_names) as access, background() as nursery:
+        nursery.start_soon(access.stay, agent.serve, code.role, name)
         # Only the first SIGTERM is taken here. A second reaches the caller, as Ctrl-C does.
         with trio.open_signal_receiver(signal.SIGTERM) as signals:
             await anext(signals)

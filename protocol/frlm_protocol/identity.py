@@ -39,6 +39,15 @@ class NodeKey:
                 "or delete it to become a new node, which needs new invites"
             ) from None
 
+    @property
+    def secret(self) -> bytes:
+        """For the library that signs Nostr events, and nothing else."""
+        return self._private.secret
+
+    def derive(self, purpose: str) -> "NodeKey":
+        """Another key, always the same, that gives nothing of this one away."""
+        return NodeKey(PrivateKey(_digest(purpose, self._private.secret)))
+
     def sign(self, purpose: str, data: bytes) -> bytes:
         """A signature that is worthless for any other purpose."""
         return self._private.sign_schnorr(_digest(purpose, data))

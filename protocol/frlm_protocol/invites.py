@@ -12,6 +12,7 @@ import zlib
 from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import ProtocolError, UsageError
@@ -21,12 +22,19 @@ Role = Literal["worker", "validator", "client"]
 VERSION = 1
 MAX_SECRET_BYTES = 64
 MAX_ADDRESSES = 16
+MAX_RELAYS = 8
+NOT_BY_RELAY = (
+    "sandbox sessions and whole contexts do not cross a relay, so a client, or a worker with "
+    "--sandbox, needs an invite with --via direct"
+)
+SWARM = "swarm"  # the purpose for which a conductor derives the key in `InviteCode.swarm`
 
 _HEADER = struct.Struct("!HI")
 _CODE = re.compile(r"frlm([0-9]{1,4})_(.*)")
 _BASE64 = re.compile(r"[A-Za-z0-9_-]*")
 _Hash = Annotated[bytes, Meta(min_length=32, max_length=32)]
 _Address = Annotated[str, Meta(pattern=r"^[!-~]{1,255}:[0-9]{1,5}\Z")]
+_Url = Annotated[str, Meta(pattern=r"^wss?://[!-~]{1,500}\Z")]
 
 
 class _Fields(Struct, array_like=True):
@@ -35,6 +43,8 @@ class _Fields(Struct, array_like=True):
     role: Role
     addresses: Annotated[tuple[_Address, ...], Meta(max_length=MAX_ADDRESSES)]
     pin: _Hash
+    relays: Annotated[tuple[_Url, ...], Meta(max_length=MAX_RELAYS)] = ()
+    swarm: Annotated[bytes, Meta(max_length=32)] = b""
 
 
 class InviteCode(Struct, frozen=True):
@@ -43,6 +53,8 @@ class InviteCode(Struct, frozen=True):
     role: Role
     addresses: tuple[str, ...]  # each is "host:port", with an IPv6 host in brackets
     pin: bytes  # SHA-256 of the conductor's certificate
+    relays: tuple[str, ...] = ()  # if any, the node dials these and no address
+    swarm: bytes = b""  # the secret key that reads the conductor's broadcasts there
 
     def __repr__(self) -> str:
         """Leaves out the secret, which must not reach a log."""
@@ -55,7 +67,7 @@ class InviteCode(Struct, frozen=True):
                 "listen on one host"
             )
         key = bytes.fromhex(self.conductor)
-        body = encode(_Fields(key, self.secret, self.role, self.addresses, self.pin))
+        body = encode(_Fields(key, *astuple(self)[1:]))
         packed = _HEADER.pack(len(body), zlib.crc32(body)) + body
         return f"frlm{VERSION}_{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
@@ -78,7 +90,7 @@ class InviteCode(Struct, frozen=True):
             fields = Decoder(_Fields).decode(_checked_body(match[2]))
         except ProtocolError as error:
             raise UsageError(f"the invite code is unusable ({error}); ask for another") from None
-        return cls(fields.conductor.hex(), fields.secret, fields.role, fields.addresses, fields.pin)
+        return cls(fields.conductor.hex(), *astuple(fields)[1:])
 
 
 def invite_id(secret: bytes) -> str:

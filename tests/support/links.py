@@ -4,11 +4,15 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import MAX_FRAME_BYTES
 from frlm_protocol.links.memory import memory_links
+from frlm_protocol.links.relay import open_switchboard
 from frlm_protocol.links.tls import Certificate
 from frlm_protocol.links.websocket import dial, listen, serve
+from frlm_protocol.nostr.pool import open_pool
 from frlm_protocol.tasks import background
+from tests.support.relays import SdkRelay
 
 
 @asynccontextmanager
@@ -39,4 +43,31 @@ async def websocket_pair(folder):
         yield link, await accepted.receive()
 
 
-PAIRS = {"memory": memory_pair, "websocket": websocket_pair}
+@asynccontextmanager
+async def relay_pair(folder):
+    """Its frames are held to 1 MiB, since a relay carries about that much in a second."""
+    near, far = NodeKey.generate(), NodeKey.generate()
+    hand_over, accepted = trio.open_memory_channel(1)
+
+    async def hold(link):
+        link.max_frame_bytes = MAX_FRAME_BYTES
+        await hand_over.send(link)
+        await trio.sleep_forever()
+
+    with SdkRelay() as relay:
+        async with (
+            open_pool([relay.url], far.secret) as far_pool,
+            open_switchboard(far_pool) as server,
+            open_pool([relay.url], near.secret) as near_pool,
+            open_switchboard(near_pool) as client,
+        ):
+            server.serve(hold)
+            await far_pool.ready()
+            async with client.dial(far.public) as link:
+                ends = link, await accepted.receive()
+                for end in ends:
+                    end.max_frame_bytes = 2**20
+                yield ends
+
+
+PAIRS = {"memory": memory_pair, "websocket": websocket_pair, "relay": relay_pair}

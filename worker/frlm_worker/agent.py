@@ -60,6 +60,11 @@ class Agent:
         self._worked = -math.inf
         self._unlinked: trio.Event | None = None
 
+    @property
+    def model_names(self) -> list[str]:
+        infos = [model.backend.info for model in self._models]
+        return [name for info in infos for name in (info.name, info.identity)]
+
     def pause(self, why: str | None) -> None:
         """Takes no new jobs until this is called with None. Those that are running finish."""
         why = why and why[:_MAX_REASON_CHARS]

@@ -22,6 +22,7 @@ class Member:
     venue: Venue
     trusted: bool
     run: str | None = None  # set on a client's own worker
+    relayed: bool = False
 
     @property
     def id(self) -> str:

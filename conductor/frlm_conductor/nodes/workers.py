@@ -11,6 +11,7 @@ from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import Worker
 from frlm_protocol import work
 from frlm_protocol.errors import PeerError
+from frlm_protocol.invites import NOT_BY_RELAY
 
 log = logging.getLogger("frlm.conductor")
 
@@ -44,6 +45,9 @@ async def attend_worker(channel: WorkerChannel, member: Member, services: Servic
                         dispatcher.take(worker, member.key, message)
                     case work.SessionStarted() | work.SessionFrame() | work.EndSession():
                         hosts.take(channel, message)
+                    case work.Offer() if message.sessions and member.relayed:
+                        channel.post(work.Dismiss(NOT_BY_RELAY))
+                        channel.close()
                     case work.Offer():
                         if not worker.lanes:
                             await _look_up_prices(message)

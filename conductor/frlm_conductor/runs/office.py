@@ -7,6 +7,7 @@ from dataclasses import replace
 import msgspec
 import trio
 
+from frlm_conductor.contexts.search.index import disown
 from frlm_conductor.estimates.dry_run import dry_run
 from frlm_conductor.money.account import parse_provider_limits
 from frlm_conductor.money.ledger import unpriced
@@ -58,6 +59,12 @@ class Office:
 
     def live(self, entry: Entry) -> Run | None:
         return self._live.get(entry.run)
+
+    def wanted_models(self) -> set[str | None]:
+        """The models for which work is waiting. None stands for any."""
+        waiting = (run for run in self._live.values() if run.progress().waiting)
+        queued = self.services.dispatcher.scheduler.wanted_models()
+        return queued or {run.spec.options.only_model for run in waiting}
 
     def progress(self, entry: Entry) -> Progress | None:
         """How a run is going, here or in another process. None if it is not going."""
@@ -155,6 +162,7 @@ class Office:
         for run in list(self._live.values()):
             await run.flush()
         await trio.to_thread.run_sync(evict, self.services.store, operator)
+        await trio.to_thread.run_sync(disown, self.services.store.home, operator)
 
     async def _purge(self, cheat: str) -> None:
         log.info("operator %s is quarantined", cheat)

@@ -176,6 +176,10 @@ class Scheduler:
         commands, self._commands = self._commands, []
         return commands
 
+    def wanted_models(self) -> set[str | None]:
+        """Those that queued jobs name. None stands for any."""
+        return {job.route.model for job in self._backlog.heads()}
+
     def obstacle(self, run: str) -> str | None:
         jobs = (job for job in self._backlog.heads() if job.route.run == run)
         return next(filter(None, (routing.obstacle(self.fleet, job) for job in jobs)), None)

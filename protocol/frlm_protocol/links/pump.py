@@ -30,10 +30,16 @@ FRAME_OVERHEAD_BYTES = 64  # counted for each queued frame, so that empty ones a
 
 @asynccontextmanager
 async def pumped(
-    stream: trio.abc.Stream, protocol: Protocol, binding: bytes, max_frame_bytes: int, early: bytes
+    stream: trio.abc.Stream,
+    protocol: Protocol,
+    binding: bytes,
+    max_frame_bytes: int,
+    early: bytes,
+    *,
+    text: bool = False,
 ) -> AsyncIterator[Link]:
     """The link on an upgraded stream. `early` is what arrived along with the upgrade."""
-    link = _WebSocketLink(stream, protocol, binding, max_frame_bytes)
+    link = _WebSocketLink(stream, protocol, binding, max_frame_bytes, text)
     async with background() as nursery:
         nursery.start_soon(link.pump, early)
         try:
@@ -46,8 +52,14 @@ async def pumped(
 
 class _WebSocketLink:
     def __init__(
-        self, stream: trio.abc.Stream, protocol: Protocol, binding: bytes, max_frame_bytes: int
+        self,
+        stream: trio.abc.Stream,
+        protocol: Protocol,
+        binding: bytes,
+        max_frame_bytes: int,
+        text: bool,
     ) -> None:
+        self._text = text  # its frames are UTF-8, as a relay's are
         self.binding = binding
         self.max_frame_bytes = max_frame_bytes
         self._stream = stream
@@ -72,7 +84,7 @@ class _WebSocketLink:
             await self._senders.park()
         if self._ending:
             raise LinkClosed(str(self._ending))
-        self._protocol.send_binary(frame)
+        (self._protocol.send_text if self._text else self._protocol.send_binary)(frame)
         self._queue_output()
 
     async def receive(self) -> bytes:
@@ -155,9 +167,9 @@ class _WebSocketLink:
             self._end(self._parting_reason())
 
     def _deliver(self, frame: Frame) -> None:
-        if frame.opcode is Opcode.TEXT:
+        if frame.opcode is Opcode.TEXT and not self._text:
             self._end(ProtocolError("the peer sent a text frame; frames are binary"))
-        elif frame.opcode in (Opcode.BINARY, Opcode.CONT):
+        elif frame.opcode in (Opcode.BINARY, Opcode.TEXT, Opcode.CONT):
             self._fragments += frame.data
             if frame.fin:
                 self._inbox.append(bytes(self._fragments))

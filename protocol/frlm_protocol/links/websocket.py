@@ -39,6 +39,26 @@ async def dial(addresses: Sequence[str], pin: bytes) -> AsyncIterator[Link]:
         yield link
 
 
+@asynccontextmanager
+async def dial_url(url: str, max_frame_bytes: int) -> AsyncIterator[Link]:
+    """A link of text frames to someone else's `ws://` or `wss://` server."""
+    uri = parse_uri(url)
+    connect = trio.open_ssl_over_tcp_stream if uri.secure else trio.open_tcp_stream
+    stream: trio.abc.Stream | None = None
+    try:
+        try:
+            with trio.fail_after(OPEN_TIMEOUT_S):
+                stream = await connect(uri.host, uri.port)
+                protocol, early = await _ask_upgrade(stream, url)
+        except (OSError, trio.TooSlowError, trio.BrokenResourceError) as error:
+            raise LinkClosed(_cause(error.__cause__ or error)) from error
+        async with pumped(stream, protocol, b"", max_frame_bytes, early, text=True) as link:
+            yield link
+    finally:
+        if stream:
+            await trio.aclose_forcefully(stream)
+
+
 async def listen(host: str, port: int) -> list[trio.SocketListener]:
     """One listener for each address of `host`. Port 0 gives each a free port of its own."""
     if not 0 <= port <= MAX_PORT:
@@ -153,8 +173,8 @@ async def _open(address: str, pin: bytes) -> tuple[_TlsStream, Protocol, bytes]:
         raise
 
 
-async def _ask_upgrade(stream: _TlsStream) -> tuple[Protocol, bytes]:
-    protocol = ClientProtocol(parse_uri("wss://frlm/"))
+async def _ask_upgrade(stream: trio.abc.Stream, url: str = "wss://frlm/") -> tuple[Protocol, bytes]:
+    protocol = ClientProtocol(parse_uri(url))
     protocol.send_request(protocol.connect())
     await stream.send_all(b"".join(protocol.data_to_send()))
     early = await _read_head(stream, protocol)
@@ -179,7 +199,7 @@ async def _answer_upgrade(stream: _TlsStream) -> tuple[Protocol, bytes]:
     return protocol, early
 
 
-async def _read_head(stream: _TlsStream, protocol: Protocol) -> bytes:
+async def _read_head(stream: trio.abc.Stream, protocol: Protocol) -> bytes:
     """Feeds `protocol` the HTTP head alone, so no frame is parsed early. Returns what follows."""
     data = b""
     while b"\r\n\r\n" not in data:

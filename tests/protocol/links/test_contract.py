@@ -7,7 +7,6 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from frlm_protocol.errors import LinkClosed, ProtocolError
-from frlm_protocol.links.link import MAX_FRAME_BYTES
 from frlm_protocol.tasks import open_nursery
 from tests.support.links import PAIRS
 
@@ -49,7 +48,7 @@ async def test_frames_arrive_whole_and_in_order(ends):
 
 
 async def test_both_ends_send_large_frames_at_once(pair):
-    frames = [b"a" * MAX_FRAME_BYTES, b"b" * 900_000, b"c"]
+    frames = [b"a" * pair[0].max_frame_bytes, b"b" * 900_000, b"c"]
     async with open_nursery() as nursery:
         for link in pair:
             nursery.start_soon(send_all, link, frames)
