@@ -12,6 +12,7 @@ from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import gather
 from frlm_protocol.errors import UsageError
 from frlm_traces.blobs import Blobs
+from tests.support.model_server import model_server
 
 LOG = b"".join(b"line %d\n" % number for number in range(20_000))
 
@@ -66,3 +67,12 @@ def test_a_prefix_is_read_like_a_folder_with_large_text_left_in_place(put, store
         with pytest.raises(UsageError, match=message) as raised:
             gather([url], blobs)
         assert "\n" not in str(raised.value)
+
+
+async def test_a_program_reads_an_object_through_the_conductor(put, local):
+    put("big.log", LOG)
+    put("t.csv", b"id,text\n" + b"007,x\n" * 20_000)
+    program = "FINAL([grep('line 19999')[0].lines, len(rows()), rows()[0]['id']])"
+    with model_server() as server:
+        result = await local.run(program, "s3://docs", model=server.spec())
+    assert result.answer == [[20_000, 20_000], 20_000, "007"]
