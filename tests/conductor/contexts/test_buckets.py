@@ -70,9 +70,9 @@ def test_a_prefix_is_read_like_a_folder_with_large_text_left_in_place(put, store
 
 
 async def test_a_program_reads_an_object_through_the_conductor(put, local):
-    put("big.log", LOG)
-    put("t.csv", b"id,text\n" + b"007,x\n" * 20_000)
+    put("q/big.log", LOG)
+    put("q/t.csv", b"id,text\n" + b"007,x\n" * 20_000)
     program = "FINAL([grep('line 19999')[0].lines, len(rows()), rows()[0]['id']])"
     with model_server() as server:
-        result = await local.run(program, "s3://docs", model=server.spec())
+        result = await local.run(program, "s3://docs/q/", model=server.spec())
     assert result.answer == [[20_000, 20_000], 20_000, "007"]
