@@ -17,9 +17,9 @@ _ABOVE_ZERO = click.FloatRange(0, min_open=True)
 @click.option(
     "--tool",
     "tools",
-    metavar="python|NAME=FILE.py",
+    metavar="python|embedding|NAME=FILE.py",
     multiple=True,
-    help="Let programs run code, or this file, in a sandbox here. Repeatable.",
+    help="Let programs run code, or this file, in a sandbox here; or embed text. Repeatable.",
 )
 @click.option(
     "--only-idle",
@@ -69,7 +69,7 @@ def worker(
     from frlm.home import Home
     from frlm.nodes.worker import Terms, serve_worker
     from frlm_protocol.invites import InviteCode
-    from frlm_worker.models.specs import EMBEDDED
+    from frlm_worker.models.specs import EMBEDDED, EMBEDDING
     from frlm_worker.owner.policy import Hours, Policy
     from frlm_worker.owner.tools import ToolSpec
 
@@ -77,12 +77,15 @@ def worker(
     policy = Policy(
         only_idle, only_on_power, None if hours is None else Hours.parse(hours), max_load
     )
-    terms = Terms(policy, max_job_tokens, tuple(map(ToolSpec.parse, tools)), keep_awake)
+    sandboxed = tuple(ToolSpec.parse(tool) for tool in tools if tool != "embedding")
+    terms = Terms(policy, max_job_tokens, sandboxed, keep_awake)
     chosen = settings.resolve(home, given)
     # Serving root turns is a choice to make for this conductor, so no setting makes it.
     chosen = replace(chosen, root=given["root"])
     if not (chosen.model or chosen.root or tools):
         chosen = replace(chosen, model=(EMBEDDED,))
+    if "embedding" in tools:
+        chosen = replace(chosen, model=(*chosen.model, EMBEDDING))
     log_to_stderr("frlm")
     with Display() as display:
         until_signalled(lambda: serve_worker(home, invite, name, chosen, terms, display.preparing))

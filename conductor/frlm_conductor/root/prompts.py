@@ -30,7 +30,8 @@ After your code, stop and wait for its output. You have {max_turns} turns.
 
 Defined already (re, numpy and pandas can be imported; no network or disk):
 - context: the text. query: the question. files: text by file name.
-- chunks(max_tokens): all fragments. select_fragments(query, k): the best by keywords. \
+- chunks(max_tokens): all fragments. select_fragments(query, k): the best by keywords, or \
+by meaning with by="embedding" or "both" (slow the first time). \
 grep(pattern): regex matches. load_fragment(id). A fragment is a str with .file, .lines, .id.
 - llm_query(prompt, fragment=None): asks a model that sees nothing else. Returns a str or raises \
 SubQueryError. labels=[...] forces a choice; schema={{JSON Schema}} returns a parsed value.

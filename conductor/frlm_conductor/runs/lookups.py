@@ -6,6 +6,7 @@ import trio
 from msgspec.structs import replace
 
 from frlm_conductor.contexts.context import Context
+from frlm_conductor.runs.searches import NoVectors, Searches
 from frlm_conductor.runs.shared import Diverged, Shared
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import UsageError
@@ -43,6 +44,7 @@ class Lookups:
         self._shared = shared
         self._path = path
         self._context = context
+        self._searches = Searches(shared, context.index)
 
     async def answer(self, lookup: Lookup, parent: Span) -> Found:
         match lookup.what:
@@ -64,16 +66,19 @@ class Lookups:
         span = parent.child(_SPAN_NAMES[type(what)], {})
         with span:
             try:
-                found = await self._work_out(what, root)
+                found = await self._work_out(what, span, root)
             except UsageError as error:
                 found = Found(0, error=str(error))
+            except NoVectors as error:
+                found = Found(0, error=str(error))
+                span.set({"error.type": error.kind.value})  # so that a resume searches again
             if isinstance(what, Search):
                 span.payloads["query"] = what.query.encode()
             span.payloads["found"] = encode(found)
             span.set({"frlm.place": place, "frlm.fragments": len(found.extents)})
         return found
 
-    async def _work_out(self, what: Journalled, root: bool) -> Found:
+    async def _work_out(self, what: Journalled, span: Span, root: bool) -> Found:
         context, in_thread = self._context, trio.to_thread.run_sync
         match what:
             case Window() if root:
@@ -85,8 +90,8 @@ class Lookups:
                     room = int(await self._prompt_tokens(None) * _FRAGMENT_SHARE)
                     max_tokens = min(room, _MAX_FRAGMENT_TOKENS)
                 extents = await in_thread(context.chunks, max_tokens, after)
-            case Search(query, k):
-                extents = await in_thread(context.search, query, k, abandon_on_cancel=True)
+            case Search():
+                extents = await self._searches.find(what, span)
             case Locate(fragment_id):
                 extents = [await in_thread(context.locate, fragment_id)]
         return Found(0, tuple(extents))

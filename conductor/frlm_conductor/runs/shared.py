@@ -23,6 +23,7 @@ from frlm_conductor.trust.court import Court
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind
 from frlm_protocol.checks import Policy
 from frlm_protocol.contexts import Gap, Source
+from frlm_protocol.control import Indexing
 from frlm_protocol.errors import FrlmError
 from frlm_protocol.runs import Options, RunSpec
 from frlm_traces.journal import Journal
@@ -84,6 +85,8 @@ class Shared:
         self.stopped_by: str | None = None
         self.halted: Failure | None = None  # what every further call gets
         self.waiting: str | None = None
+        self.indexing: Indexing | None = None
+        self.embedding_turn = trio.Lock()  # so that no two sessions pay for the same vectors
         self.gaps: list[Gap] = list(spec.manifest.gaps)
         self.sources: dict[Source, None] = {}
         self.output = Output(journal, recording.emitted.rows() if recording else None)

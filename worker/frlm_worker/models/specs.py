@@ -29,6 +29,7 @@ def default_spec() -> str:
 
 
 EMBEDDED = default_spec()
+EMBEDDING = "tool:embedding"
 
 
 class _Scheme(NamedTuple):
@@ -49,6 +50,7 @@ _SCHEMES = {
     "openai": _Scheme(
         "frlm_worker.models.remote.openai", "openai:qwen3@http://127.0.0.1:8000/v1", remote=True
     ),
+    "tool": _Scheme("frlm_worker.models.encoder.embedding", EMBEDDING, remote=False),
 }
 
 _BEFORE_URL = re.compile(r"@(?=https?://)", re.IGNORECASE)
@@ -74,6 +76,8 @@ def parse_spec(text: str) -> ModelSpec:
         problem = "names no model"
     elif len(name) > MAX_NAME_CHARS or not name.isprintable():
         problem = f"needs a name of at most {MAX_NAME_CHARS} printable characters"
+    elif scheme_name == "tool" and head != EMBEDDING:
+        problem = "names no tool that comes with frlm"
     elif urls and not scheme.remote:
         problem = f"names a server, but {scheme_name}: models run in this process"
     elif urls and not is_base_url(urls[0]):

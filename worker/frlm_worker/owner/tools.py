@@ -49,10 +49,10 @@ class ToolSpec:
         if text == "python":
             return cls(text)
         name, _, path = text.partition("=")
-        if not (_NAME.fullmatch(name) and path) or name == "python":
+        if not (_NAME.fullmatch(name) and path) or name in ("python", "embedding"):
             raise UsageError(
-                f"--tool cannot be {text!r}; give python, or NAME=FILE.py with another name "
-                "of up to 64 letters, digits, - and _"
+                f"--tool cannot be {text!r}; give python, embedding, or NAME=FILE.py with another "
+                "name of up to 64 letters, digits, - and _"
             )
         try:
             with Path(path).expanduser().open(encoding="utf-8-sig") as file:
