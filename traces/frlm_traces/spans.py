@@ -72,6 +72,28 @@ class Spans:
         sql = f"SELECT * FROM spans WHERE key IN ({','.join('?' * len(keys))})"
         return {row[0]: from_row(row) for row in self._store.query(sql, *keys)} if keys else {}
 
+    def named(self, run_number: int, *names: str) -> Iterator[StoredSpan]:
+        return self._whose(run_number, "name", names)
+
+    def children(self, run_number: int, *parents: int) -> Iterator[StoredSpan]:
+        return self._whose(run_number, "parent", parents, min(parents))
+
+    def _whose(
+        self, run_number: int, column: str, values: Sequence[object], after_id: int = 0
+    ) -> Iterator[StoredSpan]:
+        after, end = span_key(run_number, after_id), span_key(run_number + 1, 0)
+        sql = (
+            f"SELECT * FROM spans WHERE key > ? AND key < ? AND {column} "
+            f"IN ({','.join('?' * len(values))}) ORDER BY key LIMIT ?"
+        )
+        while rows := self._store.query(sql, after, end, *values, _PAGE_ROWS):
+            yield from map(from_row, rows)
+            after = rows[-1][0] if len(rows) == _PAGE_ROWS else end
+
+    def run_id(self, run_number: int) -> str | None:
+        rows = self._store.query("SELECT id FROM runs WHERE number = ?", run_number)
+        return str(rows[0][0]) if rows else None
+
     def payload(self, span: StoredSpan, name: str) -> bytes:
         value = span.payloads[name]
         return value if isinstance(value, bytes) else self._blobs.read(value)

@@ -1,0 +1,174 @@
+"""All that the journal knows of one call: what was asked, who answered, and who checked."""
+
+from msgspec import Struct, json
+
+from frlm_protocol.attestations import Attestation
+from frlm_traces.analysis.reading import (
+    ATTEMPT,
+    CALL,
+    CHECKS,
+    TURN,
+    Spend,
+    cache_source,
+    duration_ms,
+    request_of,
+    require_span,
+    span_at,
+    spend_of,
+    text_of,
+)
+from frlm_traces.spans import Spans, StoredSpan, split_key
+
+_OTHER_TEXTS = (
+    *("labels", "schema", "claimed", "query", "code", "output", "error", "final"),
+    *("key", "value", "rows"),
+)
+
+
+class Attempt(Struct):
+    span: int
+    model: str
+    worker: str
+    operator: str
+    venue: str
+    ms: float | None
+    spend: Spend
+    reply: str | None  # as the model wrote it
+    error: str | None
+    confidence: float | None
+    hedge: bool
+    accepted: bool  # the call's answer is this one's
+
+
+class Check(Struct):
+    span: int
+    name: str
+    status: str  # "passed", "failed" or "unchecked"
+    detail: str
+    of: int | None  # the attempt that it checked
+    attempts: list[Attempt]  # the votes, or the validator's
+
+
+class Origin(Struct):
+    """Where a cached answer was first given."""
+
+    run: str | None  # None: this store no longer has it
+    span: int
+
+
+class Explanation(Struct, kw_only=True):
+    """For a cached result, the model, the attempts and the checks are its origin's."""
+
+    span: int
+    name: str
+    parent: int | None
+    ms: float | None
+    error: str | None
+    prompt: str | None
+    fragment: str | None
+    fragment_id: str | None
+    answer: str | None  # what the program got
+    reply: str | None = None  # what the model wrote
+    model: str | None = None
+    worker: str | None
+    spend: Spend  # by this run
+    attempts: list[Attempt] = []
+    votes: list[Attempt] = []
+    checks: list[Check] = []
+    cached_from: Origin | None = None
+    texts: dict[str, str]  # its others, such as a cell's code and output
+
+
+def explain(spans: Spans, run_number: int, span_id: int) -> Explanation:
+    """An attempt or a check stands for its call. Raises UsageError if there is no such span."""
+    span = require_span(spans, run_number, span_id)
+    while span.name in (ATTEMPT, *CHECKS) and span.parent and span.parent < span.id:
+        # A call is written only when it ends, so a crash can leave its attempts without it.
+        if (above := span_at(spans, run_number, span.parent)) is None:
+            break
+        span = above
+    told = Explanation(
+        span=span.id,
+        name=span.name,
+        parent=span.parent,
+        ms=duration_ms(span),
+        error=span.error,
+        prompt=text_of(spans, span, "prompt"),
+        fragment=text_of(spans, span, "fragment"),
+        fragment_id=span.attributes.get("frlm.fragment") or None,
+        answer=text_of(spans, span, "answer"),
+        worker=span.attributes.get("frlm.worker.name"),
+        spend=Spend(),
+        texts={name: text for name in _OTHER_TEXTS if (text := text_of(spans, span, name))},
+    )
+    if (source := cache_source(span)) is not None:
+        number, first_id = split_key(source)
+        told.cached_from = Origin(None, first_id)
+        # An imported run's key may name some other run here, so the request must be the same.
+        for candidate in (number, run_number):
+            first = span_at(spans, candidate, first_id)
+            if first and first.name == CALL and request_of(first) == request_of(span):
+                told.cached_from.run = spans.run_id(candidate)
+                _add_work(spans, first, told)
+                break
+    elif span.name in (CALL, TURN):
+        told.spend = _add_work(spans, span, told)
+    elif span.name == ATTEMPT:
+        told.attempts, told.spend = [_attempt(spans, span, None)], spend_of(span)
+    return told
+
+
+def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:
+    run_number, accepted = split_key(call.key)[0], call.attributes.get("frlm.answered_by")
+    checks: dict[int | None, Check] = {}
+    spend, parents = Spend(), [call.id]
+    while parents:
+        below = list(spans.children(run_number, *parents))
+        parents = [span.id for span in below if span.name in CHECKS]
+        for span in below:
+            if span.name in CHECKS:
+                checks[span.id] = _check(spans, span)
+            elif span.name == ATTEMPT:
+                attempt = _attempt(spans, span, accepted)
+                spend.add(attempt.spend)
+                check = checks.get(span.parent)
+                (check.attempts if check else told.attempts).append(attempt)
+                if check and check.name == "Verify.Redundant" and attempt.reply is not None:
+                    told.votes.append(attempt)
+    told.checks = list(checks.values())
+    tried = [*told.attempts, *told.votes]
+    if last := next((each for each in tried if each.accepted), tried[-1] if tried else None):
+        told.reply, told.model, told.worker = last.reply, last.model, last.worker
+    return spend
+
+
+def _attempt(spans: Spans, span: StoredSpan, accepted: int | None) -> Attempt:
+    figure = span.attributes.get
+    return Attempt(
+        span=span.id,
+        model=figure("gen_ai.request.model", ""),
+        worker=figure("frlm.worker.name", ""),
+        operator=figure("frlm.operator", ""),
+        venue=figure("frlm.venue", ""),
+        ms=duration_ms(span),
+        spend=spend_of(span),
+        reply=text_of(spans, span, "reply"),
+        error=span.error,
+        confidence=figure("frlm.confidence"),
+        hedge=figure("frlm.hedge", False),
+        accepted=span.id == accepted,
+    )
+
+
+def _check(spans: Spans, span: StoredSpan) -> Check:
+    figures = span.attributes
+    status, detail = figures.get("frlm.status", "unchecked"), text_of(spans, span, "reason") or ""
+    if span.name == "Verify.Redundant":
+        if "frlm.agreed" in figures:
+            status = "passed" if figures["frlm.agreed"] else "failed"
+        detail = f"{figures['frlm.needed']} of {figures['frlm.most']} had to agree"
+        detail += ", for an audit" if figures.get("frlm.audit") else ""
+    elif "attestation" in span.payloads:
+        finding = json.decode(spans.payload(span, "attestation"), type=Attestation).finding
+        detail = f"by {finding.method}" + (f": {finding.reason}" if finding.reason else "")
+    return Check(span.id, span.name, status, detail, span.cause, [])

@@ -1,0 +1,61 @@
+"""Finds text in a run's prompts, replies, code and output."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import Struct
+
+from frlm_protocol.errors import UsageError
+from frlm_traces.analysis.reading import ATTEMPT, CALL, CELL, CHECKS, TURN, is_embedding, text_of
+from frlm_traces.spans import Spans, StoredSpan
+
+_TEXTS = ("prompt", "fragment", "answer", "reply", "code", "output")
+_AROUND_CHARS = 40
+
+
+class Match(Struct, frozen=True):
+    span: int  # a sub-query, a root turn or a cell
+    name: str
+    where: str  # which of its texts
+    excerpt: str
+
+
+def search(spans: Spans, run_number: int, text: str, limit: int) -> list[Match]:
+    """The first `limit` steps that hold `text` literally, whatever its case. Each comes once."""
+    if not text:
+        raise UsageError("the text to search for is empty")
+    return list(islice(_matches(spans, run_number, text), limit))
+
+
+def _matches(spans: Spans, run_number: int, text: str) -> Iterator[Match]:
+    pattern = re.compile(re.escape(text), re.IGNORECASE)
+    in_blob: dict[str, str | None] = {}  # a batch's calls often share one long prompt
+
+    def excerpt(span: StoredSpan, name: str) -> str | None:
+        stored = span.payloads[name]
+        if isinstance(stored, str) and stored in in_blob:
+            return in_blob[stored]
+        whole, found = text_of(spans, span, name) or "", None
+        if hit := pattern.search(whole):
+            start, end = max(0, hit.start() - _AROUND_CHARS), hit.end() + _AROUND_CHARS
+            found = "…" * (start > 0) + whole[start:end] + "…" * (end < len(whole))
+        if isinstance(stored, str):
+            in_blob[stored] = found
+        return found
+
+    unmatched: dict[int, str] = {}  # each step's name, by id
+    step_of: dict[int | None, int] = {}  # by a check's id
+    for span in spans.named(run_number, CALL, TURN, CELL, ATTEMPT, *CHECKS):
+        step = span.id
+        if span.name == ATTEMPT or span.name in CHECKS:
+            step = step_of.get(span.parent, span.parent or 0)
+            if span.name in CHECKS:
+                step_of[span.id] = step
+        elif not is_embedding(span):
+            unmatched[step] = span.name
+        if step in unmatched and not span.attributes.get("frlm.validator"):
+            for name in _TEXTS:
+                if name in span.payloads and (found := excerpt(span, name)):
+                    yield Match(step, unmatched.pop(step), name, found)
+                    break
