@@ -5,7 +5,9 @@ embedded model also have the `relevance` tool, which picks the little that so sm
 read. Where no worker has that tool, the model is taken to be a larger one, and reads them all.
 """
 
+import math
 import re
+from collections import Counter
 from typing import NoReturn
 
 from frlm.env import (
@@ -13,6 +15,7 @@ from frlm.env import (
     Fragment,
     SubQueryError,
     cite,
+    grep,
     llm_query,
     llm_query_batched,
     query,
@@ -23,6 +26,7 @@ PASSAGES = 16
 PASSAGES_RANKED = 12
 PASSAGES_FOR_SMALL_MODEL = 3
 MAX_QUOTES = 3
+COMMON_LINES = 5000  # words that are on this many lines between them are not all rare
 
 # The tool's scores run from about -11 to 11.
 RELEVANCE = "tool:relevance"
@@ -60,6 +64,8 @@ SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=\u3002)|\n\s*\n|\n(?=[\d\[{]|[-*] 
 WORD = re.compile(r"[\u3040-\ud7a3]|[^\W\u3040-\ud7a3]+")
 NAME_OR_NUMBER = re.compile(r"(?<=[\w,] )[A-Z]\w+|\b\d+\b")
 FILLER = {"a", "an", "the", "is", "are", "was", "were", "has", "have", "do", "does", "of", "that"}
+
+ASKING = {"how", "what", "when", "where", "which", "who", "why", "did", "many", "much", "to", "in"}
 
 Quote = tuple[Fragment, str]
 
@@ -145,7 +151,34 @@ def read_all(passages: list[Fragment]) -> None:
         finish(answer, quotes or quotes_for(answer, passages))
 
 
-found = select_fragments(query, PASSAGES)
+def grepped() -> list[Fragment]:
+    """The lines with most of the question's rarest words.
+
+    A common word fills a grep's limit early, so it costs little to find it out and drop it.
+    """
+    asked = words(query) - ASKING
+    patterns = {w: rf"\b{w}\b" if w.isascii() else w for w in sorted(asked)}
+    rare, lines = list(patterns), []
+    while rare:
+        lines = grep("(?i)" + "|".join(patterns[word] for word in rare), COMMON_LINES)
+        if len(lines) < COMMON_LINES:
+            break
+        seen = Counter(word for line in lines for word in words(line))
+        rare.remove(max(rare, key=seen.__getitem__))
+    common = [patterns[word] for word in patterns if word not in rare]
+    if common and not (rare and lines):  # common words may still be rare together
+        lines = grep("(?i)^" + "".join(f"(?=.*{each})" for each in common), PASSAGES) or lines
+    seen = Counter(word for line in lines for word in words(line))
+    weights = {w: math.log(1 + COMMON_LINES / (seen[w] or 1)) if w in rare else 0.5 for w in asked}
+    return sorted(lines, key=lambda line: -math.fsum(weights[w] for w in words(line) & asked))
+
+
+try:
+    found = select_fragments(query, PASSAGES)
+except ValueError as refusal:
+    if "too large to index" not in str(refusal):
+        raise
+    found = grepped()[:PASSAGES]
 if not found:
     FINAL(None)
 try:

@@ -1,8 +1,16 @@
 """Cuts UTF-8 text into fragments that end where a reader would pause."""
 
+import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
+import stringzilla
+
+from frlm_protocol.contexts import Document, Table
+
+# A page this short is blank or has only its number, and stays with the one before.
+TINY_PAGE_BYTES = 8
 _BLOCK_BYTES = 2**20
 _MAX_CHARACTER_BYTES = 4
 _PARAGRAPH_ENDS = (b"\n\n", b"\n\r\n")
@@ -22,35 +30,58 @@ class Piece(NamedTuple):
 
 
 def cut(
-    read: Callable[[int, int], bytes], start: int, end: int, line: int, max_bytes: int
+    read: Callable[[int, int], bytes],
+    start: int,
+    end: int,
+    line: int,
+    max_bytes: int,
+    document: Document | None = None,
 ) -> Iterator[Piece]:
     """The pieces from `start`, which lies on `line`, to `end`.
+
+    With `document`, they keep within its pages, and end between its records.
 
     A cut depends only on the text after the one before, so starting again from any piece's end
     gives the same pieces.
     """
+    pages = pairwise((*document.pages, document.size_bytes)) if document else ()
+    stops = [first for first, after in pages if first < end and after - first > TINY_PAGE_BYTES]
+    records = _records(document.table) if document and document.table else None
     block, at = b"", 0
-    while start < end:
-        # The second `max_bytes` show whether the line that straddles a cut would fit whole.
-        wanted = min(2 * max_bytes, end - start)
-        if len(block) - at < wanted:
-            block, at = read(start, min(end, start + wanted + _BLOCK_BYTES)), 0
-        data = block[at : at + _length(block[at : at + wanted], max_bytes)]
-        yield Piece(start, data, line, line + data.count(b"\n", 0, -1))
-        start, at, line = start + len(data), at + len(data), line + data.count(b"\n")
+    for stop in (*stops, end):
+        while start < stop:
+            # The second `max_bytes` show whether the line that straddles a cut would fit whole.
+            wanted = min(2 * max_bytes, stop - start)
+            if len(block) - at < wanted:
+                block, at = read(start, min(end, start + wanted + _BLOCK_BYTES)), 0
+            data = block[at : at + _length(block[at : at + wanted], max_bytes, records)]
+            next_line = line + stringzilla.count(data, b"\n")
+            yield Piece(start, data, line, next_line - data.endswith(b"\n"))
+            start, at, line = start + len(data), at + len(data), next_line
 
 
 def starts_character(byte: int) -> bool:
     return byte & 0xC0 != 0x80
 
 
-def _length(text: bytes, max_bytes: int) -> int:
+def _records(table: Table) -> re.Pattern[bytes]:
+    """Matches as many whole records as there are. A quoted cell may span lines."""
+    if table.delimiter is None:
+        return re.compile(rb"(?s).*\n")
+    delimiter = re.escape(table.delimiter)
+    cell = rf'(?:"(?:[^"]++|"")*+"|(?!"))[^{delimiter}\n]*+'
+    return re.compile(rf"(?:{cell}(?:{delimiter}{cell})*+\n)+".encode())
+
+
+def _length(text: bytes, max_bytes: int, records: re.Pattern[bytes] | None) -> int:
     if len(text) <= max_bytes:
         return len(text)
+    if records and (whole := records.match(text, 0, max_bytes)):
+        return whole.end()
     half = max_bytes // 2
 
     def last(marks: tuple[bytes, ...], earliest: int) -> int:
-        found = ((text.rfind(mark, earliest, max_bytes), len(mark)) for mark in marks)
+        found = ((stringzilla.rfind(text, mark, earliest, max_bytes), len(mark)) for mark in marks)
         return max((at + size for at, size in found if at >= 0), default=0)
 
     if paragraph := last(_PARAGRAPH_ENDS, half):

@@ -36,13 +36,6 @@ def test_a_source_in_place_is_read_directly_and_must_not_change(connect, tmp_pat
     assert "log changed" in conductor.run("grep('b')").error
 
 
-def test_a_context_too_large_for_a_string_says_what_to_use(connect):
-    conductor = connect(documents=(Document("huge", 2**30),), may_recurse=False)
-    for code in ("len(context)", "context[:9]", "context.split()", "f'{context}'"):
-        assert "chunks(), grep() or select_fragments()" in conductor.run(code).error
-    assert "too_long" in conductor.run("rlm_query('p')").error
-
-
 def test_fragments_know_their_place(conductor):
     assert conductor.value("FINAL([f.file for f in chunks()])") == ["a.txt", "b.txt", "c.txt"]
     assert conductor.value("FINAL([[f.text, f.id, f.lines] for f in grep('e$|é')])") == [

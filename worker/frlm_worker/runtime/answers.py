@@ -1,5 +1,6 @@
 """Answers that remember what was asked, so that `verify` needs to be told nothing more."""
 
+import copy
 import json
 from typing import Any
 
@@ -15,17 +16,17 @@ class _Answer:
     @property
     def worker(self) -> str | None:
         """The name of the worker that gave this answer."""
-        job = job_of(self)
-        return job.worker if job else None
+        return getattr(self, "_worker", None)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         plain = type(self).__bases__[-1]
         return plain, (plain(self),)
 
 
+_SLOTS = ("_job", "_worker")
 # Under the plain names, since those are what an error or SHOW_VARS should say.
 ANSWER_TYPES: dict[type, type] = {
-    plain: type(plain.__name__, (_Answer, plain), {"__slots__": "_job", "__module__": "builtins"})
+    plain: type(plain.__name__, (_Answer, plain), {"__slots__": _SLOTS, "__module__": "builtins"})
     for plain in (str, dict, list)
 }
 
@@ -36,7 +37,15 @@ def answer_to(job: Job, text: str) -> Any:
     value = text if job.what.schema is None else json.loads(text)
     if kind := ANSWER_TYPES.get(type(value)):
         value = kind(value)
-        value._job = job
+        value._job, value._worker = job, job.worker
+    return value
+
+
+def forgetful(value: Any) -> Any:
+    """The result without its request, so that keeping it does not keep the text."""
+    if not isinstance(value, _Answer):
+        return copy.copy(value)  # a `Failed` holds its request too, and its copy does not
+    delattr(value, "_job")
     return value
 
 

@@ -40,7 +40,11 @@ class Documents:
         lines = (extent.first_line, extent.last_line)
         return Fragment(text, extent.id, self.listed[extent.document].name, lines, extent.page)
 
-    def blocks(self, ranges: Sequence[Range]) -> Iterator[Iterator[bytes]]:
+    def blocks(self, index: int, start: int = 0) -> Iterator[bytes]:
+        """A document's bytes from `start` on."""
+        return next(self.blocks_of([(index, start, self.listed[index].size_bytes)]))
+
+    def blocks_of(self, ranges: Sequence[Range]) -> Iterator[Iterator[bytes]]:
         """For each range, its bytes in blocks. Use up those of one before going to the next."""
         blocks = self._read(
             (index, at, min(at + BLOCK_BYTES, end))
@@ -50,7 +54,7 @@ class Documents:
         return (islice(blocks, len(range(start, end, BLOCK_BYTES))) for _, start, end in ranges)
 
     def _decoded(self, ranges: Sequence[Range]) -> Iterator[str]:
-        return (b"".join(blocks).decode(errors="replace") for blocks in self.blocks(ranges))
+        return (b"".join(blocks).decode(errors="replace") for blocks in self.blocks_of(ranges))
 
     def _read(self, ranges: Iterable[Range]) -> Iterator[bytes]:
         """The bytes of each range, in as few lookups as their sizes allow."""

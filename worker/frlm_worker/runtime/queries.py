@@ -1,11 +1,11 @@
 """The part of the program API that asks models: sub-queries, futures and child runs."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
 from frlm_protocol.calls import MAX_PROMPT_BYTES, TOOL_PREFIX, Failure
-from frlm_worker.runtime.answers import answer_to
-from frlm_worker.runtime.documents import joined
+from frlm_worker.runtime.answers import answer_to, forgetful
 from frlm_worker.runtime.groups import Group, Outcome
 from frlm_worker.runtime.jobs import (
     Job,
@@ -18,9 +18,14 @@ from frlm_worker.runtime.jobs import (
     pairs,
     parts_of,
 )
+from frlm_worker.runtime.lazy import LazyText
 from frlm_worker.runtime.policies import checked_policy
 from frlm_worker.runtime.session import current
+from frlm_worker.runtime.texts import joined
 from frlm_worker.runtime.values import Failed, SubQueryError
+
+# Of a batch that is made as it goes, the sandbox holds about this much at once.
+WAVE_BYTES = 32 * 2**20
 
 T = TypeVar("T")
 Schema = Mapping[str, Any]
@@ -75,12 +80,18 @@ def llm_query_batched(
 
     Returns the results in order, with a `Failed` wherever there is none. With `quorum`, a share
     of the batch, it returns once that many have succeeded and cancels the rest.
+
+    On a lazy context a generator is asked in waves, each with that quorum. If it takes more than
+    one, the answers do not remember their requests, which would keep all the text.
     """
     share = current().opened.quorum if quorum is None else checked_number("quorum", quorum, 1)
     if not share:
         raise ValueError("quorum must be above 0: it is the share of the batch to wait for")
     template = _template(schema, options)
-    return _run_batch([template.job(*pair) for pair in pairs("prompts", prompts)], share)
+    jobs = (template.job(*pair) for pair in pairs("prompts", prompts))
+    if isinstance(prompts, list | tuple) or not current().documents.is_lazy:
+        return _run_batch(list(jobs), share)
+    return _run_waves(jobs, share)
 
 
 class Future(Generic[T]):
@@ -185,21 +196,40 @@ def _template(schema: Schema | None, options: Options) -> Template:
 
 def _recursion(prompt: object, context: object) -> Job:
     session = current()
+    if isinstance(context, LazyText) and context.is_whole_context:
+        context = None
     if session.opened.may_recurse:
         return child_job(prompt, context)
     if context is None:
         if session.documents.size_bytes > MAX_PROMPT_BYTES:  # its size alone gets it refused
             return Job(Template().job(prompt).what, session.documents.size_bytes)
-        context = session.documents.context
+        context = session.context
     elif not isinstance(context, str):
         context = joined([(part.name, part.text) for part in parts_of(context)])
     return Template().job(prompt, context or None)
 
 
-def _run_batch(jobs: list[Job], quorum: float = 1.0) -> list[Any]:
-    outcomes = current().dispatcher.run_batch(jobs, quorum)
+def _run_waves(jobs: Iterable[Job], quorum: float) -> list[Any]:
+    """Where a wave ends depends on sizes alone, so a replay makes the same batches."""
+    results: list[Any] = []
+    wave: list[Job] = []
+    size_bytes = 0
+    for job in jobs:
+        if size_bytes >= WAVE_BYTES:
+            results += map(forgetful, _run_batch(wave, quorum, len(results)))
+            wave, size_bytes = [], 0
+        wave.append(job)
+        size_bytes += job.size_bytes
+    last = _run_batch(wave, quorum, len(results))
+    return [*results, *map(forgetful, last)] if results else last
+
+
+def _run_batch(jobs: list[Job], quorum: float = 1.0, first_slot: int = 0) -> list[Any]:
+    outcomes = current().dispatcher.run_batch(jobs, quorum, first_slot)
     return [
-        Failed(got.kind, got.message) if isinstance(got, Failure) else _value(job, got)
+        Failed(got.kind, got.message, partial(current().dispatcher.dismiss, job))
+        if isinstance(got, Failure)
+        else _value(job, got)
         for job, got in zip(jobs, outcomes, strict=True)
     ]
 

@@ -2,8 +2,9 @@
 
 import re
 import threading
+from collections.abc import Sequence
 
-from frlm_protocol.contexts import Source
+from frlm_protocol.contexts import Document, Source
 from frlm_worker.runtime.values import Fragment, checked_text, size_bytes
 
 MAX_SOURCES_BYTES = 6 * 2**20
@@ -16,8 +17,8 @@ class Sources:
         self._cited: dict[Source, None] = {}
         self._size_bytes = 0
 
-    def add(self, fragment: Fragment, quote: str | None) -> None:
-        source = _source(fragment, quote)
+    def add(self, fragment: Fragment, quote: str | None, documents: Sequence[Document]) -> None:
+        source = _source(fragment, quote, documents)
         size = size_bytes(source.file) + size_bytes(source.quote or "") + _SOURCE_OVERHEAD_BYTES
         with self._lock:
             if source in self._cited:
@@ -34,7 +35,7 @@ class Sources:
             return tuple(self._cited)
 
 
-def _source(fragment: object, quote: str | None) -> Source:
+def _source(fragment: object, quote: str | None, documents: Sequence[Document]) -> Source:
     if not isinstance(fragment, Fragment):
         raise TypeError(
             "cite takes a fragment from chunks(), grep(), select_fragments() or load_fragment(), "
@@ -50,4 +51,8 @@ def _source(fragment: object, quote: str | None) -> Source:
         place = "{}:{}-{}".format(fragment.file, *fragment.lines)
         raise ValueError(f"the quote {quote[:80]!r} is not in {place}; quote it exactly")
     first = fragment.lines[0] + fragment.count("\n", 0, match.start())
-    return Source(fragment.file, (first, first + match[0].count("\n")), fragment.page, match[0])
+    page = fragment.page
+    if page is not None:  # the fragment may run on into a later page
+        document, start, _ = map(int, re.split("[:-]", fragment.id))
+        page = documents[document].page_at(start + size_bytes(fragment[: match.start()]))
+    return Source(fragment.file, (first, first + match[0].count("\n")), page, match[0])

@@ -27,7 +27,9 @@ class Failed:
 
     __slots__ = ("_close_gap", "kind", "message")
 
-    def __init__(self, kind: str, message: str, close_gap: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, kind: str, message: str, close_gap: Callable[[], None] | None = None
+    ) -> None:
         self.kind = str(kind)
         self.message = message
         self._close_gap = close_gap
