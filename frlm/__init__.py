@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from frlm.blocking import ask, run
+    from frlm.blocking import ask, estimate, run
     from frlm.client.client import Client
     from frlm.client.connecting import connect
     from frlm.result import Result
     from frlm_protocol.errors import FrlmError, UsageError
 
-__all__ = ["Client", "FrlmError", "Result", "UsageError", "ask", "connect", "run"]
+__all__ = ["Client", "FrlmError", "Result", "UsageError", "ask", "connect", "estimate", "run"]
 
 # Each name is imported on first use, so that `frlm --help` loads none of them.
 _MODULES = {
@@ -24,6 +24,7 @@ _MODULES = {
     "UsageError": "frlm_protocol.errors",
     "ask": "frlm.blocking",
     "connect": "frlm.client.connecting",
+    "estimate": "frlm.blocking",
     "run": "frlm.blocking",
 }
 

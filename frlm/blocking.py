@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from threading import Thread
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
@@ -12,6 +12,9 @@ from frlm.client.client import Client
 from frlm.client.connecting import connect
 from frlm.client.inputs import PathLike
 from frlm.result import Result
+from frlm_protocol.runs import Estimate
+
+T = TypeVar("T")
 
 
 def ask(question: str, *paths: PathLike, no_sandbox: bool = False, **options: Any) -> Result:
@@ -27,10 +30,15 @@ def run(program: PathLike, *paths: PathLike, no_sandbox: bool = False, **options
     return _block(lambda client: client.run(program, *paths, **options), no_sandbox)
 
 
-def _block(act: Callable[[Client], Awaitable[Result]], no_sandbox: bool) -> Result:
+def estimate(query: str, *paths: PathLike, no_sandbox: bool = False, **options: Any) -> Estimate:
+    """What `ask` would take, or `run` if `program=` is a `Path`. No model is called."""
+    return _block(lambda client: client.estimate(query, *paths, **options), no_sandbox)
+
+
+def _block(act: Callable[[Client], Awaitable[T]], no_sandbox: bool) -> T:
     scope = trio.CancelScope()
     token: Future[trio.lowlevel.TrioToken] = Future()
-    result: Future[Result] = Future()
+    result: Future[T] = Future()
 
     async def main() -> None:
         token.set_result(trio.lowlevel.current_trio_token())

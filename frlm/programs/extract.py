@@ -1,8 +1,8 @@
 """Reads all of the text, and returns each passage that the query describes, with its place.
 
 A model copies out what it finds, and only words that are in the text are returned. The embedded
-model cannot copy reliably, so it says yes or no to each sentence instead. It is known by the
-`relevance` tool that its workers have.
+model can neither copy nor judge reliably. Its workers have the `relevance` tool, so there the
+matches are candidates: each sentence that is not plainly unrelated, likeliest first.
 """
 
 import re
@@ -29,11 +29,13 @@ OVERLAP_CHARS = 600  # of the next fragment, so that a match on a boundary is se
 MIN_SPLIT_CHARS = 200
 MAX_LISTED_CHARS = 1_000_000  # later matches are counted and emitted, but not in the answer
 
+RELEVANCE = "tool:relevance"
+UNRELATED = -11.0  # the tool's scores for unrelated text lie just below this
+
 FIND = f"""Find every passage in the text below that matches this request: {query}
 Copy each one whole and word for word as its "quote". If there is none, give an empty list."""
 REQUOTE = """This quote is not in the text below: {!r}
 Copy the passage that it stands for, word for word. If there is none, give an empty quote."""
-JUDGE = f"We are looking for: {query}\nIs the sentence below one of those?"
 DESCRIBE = f"This passage was found for the request: {query}\nFill in the fields from it."
 
 # Up to a stop, a blank line or a new record. A short heading stays with what follows it.
@@ -114,18 +116,22 @@ def by_quoting(pieces: list[Span]) -> tuple[list[Match], int]:
             matches.append(Match(span, fields, piece))
         else:
             unverified += 1
-    return matches, unverified
+    return once_each(matches), unverified
 
 
-def by_choosing(stretches: list[Span]) -> list[Match]:
+def by_scoring(stretches: list[Span]) -> list[Match]:
     found = (each for stretch in stretches for each in SENTENCE.finditer(text, *stretch))
     spans = [Span(each.start(), each.start() + len(each[0].rstrip())) for each in found]
-    verdicts = llm_query_batched([(JUDGE, passage(span)) for span in spans], labels=["yes", "no"])
-    spans = [span for span, verdict in zip(spans, verdicts, strict=True) if verdict == "yes"]
-    details: list[Any] = [{}] * len(spans)
+    scores = llm_query_batched([(query, passage(span)) for span in spans], model=RELEVANCE)
+    scored = [(float(str(s)), span) for s, span in zip(scores, spans, strict=True) if s]
+    best = sorted((pair for pair in scored if pair[0] > UNRELATED), key=lambda pair: -pair[0])
+    details: list[Any] = [{}] * len(best)
     if wanted:
-        details = llm_query_batched([(DESCRIBE, passage(span)) for span in spans], schema=wanted)
-    return [Match(span, fields or {}, span) for span, fields in zip(spans, details, strict=True)]
+        details = llm_query_batched([(DESCRIBE, passage(span)) for _, span in best], schema=wanted)
+    return [
+        Match(span, {"relevance": score, **(fields or {})}, span)
+        for (score, span), fields in zip(best, details, strict=True)
+    ]
 
 
 def once_each(matches: list[Match]) -> list[Match]:
@@ -141,9 +147,10 @@ def once_each(matches: list[Match]) -> list[Match]:
     return kept
 
 
-def model_is_embedded() -> bool:
+def can_score() -> bool:
+    """The tool takes only short requests in English."""
     try:
-        return bool(llm_query("Are you there?", "Yes.", model="tool:relevance"))
+        return bool(llm_query(query, "Any text.", model=RELEVANCE))
     except SubQueryError:
         return False
 
@@ -165,8 +172,11 @@ for _, group in groupby(
     stretches.append(Span(starts[run[0]], end))
     pieces += [Span(starts[i], min(starts[i + 1] + OVERLAP_CHARS, end)) for i in run]
 
-matches, unverified = (by_choosing(stretches), 0) if model_is_embedded() else by_quoting(pieces)
-matches = once_each(matches)
+if can_score():
+    print("These are candidates, likeliest first, and many may be wrong. A larger model decides.")
+    matches, unverified = by_scoring(stretches), 0
+else:
+    matches, unverified = by_quoting(pieces)
 listed, listed_chars = [], 0
 for match in matches:
     quote = passage(match.span)

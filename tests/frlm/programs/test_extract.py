@@ -103,13 +103,16 @@ async def test_a_schema_gives_the_fields_and_cannot_replace_the_place(extract):
     assert (await extract("Rent!", giving("x"), schema=schema)).status == "partial"
 
 
-async def test_beside_the_relevance_tool_each_sentence_is_judged(local):
+async def test_beside_the_relevance_tool_sentences_are_ranked(local):
     text = "The tenant shall keep the garden tidy. Penalty of 5 is due for\neach day of delay. Bye."
-    with model_server(lambda request: "yes" if "Penalty" in request.prompt else "no") as server:
+
+    def score(request):
+        return "-11.4" if "Bye" in request.prompt else "-9" if "garden" in request.prompt else "2"
+
+    with model_server(score) as server:
         models = [server.spec(), server.spec("tool:relevance")]
         result = await local.ask("penalties", program="extract", text=text, model=models)
-    (match,) = result.answer["matches"]
-    assert (match["quote"], match["lines"]) == (
-        "Penalty of 5 is due for\neach day of delay.",
-        [1, 2],
-    )
+    assert [(m["quote"], m["lines"], m["relevance"]) for m in result.answer["matches"]] == [
+        ("Penalty of 5 is due for\neach day of delay.", [1, 2], 2),
+        ("The tenant shall keep the garden tidy.", [1, 1], -9),
+    ]

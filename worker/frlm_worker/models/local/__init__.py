@@ -14,9 +14,21 @@ from frlm_worker.models.local.backend import LocalBackend
 from frlm_worker.models.local.cache import ensure_built
 from frlm_worker.models.local.manifest import LANES, MAX_OUTPUT_TOKENS, Manifest
 
-__all__ = ["open_backend"]
+__all__ = ["describe", "open_backend"]
 
 MAX_NAME_CHARS = 250  # so that the identity is a valid name too
+
+
+def describe(name: str, window_tokens: int) -> ModelInfo:
+    return ModelInfo(
+        name=name,
+        identity=f"{name}:int8",
+        window_tokens=window_tokens,
+        slots=LANES,
+        # Calls share the same cores, so more work in flight would only age towards its timeout.
+        pool_tokens=max(window_tokens, DEFAULT_WINDOW_TOKENS),
+        max_output_tokens=min(window_tokens, MAX_OUTPUT_TOKENS),
+    )
 
 
 @asynccontextmanager
@@ -36,16 +48,7 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
         raise UsageError(
             f"--window is {window_tokens:,}, but {spec.name} reads at most {longest:,} tokens"
         )
-    info = ModelInfo(
-        name=spec.name,
-        identity=f"{spec.name}:int8",
-        window_tokens=window_tokens,
-        slots=LANES,
-        # Calls share the same cores, so more work in flight would only age towards its timeout.
-        pool_tokens=max(window_tokens, DEFAULT_WINDOW_TOKENS),
-        max_output_tokens=min(window_tokens, MAX_OUTPUT_TOKENS),
-    )
-    backend = LocalBackend(info, folder, manifest)
+    backend = LocalBackend(describe(spec.name, window_tokens), folder, manifest)
     try:
         yield backend
     finally:
