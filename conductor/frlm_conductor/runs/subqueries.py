@@ -186,7 +186,7 @@ class SubQueries:
         tally = self._shared.tally
         tally.done += 1
         if isinstance(value, Failure):
-            tally.failed += value.kind not in (Kind.CANCELLED, Kind.DIVERGED)
+            tally.failed += value.kind not in (Kind.CANCELLED, Kind.DIVERGED, Kind.NO_WORKER)
             self.limited |= value.kind is Kind.LIMIT
         return sessions.Result(call_id, order, value, worker)
 
