@@ -23,6 +23,7 @@ Out = TypeVar("Out")
 MAX_QUEUED_BYTES = 256 * 2**20
 FLUSH_TIMEOUT_S = 5
 
+_PACE_BYTES = 2**20
 _ARRAY_32 = 0xDD  # msgpack's mark for an array whose length follows in four bytes
 _ARRAY_HEADER = struct.Struct("!BI")
 MAX_MESSAGE_BYTES = MAX_FRAME_BYTES - _ARRAY_HEADER.size
@@ -73,6 +74,11 @@ class Channel(Generic[In, Out]):
             await self._emptied.park()
         else:
             await trio.lowlevel.checkpoint()
+
+    async def keep_pace(self) -> None:
+        """For a sender of many small messages: it waits, and yields, only when they pile up."""
+        if self._queued_bytes > _PACE_BYTES:
+            await self.drained()
 
     async def receive(self) -> list[In]:
         """The next frame's messages. Raises LinkClosed or ProtocolError."""

@@ -63,6 +63,7 @@ class FakeConductor:
         assert size <= wire.MAX_SESSION_FRAME_BYTES
         if not size:
             self.heartbeats += 1
+            assert self.heartbeats < 90, "the runtime is alive, and not saying what is awaited"
             return None
         self.received.append(self._decoder.decode(self._stream.read(size)))
         return self.received[-1]

@@ -54,7 +54,7 @@ class Hosting:
                     while True:
                         frame = await sandbox.receive()
                         self._channel.post(work.SessionFrame(order.session, frame))
-                        await self._channel.drained()
+                        await self._channel.keep_pace()
         except (SandboxError, SandboxEnded) as error:
             never_started, lost = isinstance(error, SandboxError), isinstance(error, SandboxLost)
             self._channel.post(work.EndSession(order.session, str(error), never_started, lost))

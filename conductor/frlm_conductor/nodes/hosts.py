@@ -21,6 +21,7 @@ from frlm_traces.tracing import Span
 
 MAX_UNREAD_BYTES = 4 * sessions.MAX_OPEN_CALL_BYTES
 
+_FRAMES_PER_TURN = 256
 _GONE = "the sandbox's worker went away"
 
 Note = Callable[[work.SessionStarted], None]
@@ -53,7 +54,8 @@ class HostedSandbox:
 
     async def receive(self) -> sessions.FromSandbox:
         """Raises SandboxDied, SandboxLost, or SandboxError if it never started."""
-        await trio.lowlevel.checkpoint()
+        if not len(self._frames) % _FRAMES_PER_TURN:
+            await trio.lowlevel.checkpoint()
         while not self._frames:
             if self._ended and self._ended.lost:
                 raise SandboxLost(self._ended.reason)

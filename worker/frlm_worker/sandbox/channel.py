@@ -35,12 +35,22 @@ class Frames:
         await self._fill(LENGTH.size)
         (size,) = LENGTH.unpack_from(self._buffer)
         _check_size(size, "from")
-        end = LENGTH.size + size
-        await self._fill(end)
-        frame = bytes(self._buffer[LENGTH.size : end])
-        del self._buffer[:end]
+        await self._fill(LENGTH.size + size)
+        frame = self.already_read()
+        assert frame is not None
         # Yielding comes last, so that a busy worker's delay cannot pass for a sandbox's silence.
         await trio.lowlevel.cancel_shielded_checkpoint()
+        return frame
+
+    def already_read(self) -> bytes | None:
+        """The next frame if it is whole in the buffer, so a burst takes one turn of the loop."""
+        if len(self._buffer) < LENGTH.size:
+            return None
+        end = LENGTH.size + LENGTH.unpack_from(self._buffer)[0]
+        if len(self._buffer) < end:
+            return None
+        frame = bytes(self._buffer[LENGTH.size : end])
+        del self._buffer[:end]
         return frame
 
     async def _fill(self, size: int) -> None:
@@ -92,7 +102,7 @@ class ProcessSandbox:
         try:
             while True:
                 self._check_running()
-                if frame := await self._listen():
+                if frame := self._channel.already_read() or await self._listen():
                     return frame
         except SandboxEnded as ended:
             await self._end(str(ended))
