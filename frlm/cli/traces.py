@@ -1,12 +1,13 @@
 """Commands that read the journal."""
 
 import time
+from typing import Any
 
 import click
 
-from frlm.cli import options
-from frlm.cli.running import follow
+from frlm.cli import options, transfers
 from frlm.cli.terminal import json_flag, one_line, plural, say, show, show_json, table, with_client
+from frlm.cli.viewing import view
 
 
 @click.group()
@@ -17,6 +18,9 @@ def trace() -> None:
     Example:
       frlm trace show last
     """
+
+
+trace.add_command(view)
 
 
 @trace.command("list")
@@ -47,58 +51,35 @@ def list_runs(as_json: bool) -> None:
         show(table(("RUN", "STARTED", "STATUS", "CALLS", "QUERY"), rows))
 
 
-@trace.command("show")
-@click.argument("run", default="last")
-@json_flag
-def show_run(run: str, as_json: bool) -> None:
-    """Show a run's tree of turns, cells and batches.
-
-    \b
-    Example:
-      frlm trace show last
-    """
-    from msgspec.structs import asdict
-
-    from frlm.home import Home
-    from frlm_traces.catalog import Catalog
-    from frlm_traces.spans import Spans
-    from frlm_traces.store import Store
-    from frlm_traces.tree import outline
-
-    with Store(Home().path) as store:
-        catalog, spans = Catalog(store), Spans(store)
-        entry = catalog.find(run)
-        summary = catalog.describe(entry)
-        if as_json:
-            show_json(
-                {
-                    **asdict(summary),
-                    "spans": [span.describe() for span in spans.of_run(entry.number)],
-                }
-            )
-        else:
-            show(f"Run {entry.run} {summary.status}: {entry.query or entry.program}")
-            show("\n".join(outline(spans, entry.number)))
-
-
 @trace.command()
 @click.argument("run", default="last")
+@click.option(
+    "--until",
+    type=click.IntRange(1, 2**32 - 1),
+    metavar="SPAN",
+    help="Stop at this span, and open a Python prompt in the sandbox.",
+)
+@click.option("--program", metavar="EDITED.py", help="Run this instead, as a new run.")
+@options.models
+@options.limits
+@options.allow_paths
 @options.no_sandbox
 @options.out
 @json_flag
-def replay(run: str, out: str | None, no_sandbox: bool, as_json: bool) -> int:
+def replay(run: str, **given: Any) -> int:
     """Run a run's code again, with its journal answering in place of every model.
 
+    With --program, the journal answers the calls that it holds, and models are asked the rest.
+
     \b
-    Example:
+    Examples:
       frlm trace replay last
+      frlm trace replay last --until 12
+      frlm trace replay last --program edited.py
     """
-    return follow(
-        lambda client, on_event: client.replay(run, out=out, on_event=on_event),
-        as_json=as_json,
-        no_sandbox=no_sandbox,
-        then="trace replay",
-    )
+    from frlm.cli.replaying import replay_run
+
+    return replay_run(run, **given)
 
 
 @trace.command()
@@ -111,14 +92,12 @@ def verify(run: str, as_json: bool) -> int:
     Example:
       frlm trace verify last
     """
+    from frlm.cli.stores import open_run
     from frlm.home import Home
-    from frlm_traces.catalog import Catalog
-    from frlm_traces.store import Store
     from frlm_traces.verify import verify_run
 
-    home = Home()
-    with Store(home.path) as store:
-        report = verify_run(store, Catalog(store).find(run), home.key().public)
+    with open_run(run) as (store, entry):
+        report = verify_run(store, entry, Home().key().public)
     if as_json:
         show_json(report)
         return 0 if report.intact else 1
@@ -139,3 +118,7 @@ def verify(run: str, as_json: bool) -> int:
         whose = "this machine's conductor" if report.own_key else "ANOTHER conductor"
         show(f"Sealed by {whose}, with the key {report.sealed_by}.")
     return 0 if report.intact else 1
+
+
+for command in transfers.COMMANDS:
+    trace.add_command(command)

@@ -14,11 +14,13 @@ from frlm_protocol.checks import Check, Grade
 from frlm_protocol.codec import Decoder
 from frlm_protocol.errors import ProtocolError
 from frlm_protocol.identity import verify
+from frlm_traces.origins import Origins
 from frlm_traces.receipts import read_receipts
 from frlm_traces.spans import Spans, StoredSpan, span_key, split_key
 
 _CALLS = ("SubQuery.Submit", "Run.Decode")
 _MAX_CHECK_DEPTH = 4  # spans between an attempt and its call
+_MAX_REUSES = 1000  # between an answer and the call that first got it
 _KEPT_SPANS = 4096
 _KEPT_REQUESTS = 64
 _CHECK: Decoder[Check] = Decoder(Check)
@@ -29,9 +31,10 @@ class Absent(Exception):
 
 
 class Evidence:
-    def __init__(self, spans: Spans, run: str, conductor: str) -> None:
+    def __init__(self, spans: Spans, origins: Origins, run: str, conductor: str) -> None:
         self.passed: Counter[str] = Counter()
         self._spans = spans
+        self._origins = origins
         self._run = run
         self._conductor = conductor
         self._span = lru_cache(_KEPT_SPANS)(self._load_span)
@@ -41,7 +44,9 @@ class Evidence:
     def check(self, span: StoredSpan) -> None:
         """Raises Absent, or one of DAMAGE."""
         if span.name == "SubQuery.Execute":
-            if span.error is None or "reply" in span.payloads or _is_signed(span):
+            # One that is still open was written for a viewer, and claims no result.
+            succeeded = span.end_ns is not None and span.error is None
+            if succeeded or "reply" in span.payloads or _is_signed(span):
                 self._check_result(span)
                 self.passed["results"] += 1
         elif span.name in _CALLS:
@@ -56,24 +61,21 @@ class Evidence:
             self.passed["attestations"] += 1
 
     def _check_result(self, attempt: StoredSpan) -> None:
-        figures = attempt.attributes
+        figures, conductor = attempt.attributes, self._conductor_of(attempt)
         _require(_is_signed(attempt), "its reply has no signature")
         holder = self._beside(attempt, figures["frlm.signed_in"])
         _require(
             figures["frlm.worker.id"] == holder.attributes["frlm.worker.id"]
-            and holder.attributes["frlm.conductor"] == self._conductor,
+            and holder.attributes["frlm.conductor"] == conductor,
             "its result was signed by another worker, or for another conductor",
         )
         _, digest = self._request(self._call_of(attempt).key)
-        claim = work.claim(self._conductor, figures["frlm.attempt"], digest, self._outcome(attempt))
+        claim = work.claim(conductor, figures["frlm.attempt"], digest, self._outcome(attempt))
         _require(claim in self._claims(holder.key), "its worker signed no such result")
 
     def _check_answer(self, call: StoredSpan) -> None:
         request, digest = self._request(call.key)
-        answer, origin = self._text(call, "answer"), call
-        for name, _, figures in call.events:
-            if name == "Memory.CacheHit":
-                origin = self._span(figures["frlm.source"])
+        answer, origin = self._text(call, "answer"), self._first_to_ask(call)
         attempt = self._beside(origin, origin.attributes["frlm.answered_by"])
         _require(
             self._request(self._call_of(attempt).key)[1] == digest,
@@ -89,7 +91,7 @@ class Evidence:
         call, finding = self._call_of(span), attestation.finding
         request, digest = self._request(call.key)
         asked = self._spans.payload(span, "check")
-        about = self._conductor, digest.hex(), hashlib.sha256(asked).hexdigest()
+        about = self._conductor_of(span), digest.hex(), hashlib.sha256(asked).hexdigest()
         _require(
             (finding.conductor, finding.request, finding.check) == about,
             "its attestation is about another request or check",
@@ -105,7 +107,8 @@ class Evidence:
             _require(about_it, "its attestation is about another answer")
 
     def _check_receipts(self, span: StoredSpan) -> None:
-        for receipt in read_receipts(self._spans, span, self._run, self._conductor).receipts:
+        conductor = self._conductor_of(span)
+        for receipt in read_receipts(self._spans, span, self._run, conductor).receipts:
             figures = self._beside(span, receipt.span).attributes
             who = ("frlm.operator", "frlm.worker.name", "gen_ai.request.model")
             amounts = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "frlm.cost_nanos")
@@ -128,6 +131,18 @@ class Evidence:
         if (reply := self._text(attempt, "reply")) is not None:
             return Reply(reply, Usage(read, written))
         return Failure(Kind(figures["error.type"]), attempt.error or "", Usage(read, written))
+
+    def _first_to_ask(self, call: StoredSpan) -> StoredSpan:
+        for _ in range(_MAX_REUSES):
+            hits = [figures for name, _, figures in call.events if name == "Memory.CacheHit"]
+            if not hits:
+                return call
+            call = self._span(self._origins.source(call.key, hits[-1]["frlm.source"]) or 0)
+        raise Absent
+
+    def _conductor_of(self, span: StoredSpan) -> str:
+        origin = self._origins.of_span(span.key)
+        return origin.conductor if origin else self._conductor
 
     def _call_of(self, span: StoredSpan) -> StoredSpan:
         for _ in range(_MAX_CHECK_DEPTH):
@@ -160,6 +175,7 @@ class Evidence:
             json.decode(labels, type=tuple[str, ...]) if labels else None,
             call.attributes.get("gen_ai.request.max_tokens"),
             call.attributes.get("gen_ai.request.temperature"),
+            call.attributes.get("frlm.bid_msats"),
         )
         return request, request.digest()
 

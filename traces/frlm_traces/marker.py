@@ -4,11 +4,14 @@ The mark is a lock, so it goes with a crash too.
 """
 
 import fcntl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from frlm_protocol.errors import UsageError
 from frlm_traces.store import Store
+
+WATCHED_FOR_S = 5
 
 
 class Marker:
@@ -19,6 +22,7 @@ class Marker:
         self._owner, self._live, self._news, self._stop = (
             self._folder / f"{run}.{part}" for part in ("owner", "live", "news", "stop")
         )
+        self._watched = self._folder / f"{run}.watched"
 
     @contextmanager
     def hold(self) -> Iterator[None]:
@@ -38,7 +42,7 @@ class Marker:
             try:
                 yield
             finally:
-                for path in (self._news, self._stop, self._live, self._owner):
+                for path in (self._news, self._stop, self._live, self._watched, self._owner):
                     path.unlink(missing_ok=True)
 
     def is_held(self) -> bool:
@@ -63,6 +67,18 @@ class Marker:
             return self._news.read_bytes()
         except FileNotFoundError:
             return None
+
+    def watch(self) -> None:
+        """Says that a viewer is looking, for the next WATCHED_FOR_S."""
+        if self.is_held():
+            with self._store.explained():
+                self._watched.touch()
+
+    def is_watched(self) -> bool:
+        try:
+            return time.time() - self._watched.stat().st_mtime < WATCHED_FOR_S
+        except FileNotFoundError:
+            return False
 
     def ask_to_stop(self) -> None:
         with self._store.explained():

@@ -5,11 +5,12 @@ They do not come from the SDK's tracer, which doubles a sub-query's cost in the 
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import time_ns
 from typing import Self
 
 import msgpack
+import trio
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor
@@ -20,6 +21,7 @@ from frlm_traces.spans import span_key
 
 Attributes = Mapping[str, str | int | float | bool]
 
+SHOW_EVERY_S = 0.5
 _RESOURCE = Resource({"service.name": "frlm"})
 
 
@@ -47,6 +49,7 @@ class Span(ReadableSpan):
         self.error: str | None = None
         self._trace = trace
         self._ended: int | None = None
+        trace.unwritten[self.id] = self
         super().__init__(
             name,
             resource=_RESOURCE,
@@ -114,17 +117,27 @@ class Trace(SpanProcessor):
         self.id = trace_id(run)
         self.number = number
         self.ids = itertools.count(first_id)
+        self.unwritten: dict[int, Span] = {}  # open, and not yet shown
         self._journal = journal
         self._pack = msgpack.Packer().pack
 
     def start(self, name: str, attributes: Attributes) -> Span:
         return Span(self, name, attributes, None, None)
 
+    async def keep_showing(self, is_watched: Callable[[], bool]) -> None:
+        """Lets a viewer see queued and running calls. Unwatched, a call is written only once."""
+        while True:
+            await trio.sleep(SHOW_EVERY_S)
+            if is_watched():
+                for span in list(self.unwritten.values()):
+                    span.show()
+
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
         self.on_end(span)
 
     def on_end(self, span: ReadableSpan) -> None:
         assert isinstance(span, Span)
+        self.unwritten.pop(span.id, None)
         events = [(each.name, each.timestamp, each.attributes or {}) for each in span.notes]
         row = (
             span.key,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.root.loop import Ending
+from frlm_conductor.runs.checkpoints import Checkpoint
 from frlm_conductor.runs.services import Services
 from frlm_conductor.runs.session import Session, record_ending
 from frlm_conductor.runs.shared import SUSPECT, Diverged, Shared, limit_failure
@@ -20,6 +21,7 @@ from frlm_protocol.runs import RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.journal import Journal
+from frlm_traces.marker import Marker
 from frlm_traces.recording import Recording
 from frlm_traces.seals import seal_run
 from frlm_traces.tracing import Span, Trace
@@ -42,8 +44,10 @@ class Run:
         recording: Recording | None = None,
         *,
         replaying: bool = False,
+        earlier: Recording | None = None,
     ) -> None:
         self.id = entry.run
+        self.number = entry.number
         self.client = entry.client
         self.spec = spec
         self.result: RunResult | None = None
@@ -58,17 +62,22 @@ class Run:
         self._shared = Shared(
             services, spec, route, self._journal, recording, self.stop, replaying=replaying
         )
+        self._shared.earlier = earlier
         self.confirmation = self._shared.confirmation
         if replaying and entry.result:
             self._shared.gaps += [gap for gap in entry.result.gaps if gap.why.startswith(SUSPECT)]
             self._shared.stopped_by = entry.result.stopped_by
-        first_id = recording.last_id + 1 if recording else 1
-        self._trace = Trace(entry.run, entry.number, self._journal, first_id)
+        self.first_span_id = recording.last_id + 1 if recording else 1
+        self._trace = Trace(entry.run, entry.number, self._journal, self.first_span_id)
 
     def stop(self, reason: str) -> None:
         """Ends the run as failed."""
         self._stop_reason = self._stop_reason or reason
         self._scope.cancel()
+
+    def stop_at(self, checkpoint: Checkpoint) -> None:
+        """For a replay that has yet to begin."""
+        self._shared.checkpoint = checkpoint
 
     def interrupt(self) -> None:
         """Ends the run as a crash would, with no result."""
@@ -85,6 +94,7 @@ class Run:
 
     def progress(self) -> Progress:
         tally, scheduler = self._shared.tally, self._shared.services.dispatcher.scheduler
+        account = self._shared.account
         return Progress(
             run=self.id,
             done=tally.done,
@@ -93,7 +103,8 @@ class Run:
             cached=tally.cached,
             turns=tally.turns,
             usage=self._shared.account.usage(),
-            warnings=self._shared.account.warnings(),
+            # Until the end, a worker with the name that matches nothing may yet join.
+            warnings=account.warnings() + (account.unmatched() if self.result else ()),
             question=self.confirmation.question,
             indexing=self._shared.indexing,
             waiting=self._shared.waiting
@@ -134,6 +145,8 @@ class Run:
             with self._scope:
                 async with background() as nursery:
                     nursery.start_soon(self._journal.keep_committing)
+                    marker = Marker(shared.services.store, self.id)
+                    nursery.start_soon(self._trace.keep_showing, marker.is_watched)
                     nursery.start_soon(self._keep_deadline)
                     await nursery.start(shared.caller.hold_inquiries)
                     ending = await session.answer(spec.program)
@@ -156,7 +169,7 @@ class Run:
 
     async def _keep_deadline(self) -> None:
         in_time = self._shared.replaying and self._shared.stopped_by != "timeout"
-        timeout_s = None if in_time else self.spec.options.timeout
+        timeout_s = None if in_time or self._shared.checkpoint.is_set else self.spec.options.timeout
         await trio.sleep(timeout_s or math.inf)
         self._shared.halt("timeout")
         await trio.sleep(TIMEOUT_GRACE_S)

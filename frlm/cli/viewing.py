@@ -1,0 +1,43 @@
+"""The command that opens the viewer."""
+
+from contextlib import suppress
+
+import click
+
+from frlm.cli.terminal import say, show
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option("--no-browser", is_flag=True, help="Only print the page's address.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, help="On loopback. By default, a free one."
+)
+def view(run: str, no_browser: bool, port: int) -> None:
+    """Open a page that follows a live run, or plays a finished one.
+
+    \b
+    Example:
+      frlm trace view last
+    """
+    import threading
+    import webbrowser
+
+    import trio
+
+    from frlm.home import Home
+    from frlm_protocol.tasks import open_nursery
+    from frlm_traces.store import Store
+    from frlm_traces.viewer.server import serve
+
+    async def keep_serving(store: Store) -> None:
+        async with open_nursery() as nursery:
+            address = await nursery.start(serve, store, run, port)
+            show(address)
+            say("The viewer is at that address until you press Ctrl-C.")
+            if not no_browser:
+                # Some browsers return only when they are closed.
+                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    with Store(Home().path) as store, suppress(KeyboardInterrupt):
+        trio.run(keep_serving, store)

@@ -1,0 +1,97 @@
+// Fill: how much of the work is done, of the budget spent, and of the answers taken from the cache.
+
+import { Element } from "./element.js";
+import { dollars, percent, short, whole } from "./figures.js";
+
+const MARGIN_PX = 12;
+const GAUGE_PX = 30;
+const MAX_SQUARES = 600;
+// A square that stands for several calls shows the first of these that any of them is in.
+const STATES = ["failed", "running", "queued", "disputed", "done", "cached"];
+
+export class Fill extends Element {
+  minHeight() {
+    return 3 * GAUGE_PX + 60;
+  }
+
+  draw(brush, moment) {
+    const { film } = this,
+      { finished, failed, cached, cost, crew } = moment;
+    const total = film.all.call.length,
+      lastCall = film.all.call[moment.asked - 1];
+    const dearest = crew.map((load) => load.dearest).sort((a, b) => film.cost[b] - film.cost[a])[0];
+    const spent = film.maxCost ? cost / film.maxCost : 0;
+    const gauges = [
+      [
+        "Calls",
+        `${whole(finished)} of ${whole(total)}${failed ? `, ${whole(failed)} failed` : ""}`,
+        finished / total,
+        "done",
+        lastCall,
+      ],
+      [
+        "Budget",
+        `${dollars(cost)} of ${dollars(film.maxCost)}, ${short(moment.tokens)} tokens`,
+        spent,
+        spent < 0.8 ? "money" : "failed",
+        dearest,
+      ],
+      [
+        "Cache",
+        `${whole(cached)} hits, ${percent(cached / finished || 0)}`,
+        cached / finished,
+        "cached",
+        moment.lastHit,
+      ],
+    ];
+    this.rows = [
+      ...gauges.map((gauge, row) => [this.#drawGauge(brush, 3 + row * GAUGE_PX, ...gauge)]),
+      ...this.#drawSquares(brush, moment.time, 6 + gauges.length * GAUGE_PX),
+    ];
+  }
+
+  #drawGauge(brush, y, name, figure, share, colour, span) {
+    const width = this.width - 2 * MARGIN_PX;
+    brush.text(name, MARGIN_PX, y + 7, { bold: true });
+    brush.text(figure, MARGIN_PX + width, y + 7, {
+      colour: "quiet",
+      align: "right",
+      room: width - 48,
+    });
+    brush.box(MARGIN_PX, y + 16, width, 6, "line", { radius: 3 });
+    if (share > 0)
+      brush.box(MARGIN_PX, y + 16, width * Math.min(1, share), 6, colour, { radius: 3 });
+    return { x: MARGIN_PX, y, width, height: 24, span, label: `${name}: ${figure}` };
+  }
+
+  #drawSquares(brush, time, top) {
+    const calls = this.film.all.call,
+      width = this.width - 2 * MARGIN_PX,
+      height = this.height - top - 8;
+    const each = Math.ceil(calls.length / MAX_SQUARES),
+      count = Math.ceil(calls.length / each) || 0;
+    let side = 18;
+    while (side > 2 && Math.floor(width / side) * Math.floor(height / side) < count) side--;
+    const across = Math.max(1, Math.floor(width / side)),
+      rows = [];
+    for (let square = 0; square < count; square++) {
+      const [span, state] = this.#foremost(calls, square * each, each, time),
+        row = Math.floor(square / across);
+      const [x, y] = [MARGIN_PX + (square % across) * side, top + row * side];
+      const asked = this.film.start[span] <= time;
+      brush.box(x, y, side - 1, side - 1, asked ? state : "well");
+      const label = `Call ${span}${each > 1 ? `, one of ${whole(each)} here` : ""}`;
+      (rows[row] ??= []).push({ x, y, width: side - 1, height: side - 1, span, label });
+    }
+    return rows;
+  }
+
+  #foremost(calls, first, count, time) {
+    let [span, best] = [calls[first], STATES.length];
+    for (let index = first; index < Math.min(first + count, calls.length); index++) {
+      const rank = STATES.indexOf(this.film.state(calls[index], time));
+      if (rank < best) [span, best] = [calls[index], rank];
+    }
+    return [span, STATES[best]];
+  }
+}
