@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from frlm.cli.terminal import json_flag, plural, say, show, show_json, table
+from frlm.cli.terminal import json_flag, plural, say, show, show_json, table, until_signalled
 from frlm_protocol.errors import UsageError
 
 _MAX_BAD_LISTED = 20
@@ -25,8 +25,21 @@ _NANOS = "_nanos"
     metavar="FILE.csv",
     help="Write each receipt there, or with --by each sum.",
 )
+@click.option(
+    "--publish",
+    is_flag=True,
+    help="Publish RUN's receipts and attestations, as hashes and amounts.",
+)
+@click.option("--relay", "relays", metavar="URL", multiple=True, help="For --publish. Repeatable.")
 @json_flag
-def receipts(run: str | None, by: str | None, out: Path | None, as_json: bool) -> int:
+def receipts(
+    run: str | None,
+    by: str | None,
+    out: Path | None,
+    publish: bool,
+    relays: tuple[str, ...],
+    as_json: bool,
+) -> int:
     """Sum the signed receipts of one run, or of all.
 
     \b
@@ -43,6 +56,8 @@ def receipts(run: str | None, by: str | None, out: Path | None, as_json: bool) -
 
     if out and out.suffix.lower() != ".csv":
         raise UsageError(f"--out writes CSV, so its name must end in .csv, and {out} does not")
+    if (publish or relays) and not (publish and relays and run):
+        raise UsageError("to publish, give all three: frlm receipts RUN --publish --relay URL")
     home, bad = Home(), 0
 
     def on_bad(run: str, span: int) -> None:
@@ -68,7 +83,30 @@ def receipts(run: str | None, by: str | None, out: Path | None, as_json: bool) -
         say("No receipts.")
     if bad:
         say(f"frlm: the receipts of {plural(bad, 'span')} are left out; see `frlm trace verify`")
+    if publish and run:
+        _publish(run, relays)
     return 1 if bad else 0
+
+
+def _publish(name: str, relays: tuple[str, ...]) -> None:
+    from frlm import publishing
+    from frlm.home import Home
+    from frlm_protocol.nostr.relay import check_urls
+    from frlm_traces.catalog import Catalog
+    from frlm_traces.receipts import each_line
+    from frlm_traces.spans import Spans
+    from frlm_traces.store import Store
+
+    check_urls(relays)
+    home = Home()
+    with Store(home.path) as store:
+        entry, key = Catalog(store).find(name), home.key()
+        lines = each_line(store, key.public, entry.number, lambda *_: None)  # already reported
+        attested = publishing.attestations(Spans(store), entry.run, entry.number)
+        records = publishing.records(entry.run, lines, attested)
+    if not until_signalled(lambda: publishing.publish(key, relays, records)):
+        raise click.Abort
+    say(f"Published {plural(len(records), 'event')} as {key.public} on {', '.join(relays)}")
 
 
 def _copied(path: Path, columns: Sequence[str], rows: Iterable[Any]) -> Iterable[Any]:

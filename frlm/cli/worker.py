@@ -11,7 +11,7 @@ _ABOVE_ZERO = click.FloatRange(0, min_open=True)
 
 
 @click.command()
-@click.argument("code")
+@click.argument("code", required=False)
 @click.option("--name", help="What `frlm status` calls it.  [default: the machine's name]")
 @options.models
 @click.option(
@@ -44,8 +44,15 @@ _ABOVE_ZERO = click.FloatRange(0, min_open=True)
     help="Only jobs whose prompt and reply fit in this many tokens.",
 )
 @click.option("--keep-awake", is_flag=True, help="Hold off sleep while there is work.")
+@click.option(
+    "--nip90", is_flag=True, help="Serve other people's NIP-90 requests; CODE is optional."
+)
+@click.option("--relay", "relays", metavar="URL", multiple=True, help="For --nip90. Repeatable.")
+@click.option("--allow", metavar="KEY", multiple=True, help="A customer's npub or hex. Repeatable.")
+@click.option("--allow-anyone", is_flag=True, help="Serve any customer, up to --rate.")
+@click.option("--rate", metavar="N", type=click.IntRange(1, 6000), help="Requests in a minute.")
 def worker(
-    code: str,
+    code: str | None,
     name: str | None,
     tools: tuple[str, ...],
     only_idle: float | None,
@@ -54,6 +61,11 @@ def worker(
     max_load: float | None,
     max_job_tokens: int | None,
     keep_awake: bool,
+    nip90: bool,
+    relays: tuple[str, ...],
+    allow: tuple[str, ...],
+    allow_anyone: bool,
+    rate: int | None,
     **given: Any,
 ) -> None:
     """Serve models to the conductor that made CODE. With no --model or --tool, the embedded one.
@@ -68,17 +80,27 @@ def worker(
     from frlm.cli.progress import Display
     from frlm.home import Home
     from frlm.nodes.worker import Terms, serve_worker
+    from frlm_protocol.errors import UsageError
     from frlm_protocol.invites import InviteCode
     from frlm_worker.models.specs import EMBEDDED, EMBEDDING
     from frlm_worker.owner.policy import Hours, Policy
     from frlm_worker.owner.tools import ToolSpec
 
-    invite, home = InviteCode.decode(code), Home()
+    listing = None
+    if nip90:
+        from frlm.nodes.provider import Listing
+
+        listing = Listing.parse(relays, allow, allow_anyone, rate)
+    elif relays or allow or allow_anyone or rate:
+        raise UsageError("--relay, --allow, --allow-anyone and --rate are for --nip90; add that")
+    elif code is None:
+        raise UsageError("give the CODE that `frlm invite` prints, or --nip90")
+    invite, home = None if code is None else InviteCode.decode(code), Home()
     policy = Policy(
         only_idle, only_on_power, None if hours is None else Hours.parse(hours), max_load
     )
     sandboxed = tuple(ToolSpec.parse(tool) for tool in tools if tool != "embedding")
-    terms = Terms(policy, max_job_tokens, sandboxed, keep_awake)
+    terms = Terms(policy, max_job_tokens, sandboxed, keep_awake, listing)
     chosen = settings.resolve(home, given)
     # Serving root turns is a choice to make for this conductor, so no setting makes it.
     chosen = replace(chosen, root=given["root"])

@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -26,6 +27,10 @@ from frlm_worker.owner.tools import Tool, ToolSpec
 from frlm_worker.pacing.allowance import Allowance
 from frlm_worker.pacing.model import Model
 
+if TYPE_CHECKING:
+    from frlm.nodes.provider import Listing
+    from frlm_worker.market.provider import Provider
+
 OnPreparing = Callable[[str, int, int], None]
 
 
@@ -37,6 +42,7 @@ class Terms:
     max_job_tokens: int | None = None
     tools: tuple[ToolSpec, ...] = ()
     keep_awake: bool = False
+    listing: "Listing | None" = None  # it serves NIP-90 requests too
 
 
 def machine_name() -> str:
@@ -94,29 +100,58 @@ async def _open_tools(terms: Terms) -> AsyncIterator[list[Model]]:
 
 async def serve_worker(
     home: Home,
-    code: InviteCode,
+    code: InviteCode | None,
     name: str | None,
     options: Options,
     terms: Terms,
     on_preparing: OnPreparing,
 ) -> None:
-    """Serves until SIGTERM has drained it."""
-    with invited_key(home, code, "worker", name) as key:
-        async with (
-            _open_tools(terms) as tools,
-            open_models(options, on_preparing, terms.max_job_tokens) as models,
-            background() as nursery,
-        ):
-            agent = Agent(key, code.conductor, [*models, *tools], sandboxes=None)
-            if terms.policy != Policy():
-                from frlm_worker.owner.probes import enforce
+    """Serves a conductor, the market or both, until SIGTERM has drained it."""
+    async with AsyncExitStack() as stack:
+        key = code and stack.enter_context(invited_key(home, code, "worker", name))
+        tools = await stack.enter_async_context(_open_tools(terms))
+        opening = open_models(options, on_preparing, terms.max_job_tokens)
+        models = await stack.enter_async_context(opening)
+        agent = key and code and Agent(key, code.conductor, [*models, *tools], sandboxes=None)
+        provider = None
+        if terms.listing:
+            from frlm.nodes.provider import open_provider
 
-                await nursery.start(enforce, terms.policy, agent.pause)
-            if terms.keep_awake:
-                from frlm_worker.owner.awake import keep_awake
-
-                await nursery.start(keep_awake, agent.idle_s)
+            listed = open_provider(home, terms.listing, name, models)
+            provider = await stack.enter_async_context(listed)
+        nursery = await stack.enter_async_context(background())
+        await _obey_owner(terms, [each for each in (agent, provider) if each], nursery)
+        if provider:
+            nursery.start_soon(provider.serve, name or "frlm")
+        if agent and code and key:
             await serve_until_drained(agent, code, key, name)
+        else:
+            await _terminated()
+        if provider:
+            await provider.drain()
+
+
+async def _obey_owner(
+    terms: Terms, takers: "list[Agent | Provider]", nursery: trio.Nursery
+) -> None:
+    def pause(why: str | None) -> None:
+        for each in takers:
+            each.pause(why)
+
+    if terms.policy != Policy():
+        from frlm_worker.owner.probes import enforce
+
+        await nursery.start(enforce, terms.policy, pause)
+    if terms.keep_awake:
+        from frlm_worker.owner.awake import keep_awake
+
+        await nursery.start(keep_awake, lambda: min(each.idle_s() for each in takers))
+
+
+async def _terminated() -> None:
+    # Only the first SIGTERM is taken here. A second reaches the caller, as Ctrl-C does.
+    with trio.open_signal_receiver(signal.SIGTERM) as signals:
+        await anext(signals)
 
 
 def invited_key(
@@ -135,7 +170,5 @@ async def serve_until_drained(
     name = name or f"{machine_name()}-{key.public[:4]}"
     async with open_access(code, key, agent.model_names) as access, background() as nursery:
         nursery.start_soon(access.stay, agent.serve, code.role, name)
-        # Only the first SIGTERM is taken here. A second reaches the caller, as Ctrl-C does.
-        with trio.open_signal_receiver(signal.SIGTERM) as signals:
-            await anext(signals)
+        await _terminated()
         await agent.drain()

@@ -17,6 +17,8 @@ DEFAULT_WINDOW_TOKENS = 8192
 MAX_PROMPT_BYTES = 8 * 2**20
 MAX_REPLY_BYTES = 4 * 2**20
 TOOL_PREFIX = "tool:"  # a worker offers a tool as a model whose name starts so
+MARKET = "swarm:nip90"  # the model that `swarm_query` asks for
+STRANGERS = "strangers"  # all of the market's providers that the user has not listed
 
 
 def estimate_tokens(size_bytes: int) -> int:
@@ -38,6 +40,7 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
     labels: tuple[str, ...] | None = None
     max_tokens: Positive | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    bid_msats: Count | None = None  # only `swarm_query` sets it
 
     def chat(self) -> list[Turn]:
         """The turns that a model reads. What a batch shares comes first, so it can be cached."""
@@ -59,6 +62,7 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
         Unset fields are left out, so a field added later changes no existing hash.
         """
         fields = {
+            "bid_msats": self.bid_msats,
             "fragment": self.fragment,
             "history": [(turn.role, turn.content) for turn in self.history] or None,
             "labels": self.labels,
@@ -78,12 +82,20 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     estimated: bool = False  # the server gave no count
 
 
+class Origin(Struct, frozen=True, array_like=True, gc=False):
+    """The Nostr event in which a provider on the market gave an answer."""
+
+    provider: Name
+    event: Name
+
+
 class Reply(Struct, frozen=True, array_like=True, gc=False, tag="reply"):
     """A whole answer: it has its end mark, and is not empty."""
 
     text: str
     usage: Usage = Usage()
     confidence: Annotated[float, Meta(ge=0, le=1)] | None = None  # of a label that was scored
+    origin: Origin | None = None
 
 
 class Kind(StrEnum):

@@ -42,6 +42,7 @@ class Hello(Struct, frozen=True, omit_defaults=True):
     name: _Name
     secret: Annotated[bytes, Meta(max_length=MAX_SECRET_BYTES)] = b""
     run: _Name | None = None  # marks a worker that serves only this run
+    market: _Name | None = None  # and that speaks for this NIP-90 provider, or for strangers
 
 
 class _Versioned(Struct):

@@ -2,7 +2,9 @@
 
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from frlm_protocol.calls import Venue
 from frlm_protocol.errors import Refused, UsageError
@@ -23,10 +25,13 @@ class Member:
     trusted: bool
     run: str | None = None  # set on a client's own worker
     relayed: bool = False
+    buyer: str | None = None  # on the market's workers, the client whose run they serve
 
     @property
     def id(self) -> str:
         # The owner and a client use one key for their own worker and their own validator.
+        if self.buyer:
+            return f"{self.key[:16]}/{self.run}/{self.operator}"
         own = self.run or self.operator == OWNER
         parts = [self.key[:16], self.run, "validator" if own and self.role == "validator" else None]
         return "/".join(filter(None, parts))
@@ -83,6 +88,13 @@ def revoke(store: Store, target: str) -> list[str]:
 
 def admit(store: Store, conductor: str, key: str, hello: Hello) -> Member:
     """Raises Refused. A key that an invite has admitted once may return after it expires."""
+    if hello.market:
+        if hello.role != "worker" or not hello.run:
+            raise Refused("only a client's own worker speaks for the market")
+        # The client holds the link, but others give the answers.
+        own = admit(store, conductor, key, structs.replace(hello, market=None))
+        operator = f"swarm:{hello.market}"
+        return replace(own, operator=operator, venue="edge", trusted=False, buyer=own.operator)
     if key == conductor:
         return Member(key, hello.name, hello.role, OWNER, "local", trusted=True, run=hello.run)
     invite = invite_id(hello.secret)

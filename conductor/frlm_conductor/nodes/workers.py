@@ -9,6 +9,7 @@ from frlm_conductor.nodes.admission import OWNER, Member
 from frlm_conductor.nodes.dispatcher import WorkerChannel
 from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import Worker
+from frlm_conductor.scheduling.standing import Standing
 from frlm_protocol import work
 from frlm_protocol.errors import PeerError
 from frlm_protocol.invites import NOT_BY_RELAY
@@ -27,6 +28,9 @@ async def attend_worker(channel: WorkerChannel, member: Member, services: Servic
         member.id, member.name, member.operator, member.venue, member.trusted, member.run
     )
     worker.validator = member.role == "validator"
+    if member.buyer:
+        # Its record starts afresh with each run: one stranger's lies say nothing of the next.
+        worker.buyer, worker.standing = member.buyer, Standing(trusted=False)
     is_invited = member.operator != OWNER and not member.run
     if is_invited:
         worker.standing = services.reputations.of(member.operator, trusted=member.trusted)

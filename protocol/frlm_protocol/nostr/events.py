@@ -66,6 +66,16 @@ class Signer:
         except sdk.NostrSdkError:
             raise ProtocolError("an event is not encrypted to this key") from None
 
+    def encrypt_nip04(self, reader: str, text: str) -> str:
+        """The older scheme, which NIP-90 prescribes."""
+        return str(sdk.nip04_encrypt(self._secret, sdk.PublicKey.parse(reader), text))
+
+    def decrypt_nip04(self, author: str, content: str) -> str:
+        try:
+            return str(sdk.nip04_decrypt(self._secret, sdk.PublicKey.parse(author), content))
+        except (sdk.NostrSdkError, sdk.InternalError):  # it panics at an IV of the wrong length
+            raise ProtocolError("the content is not NIP-04 ciphertext for this key") from None
+
 
 def plaintext_room(content_chars: int) -> int:
     """The most that can be encrypted into so many characters of content."""

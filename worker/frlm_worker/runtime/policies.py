@@ -65,11 +65,15 @@ def verify(
         schema,
         checked,
         model=request.model,
+        venue=None if asked is None else asked.venue,
         labels=request.labels,
         max_tokens=request.max_tokens,
         temperature=request.temperature,
     )
     job = template.job(request.prompt if prompt is None else prompt, fragment)
+    # The swarm may be asked again what it was asked before, and nothing else.
+    is_same = prompt is None and fragment == request.fragment
+    job.what = replace(job.what, bid_msats=request.bid_msats if is_same else None)
     return _verdict(replace(job, claimed=claimed, check_bytes=job.check_bytes + size))
 
 
