@@ -1,4 +1,4 @@
-"""The names of a context's columns, which the client that checks them and `rows()` must share."""
+"""A table's columns and records, on which `rows()` and the client that checks them must agree."""
 
 from collections.abc import Sequence
 
@@ -16,3 +16,8 @@ def shared_columns(documents: Sequence[Document]) -> dict[int, tuple[str, ...]]:
             # Within one table, names that differ only in case are different columns.
             shared[index] = names if len(set(names)) == len(own) else own
     return shared
+
+
+def is_record(cells: Sequence[str]) -> bool:
+    """An empty row is none, and nor is the Markdown fence that closes a pasted table."""
+    return "".join(cells).strip() not in ("", "```")

@@ -10,6 +10,7 @@ from frlm_conductor.contexts.folders import Filters, Skip
 from frlm_conductor.contexts.gather import survey
 from frlm_conductor.contexts.loading import Loader
 from frlm_protocol.calls import BYTES_PER_TOKEN
+from frlm_protocol.columns import is_record
 from frlm_protocol.contexts import Document, Gap, Table
 
 _MAX_CELL_CHARACTERS = 2**31 - 1
@@ -92,5 +93,5 @@ def _count_rows(text: Iterable[bytes], table: Table) -> tuple[int, int]:
     else:
         csv.field_size_limit(_MAX_CELL_CHARACTERS)
         records = csv.reader(lines(), delimiter=table.delimiter)
-        count = sum(any(map(str.strip, cells)) for cells in records)
+        count = sum(map(is_record, records))
     return size_bytes, count

@@ -1,3 +1,5 @@
+import pytest
+
 from frlm_protocol.contexts import Document, Table
 from frlm_worker.runtime import tables
 from frlm_worker.runtime.documents import Documents
@@ -40,3 +42,18 @@ def test_large_tables_stream_and_a_sample_is_seeded(tmp_path, monkeypatch):
     assert len(sample) == 10
     assert sample == [row for row in whole if row in sample] != whole[:10]
     assert sample == tables.read_rows(listed, 10, seed=1) != tables.read_rows(listed, 10, seed=2)
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "count", "said"),
+    [
+        (b"", b"```\n", 3, ""),
+        (b"figs,\n", b"total recall,4\n", 5, ""),
+        (b",kg\n", b"", 4, "0:1 may be a row of units"),
+        (b"", b"Total:,$6.50\n", 4, "0:4 may be a row of totals"),
+    ],
+)
+def test_a_row_that_may_not_be_data_is_pointed_out(tmp_path, capsys, above, below, count, said):
+    table = above + b"apples,1\npears,2.5\nplums,3\n" + below, Table(("fruit", "weight"), ",")
+    assert len(tables.read_rows(documents(tmp_path, table), None, 0)) == count
+    assert capsys.readouterr().err.partition(",")[0] == said

@@ -2,14 +2,16 @@
 
 import csv
 import functools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
 import msgspec
 
-from frlm_protocol.columns import shared_columns
+from frlm_protocol.columns import is_record, shared_columns
 from frlm_worker.runtime.documents import Documents
+from frlm_worker.runtime.odd_rows import HEAD_ROWS, doubts
 from frlm_worker.runtime.sampling import sampled
 
 # As dicts, records take up to twenty times their size in a file.
@@ -37,6 +39,7 @@ class Rows(Sequence[Row]):
     def __init__(self, documents: Documents) -> None:
         self._documents = documents
         self._columns = shared_columns(documents.listed)
+        self._looked_over: set[int] = set()
         self.size_bytes = sum(documents.listed[index].size_bytes for index in self._columns)
 
     def __iter__(self) -> Iterator[Row]:
@@ -49,10 +52,21 @@ class Rows(Sequence[Row]):
             else:
                 records = _objects(lines, dict(zip(document.table.columns, columns, strict=True)))
             start = document.table.first_line
+            head: list[Row] = []
             for cells, first, last in records:
                 row = Row(cells)
                 row.file, row.lines = document.name, (start + first, start + last)
+                if len(head) < HEAD_ROWS:
+                    head.append(row)
                 yield row
+            if head and delimiter and index not in self._looked_over:
+                self._looked_over.add(index)
+                for odd, kind in doubts(head, row):
+                    print(
+                        f"{odd.file}:{odd.lines[0]} may be {kind}, and is read as a record; "
+                        "remove it if it is not one",
+                        file=sys.stderr,
+                    )
 
     @functools.cached_property
     def _length(self) -> int:
@@ -99,7 +113,7 @@ def _delimited(lines: Iterable[str], columns: Sequence[str], delimiter: str) -> 
     reader = csv.reader(lines, delimiter=delimiter)
     first = 0
     for cells in reader:
-        if any(cell.strip() for cell in cells):
+        if is_record(cells):
             record = dict(zip_longest(columns, cells[: len(columns)], fillvalue=""))
             yield _with_surplus(record, cells[len(columns) :]), first, reader.line_num - 1
         first = reader.line_num
