@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from frlm_conductor.money.ledger import Pot, Purse
-from frlm_conductor.money.prices import parse_prices, parse_usd, price_of
+from frlm_conductor.money.prices import parse_prices, parse_usd, price_of, priced_as
 from frlm_conductor.money.quotas import Quotas, record_spending
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.jobs import Attempt
@@ -52,7 +52,8 @@ class Account:
         self._client = client
         self._quotas = quotas
         self._on_stop = on_stop
-        self._own_prices = {**prices, **parse_prices(options.price)}
+        self._given_prices = parse_prices(options.price)
+        self._own_prices = {**prices, **self._given_prices}
         self._shared_prices = self._own_prices if sets_prices else prices
         self._terms: dict[Lane, tuple[Price | None, list[Pot]]] = {}
         self._query_limit = options.max_query_cost
@@ -93,6 +94,19 @@ class Account:
     def warnings(self) -> tuple[str, ...]:
         pots = [*self._run_pots, *self._provider_pots.values(), *self._quotas.pots(self._client)]
         return tuple(filter(None, (pot.warning() for pot in pots)))
+
+    def unmatched(self) -> tuple[str, ...]:
+        """A warning for each WHO that means none of the lanes that the run has weighed."""
+        priced = {name for lane in self._terms for name in priced_as(lane)}
+        limited = {pot.who for _, pots in self._terms.values() for pot in pots}
+        unused = [("price", who) for who in self._given_prices if who not in priced]
+        unused += [("max-provider-cost", who) for who in self._provider_pots if who not in limited]
+        models = ", ".join(sorted({lane.info.identity for lane in self._terms}))
+        return tuple(
+            f"--{flag} names {who!r}, which matched nothing; this run's models: {models:.300}"
+            for flag, who in unused
+            if models
+        )
 
     def sent_to(self, lane: Lane) -> None:
         worker = lane.worker

@@ -41,10 +41,15 @@ def parse_prices(texts: Iterable[str]) -> dict[str, Price]:
     return prices
 
 
+def priced_as(lane: Lane) -> tuple[str, ...]:
+    """The names by which --price can mean a lane, narrowest first."""
+    return lane.worker.operator, lane.info.identity, lane.info.name, lane.worker.venue, _ANY
+
+
 def price_of(lane: Lane, prices: dict[str, Price]) -> Price | None:
     """The narrowest rule holds. None for a hosted model that has no price."""
-    info, worker = lane.info, lane.worker
-    for who in (worker.operator, info.identity, info.name, worker.venue, _ANY):
+    info = lane.info
+    for who in priced_as(lane):
         if who in prices:
             return prices[who]
     return list_price(info.name, info.server) if info.hosted else FREE
