@@ -5,7 +5,6 @@ that gets a packet for a link that it does not know answers with a reset.
 """
 
 import base64
-import binascii
 import hashlib
 import secrets
 import struct
@@ -29,8 +28,9 @@ from frlm_protocol.tasks import background
 KIND = 25_940  # ephemeral: relays pass it on and do not keep it
 SILENCE_TIMEOUT_S = 45
 DIAL_TIMEOUT_S = 10
-CLOSE_TIMEOUT_S = 3
+CLOSE_TIMEOUT_S = 5  # with nothing acknowledged; a slow relay may take longer over the last frames
 QUEUE_BYTES = 2**20
+MAX_CALLED_MODELS = 64
 MAX_STRANGERS = 256  # links whose peers are not yet admitted; one more drops the oldest
 # Each event costs about a millisecond at each end, so what comes within this shares the next one.
 _GATHER_S = 0.004
@@ -49,7 +49,7 @@ class _Packet(Struct, tag="p", array_like=True):
 class Call(Struct, tag="c", array_like=True):
     """A conductor's broadcast: it has work for these models, or for any if there are none."""
 
-    models: Annotated[list[str], Meta(max_length=64)]
+    models: Annotated[list[str], Meta(max_length=MAX_CALLED_MODELS)]
 
 
 _MESSAGES: Decoder[_Packet | Call] = Decoder(_Packet | Call)
@@ -97,16 +97,20 @@ class _RelayLink:
         await self.stopped.wait()
 
     def end(self, reason: PeerError, *, goodbye: bool = True) -> None:
-        if not self.ending and goodbye:
+        if not goodbye:
+            self.pumping.cancel()
+        elif not self.ending:
             self.stream.unsettled += _LENGTH.pack(_GOODBYE)
+            self.pumping.deadline = trio.current_time() + CLOSE_TIMEOUT_S
         self.ending = self.ending or reason
-        deadline = trio.current_time() + (CLOSE_TIMEOUT_S if goodbye else 0)
-        self.pumping.deadline = min(self.pumping.deadline, deadline)
         self._waiting.unpark_all()
         self.stirred.set()
 
     def take(self, segment: Segment) -> None:
+        unsettled_bytes = len(self.stream.unsettled)
         self._partial += self.stream.take(segment, trio.current_time())
+        if self.ending and len(self.stream.unsettled) < unsettled_bytes:
+            self.pumping.deadline = trio.current_time() + CLOSE_TIMEOUT_S
         while len(self._partial) >= _LENGTH.size and not self.ending:
             (size,) = _LENGTH.unpack_from(self._partial)
             if size == _GOODBYE:
@@ -165,7 +169,7 @@ class Switchboard:
         if not isinstance(packet, _Packet):
             return
         link, segment = self._links.get((event.pubkey, packet.link)), packet.segment
-        if link and segment:
+        if link and segment and link.stream.fits(segment):
             link.take(segment)
         elif link:
             link.end(LinkClosed("the peer has closed the link, or restarted"), goodbye=False)
@@ -235,7 +239,7 @@ class Switchboard:
     def _publish(self, reader: str, message: _Packet | Call) -> None:
         signer = self.pool.signer
         content = signer.encrypt(reader, base64.b64encode(encode(message)).decode())
-        self.pool.publish(signer.sign(KIND, content, [["p", reader]]))
+        self.pool.publish_fresh(signer.sign(KIND, content, [["p", reader]]))
 
     def _silence(self, after_s: float) -> LinkClosed:
         urls = ", ".join(relay.url for relay in self.pool.relays)
@@ -247,7 +251,7 @@ def _open_event(reader: Signer, event: Event) -> _Packet | Call | None:
         return None
     try:
         return _MESSAGES.decode(base64.b64decode(reader.decrypt(event.pubkey, event.content)))
-    except (ProtocolError, binascii.Error, ValueError):
+    except (ProtocolError, ValueError):
         return None
 
 

@@ -14,6 +14,7 @@ FIRST_RESEND_S = 0.6
 MAX_RESEND_S = 4.0
 KEEP_ALIVE_S = 5.0
 _MAX_AHEAD = 512
+_MAX_AHEAD_BYTES = 2 * WINDOW_BYTES  # packets that were cut to different sizes overlap
 
 
 class Segment(Struct, array_like=True, gc=False):
@@ -41,9 +42,13 @@ class Stream:
     def is_new(self) -> bool:
         return not (self._received or self._acknowledged)
 
+    def fits(self, segment: Segment) -> bool:
+        """False if the peer has had bytes that this end never wrote: it knew an earlier one."""
+        return segment.received <= self._acknowledged + len(self.unsettled)
+
     def take(self, segment: Segment, now: float) -> bytes:
         """Gives the bytes that are now in order."""
-        if self._acknowledged < segment.received <= self._acknowledged + len(self.unsettled):
+        if self._acknowledged < segment.received and self.fits(segment):
             del self.unsettled[: segment.received - self._acknowledged]
             self._acknowledged = segment.received
             self._sent = max(self._sent, segment.received)
@@ -56,9 +61,7 @@ class Stream:
         end = segment.offset + len(segment.data)
         if not segment.data or end > self._allowed:
             return b""
-        if end > self._received and (
-            len(self._ahead) < _MAX_AHEAD or segment.offset <= self._received
-        ):
+        if end > self._received and (segment.offset <= self._received or self._can_hold_more()):
             self._ahead[segment.offset] = max(
                 self._ahead.get(segment.offset, b""), segment.data, key=len
             )
@@ -102,6 +105,10 @@ class Stream:
         self._told, self._speak_at = self._received, now + quiet_s
         held_up = not self._sendable() and start + len(data) < len(self.unsettled)
         return Segment(offset, data, self._received, self._allowed, held_up)
+
+    def _can_hold_more(self) -> bool:
+        held_bytes = sum(map(len, self._ahead.values()))
+        return len(self._ahead) < _MAX_AHEAD and held_bytes < _MAX_AHEAD_BYTES
 
     def _measure(self, now: float) -> None:
         """A lost packet makes the estimate too long, which only makes the next resend patient."""

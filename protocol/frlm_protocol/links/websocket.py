@@ -1,6 +1,7 @@
 """The direct link: dialing and serving WebSockets over TLS with a pinned certificate."""
 
 import os
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from socket import fromfd
@@ -220,6 +221,6 @@ def _cause(error: BaseException) -> str:
         return _cause(error.exceptions[0])
     if not isinstance(error, OSError):
         return str(error)
-    if error.errno and not isinstance(error, trio.socket.gaierror):
+    if error.errno and not isinstance(error, trio.socket.gaierror | ssl.SSLError):
         return os.strerror(error.errno)
     return _cause(error.__cause__) if error.__cause__ else error.strerror or str(error)

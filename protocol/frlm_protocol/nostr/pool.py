@@ -30,8 +30,9 @@ class Pool:
 
     @property
     def content_chars(self) -> int:
-        """The longest content that every relay takes."""
-        return min(relay.content_chars for relay in self.relays)
+        """The longest content that every relay in use takes."""
+        in_use = [relay for relay in self.relays if relay.connected] or self.relays
+        return min(relay.content_chars for relay in in_use)
 
     def troubles(self) -> str:
         return "; ".join(f"{r.url}: {r.trouble}" for r in self.relays if r.trouble)
@@ -47,6 +48,14 @@ class Pool:
         for relay in self.relays:
             if relay.connected:
                 relay.publish(event)
+
+    def publish_fresh(self, event: Event) -> None:
+        """Skips relays that are behind, whose backlog would be in the way if the others failed."""
+        ready = [relay for relay in self.relays if relay.ready]
+        for relay in ready:
+            relay.publish(event)
+        if not ready:
+            self.publish(event)
 
     @contextmanager
     def subscription(self, wanted: Filter, listener: Callable[[Event], None]) -> Iterator[None]:

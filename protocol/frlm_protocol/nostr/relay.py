@@ -1,13 +1,16 @@
 """One relay, kept connected: subscriptions first, then events at the pace that it allows."""
 
+import bisect
 import http.client
+import itertools
 import logging
+import math
 import random
-import urllib.request
+import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 
 import msgspec
 import trio
@@ -28,7 +31,8 @@ MAX_MESSAGE_BYTES = 2**20
 MAX_QUEUED_EVENTS = 256  # past this the oldest are dropped; whoever needs one sends it again
 FIRST_RETRY_S = 0.1
 MAX_RETRY_S = 5.0
-MAX_GAP_S = 5.0
+MAX_GAP_S = 3.0  # under a lease, so that a worker which is slowed down is still heard
+_MIN_GAP_S = 0.02
 _AUTH = 22242
 _USUAL_EVENT_BYTES = 65_536
 _ENVELOPE_BYTES = 512
@@ -36,6 +40,8 @@ _MIN_CONTENT_CHARS = 1024
 _READY_BELOW = 4
 _SUBSCRIBING_S = 3.0
 _DOCUMENT_S = 3.0
+# NIP-01 gives no prefix to this refusal, so each relay has its own words for it.
+_TOO_LARGE = re.compile(r"too (large|long|big)|\b(size|characters)\b", re.IGNORECASE)
 
 Filter = dict[str, Any]
 
@@ -48,6 +54,12 @@ def check_urls(urls: Sequence[str]) -> None:
             parse_uri(url)
         except (InvalidURI, ValueError):
             raise UsageError(f"a relay's URL starts with wss:// or ws://, unlike {url!r}") from None
+
+
+class _Outgoing(NamedTuple):
+    place: int  # one that is refused for now goes back to its place in line
+    event: Event
+    sent: float = math.inf
 
 
 class Relay:
@@ -64,25 +76,30 @@ class Relay:
         self.connections = 0
         self.trouble: str | None = None
         self.content_chars = _USUAL_EVENT_BYTES - _ENVELOPE_BYTES
+        self.awaited: dict[str, Callable[[bool, str], None]] = {}  # by event id, told of its OK
         self._signer = signer
         self._filters = filters
         self._on_event = on_event
         self._on_change = on_change
-        self._events: deque[Event] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._places = itertools.count()
+        self._events: deque[_Outgoing] = deque(maxlen=MAX_QUEUED_EVENTS)
         self._orders: deque[list[object]] = deque()
-        self._unconfirmed: dict[str, Event] = {}
+        self._unconfirmed: dict[str, _Outgoing] = {}
         self._unanswered: set[str] = set()  # subscriptions with no EOSE yet
         self._auth_id: str | None = None
         self._gap_s = 0.0
-        self._next_send = 0.0
+        self._next_send = self._slowed = -math.inf
         self._stirred = trio.Event()
 
     @property
     def ready(self) -> bool:
-        return self.connected and len(self._events) < _READY_BELOW
+        """Under a rate limit nothing waits in line, so each event carries all that is new."""
+        room = 1 if self._gap_s else _READY_BELOW
+        rested = trio.current_time() >= self._next_send
+        return self.connected and rested and len(self._events) < room
 
     def publish(self, event: Event) -> None:
-        self._events.append(event)
+        self._events.append(_Outgoing(next(self._places), event))
         self._stirred.set()
 
     def subscribe(self, name: str) -> None:
@@ -101,6 +118,9 @@ class Relay:
                 async with dial_url(self.url, MAX_MESSAGE_BYTES) as link, background() as nursery:
                     if not self.connections:
                         await self._read_limits()
+                    self._orders.clear()
+                    self._unconfirmed.clear()
+                    self._subscribe_all()
                     nursery.start_soon(self._write, link)
                     while True:
                         self._take(await link.receive())
@@ -121,10 +141,11 @@ class Relay:
             chars = min(each for each in (*stated, self.content_chars) if each and each > 0)
             self.content_chars = max(chars, _MIN_CONTENT_CHARS)
 
-    async def _write(self, link: Link) -> None:
-        self._orders.clear()
+    def _subscribe_all(self) -> None:
         for name in self._filters:
             self.subscribe(name)
+
+    async def _write(self, link: Link) -> None:
         # Replies to what is published would be missed without a subscription, so that comes first.
         give_up_waiting = trio.current_time() + _SUBSCRIBING_S
         while True:
@@ -135,22 +156,21 @@ class Relay:
             if not self.connected and (not self._unanswered or now >= give_up_waiting):
                 self.connected, self.trouble = True, None
                 self.connections += 1
-                self._on_change()
+            self._on_change()
             if self.connected and self._events and now >= self._next_send:
                 await self._send_event(link, now)
                 continue
-            wake = self._next_send if self._events else float("inf")
+            wake = self._next_send if now < self._next_send else math.inf
             with trio.move_on_at(wake if self.connected else give_up_waiting):
                 await self._stirred.wait()
 
     async def _send_event(self, link: Link, now: float) -> None:
-        event = self._events.popleft()
-        self._unconfirmed[event.id] = event
+        place, event, _ = self._events.popleft()
+        self._unconfirmed[event.id] = _Outgoing(place, event, now)
         if len(self._unconfirmed) > MAX_QUEUED_EVENTS:
             del self._unconfirmed[next(iter(self._unconfirmed))]
         self._next_send = now + self._gap_s
         await link.send(msgspec.json.encode(["EVENT", event]))
-        self._on_change()
 
     def _take(self, frame: bytes) -> None:
         with suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
@@ -173,28 +193,48 @@ class Relay:
                         raise PeerError(f"it closed a subscription: {printable(why)}")
                 case ["NOTICE", str(why)] if "rate-limited" in why:
                     self._slow_down()
+                case ["NOTICE", str(why)] if _TOO_LARGE.search(why):
+                    self._shrink(None)
 
     def _confirm(self, event_id: str, accepted: bool, why: str) -> None:
-        event = self._unconfirmed.pop(event_id, None)
-        if event_id == self._auth_id and accepted:
-            for name in self._filters:
-                self.subscribe(name)
+        outgoing = self._unconfirmed.pop(event_id, None)
+        if event_id in self.awaited:
+            self.awaited[event_id](accepted, why)
+            if not accepted and not why.startswith(("rate-limited", "auth-required")):
+                return  # its sender deals with that
+        if event_id == self._auth_id:
+            if not accepted:
+                raise PeerError(f"it refused this key: {printable(why)}")
+            self._subscribe_all()
         elif accepted or why.startswith("duplicate"):
-            self._gap_s *= 0.95
-        elif why.startswith(("rate-limited", "auth-required")) and event:
-            self._slow_down()
-            if len(self._events) < MAX_QUEUED_EVENTS:
-                self._events.appendleft(event)
+            self._gap_s = 0.95 * self._gap_s if self._gap_s >= _MIN_GAP_S else 0.0
+        elif why.startswith(("rate-limited", "auth-required")):
+            # A burst that was already on its way counts once.
+            if not outgoing or outgoing.sent > self._slowed:
+                self._slow_down()
+            if outgoing and len(self._events) < MAX_QUEUED_EVENTS:
+                bisect.insort(self._events, outgoing)
             self._stirred.set()
-        elif event and any(word in why for word in ("large", "long", "size", "big")):
-            smaller = min(self.content_chars, len(event.content) // 2)
-            self.content_chars = max(smaller, _MIN_CONTENT_CHARS)
         else:
+            if _TOO_LARGE.search(why):
+                self._shrink(outgoing)
             self._note(f"it refused an event: {printable(why)}")
 
+    def _shrink(self, refused: _Outgoing | None) -> None:
+        """Learns a lower limit and redials, as each long event on its way would be refused too."""
+        suspects = [refused] if refused else list(self._unconfirmed.values())
+        chars = max((len(each.event.content) for each in suspects), default=0)
+        if chars > _MIN_CONTENT_CHARS:
+            self.content_chars = max(min(self.content_chars, chars // 4), _MIN_CONTENT_CHARS)
+            fitting = [each for each in self._events if len(each.event.content) < chars]
+            self._events = deque(fitting, maxlen=MAX_QUEUED_EVENTS)
+            raise PeerError(f"it refused {chars:,} characters; trying {self.content_chars:,}")
+
     def _slow_down(self) -> None:
-        self._gap_s = min(max(1.5 * self._gap_s, 0.02), MAX_GAP_S)
-        self._next_send = trio.current_time() + self._gap_s
+        self._gap_s = min(max(1.5 * self._gap_s, _MIN_GAP_S), MAX_GAP_S)
+        self._slowed = trio.current_time()
+        self._next_send = self._slowed + self._gap_s
+        self._stirred.set()
 
     def _order(self, *message: object) -> None:
         if len(self._orders) < MAX_QUEUED_EVENTS:
@@ -217,11 +257,17 @@ class _Document(msgspec.Struct):
 
 
 def _limitation(url: str) -> _Limitation:
-    request = urllib.request.Request("http" + url[2:], headers={"Accept": "application/nostr+json"})
+    """Asks the relay itself and nobody else: http.client follows no redirect."""
+    uri = parse_uri(url)
+    connect = http.client.HTTPSConnection if uri.secure else http.client.HTTPConnection
     with (
-        suppress(OSError, http.client.HTTPException, msgspec.DecodeError),
-        urllib.request.urlopen(request, timeout=_DOCUMENT_S) as response,
+        suppress(
+            OSError, http.client.HTTPException, msgspec.DecodeError, RecursionError, UnicodeError
+        ),
+        closing(connect(uri.host, uri.port, timeout=_DOCUMENT_S)) as connection,
     ):
-        document = msgspec.json.decode(response.read(MAX_MESSAGE_BYTES), type=_Document)
+        connection.request("GET", uri.resource_name, headers={"Accept": "application/nostr+json"})
+        with connection.getresponse() as response:
+            document = msgspec.json.decode(response.read(MAX_MESSAGE_BYTES), type=_Document)
         return document.limitation or _Limitation()
     return _Limitation()
