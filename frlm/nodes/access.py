@@ -20,6 +20,7 @@ log = logging.getLogger("frlm.node")
 
 FIRST_RETRY_S = 0.2
 MAX_RETRY_S = 5.0
+MAX_RELAYED_RETRY_S = 60.0  # each try costs events, and the conductor calls when it has work
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Access:
     secret: bytes = b""  # the invite's; the conductor's owner needs none
     # Returns when the conductor calls for this node, which then need not wait to try again.
     called: Callable[[], Awaitable[None]] = trio.sleep_forever
+    max_retry_s: float = MAX_RETRY_S
+    market: str | None = None  # as in `Hello`
 
     @classmethod
     def invited(cls, code: InviteCode, key: NodeKey) -> Self:
@@ -41,7 +44,8 @@ class Access:
     @asynccontextmanager
     async def join(self, role: Role, name: str, run: str | None = None) -> AsyncIterator[Link]:
         async with self.dial() as link:
-            await greet(link, self.key, Hello(role, name, self.secret, run), self.conductor)
+            hello = Hello(role, name, self.secret, run, self.market)
+            await greet(link, self.key, hello, self.conductor)
             yield link
 
     async def stay(
@@ -65,7 +69,7 @@ class Access:
                     log.info("%s; trying again", said)
             with trio.move_on_after(random.uniform(pause_s / 2, pause_s)):
                 await self.called()
-            pause_s = min(2 * pause_s, MAX_RETRY_S)
+            pause_s = min(2 * pause_s, self.max_retry_s)
 
 
 @asynccontextmanager
@@ -81,6 +85,5 @@ async def open_access(
 
     async with open_pool(code.relays, key.secret) as pool, open_switchboard(pool) as board:
         wait_for_call = partial(called, pool, code.swarm, code.conductor, models)
-        yield Access(
-            partial(board.dial, code.conductor), key, code.conductor, code.secret, wait_for_call
-        )
+        dial = partial(board.dial, code.conductor)
+        yield Access(dial, key, code.conductor, code.secret, wait_for_call, MAX_RELAYED_RETRY_S)

@@ -10,12 +10,13 @@ import trio
 from frlm_conductor.conductor import Conductor
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import SWARM
-from frlm_protocol.links.relay import Call, open_switchboard
+from frlm_protocol.links.relay import MAX_CALLED_MODELS, Call, open_switchboard
 from frlm_protocol.nostr.pool import open_pool
 
 log = logging.getLogger("frlm.conductor")
 
-CALL_EVERY_S = 2.0
+FIRST_CALL_S = 2.0
+MAX_CALL_S = 16.0  # calls for the same work grow rarer, as each counts against a relay's rate limit
 
 
 async def serve_relays(conductor: Conductor, key: NodeKey, urls: Sequence[str]) -> NoReturn:
@@ -30,8 +31,14 @@ async def serve_relays(conductor: Conductor, key: NodeKey, urls: Sequence[str]) 
         await pool.ready()
         log.info("reachable through %s", ", ".join(r.url for r in pool.relays if r.connected))
         board.broadcast(swarm, Call([]))
+        last: set[str | None] = set()
+        gap_s = due = 0.0
         while True:
-            await trio.sleep(CALL_EVERY_S)
-            if wanted := conductor.office.wanted_models():
-                models = [] if None in wanted else sorted(filter(None, wanted))[:64]
-                board.broadcast(swarm, Call(models))
+            await trio.sleep(FIRST_CALL_S)
+            wanted, now = conductor.office.wanted_models(), trio.current_time()
+            if wanted and (wanted != last or now >= due):
+                gap_s = min(2 * gap_s, MAX_CALL_S) if wanted == last else FIRST_CALL_S
+                due = now + gap_s
+                models = [] if None in wanted else sorted(filter(None, wanted))
+                board.broadcast(swarm, Call(models if len(models) <= MAX_CALLED_MODELS else []))
+            last = wanted
