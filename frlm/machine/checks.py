@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +18,7 @@ from frlm.home import Home
 from frlm.nodes.worker import OnPreparing, open_models
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import FrlmError, LinkClosed
+from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import InviteCode
 from frlm_protocol.links.websocket import dial
 from frlm_protocol.runs import Options
@@ -31,6 +33,7 @@ from frlm_worker.sandbox.sandbox import SandboxEnded
 ANSWER_TIMEOUT_S = 15
 MIN_FREE_BYTES = 2**30
 MAX_CLOCK_LAG_S = 60
+MEND_RELAY = "Check that the relay is up and takes any key, and that the conductor runs with it."
 SANE_YEARS = range(2025, 2100)
 
 # The allowed file shows that a failed read is the sandbox's doing.
@@ -188,8 +191,32 @@ async def conductor(subject: Subject) -> str:
     raise LinkClosed(f"this home's conductor was silent for {ANSWER_TIMEOUT_S} s")
 
 
+async def relay(url: str, subject: Subject) -> str:
+    await _through([url], subject.home.key().public)
+    return f"this home's conductor answers through {url}"
+
+
+async def _through(relays: Sequence[str], conductor: str) -> None:
+    """Opens a link under a key of its own, and waits for the conductor's challenge."""
+    from frlm_protocol.links.relay import open_switchboard
+    from frlm_protocol.nostr.pool import open_pool
+
+    try:
+        async with (
+            open_pool(relays, NodeKey.generate().secret) as pool,
+            open_switchboard(pool) as board,
+            board.dial(conductor) as link,
+        ):
+            await link.receive()
+    except LinkClosed as error:
+        raise Fault(str(error), MEND_RELAY) from error
+
+
 async def invite(code: str, _subject: Subject) -> str:
     decoded = InviteCode.decode(code)
     # Only a hello would use the invite up, and none is sent.
+    if decoded.relays:
+        await _through(decoded.relays, decoded.conductor)
+        return f"its conductor answers through {', '.join(decoded.relays)}"
     async with dial(decoded.addresses, decoded.pin):
         return "its conductor answers, with the certificate that it pins"

@@ -32,7 +32,7 @@ class Finding:
 _MEND_DISK = "Free some space, or set FRLM_HOME to a folder of your own on a local disk."
 
 
-def _table(options: Options, code: str | None) -> Iterator[Check]:
+def _table(home: Home, options: Options, code: str | None) -> Iterator[Check]:
     yield Check("disk", checks.writable, _MEND_DISK)
     yield Check("store", checks.store, "If it is damaged, move journal.db aside to start afresh.")
     yield Check("keys", checks.keys, "Make yourself the owner of FRLM_HOME's keys folder.")
@@ -52,6 +52,8 @@ def _table(options: Options, code: str | None) -> Iterator[Check]:
             "model", partial(checks.model, spec), "Check the spec, its server and the server's key."
         )
     yield Check("conductor", checks.conductor, "Read its log, then restart `frlm conductor`.")
+    for url in _relays(home):
+        yield Check("relay", partial(checks.relay, url), checks.MEND_RELAY)
     if code is not None:
         yield Check(
             "invite",
@@ -73,7 +75,15 @@ async def examine(
     except UsageError:  # which the settings' check reports
         options = Options(model=model, root=root)
     subject = Subject(home, options, on_preparing)
-    return [await _run(check, subject) for check in _table(options, code)]
+    return [await _run(check, subject) for check in _table(home, options, code)]
+
+
+def _relays(home: Home) -> tuple[str, ...]:
+    try:
+        listening = home.listening() if home.has_conductor() else None
+    except (FrlmError, OSError):  # which the conductor's check reports
+        return ()
+    return listening.relays if listening else ()
 
 
 def _specs(options: Options) -> list[str]:
