@@ -12,7 +12,7 @@ from frlm_protocol.links.tls import Certificate
 from frlm_protocol.links.websocket import dial, listen, serve
 from frlm_protocol.nostr.pool import open_pool
 from frlm_protocol.tasks import background
-from tests.support.relays import SdkRelay
+from tests.support.relays import shared_relay
 
 
 @asynccontextmanager
@@ -44,8 +44,14 @@ async def websocket_pair(folder):
 
 
 @asynccontextmanager
+async def switchboard(urls, key):
+    async with open_pool(urls, key.secret) as pool, open_switchboard(pool) as board:
+        await pool.ready()
+        yield board
+
+
+@asynccontextmanager
 async def relay_pair(folder):
-    """Its frames are held to 1 MiB, since a relay carries about that much in a second."""
     near, far = NodeKey.generate(), NodeKey.generate()
     hand_over, accepted = trio.open_memory_channel(1)
 
@@ -54,20 +60,13 @@ async def relay_pair(folder):
         await hand_over.send(link)
         await trio.sleep_forever()
 
-    with SdkRelay() as relay:
+    async with switchboard([shared_relay().url], far) as server:
+        server.serve(hold)
         async with (
-            open_pool([relay.url], far.secret) as far_pool,
-            open_switchboard(far_pool) as server,
-            open_pool([relay.url], near.secret) as near_pool,
-            open_switchboard(near_pool) as client,
+            switchboard([shared_relay().url], near) as client,
+            client.dial(far.public) as link,
         ):
-            server.serve(hold)
-            await far_pool.ready()
-            async with client.dial(far.public) as link:
-                ends = link, await accepted.receive()
-                for end in ends:
-                    end.max_frame_bytes = 2**20
-                yield ends
+            yield link, await accepted.receive()
 
 
 PAIRS = {"memory": memory_pair, "websocket": websocket_pair, "relay": relay_pair}

@@ -7,13 +7,28 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from frlm_protocol.errors import LinkClosed, ProtocolError
+from frlm_protocol.links import relay
 from frlm_protocol.tasks import open_nursery
 from tests.support.links import PAIRS
 
 
 @pytest.fixture(params=PAIRS)
-async def pair(request, tmp_path):
-    async with PAIRS[request.param](tmp_path) as ends:
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def shrink(kind, monkeypatch):
+    """What sizes are divided by. A relay carries about 1 MB a second, so its cases are small."""
+    monkeypatch.setattr(relay, "QUEUE_BYTES", relay.QUEUE_BYTES // 64)
+    return 64 if kind == "relay" else 1
+
+
+@pytest.fixture
+async def pair(kind, shrink, tmp_path):
+    async with PAIRS[kind](tmp_path) as ends:
+        if kind == "relay":
+            ends[0].max_frame_bytes = ends[1].max_frame_bytes = 100_000
         yield ends
 
 
@@ -39,29 +54,30 @@ async def test_both_ends_have_one_binding(pair):
     assert pair[0].binding == pair[1].binding != b""
 
 
-async def test_frames_arrive_whole_and_in_order(ends):
+async def test_frames_arrive_whole_and_in_order(ends, shrink):
     rng = random.Random(0)
-    frames = [rng.randbytes(rng.choice([0, 1, 125, 126, 65_535, 65_536])) for _ in range(200)]
+    sizes = [0, 1, 125, 126, 65_535 // shrink, 65_536 // shrink]
+    frames = [rng.randbytes(rng.choice(sizes)) for _ in range(200)]
     async with open_nursery() as nursery:
         nursery.start_soon(send_all, ends[0], frames)
         await expect(ends[1], frames)
 
 
-async def test_both_ends_send_large_frames_at_once(pair):
-    frames = [b"a" * pair[0].max_frame_bytes, b"b" * 900_000, b"c"]
+async def test_both_ends_send_large_frames_at_once(pair, shrink):
+    frames = [b"a" * pair[0].max_frame_bytes, b"b" * (900_000 // shrink), b"c"]
     async with open_nursery() as nursery:
         for link in pair:
             nursery.start_soon(send_all, link, frames)
             nursery.start_soon(expect, link, frames)
 
 
-async def test_a_blocked_send_can_be_cancelled(ends):
+async def test_a_blocked_send_can_be_cancelled(ends, shrink):
     near, far = ends
     sent = []
 
     async def flood():
         for number in range(100):
-            frame = bytes([number]) * 2**20
+            frame = bytes([number]) * (2**20 // shrink)
             await near.send(frame)
             sent.append(frame)
 
@@ -85,9 +101,9 @@ async def test_a_cancelled_receive_loses_nothing(ends):
     assert await far.receive() == b"kept"
 
 
-async def test_frames_sent_before_a_close_arrive(ends):
+async def test_frames_sent_before_a_close_arrive(ends, shrink):
     near, far = ends
-    frames = [b"x" * 3_000_000, b"last"]
+    frames = [b"x" * (3_000_000 // shrink), b"last"]
 
     async def send_and_close():
         await send_all(near, frames)
