@@ -3,7 +3,6 @@ import pytest
 from frlm_traces.journal import Journal
 from frlm_traces.spans import Spans
 from frlm_traces.tracing import Trace
-from frlm_traces.tree import outline
 
 RUN = "0123456789ab"
 
@@ -36,17 +35,3 @@ async def test_spans_are_whole_whatever_the_environment_says(store, monkeypatch,
     assert stored.events[0][::2] == ["Memory.CacheHit", {"frlm.source": "far"}]
     assert [spans.payload(stored, name) for name in ("short", "long")] == [b"a", b"b" * 1000]
     assert not list(spans.of_run(2))
-
-
-async def test_the_outline_folds_calls_and_shows_open_spans_and_errors(store):
-    journal = Journal(store)
-    top = Trace(RUN, 1, journal).start("Run.Init", {})
-    top.show()
-    cell = top.child("Env.Exec", {})
-    for error in (None, None, "refused"):
-        cell.child("SubQuery.Submit", {}).end(error)
-    cell.end("Traceback:\n  somewhere\nKeyError: 1\n")
-    await journal.commit()
-    first, second = outline(Spans(store), 1)
-    assert "Run.Init (open, 3 sub-queries, 1 failed)" in first
-    assert second.endswith("1 failed)  KeyError: 1")

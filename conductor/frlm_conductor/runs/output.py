@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from frlm_conductor.nodes.hosts import SandboxDied
-from frlm_protocol.sessions import MAX_EMITTED_BYTES, MAX_ROW_BYTES
+from frlm_protocol.sessions import MAX_EMITTED_BYTES, MAX_ROW_BYTES, MAX_ROW_LINKS
 from frlm_traces.journal import Journal
 from frlm_traces.tracing import Span
 
@@ -21,10 +21,11 @@ class Output:
         self._earlier = earlier  # what the journal holds from the next row on
         self._count = self._size_bytes = 0
         self._pending: list[bytes] = []
+        self._orders: list[tuple[int, ...]] = []  # for each pending row, the answers that it holds
         self._pending_bytes = 0
         self._cell: Span
 
-    def add(self, row: bytes, cell: Span) -> None:
+    def add(self, row: bytes, orders: tuple[int, ...], cell: Span) -> None:
         self._size_bytes += len(row)
         if not _is_row(row) or self._size_bytes > MAX_EMITTED_BYTES:
             raise SandboxDied("the sandbox was ended: it sent a row that `emit` does not allow")
@@ -35,9 +36,15 @@ class Output:
         if not self._pending:
             self._journal.when_durable(self.flush)
         self._pending.append(row)
+        self._orders.append(orders[:MAX_ROW_LINKS])
         self._pending_bytes += len(row)
         if self._pending_bytes >= _SPAN_BYTES:
             self.flush()
+
+    def start_over(self, earlier: Iterator[bytes]) -> None:
+        """The program has lost its sandbox, and is about to emit from its first row again."""
+        self._earlier = earlier
+        self._count = self._size_bytes = 0
 
     def flush(self) -> None:
         if self._pending:
@@ -53,6 +60,9 @@ class Output:
         figures = {"frlm.first_row": self._count - len(rows), "frlm.size": len(rows)}
         span = parent.child("Env.Emit", figures)
         span.payloads["rows"] = b"\n".join(rows)
+        orders, self._orders = self._orders, []
+        if any(orders):
+            span.payloads["orders"] = msgspec.json.encode(orders)
         span.end()
         self._journal.when_durable(lambda: None)  # asks for a commit now
 

@@ -136,8 +136,9 @@ def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:
                 if check and check.name == "Verify.Redundant" and attempt.reply is not None:
                     told.votes.append(attempt)
     told.checks = list(checks.values())
-    tried = [*told.attempts, *told.votes]
-    if last := next((each for each in tried if each.accepted), tried[-1] if tried else None):
+    # A call that failed has a last attempt, but no vote speaks for the others.
+    chosen = [each for each in (*told.attempts, *told.votes) if each.accepted] or told.attempts
+    for last in chosen[-1:]:
         told.reply, told.model, told.worker = last.reply, last.model, last.worker
     return spend
 

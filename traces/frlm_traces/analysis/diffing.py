@@ -89,7 +89,8 @@ def diff(store: Store, a: str | Entry, b: str | Entry) -> Diff:
 def _difference(cause: Cause, what: str, a: Side, b: Side) -> Difference:
     """Cuts both texts down to the part where they differ."""
     shared = os.path.commonprefix([a.text or "", b.text or ""])  # noqa: RUF071
-    start = max(len(shared) - _LEAD_CHARS, shared.rfind("\n") + 1)
+    start = max(0, len(shared) - _LEAD_CHARS)
+    start = start and max(start, shared.find("\n", start) + 1)
     lead = "…" if start and shared[start - 1] != "\n" else ""
     for side in (a, b):
         side.text = side.text and lead + side.text[start : start + MAX_SIDE_CHARS]
@@ -139,16 +140,16 @@ def _documents(blobs: Blobs, a: Document | None, b: Document | None) -> Differen
         for at in range(0, max(a.size_bytes, b.size_bytes), _BLOCK_BYTES):
             one, two = (blobs.read(blob, at, at + _BLOCK_BYTES) for blob in (a.blob, b.blob))
             if one != two:
-                line += os.path.commonprefix([one, two]).count(b"\n")  # noqa: RUF071
+                texts = [block.decode(errors="replace") for block in (one, two)]
+                line += os.path.commonprefix(texts).count("\n")  # noqa: RUF071
                 what = f"{' and '.join(dict.fromkeys([a.name, b.name]))}, at line {line:,}"
-                sides = (Side(block.decode(errors="replace")) for block in (one, two))
-                return _difference("input", what, *sides)
+                return _difference("input", what, *map(Side, texts))
             line += one.count(b"\n")
-    named = (
+    first, second = (
         Side(f"{each.name}, {each.size_bytes:,} bytes {each.version or ''}" if each else None)
         for each in (a, b)
     )
-    return Difference("input", "the files", *named)
+    return Difference("input", "the files", first, second)
 
 
 # What the runs did.
@@ -230,7 +231,7 @@ def _outcomes(spans: Spans, a: tuple[int, _Step], b: tuple[int, _Step], given: C
             Side(f"{got.tokens:,} tokens" if name == WINDOW else got.error or listed, span.id)
         )
     if name == WINDOW:
-        return Difference("routing", "the models' windows differ", *sides)
+        return Difference("routing", "the models' windows differ", sides[0], sides[1])
     # Over the same text, fragments differ only by the window or the model that ranks them.
     cause = "input" if given == "input" else "routing"
     found = _difference(cause, f"{_NOUNS[name]} came out differently", *sides)

@@ -1,0 +1,93 @@
+"""A stored span as OpenTelemetry has it, with its conventions for generative AI."""
+
+from functools import lru_cache
+from typing import Any
+
+from msgspec import json
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+from frlm_protocol.calls import TOOL_PREFIX
+from frlm_traces.spans import Spans, StoredSpan
+from frlm_traces.tracing import trace_id
+
+MAX_CONTENT_CHARS = 32_768
+_KEPT_NODES = 1024
+_SCOPE = InstrumentationScope("frlm")
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+
+
+class Translator:
+    def __init__(self, spans: Spans, *, capture: bool) -> None:
+        """Without `capture`, no text from a prompt or a reply is let out."""
+        self.captured_chars = 0
+        self._spans = spans
+        self._capture = capture
+        self._conductor = Resource.create()
+        if str(self._conductor.attributes["service.name"]).startswith("unknown_service"):
+            self._conductor = self._conductor.merge(Resource({"service.name": "frlm"}))
+        self._node = lru_cache(_KEPT_NODES)(self._make_node)
+
+    def translate(self, run: str, span: StoredSpan) -> ReadableSpan:
+        def context(span_id: int) -> SpanContext:
+            return SpanContext(trace_id(run), span_id, is_remote=False, trace_flags=_SAMPLED)
+
+        figures, resource, kind = dict(span.attributes), self._conductor, SpanKind.INTERNAL
+        if span.name == "SubQuery.Execute":
+            role = "validator" if figures.get("frlm.validator") else "worker"
+            resource = self._node(role, figures["frlm.worker.name"], figures["frlm.worker.id"])
+            is_tool = figures["gen_ai.request.model"].startswith(TOOL_PREFIX)
+            figures["gen_ai.operation.name"] = "execute_tool" if is_tool else "chat"
+            kind = SpanKind.CLIENT
+        if self._capture:
+            figures.update(self._content(span))
+        status = Status()
+        if span.error is not None:
+            # An error's message may quote a reply.
+            said = span.error if self._capture else figures.get("error.type")
+            status = Status(StatusCode.ERROR, said)
+        return ReadableSpan(
+            span.name,
+            context(span.id),
+            context(span.parent) if span.parent else None,
+            resource,
+            figures,
+            [Event(name, attributes, at_ns) for name, at_ns, attributes in span.events],
+            [Link(context(span.cause))] if span.cause else [],
+            kind,
+            status=status,
+            start_time=span.start_ns,
+            end_time=span.end_ns,
+            instrumentation_scope=_SCOPE,
+        )
+
+    def _make_node(self, role: str, name: str, node_id: str) -> Resource:
+        service = f"{self._conductor.attributes['service.name']}.{role}.{name}"
+        own = Resource({"service.name": service, "service.instance.id": node_id})
+        return self._conductor.merge(own)
+
+    def _content(self, span: StoredSpan) -> dict[str, Any]:
+        def parts(*names: str) -> list[dict[str, str]]:
+            texts = [self._spans.payload(span, name) for name in names if name in span.payloads]
+            return [{"type": "text", "content": _cut(text.decode())} for text in texts]
+
+        messages = {}
+        if asked := parts("prompt", "fragment"):
+            messages["gen_ai.input.messages"] = {"role": "user", "parts": asked}
+        if said := parts("reply", "answer"):
+            reason = "stop" if span.error is None else "error"
+            messages["gen_ai.output.messages"] = {
+                "role": "assistant",
+                "parts": said,
+                "finish_reason": reason,
+            }
+        content = {name: json.encode([message]).decode() for name, message in messages.items()}
+        self.captured_chars += sum(map(len, content.values()))
+        return content
+
+
+def _cut(text: str) -> str:
+    more = len(text) - MAX_CONTENT_CHARS
+    return f"{text[:MAX_CONTENT_CHARS]}… ({more:,} more characters)" if more > 0 else text
