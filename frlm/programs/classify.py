@@ -30,7 +30,12 @@ column, gold = arguments["column"], arguments["gold"]
 
 
 def lines() -> list[Row]:
-    found = grep(r"\S")
+    try:
+        found = grep(r"\S")
+    except ValueError:
+        raise SystemExit(
+            "there are too many lines to hold; name fewer files, or save them as CSV or JSON Lines"
+        ) from None
     chosen = random.sample(range(len(found)), min(arguments["sample"] or len(found), len(found)))
     records = []
     for line in (found[index] for index in sorted(chosen)):
@@ -99,7 +104,7 @@ def scores(pairs: Counter[tuple[str, str]], labels: Mapping[str, str]) -> dict[s
 
 
 records = rows()
-if not (records or any(re.search(r"(?i)\.(csv|tsv|xlsx|jsonl)\b", name) for name in files)):
+if not (records or any(re.search(r"(?i)\.(csv|tsv|xls[xm]|jsonl)\b", name) for name in files)):
     records, column = lines(), "text"
 if left_out := sorted(set(files) - {row.file for row in records}):
     print(f"No row comes from {len(left_out):,} file(s), such as {left_out[0]}")

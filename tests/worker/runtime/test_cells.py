@@ -25,8 +25,7 @@ def test_only_an_interactive_cell_shows_its_last_expression(conductor):
 
 def test_how_a_program_exits(conductor):
     errors = [conductor.run(f"exit({c})", interactive=False).error for c in ("", "0", "'bad'")]
-    assert errors[:2] == [None, None]
-    assert errors[2].endswith("SystemExit: bad\n")
+    assert errors == [None, None, "bad"]
 
 
 def test_a_traceback_has_only_the_programs_frames(conductor):

@@ -84,6 +84,8 @@ class Cells:
                     exec(code, session.namespace)
                 session.watchdog.check()  # the cell may have swallowed its timeout
         except SystemExit as stop:
+            if isinstance(stop.code, str) and stop.code.strip() and not cell.interactive:
+                return stop.code  # it is for the program's user, as in Python itself
             if stop.code not in (0, None):
                 return self._traceback(stop)
         except BaseException as error:
