@@ -44,8 +44,10 @@ async def websocket_pair(folder):
 
 
 @asynccontextmanager
-async def switchboard(urls, key):
+async def switchboard(urls, key, handler=None):
     async with open_pool(urls, key.secret) as pool, open_switchboard(pool) as board:
+        if handler:
+            board.serve(handler)
         await pool.ready()
         yield board
 
@@ -60,13 +62,12 @@ async def relay_pair(folder):
         await hand_over.send(link)
         await trio.sleep_forever()
 
-    async with switchboard([shared_relay().url], far) as server:
-        server.serve(hold)
-        async with (
-            switchboard([shared_relay().url], near) as client,
-            client.dial(far.public) as link,
-        ):
-            yield link, await accepted.receive()
+    async with (
+        switchboard([shared_relay().url], far, hold),
+        switchboard([shared_relay().url], near) as client,
+        client.dial(far.public) as link,
+    ):
+        yield link, await accepted.receive()
 
 
 PAIRS = {"memory": memory_pair, "websocket": websocket_pair, "relay": relay_pair}
