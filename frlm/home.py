@@ -37,6 +37,7 @@ class Home:
         chosen = path or os.environ.get("FRLM_HOME") or platformdirs.user_data_dir("frlm")
         self.path = Path(chosen).expanduser().absolute()
         self.keys = self.path / "keys"
+        self.pods = self.path / "pods"
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.keys.mkdir(mode=0o700, exist_ok=True)

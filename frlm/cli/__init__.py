@@ -8,14 +8,18 @@ from contextlib import suppress
 import click
 
 from frlm.cli import (
+    cluster,
     conductor,
     doctor,
+    explaining,
     invites,
+    pods,
     programs,
     receipts,
     running,
     service,
     status,
+    token,
     traces,
     validator,
     worker,
@@ -41,21 +45,26 @@ def frlm() -> None:
 
 for command in (
     *running.COMMANDS,
+    cluster.cluster,
     conductor.conductor,
     doctor.doctor,
     inspect,
     invites.invite,
     invites.join,
     invites.revoke,
+    pods.pods,
     programs.programs,
     receipts.receipts,
     service.service,
     status.status,
+    token.token,
     traces.trace,
     validator.validator,
     worker.worker,
 ):
     frlm.add_command(command)
+for command in explaining.COMMANDS:
+    traces.trace.add_command(command)
 
 
 def main() -> None:

@@ -9,8 +9,11 @@ from frlm.cli.terminal import json_flag, show, show_json
 @click.argument("code", required=False)
 @click.option("--model", metavar="SPEC", multiple=True, help="A model to open. Repeatable.")
 @click.option("--root", metavar="SPEC", help="A root model to open.")
+@click.option("--pods", is_flag=True, help="Boot a microVM.  [default: if an image is built]")
 @json_flag
-def doctor(code: str | None, model: tuple[str, ...], root: str | None, as_json: bool) -> int:
+def doctor(
+    code: str | None, model: tuple[str, ...], root: str | None, pods: bool, as_json: bool
+) -> int:
     """Check the disk, settings, clock, sandbox, models and links, and say how to mend each fault.
 
     With an invite CODE, also check that its conductor answers. The invite is not used up.
@@ -27,7 +30,7 @@ def doctor(code: str | None, model: tuple[str, ...], root: str | None, as_json: 
     from frlm.machine.doctor import examine
 
     with Display() as display:
-        findings = trio.run(examine, code, model, root, display.preparing)
+        findings = trio.run(examine, code, model, root, pods, display.preparing)
     well = all(finding.ok for finding in findings)
     if as_json:
         show_json({"ok": well, "checks": [asdict(finding) for finding in findings]})

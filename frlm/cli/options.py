@@ -79,11 +79,25 @@ reading = _together(
     _value("--encoding", "NAME", "Of the text files, such as cp1252 or utf-16.  [default: utf-8]"),
 )
 
+sandbox = click.option(
+    "--sandbox",
+    "kinds",
+    type=click.Choice(["process", "firecracker", "firecracker,process"]),
+    callback=lambda _context, _flag, text: tuple(text.split(",")) if text else (),
+    help="Where programs run on this machine. Two kinds are tried in that order.",
+)
+
 no_sandbox = click.option(
     "--no-sandbox",
     is_flag=True,
     envvar="FRLM_NO_SANDBOX",
     help="Run programs unconfined, with all of your rights.",
+)
+
+allow_paths = click.option(
+    "--allow-paths",
+    is_flag=True,
+    help="Let an imported run open the large sources that it read in place.",
 )
 
 detach = click.option("--detach", is_flag=True, help="Print the run's id, and leave it going.")
@@ -103,11 +117,23 @@ arguments = _together(
     _value("--sample", "N", "Try a random part: this many rows or fragments."),
 )
 
+swarm = _together(
+    _switch("--swarm", "Let swarm_query publish its text on Nostr, where anyone can read it."),
+    _value("--relay", "URL", "For --swarm.  [default: the conductor's]", multiple=True),
+    _value(
+        "--swarm-provider",
+        "KEY",
+        "A provider that counts as an operator of its own: npub or hex. Repeatable.",
+        multiple=True,
+    ),
+)
+
 run = _together(
     models,
     _value("--only-model", "NAME", "Send sub-queries only to workers with this model."),
     _value("--venue", "LIST", "Only to these venues: local, edge, datacenter."),
     _switch("--trusted-only", "Only to trusted workers."),
+    swarm,
     checks,
     _value("--quorum", "FRACTION", "Go on once this share of each batch has answered."),
     limits,

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from frlm.cli import options
 from frlm.cli.terminal import log_to_stderr, until_signalled
 
 
@@ -13,7 +14,8 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
 @click.option("--model", metavar="SPEC", multiple=True, help="A model to check with. Repeatable.")
 @click.option("--slots", metavar="N", help="Checks that each model takes at once.")
 @click.option("--window", metavar="TOKENS", help="Its window, where the server does not report it.")
-def validator(code: str, name: str | None, **given: Any) -> None:
+@options.sandbox
+def validator(code: str, name: str | None, kinds: tuple[str, ...], **given: Any) -> None:
     """Check results for the conductor that made CODE. With no --model, only check functions.
 
     \b
@@ -32,4 +34,6 @@ def validator(code: str, name: str | None, **given: Any) -> None:
     chosen = replace(settings.resolve(home, given), root=None)
     log_to_stderr("frlm")
     with Display() as display:
-        until_signalled(lambda: serve_validator(home, invite, name, chosen, display.preparing))
+        until_signalled(
+            lambda: serve_validator(home, invite, name, chosen, kinds, display.preparing)
+        )

@@ -14,6 +14,7 @@ _ABOVE_ZERO = click.FloatRange(0, min_open=True)
 @click.argument("code", required=False)
 @click.option("--name", help="What `frlm status` calls it.  [default: the machine's name]")
 @options.models
+@options.sandbox
 @click.option(
     "--tool",
     "tools",
@@ -54,6 +55,7 @@ _ABOVE_ZERO = click.FloatRange(0, min_open=True)
 def worker(
     code: str | None,
     name: str | None,
+    kinds: tuple[str, ...],
     tools: tuple[str, ...],
     only_idle: float | None,
     only_on_power: bool,
@@ -68,7 +70,9 @@ def worker(
     rate: int | None,
     **given: Any,
 ) -> None:
-    """Serve models to the conductor that made CODE. With no --model or --tool, the embedded one.
+    """Serve models to the conductor that made CODE, and with --sandbox host its programs.
+
+    With no --model, --tool or --sandbox, it serves the embedded model.
 
     \b
     Example:
@@ -100,11 +104,11 @@ def worker(
         only_idle, only_on_power, None if hours is None else Hours.parse(hours), max_load
     )
     sandboxed = tuple(ToolSpec.parse(tool) for tool in tools if tool != "embedding")
-    terms = Terms(policy, max_job_tokens, sandboxed, keep_awake, listing)
+    terms = Terms(policy, max_job_tokens, sandboxed, keep_awake, listing, kinds)
     chosen = settings.resolve(home, given)
     # Serving root turns is a choice to make for this conductor, so no setting makes it.
     chosen = replace(chosen, root=given["root"])
-    if not (chosen.model or chosen.root or tools):
+    if not (chosen.model or chosen.root or tools or kinds):
         chosen = replace(chosen, model=(EMBEDDED,))
     if "embedding" in tools:
         chosen = replace(chosen, model=(*chosen.model, EMBEDDING))

@@ -28,11 +28,12 @@ from frlm_worker.models.local.cache import locate
 from frlm_worker.models.local.manifest import MANIFEST_FILE
 from frlm_worker.models.specs import EMBEDDED, parse_spec
 from frlm_worker.sandbox.process import open_sandboxes
-from frlm_worker.sandbox.sandbox import SandboxEnded
+from frlm_worker.sandbox.sandbox import SandboxEnded, Sandboxes
 
 ANSWER_TIMEOUT_S = 15
 MIN_FREE_BYTES = 2**30
 MAX_CLOCK_LAG_S = 60
+POD_MEMORY_BYTES = 2**29  # less than a worker gives, since all of it is written to a snapshot
 MEND_RELAY = "Check that the relay is up and takes any key, and that the conductor runs with it."
 SANE_YEARS = range(2025, 2100)
 
@@ -144,7 +145,8 @@ async def sandbox(_subject: Subject) -> str:
         allowed, forbidden = paths = [str(Path(folder, name)) for name in ("allowed", "forbidden")]
         for path in paths:
             await trio.Path(path).write_text("frlm")
-        done = await _run_cell(_READS.format(paths=[allowed, forbidden]), allowed)
+        async with open_sandboxes() as sandboxes:
+            done = await _run_cell(sandboxes, _READS.format(paths=[allowed, forbidden]), allowed)
     match done.output.split():
         case ["read", "denied"]:
             return "a program runs, reads its own file and is denied another"
@@ -154,9 +156,19 @@ async def sandbox(_subject: Subject) -> str:
             raise FrlmError(f"a sandboxed program could not read its own file {done.error or ''}")
 
 
-async def _run_cell(code: str, readable: str) -> CellDone:
+async def pods(subject: Subject) -> str:
+    from frlm_worker.pods.pool import open_pods
+
+    async with open_pods(subject.home.pods, POD_MEMORY_BYTES, ready=0) as opened:
+        done = await _run_cell(opened, "import numpy")
+    if done.error:
+        raise FrlmError(f"a pod could not run a program: {done.error}")
+    return "a guest boots, is restored from its snapshot, and runs a program"
+
+
+async def _run_cell(sandboxes: Sandboxes, code: str, *readable: str) -> CellDone:
     replies: Decoder[FromSandbox] = Decoder(FromSandbox)
-    async with open_sandboxes() as sandboxes, sandboxes.start([readable], ANSWER_TIMEOUT_S) as box:
+    async with sandboxes.start(readable, ANSWER_TIMEOUT_S) as box:
         try:
             await box.send(encode(Open("", (), 0, ANSWER_TIMEOUT_S, may_recurse=False)))
             await box.send(encode(Exec(code, "<doctor>", 1000)))

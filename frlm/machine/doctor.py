@@ -13,6 +13,7 @@ from frlm.nodes.worker import OnPreparing
 from frlm_protocol.errors import FrlmError, StorageError, UsageError
 from frlm_protocol.runs import Options
 from frlm_worker.models.specs import EMBEDDED
+from frlm_worker.pods.image import is_built
 
 
 class Check(NamedTuple):
@@ -32,7 +33,7 @@ class Finding:
 _MEND_DISK = "Free some space, or set FRLM_HOME to a folder of your own on a local disk."
 
 
-def _table(home: Home, options: Options, code: str | None) -> Iterator[Check]:
+def _table(home: Home, options: Options, code: str | None, pods: bool) -> Iterator[Check]:
     yield Check("disk", checks.writable, _MEND_DISK)
     yield Check("store", checks.store, "If it is damaged, move journal.db aside to start afresh.")
     yield Check("keys", checks.keys, "Make yourself the owner of FRLM_HOME's keys folder.")
@@ -47,6 +48,8 @@ def _table(home: Home, options: Options, code: str | None) -> Iterator[Check]:
         checks.sandbox,
         "See docs/sandbox.md for what the system needs. Until then, run only programs you trust.",
     )
+    if pods or is_built(home.pods):
+        yield Check("pods", checks.pods, "See docs/pods.md for what the host needs.")
     for spec in _specs(options):
         yield Check(
             "model", partial(checks.model, spec), "Check the spec, its server and the server's key."
@@ -64,7 +67,11 @@ def _table(home: Home, options: Options, code: str | None) -> Iterator[Check]:
 
 
 async def examine(
-    code: str | None, model: tuple[str, ...], root: str | None, on_preparing: OnPreparing
+    code: str | None,
+    model: tuple[str, ...],
+    root: str | None,
+    pods: bool,
+    on_preparing: OnPreparing,
 ) -> list[Finding]:
     try:
         home = Home()
@@ -75,7 +82,7 @@ async def examine(
     except UsageError:  # which the settings' check reports
         options = Options(model=model, root=root)
     subject = Subject(home, options, on_preparing)
-    return [await _run(check, subject) for check in _table(home, options, code)]
+    return [await _run(check, subject) for check in _table(home, options, code, pods)]
 
 
 def _relays(home: Home) -> tuple[str, ...]:

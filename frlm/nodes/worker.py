@@ -14,7 +14,7 @@ from frlm.home import Home
 from frlm.nodes.access import open_access
 from frlm_protocol.errors import UsageError
 from frlm_protocol.identity import NodeKey
-from frlm_protocol.invites import InviteCode, Role, invite_id
+from frlm_protocol.invites import NOT_BY_RELAY, InviteCode, Role, invite_id
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import hash_of
@@ -26,6 +26,7 @@ from frlm_worker.owner.policy import Policy
 from frlm_worker.owner.tools import Tool, ToolSpec
 from frlm_worker.pacing.allowance import Allowance
 from frlm_worker.pacing.model import Model
+from frlm_worker.sandbox.sandbox import Sandboxes
 
 if TYPE_CHECKING:
     from frlm.nodes.provider import Listing
@@ -43,6 +44,7 @@ class Terms:
     tools: tuple[ToolSpec, ...] = ()
     keep_awake: bool = False
     listing: "Listing | None" = None  # it serves NIP-90 requests too
+    hosts: tuple[str, ...] = ()  # the kinds of sandbox in which it runs programs, best first
 
 
 def machine_name() -> str:
@@ -78,24 +80,21 @@ async def open_models(
         yield models
 
 
-@asynccontextmanager
-async def _open_tools(terms: Terms) -> AsyncIterator[list[Model]]:
-    if not terms.tools:
-        yield []
-        return
-    from frlm_worker.sandbox.process import open_sandboxes
+async def _open_sandboxes(home: Home, terms: Terms, stack: AsyncExitStack) -> Sandboxes | None:
+    if not (terms.hosts or terms.tools):
+        return None
+    from frlm.nodes.sandboxes import open_kinds
 
+    return await stack.enter_async_context(open_kinds(home, terms.hosts or ("process",)))
+
+
+def _tools(terms: Terms, sandboxes: Sandboxes) -> list[Model]:
     names = [spec.name for spec in terms.tools]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UsageError(f"--tool {twice} is given twice; give each tool its own name")
-    async with open_sandboxes() as sandboxes:
-        # If no sandbox starts here, the owner hears now, and no caller later.
-        async with sandboxes.start((), cell_timeout_s=1):
-            pass
-        yield [
-            Model(Tool(spec, sandboxes), max_job_tokens=terms.max_job_tokens)
-            for spec in terms.tools
-        ]
+    return [
+        Model(Tool(spec, sandboxes), max_job_tokens=terms.max_job_tokens) for spec in terms.tools
+    ]
 
 
 async def serve_worker(
@@ -107,12 +106,16 @@ async def serve_worker(
     on_preparing: OnPreparing,
 ) -> None:
     """Serves a conductor, the market or both, until SIGTERM has drained it."""
+    if terms.hosts and (code is None or code.relays):
+        raise UsageError(NOT_BY_RELAY)
     async with AsyncExitStack() as stack:
         key = code and stack.enter_context(invited_key(home, code, "worker", name))
-        tools = await stack.enter_async_context(_open_tools(terms))
+        sandboxes = await _open_sandboxes(home, terms, stack)
+        tools = _tools(terms, sandboxes) if sandboxes else []
         opening = open_models(options, on_preparing, terms.max_job_tokens)
         models = await stack.enter_async_context(opening)
-        agent = key and code and Agent(key, code.conductor, [*models, *tools], sandboxes=None)
+        hosted = sandboxes if terms.hosts else None
+        agent = key and code and Agent(key, code.conductor, [*models, *tools], hosted)
         provider = None
         if terms.listing:
             from frlm.nodes.provider import open_provider

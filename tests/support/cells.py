@@ -28,7 +28,7 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(sandboxes, readable=(), cell_timeout_s=60.0):
+async def open_session(sandboxes, readable=(), cell_timeout_s=300.0):
     async with sandboxes.start([str(path) for path in readable], cell_timeout_s) as sandbox:
         await sandbox.send(msgpack.encode(Open("", (), 0, cell_timeout_s, may_recurse=False)))
         yield Session(sandbox)

@@ -49,6 +49,11 @@ class Recording:
                     self._keys[place] = span.key
             if span.name == "SubQuery.Execute":
                 self._count(figures)
+            for _, _, host in span.events:
+                if host.get("frlm.sandbox.hosted"):
+                    self.readers[Reader(host["frlm.worker.name"], host["frlm.operator"], None)] = (
+                        None
+                    )
 
     def _count(self, attempt: dict[str, Any]) -> None:
         operator, server = attempt["frlm.operator"], attempt.get("server.address")

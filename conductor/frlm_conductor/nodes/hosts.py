@@ -3,10 +3,9 @@
 import itertools
 import json
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import trio
 
@@ -24,7 +23,6 @@ MAX_UNREAD_BYTES = 4 * sessions.MAX_OPEN_CALL_BYTES
 _FRAMES_PER_TURN = 256
 _GONE = "the sandbox's worker went away"
 
-Note = Callable[[work.SessionStarted], None]
 FromHost = work.SessionStarted | work.SessionFrame | work.EndSession
 
 _MESSAGES: Decoder[sessions.FromSandbox] = Decoder(sessions.FromSandbox)
@@ -39,8 +37,9 @@ class SandboxLost(FrlmError):
 
 
 class HostedSandbox:
-    def __init__(self, session: int, channel: WorkerChannel, note: Note) -> None:
-        self._note = note
+    def __init__(self, session: int, worker: Worker, channel: WorkerChannel, span: Span) -> None:
+        self._span = span
+        self.worker = worker
         self.session = session
         self.channel = channel
         self._frames: deque[bytes] = deque()
@@ -80,7 +79,7 @@ class HostedSandbox:
         if self._ended:
             return
         if isinstance(message, work.SessionStarted):
-            self._note(message)
+            _note_start(self._span, self.worker, message)
         elif isinstance(message, work.EndSession):
             self._ended = message
         elif self._unread_bytes > MAX_UNREAD_BYTES:
@@ -163,8 +162,8 @@ class Hosts:
             host = self._hosts.get(guest.host or "")
             if host is None:
                 raise SandboxLost(_GONE)
-            session, note = next(self._ids), partial(_note_start, span, host.worker)
-            self._sandboxes[session] = HostedSandbox(session, host.channel, note)
+            session = next(self._ids)
+            self._sandboxes[session] = HostedSandbox(session, host.worker, host.channel, span)
             host.channel.post(work.StartSession(session, tuple(readable), timeout_s))
             try:
                 yield self._sandboxes[session]
@@ -183,10 +182,11 @@ class Hosts:
 
 
 def _note_start(span: Span, worker: Worker, started: work.SessionStarted) -> None:
-    figures = {
+    figures: dict[str, str | bool] = {
         "frlm.sandbox": started.kind,
         "frlm.worker.name": worker.name,
         "frlm.operator": worker.operator,
+        "frlm.sandbox.hosted": worker.operator != OWNER,
     }
     if started.passed_over:
         figures["frlm.sandbox.passed_over"] = started.passed_over

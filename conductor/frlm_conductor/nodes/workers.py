@@ -16,6 +16,11 @@ from frlm_protocol.invites import NOT_BY_RELAY
 
 log = logging.getLogger("frlm.conductor")
 
+_NOT_TRUSTED = (
+    "a worker with --sandbox sees whole contexts, so it needs an invite from "
+    "`frlm invite --trusted`; ask for one, or leave out --sandbox"
+)
+
 
 async def attend_worker(channel: WorkerChannel, member: Member, services: Services) -> None:
     """A validator is attended to as a worker is. Its lanes serve only checks."""
@@ -52,18 +57,22 @@ async def attend_worker(channel: WorkerChannel, member: Member, services: Servic
                     case work.Offer() if message.sessions and member.relayed:
                         channel.post(work.Dismiss(NOT_BY_RELAY))
                         channel.close()
+                    case work.Offer() if message.sessions and not worker.trusted:
+                        channel.post(work.Dismiss(_NOT_TRUSTED))
+                        channel.close()
                     case work.Offer():
                         if not worker.lanes:
                             await _look_up_prices(message)
                         if is_invited and not worker.lanes:
                             names = ", ".join(served.info.name for served in message.models)
-                            log.info("%s %s joined with %s", member.role, worker.name, names)
+                            log.info(
+                                "%s %s joined with %s",
+                                member.role,
+                                worker.name,
+                                names or "no model",
+                            )
                         scheduler.offer(worker, message)
-                        if (
-                            message.sessions
-                            and worker.trusted
-                            and not (worker.run or worker.validator)
-                        ):
+                        if message.sessions and not (worker.run or worker.validator):
                             hosts.open(worker, channel, message.sessions)
                         dispatcher.stir()
     except PeerError as error:

@@ -13,9 +13,10 @@ from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import from_texts
 from frlm_conductor.nodes.hosts import SandboxDied, SandboxLost
 from frlm_conductor.root.loop import Brief, Ending, run_root
+from frlm_conductor.runs.checkpoints import END, START
 from frlm_conductor.runs.console import Console
 from frlm_conductor.runs.lookups import Lookups
-from frlm_conductor.runs.shared import Diverged, Shared, limit_failure
+from frlm_conductor.runs.shared import NOT_RECORDED, Diverged, Shared, limit_failure
 from frlm_conductor.runs.subqueries import Places
 from frlm_conductor.runs.turns import Turns
 from frlm_conductor.scheduling.seats import Guest
@@ -23,9 +24,10 @@ from frlm_protocol import sessions
 from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.codec import encode
 from frlm_protocol.contexts import Gap
-from frlm_protocol.runs import Program
+from frlm_protocol.runs import Program, Reader
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import Blobs
+from frlm_traces.pins import Pin
 from frlm_traces.tracing import Span
 
 MAX_PRINTED_CHARS = 100_000
@@ -59,7 +61,10 @@ class Session:
                 return await self._answer(program)
             except SandboxLost as loss:
                 self._span.event("Env.Lost", {"error.message": str(loss)[:200]})
+                self._shared.output.flush()
                 await self._shared.reread_journal(self._span)
+                if self._shared.recording and not self._depth:
+                    self._shared.output.start_over(self._shared.recording.emitted.rows())
                 self._begin()
         return await self._answer(program)
 
@@ -74,9 +79,13 @@ class Session:
         try:
             async with background() as self._keeper:
                 await self._keeper.start(self._keep_sandbox)
+                await self._stop_if_due(self._path + START)
                 if program is None and spec.root_model:
-                    return await self._ask_root()
-                return await self._run(program or spec.rootless)
+                    ending = await self._ask_root()
+                else:
+                    ending = await self._run(program or spec.rootless)
+                await self._stop_if_due(self._path + END)
+                return ending
         except SandboxDied as death:
             return Ending(None, error=str(death))
         except SandboxLost:
@@ -89,7 +98,10 @@ class Session:
     # The root loop's stage.
 
     async def decode(self, request: Request) -> str | Failure:
-        return await self._turns.take(request)
+        await self._stop_if_due()
+        reply = await self._turns.take(request)
+        await self._stop_if_due()
+        return reply
 
     async def execute(self, code: str, max_output_chars: int) -> sessions.CellDone:
         cell = sessions.Exec(code, f"<cell {self._cells + 1}>", max_output_chars, interactive=True)
@@ -152,6 +164,7 @@ class Session:
                 done = await self._console.execute(cell, span)
             except Diverged as error:
                 raise error.within(earlier.id if earlier else None) from None
+            await self._stop_if_due(place)
             if recording and earlier and not shared.gone_live:
                 if shared.replaying and done.final != recording.text(earlier, "final"):
                     raise Diverged("the cell gave another final value").within(earlier.id)
@@ -165,6 +178,13 @@ class Session:
         self._gaps = done.gaps
         shared.sources.update(dict.fromkeys(done.sources))
         return done
+
+    async def _stop_if_due(self, place: str = "") -> None:
+        """A replay that has come to its checkpoint in this session goes no further."""
+        checkpoint = self._shared.checkpoint
+        if checkpoint.reached(place) or checkpoint.is_due(self._path):
+            self._places.rewound = True
+            await checkpoint.hold(partial(self._console.execute, span=self._span))
 
     # Its sandbox and its children.
 
@@ -192,6 +212,9 @@ class Session:
             ) as sandbox,
             background() as children,
         ):
+            if hosted:
+                host = sandbox.worker
+                shared.account.readers[Reader(host.name, host.operator, None)] = None
             # Siblings that ask the same question are each to draw their own numbers.
             path_hash = hashlib.sha256(self._places.path.encode()).digest()
             seed = options.seed ^ (int.from_bytes(path_hash[:4]) if self._depth else 0)
@@ -223,22 +246,30 @@ class Session:
         shared, context, depth = self._shared, self._context, self._depth + 1
         if depth > shared.options.max_depth:
             return Failure(Kind.CHILD, f"the run is at --max-depth {shared.options.max_depth}")
+        if shared.checkpoint.reached(path):
+            return sessions.CHECKPOINT
         if shared.recording and shared.replaying:
+            if shared.checkpoint.is_open and not shared.recording.at([path])[0]:
+                return NOT_RECORDED
             if shared.stopped_by == "timeout" and not shared.recording.at([path])[0]:
                 return limit_failure("timeout", shared.options)
         elif shared.halted:
             return shared.halted
-        if asked.parts is not None:
-            store = shared.services.store
-            manifest = await trio.to_thread.run_sync(from_texts, asked.parts, Blobs(store))
-            context = Context(manifest, store)
-        span = parent.child(
-            "Run.Init", {"frlm.depth": depth, "frlm.path": path, "frlm.place": path}
-        )
-        span.payloads.update(query=asked.prompt.encode(), manifest=encode(context.manifest))
-        with span:
-            ending = await Session(shared, path, depth, asked.prompt, context, span).answer(None)
-            record_ending(span, ending)
+        store = shared.services.store
+        async with Pin(store) as pin:
+            if asked.parts is not None:
+                manifest = await trio.to_thread.run_sync(from_texts, asked.parts, Blobs(store))
+                context = Context(manifest, store)
+            span = parent.child(
+                "Run.Init", {"frlm.depth": depth, "frlm.path": path, "frlm.place": path}
+            )
+            span.payloads.update(query=asked.prompt.encode(), manifest=encode(context.manifest))
+            with span:
+                await shared.journal.durable()
+                pin.release()  # the journal now names the child's texts
+                child = Session(shared, path, depth, asked.prompt, context, span)
+                ending = await child.answer(None)
+                record_ending(span, ending)
         await shared.journal.durable()
         if ending.final is None:
             return Failure(Kind.CHILD, f"the child run gave no answer: {ending.error}")

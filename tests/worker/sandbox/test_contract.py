@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,14 +16,19 @@ from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES
 from frlm_worker.sandbox.process import open_sandboxes
 from frlm_worker.sandbox.sandbox import SandboxEnded
 from tests.support.cells import open_session
+from tests.support.pods import EMULATED, microvm, open_test_pods
 
-KINDS = {"process": open_sandboxes}
+KINDS = {"process": partial(open_sandboxes, memory_bytes=2**30), "firecracker": open_test_pods}
+AT_ONCE = 3 if EMULATED else 32
+
+# A pod has none of its host's files. Its context comes over its channel.
+with_host_files = pytest.mark.parametrize("sandboxes", ["process"], indirect=True)
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=["process", pytest.param("firecracker", marks=microvm)])
 async def sandboxes(request, monkeypatch):
     monkeypatch.setenv("A_TEST_SECRET", "hunter2")
-    async with KINDS[request.param](memory_bytes=2**30) as sandboxes:
+    async with KINDS[request.param]() as sandboxes:
         yield sandboxes
 
 
@@ -51,9 +57,10 @@ async def test_a_program_has_its_libraries_threads_and_time_zones(sandboxes):
     assert output.splitlines() == ["4950 1.0", "['λόγος']", "CEST"]
 
 
-@pytest.mark.skipif(not find_spec("sklearn"), reason="scikit-learn is not installed")
 async def test_a_program_has_scipy_and_scikit_learn(sandboxes):
     async with open_session(sandboxes) as session:
+        if session.sandbox.kind == "process" and not find_spec("sklearn"):
+            pytest.skip("scikit-learn is not installed")
         output = await session.output("""
             from scipy import stats
             from sklearn.cluster import KMeans
@@ -63,6 +70,7 @@ async def test_a_program_has_scipy_and_scikit_learn(sandboxes):
     assert output == "0.5 True"
 
 
+@with_host_files
 async def test_a_readable_file_can_be_mapped_though_larger_than_memory(sandboxes, tmp_path):
     path = tmp_path / 'a "large" fïle'
     path.write_text("start")
@@ -76,6 +84,7 @@ async def test_a_readable_file_can_be_mapped_though_larger_than_memory(sandboxes
     assert output == "b'start'"
 
 
+@with_host_files
 async def test_no_other_file_can_be_read_and_none_changed(sandboxes, tmp_path):
     given, other = tmp_path / "given", tmp_path / "other"
     given.write_text("given")
@@ -225,11 +234,11 @@ async def test_many_run_at_once(sandboxes):
     async def run(number):
         async with open_session(sandboxes) as session:
             outputs.add(await session.output(f"print({number})"))
-            if len(outputs) == 32:
+            if len(outputs) == AT_ONCE:
                 all_answered.set()
             await all_answered.wait()
 
     async with trio.open_nursery() as nursery:
-        for number in range(32):
+        for number in range(AT_ONCE):
             nursery.start_soon(run, number)
-    assert outputs == {str(number) for number in range(32)}
+    assert outputs == {str(number) for number in range(AT_ONCE)}

@@ -6,6 +6,7 @@ that keeps them coming shows as CPU time spent with no word from the worker.
 """
 
 import os
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import NoReturn
 
@@ -64,24 +65,25 @@ class Frames:
             self._buffer += data
 
 
-class ProcessSandbox:
+class WatchedSandbox(ABC):
     """Time is watched while a `receive` waits, so keep one waiting beside a long `send`."""
 
-    kind = "process"
     passed_over = ""
 
-    def __init__(self, channel: Frames, leash: Frames, pid: int, cell_timeout_s: float) -> None:
+    def __init__(
+        self, channel: Frames, pid: int, cores: int, cell_timeout_s: float, grace_s: float = GRACE_S
+    ) -> None:
         self._channel = channel
-        self._leash = leash
         self._pid = pid
+        self._cores = cores
         self._cell_timeout_s = cell_timeout_s
+        self._grace_s = grace_s
         self._sending = trio.StrictFIFOLock()
         self._destroying = trio.Lock()
-        self._cause: str | None = None
+        self._ended: SandboxEnded | None = None
         self._silence_s = 0.0
         self._cpu_at_last_send_s: float | None = None  # None: read it at the next tick
         self._next_tick = trio.current_time() + TICK_S
-        self.cleaned_up = False
 
     async def send(self, frame: bytes) -> None:
         async with self._sending:
@@ -110,18 +112,14 @@ class ProcessSandbox:
             await self._end()
 
     async def destroy(self, cause: str | None = None) -> None:
-        """Has the zygote kill the process and remove its folder. The first cause given stands."""
+        """The first cause given stands."""
         with trio.CancelScope(shield=True):
             async with self._destroying:
-                if self._cause is not None:
-                    return
-                seen = "The sandbox was lost with the process that started it."
-                with trio.move_on_after(DESTROY_TIMEOUT_S), suppress(EOFError):
-                    with suppress(trio.BrokenResourceError):
-                        await self._leash.stream.send_eof()
-                    seen = (await self._leash.receive()).decode()
-                    self.cleaned_up = True
-                self._cause = cause or seen
+                self._ended = self._ended or await self._dispose(cause)
+
+    @abstractmethod
+    async def _dispose(self, cause: str | None) -> SandboxEnded:
+        """Removes every trace of the sandbox. If no cause is given, finds out why it ended."""
 
     async def _listen(self) -> bytes | None:
         """The next frame, if it comes before the next tick."""
@@ -140,8 +138,8 @@ class ProcessSandbox:
         return None
 
     def _check_time(self) -> None:
-        allowed_s = self._cell_timeout_s + GRACE_S
-        if self._silence_s > allowed_s or self._cpu_since_send_s() > allowed_s * _cores():
+        allowed_s = self._cell_timeout_s + self._grace_s
+        if self._silence_s > allowed_s or self._cpu_since_send_s() > allowed_s * self._cores:
             raise SandboxEnded(
                 f"The sandbox was stopped because a cell ran past {self._cell_timeout_s:g} s "
                 "(--cell-timeout) and could not be interrupted. Do less work in one cell."
@@ -157,16 +155,32 @@ class ProcessSandbox:
         return times.user + times.system - self._cpu_at_last_send_s
 
     def _check_running(self) -> None:
-        if self._cause is not None:
-            raise SandboxEnded(self._cause)
+        if self._ended:
+            raise self._ended
 
     async def _end(self, cause: str | None = None) -> NoReturn:
         await self.destroy(cause)
-        raise SandboxEnded(self._cause) from None
+        assert self._ended
+        raise type(self._ended)(*self._ended.args) from None
 
 
-def _cores() -> int:
-    return os.cpu_count() or 1
+class ProcessSandbox(WatchedSandbox):
+    kind = "process"
+
+    def __init__(self, channel: Frames, leash: Frames, pid: int, cell_timeout_s: float) -> None:
+        super().__init__(channel, pid, os.cpu_count() or 1, cell_timeout_s)
+        self._leash = leash
+        self.cleaned_up = False
+
+    async def _dispose(self, cause: str | None) -> SandboxEnded:
+        """Has the zygote kill the process and remove its folder."""
+        seen = "The sandbox was lost with the process that started it."
+        with trio.move_on_after(DESTROY_TIMEOUT_S), suppress(EOFError):
+            with suppress(trio.BrokenResourceError):
+                await self._leash.stream.send_eof()
+            seen = (await self._leash.receive()).decode()
+            self.cleaned_up = True
+        return SandboxEnded(cause or seen)
 
 
 def _check_size(size_bytes: int, direction: str) -> None:

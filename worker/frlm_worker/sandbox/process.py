@@ -37,6 +37,14 @@ _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
     *("NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
 )
+# The same in every kind of sandbox, so that a program computes the same.
+FIXED_VARIABLES = {
+    **dict.fromkeys(_THREAD_VARIABLES, "1"),
+    "JOBLIB_MULTIPROCESSING": "0",  # else scikit-learn warns that it cannot fork
+    "PATH": os.defpath,
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+}
 
 
 @asynccontextmanager
@@ -200,11 +208,7 @@ def _import_paths() -> list[str]:
 def _environment() -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
-        **dict.fromkeys(_THREAD_VARIABLES, "1"),
-        "JOBLIB_MULTIPROCESSING": "0",  # else scikit-learn warns that it cannot fork
-        "PATH": os.defpath,
-        "PYTHONHASHSEED": "0",
+        **FIXED_VARIABLES,
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONUTF8": "1",
         "TMPDIR": tempfile.gettempdir(),
     }

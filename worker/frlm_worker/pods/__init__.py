@@ -1,0 +1,1 @@
+"""Pods: sandboxes that are Firecracker microVMs. docs/pods.md says how the parts fit."""
