@@ -49,6 +49,7 @@ def test_large_tables_stream_and_a_sample_is_seeded(tmp_path, monkeypatch):
     [
         (b"", b"```\n", 3, ""),
         (b"figs,\n", b"total recall,4\n", 5, ""),
+        (b'figs, "1,5"\n', b"", 4, "0:1 has more cells than the header"),
         (b",kg\n", b"", 4, "0:1 may be a row of units"),
         (b"", b"Total:,$6.50\n", 4, "0:4 may be a row of totals"),
     ],

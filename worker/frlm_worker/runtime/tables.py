@@ -53,20 +53,19 @@ class Rows(Sequence[Row]):
                 records = _objects(lines, dict(zip(document.table.columns, columns, strict=True)))
             start = document.table.first_line
             head: list[Row] = []
+            overlong: Row | None = None
             for cells, first, last in records:
                 row = Row(cells)
                 row.file, row.lines = document.name, (start + first, start + last)
                 if len(head) < HEAD_ROWS:
                     head.append(row)
+                if overlong is None and len(row) > len(columns):
+                    overlong = row
                 yield row
             if head and delimiter and index not in self._looked_over:
                 self._looked_over.add(index)
-                for odd, kind in doubts(head, row):
-                    print(
-                        f"{odd.file}:{odd.lines[0]} may be {kind}, and is read as a record; "
-                        "remove it if it is not one",
-                        file=sys.stderr,
-                    )
+                for odd, doubt in doubts(head, row, overlong):
+                    print(f"{odd.file}:{odd.lines[0]} {doubt}", file=sys.stderr)
 
     @functools.cached_property
     def _length(self) -> int:
