@@ -31,10 +31,11 @@ class Document(Struct, frozen=True, omit_defaults=True):
     first_line: int = 1  # a child run's document may be a part of its parent's
     pages: tuple[Count, ...] = ()  # the byte at which each page starts, if it has pages
     table: Table | None = None
+    page: int | None = None  # the parent's page, for a child run's document that is a part of one
 
     def page_at(self, offset: int) -> int | None:
         """The page, counted from 1, that holds this byte."""
-        return max(1, bisect_right(self.pages, offset)) if self.pages else None
+        return max(1, bisect_right(self.pages, offset)) if self.pages else self.page
 
 
 def version_of(status: os.stat_result) -> str:

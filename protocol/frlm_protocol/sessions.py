@@ -122,6 +122,7 @@ class Part(Struct, array_like=True):
     name: str
     text: str
     first_line: int = 1
+    page: int | None = None
 
 
 class Recurse(_Message):

@@ -104,7 +104,9 @@ def from_texts(parts: Sequence[Part], blobs: Blobs) -> Manifest:
     _check_count(len(parts))
     keeper = Keeper(blobs)
     documents = tuple(
-        keeper.keep(Document(part.name, 0, first_line=part.first_line), [_encode(part)])
+        keeper.keep(
+            Document(part.name, 0, first_line=part.first_line, page=part.page), [_encode(part)]
+        )
         for part in parts
     )
     keeper.commit()

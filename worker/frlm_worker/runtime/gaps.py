@@ -19,7 +19,9 @@ class Gaps:
         self._open: dict[int, dict[int, tuple[str, Failure]]] = {}
 
     def open(self, id: int, job: Job, place: str, failure: Failure) -> None:
-        if job.fragment is not None:
+        if job.fragment is not None and job.fragment.page:
+            place = f"{job.fragment.file} page {job.fragment.page}"
+        elif job.fragment is not None:
             place = "{}:{}-{}".format(job.fragment.file, *job.fragment.lines)
         self._open.setdefault(job.key(), {})[id] = (place, failure)
 

@@ -146,7 +146,7 @@ def parts_of(context: object) -> list[Part]:
 
 def _part(name: str, text: object) -> Part:
     if isinstance(text, Fragment):
-        return Part(text.file, text, text.lines[0])
+        return Part(text.file, text, text.lines[0], text.page)
     return Part(name, checked_text("the context", text))
 
 
