@@ -14,6 +14,7 @@ from frlm.env import (
     FINAL,
     Fragment,
     SubQueryError,
+    TooLargeToIndex,
     cite,
     grep,
     llm_query,
@@ -175,9 +176,7 @@ def grepped() -> list[Fragment]:
 
 try:
     found = select_fragments(query, PASSAGES)
-except ValueError as refusal:
-    if "too large to index" not in str(refusal):
-        raise
+except TooLargeToIndex:
     found = grepped()[:PASSAGES]
 if not found:
     FINAL(None)

@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, get_args
 
+from frlm_protocol.contexts import MAX_WHOLE_BYTES
 from frlm_protocol.sessions import MAX_SEARCH_CHARS, Buffer, Locate, Ranking, Search
 from frlm_worker.runtime.chunking import chunks_of
 from frlm_worker.runtime.jobs import checked_count, checked_name
@@ -23,7 +24,13 @@ from frlm_worker.runtime.queries import (
 )
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.tables import Row, read_rows
-from frlm_worker.runtime.values import Failed, Fragment, SubQueryError, checked_text
+from frlm_worker.runtime.values import (
+    Failed,
+    Fragment,
+    SubQueryError,
+    TooLargeToIndex,
+    checked_text,
+)
 from frlm_worker.runtime.watchdog import CellEnded
 
 __all__ = [
@@ -35,6 +42,7 @@ __all__ = [
     "Future",
     "Row",
     "SubQueryError",
+    "TooLargeToIndex",
     "Verdict",
     "as_completed",
     "call_tool",
@@ -70,6 +78,11 @@ def select_fragments(query: str, k: int = 10, by: Ranking = "keyword") -> list[F
     if len(query) > MAX_SEARCH_CHARS:
         raise ValueError(
             f"the query has {len(query):,} characters, the limit {MAX_SEARCH_CHARS:,}; shorten it"
+        )
+    if current().documents.is_lazy:
+        raise TooLargeToIndex(
+            f"the context has {current().documents.size_bytes:,} bytes, and an index holds "
+            f"{MAX_WHOLE_BYTES:,}; search it with grep(), or name fewer files"
         )
     found = current().channel.look_up(Search(query, checked_count("k", k), by))
     return current().documents.fragments(found.extents)

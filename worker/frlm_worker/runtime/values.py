@@ -22,6 +22,10 @@ class SubQueryError(Exception):
         return f"{self.kind}: {self.message}"
 
 
+class TooLargeToIndex(ValueError):
+    """`select_fragments` cannot search a lazy context, and `grep` can."""
+
+
 class Failed:
     """A slot of a batch that has no result. It is falsy, and raises when used as text."""
 
@@ -58,7 +62,7 @@ class Failed:
 
 
 # A traceback then names them as a program does.
-SubQueryError.__module__ = Failed.__module__ = "frlm.env"
+SubQueryError.__module__ = TooLargeToIndex.__module__ = Failed.__module__ = "frlm.env"
 
 
 class Fragment(str):
