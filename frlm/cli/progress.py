@@ -111,7 +111,7 @@ class Display:
             rate = (progress.done - samples[0][1]) / (now - samples[0][0])
             left = timedelta(seconds=round((progress.total - progress.done) / rate))
             parts += [f"{rate:,.1f}/s", f"{left} left"]
-        return ", ".join(parts) or "running"
+        return ", ".join(parts)
 
     def _draw(self, what: str, done: int, total: int, figures: str) -> None:
         now, line = time.monotonic(), f"{what}: {figures}"
@@ -124,9 +124,9 @@ class Display:
                 description=inert(what),
                 completed=done,
                 total=total or None,
-                figures=inert(figures),
+                figures=inert(figures) or "running",
             )
-        elif line != self._last_line:
+        elif figures and line != self._last_line:
             self._next_line, self._last_line = now + _LINE_EVERY_S, line
             say(line)
 

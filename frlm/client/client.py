@@ -232,7 +232,7 @@ class Client:
                     with trio.move_on_after(_CANCEL_WAIT_S, shield=True), suppress(FrlmError):
                         await self._order(control.Cancel(order.run), control.Done)
                 raise
-        if EMBEDDED in options.model and result.usage.calls:
+        if EMBEDDED in options.model and result.usage.output_tokens:  # its tools write none
             on_event(Notice(_SMALL_MODEL))
         return Result.of(result)
 
