@@ -67,8 +67,8 @@ class Console:
                     note = span.child("Env.SetContext", {})
                     note.payloads.update(key=key.encode(), value=preview.encode())
                     note.end()
-                case sessions.Emit(row):
-                    self._shared.output.add(row, span)
+                case sessions.Emit(row, orders):
+                    self._shared.output.add(row, orders, span)
                 case sessions.Diverged(why):
                     raise Diverged(why)
                 case sessions.CellDone():

@@ -2,9 +2,11 @@
 
 import copy
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from frlm_protocol.calls import Request
+from frlm_protocol.sessions import MAX_ROW_LINKS
 from frlm_worker.runtime.jobs import Job
 
 
@@ -23,7 +25,7 @@ class _Answer:
         return plain, (plain(self),)
 
 
-_SLOTS = ("_job", "_worker")
+_SLOTS = ("_job", "_worker", "_order")
 # Under the plain names, since those are what an error or SHOW_VARS should say.
 ANSWER_TYPES: dict[type, type] = {
     plain: type(plain.__name__, (_Answer, plain), {"__slots__": _SLOTS, "__module__": "builtins"})
@@ -37,7 +39,7 @@ def answer_to(job: Job, text: str) -> Any:
     value = text if job.what.schema is None else json.loads(text)
     if kind := ANSWER_TYPES.get(type(value)):
         value = kind(value)
-        value._job, value._worker = job, job.worker
+        value._job, value._worker, value._order = job, job.worker, job.order
     return value
 
 
@@ -47,6 +49,13 @@ def forgetful(value: Any) -> Any:
         return copy.copy(value)  # a `Failed` holds its request too, and its copy does not
     delattr(value, "_job")
     return value
+
+
+def orders_in(row: Mapping[str, object]) -> tuple[int, ...]:
+    """What links a row to its calls in the journal: it is an answer, or some of its values are."""
+    answers = [each for each in (row, *row.values()) if isinstance(each, _Answer)]
+    orders = [getattr(answer, "_order", None) for answer in answers[:MAX_ROW_LINKS]]
+    return tuple(order for order in orders if order is not None)
 
 
 def job_of(value: object) -> Job | None:

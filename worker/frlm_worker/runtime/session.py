@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import MAX_EMITTED_BYTES, MAX_ROW_BYTES, Emit, Open
+from frlm_worker.runtime.answers import orders_in
 from frlm_worker.runtime.channel import Channel
 from frlm_worker.runtime.dispatch import Dispatcher
 from frlm_worker.runtime.documents import Documents
@@ -67,7 +68,7 @@ class Session:
             if self.emitted_bytes + len(data) > MAX_EMITTED_BYTES:
                 raise ValueError(f"a run emits at most {MAX_EMITTED_BYTES:,} bytes; emit less")
             self.emitted_bytes += len(data)
-            self.channel.send_now(Emit(data))
+            self.channel.send_now(Emit(data, orders_in(row)))
 
     def variables(self) -> dict[str, object]:
         """Those that the program made."""
