@@ -94,6 +94,7 @@ class Call(Struct, array_like=True, gc=False):
     policy: Policy | None = None
     claimed: str | None = None  # check this answer instead; the result is a `Verdict` as JSON text
     replaces: int | None = None  # the id of a call whose result was retracted
+    informed: bool = False  # the program had read some result when it asked this
 
 
 class Submit(_Message):

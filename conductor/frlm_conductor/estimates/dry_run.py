@@ -119,12 +119,13 @@ class Counting(Caller):
         self._output_tokens += copies * written
         self._cost_nanos += copies * round(cost_per_s / per_s)
         if copies:
-            self._take_time(slots_in_all / per_s, copies / per_s)
+            self._take_time(call, slots_in_all / per_s, copies / per_s)
 
-    def _take_time(self, alone_s: float, spread_s: float) -> None:
+    def _take_time(self, call: Call, alone_s: float, spread_s: float) -> None:
         # A large batch arrives in parts, but adds to `asked` only once.
         asked = self._shared.tally.asked + self._shared.tally.turns
-        if asked != self._asked and self._journal.group != self._round_began:
+        is_later = asked != self._asked and self._journal.group != self._round_began
+        if not self._rounds or (call.informed and is_later):
             self._rounds.append((0.0, 0.0))
             self._round_began = self._journal.group
         self._asked = asked
@@ -167,10 +168,13 @@ class Counting(Caller):
 
     def _notes(self) -> list[str]:
         options, notes = self._shared.options, []
+        if gaps := self._shared.spec.manifest.gaps:
+            notes.append(f"Gaps in the input, which `frlm inspect` lists: {len(gaps):,}.")
         if self._too_long:
             notes.append(f"Left out, as too long for the window: {self._too_long:,} prompts.")
         if self._unpriced:
             notes.append(f"No price is known for {', '.join(sorted(self._unpriced))}; see --price.")
+        notes += self._shared.account.unmatched()
         if self._cost_nanos > options.max_cost * NANOS_PER_USD:
             notes.append(f"The run would stop at --max-cost {options.max_cost:g}.")
         if self._input_tokens + self._output_tokens > (options.max_total_tokens or float("inf")):

@@ -35,6 +35,7 @@ class Call:
     shareable: bool  # an answer to the same request will do
     policy: Policy | None = None  # None: best effort, with no objective check
     claimed: str | None = None  # an answer to give a verdict on
+    informed: bool = True  # whoever asks it may have read an earlier answer
     cached: bool = False
     worker: str | None = None  # the name of the one whose answer it got
     unchecked: str | None = None  # the untrusted operator on whose word alone its answer rests

@@ -108,7 +108,7 @@ class SubQueries:
                 # Asking again at a temperature above 0 is asking for another sample.
                 fresh = shared.options.no_cache or again or (occurrence and request.temperature)
                 call = Call(request, digests[index], route, span, done, shareable=not fresh)
-                call.policy = shared.policy(asked.policy)
+                call.policy, call.informed = shared.policy(asked.policy), asked.informed
                 if asked.claimed is not None:
                     call.claimed, call.shareable = asked.claimed, False
                     call.policy = shared.policy(_for_verify(asked.policy or Policy()))

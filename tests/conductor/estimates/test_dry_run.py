@@ -116,3 +116,19 @@ def test_the_embedded_model_is_not_fetched(machine):
 def test_a_stand_in_fits_its_schema(schema):
     request = Request("?", schema=json.dumps(schema))
     assert isinstance(read_answer(request, stand_in(request, 0)), str)
+
+
+async def test_futures_that_are_all_asked_before_any_is_read_are_one_round(estimate):
+    # Each lookup waits for the conductor, so the calls reach it apart.
+    source = "[f.result() for f in [submit(f'{n}', chunks()[0]) for n in range(100)]]"
+    found = await estimate(source)
+    assert (found.calls, found.so_far) == (100, False)
+
+
+async def test_it_tells_of_unread_files_and_of_a_price_for_nobody(local, server):
+    (good := local.folder / "good.txt").write_text("Some text.")
+    (bad := local.folder / "bad.txt").write_bytes(b"caf\xe9 noir")
+    async with local.connect() as client:
+        found = await client.estimate("Text?", good, bad, model=server.spec(), price="typo:job=1")
+    assert "Gaps in the input" in found.notes[0]
+    assert "--price names 'typo'" in found.notes[1]

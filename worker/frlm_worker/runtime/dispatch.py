@@ -43,6 +43,7 @@ class Dispatcher:
         self._open: dict[int, Group] = {}
         self._open_bytes = self._open_children = 0
         self._sent = self._synced = 0
+        self._informed = False
 
     def run_one(self, job: Job) -> Outcome:
         """A failure is raised in the program, so it leaves no gap."""
@@ -74,6 +75,7 @@ class Dispatcher:
                     if needed < len(jobs):
                         self._sync()
                     if ready():
+                        self._informed = True
                         return self._collect(group, needed, first_slot)
             finally:
                 self._withdraw(group)
@@ -91,7 +93,7 @@ class Dispatcher:
             assert outcome is not None
             if isinstance(outcome, Failure) and outcome.kind is Kind.DIVERGED:
                 self._diverge(group.jobs[0])
-            group.seen = True
+            group.seen = self._informed = True
             self._forget(group)
             return outcome
 
@@ -170,7 +172,7 @@ class Dispatcher:
         if batch is None:
             self._watchdog.check()
         group = Group(jobs, self._channel.take_ids(len(jobs)), batch)
-        group.is_future = is_future
+        group.is_future, group.informed = is_future, self._informed
         if batch is None:
             self._unseen_singles[group.first_id] = group
         else:
@@ -211,6 +213,7 @@ class Dispatcher:
             call = wire.Call(
                 id, job.what, group.batch, fragment_id, job.policy, job.claimed, replaces
             )
+            call.informed = group.informed
             self._channel.send_call(call, job.wire_bytes, max(0, len(self._held_calls) - 1))
         elif self._open_children < MAX_OPEN_CHILDREN:
             self._channel.send(wire.Recurse(id, job.what.prompt, job.what.parts, group.batch))

@@ -22,6 +22,7 @@ class Group:
         self.unsettled = len(jobs)
         self.successes = 0
         self.withdrawn = False
+        self.informed = False  # the program had read some outcome when it asked for these
         self.reopened: dict[int, int] = {}  # the slot of each id that replaced another
         self._latest_ids: dict[int, int] = {}  # by slot, for those only
         # For a future only.
