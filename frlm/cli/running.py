@@ -71,7 +71,9 @@ def run(program: str, paths: tuple[str, ...], **given: Any) -> int:
 @click.argument("run")
 @click.option("--retry-failed", is_flag=True, help="Ask again where a sub-query had failed.")
 @options.models
+@options.swarm
 @options.limits
+@options.allow_paths
 @options.out
 @options.no_sandbox
 @options.detach
@@ -140,6 +142,7 @@ def follow(
     detach: bool = False,
     no_answer: str | None = None,
     then: str = "resume",
+    here: bool = False,
 ) -> int:
     """Shows a run's progress and then its result, and gives the exit status.
 
@@ -161,7 +164,7 @@ def follow(
             detacher.leave(event)
 
     async def main() -> "Result":
-        async with connect(sandbox=not no_sandbox) as client:
+        async with connect(sandbox=not no_sandbox, here=here) as client:
             return await act(client, on_event)
 
     with Display() as display:

@@ -25,7 +25,7 @@ def view(run: str, no_browser: bool, port: int) -> None:
 
     import trio
 
-    from frlm.home import Home
+    from frlm.cli.stores import open_run
     from frlm_protocol.tasks import open_nursery
     from frlm_traces.store import Store
     from frlm_traces.viewer.server import serve
@@ -39,5 +39,5 @@ def view(run: str, no_browser: bool, port: int) -> None:
                 # Some browsers return only when they are closed.
                 threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    with Store(Home().path) as store, suppress(KeyboardInterrupt):
+    with open_run(run) as (store, _), suppress(KeyboardInterrupt):
         trio.run(keep_serving, store)

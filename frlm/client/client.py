@@ -2,22 +2,23 @@
 
 import os
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import trio
 from msgspec.structs import replace
 
 from frlm import settings
 from frlm.client.arguments import program_for, take_arguments, with_columns
-from frlm.client.events import Notice, OnEvent, Preparing, Started, ignore
+from frlm.client.events import Event, Notice, OnEvent, Preparing, Started, ignore
 from frlm.client.inputs import PathLike, built_in, read_context, read_program, upload
 from frlm.client.orders import T, exchange, follow, open_line
 from frlm.client.output import Copier, out_file
+from frlm.client.swarm import Consent, join_swarm, take_consent
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm.nodes.outlines import embedded_outlines
@@ -26,9 +27,10 @@ from frlm.result import Result
 from frlm.tables.outfile import OutFile
 from frlm_conductor.contexts.context import Context
 from frlm_protocol import control
-from frlm_protocol.errors import FrlmError, UsageError
+from frlm_protocol.errors import FrlmError, ModelError, UsageError
 from frlm_protocol.runs import Estimate, Options, Program, RunResult, RunSpec, RunSummary
 from frlm_protocol.tasks import background
+from frlm_traces.pins import Pin
 from frlm_traces.store import Store
 from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
@@ -92,6 +94,7 @@ class Client:
         else:
             chosen = built_in(program) if program else None
         given.pop("out", None)
+        self._consent(given)  # a dry run publishes nothing
         spec = await self._specify(query, chosen, paths, on_event=on_event, **given)
         order = control.DryRun(secrets.token_hex(6), spec)
         async with self._own_worker(order.run, spec.options, on_event, dry=True):
@@ -102,6 +105,7 @@ class Client:
         run: str,
         *,
         retry_failed: bool = False,
+        allow_paths: bool = False,
         out: PathLike | None = None,
         on_event: OnEvent = ignore,
         **given: object,
@@ -111,14 +115,12 @@ class Client:
         # Before this call's own worker joins, since it would take the place of the live one.
         if found.summary.status == "running":
             raise UsageError(f"run {run} is still going; follow it with `frlm attach {run}`")
+        consent = self._consent(given)
         options = settings.override(found.options, given)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
-            raise UsageError(
-                f"run {found.summary.run} used a conductor's workers; "
-                "start `frlm conductor`, or name a --model"
-            )
-        order = control.Resume(found.summary.run, options, retry_failed)
-        return await self._carry_out(order, options, out_file(out, found.files), on_event)
+            raise UsageError(_no_model(found))
+        order = control.Resume(found.summary.run, options, retry_failed, allow_paths)
+        return await self._carry_out(order, options, out_file(out, found.files), on_event, consent)
 
     async def attach(
         self, run: str, *, out: PathLike | None = None, on_event: OnEvent = ignore
@@ -127,10 +129,62 @@ class Client:
         return await self._watch(control.Attach, run, out, on_event)
 
     async def replay(
-        self, run: str, *, out: PathLike | None = None, on_event: OnEvent = ignore
+        self,
+        run: str,
+        *,
+        allow_paths: bool = False,
+        out: PathLike | None = None,
+        on_event: OnEvent = ignore,
     ) -> Result:
         """Runs a run's code again, with its journal answering."""
-        return await self._watch(control.Replay, run, out, on_event)
+        order = partial(control.Replay, allow_paths=allow_paths)
+        return await self._watch(order, run, out, on_event)
+
+    @asynccontextmanager
+    async def replay_until(
+        self, run: str, span: int, *, allow_paths: bool = False
+    ) -> AsyncIterator[tuple[str, Callable[[str], Awaitable[control.Evaluated]]]]:
+        """Stops a replay at a span. Gives where that is, and what runs code in its sandbox."""
+        order = control.ReplayUntil(await self._id(run), span, allow_paths)
+        async with open_line(self._access) as line:
+            where = (await exchange(line, order, control.Done)).message
+            yield where, lambda code: exchange(line, control.Evaluate(code), control.Evaluated)
+
+    async def rerun(
+        self,
+        run: str,
+        program: PathLike,
+        *,
+        allow_paths: bool = False,
+        out: PathLike | None = None,
+        on_event: OnEvent = ignore,
+        **given: object,
+    ) -> Result:
+        """A new run of an edited program, which asks models only what `run` did not."""
+        edited, consent = read_program(Path(program)), self._consent(given)
+        found = await self._order(control.Describe(run), control.Described)
+        options, file = settings.override(found.options, given), out_file(out, found.files)
+        run_id, earlier = secrets.token_hex(6), found.summary.run
+        order = control.Rerun(run_id, earlier, edited, options, allow_paths=allow_paths)
+        if options.model or options.root or self._where is not Where.THIS_PROCESS:
+            try:
+                return await self._carry_out(order, options, file, on_event, consent)
+            except ModelError as error:
+                if given.get("model") or given.get("root"):
+                    raise
+                why = str(error)
+        else:
+            why = _no_model(found)
+        on_event(Notice(f"No model was at hand, so only recorded calls could be answered: {why}"))
+        order = replace(order, unserved=f"run {earlier} has no answer to this call, and: {why}")
+        return await self._carry_out(order, Options(), file, on_event, consent)
+
+    async def export(self, run: str, file: IO[bytes]) -> None:
+        """Writes a run file, wherever the conductor is."""
+        async with open_line(self._access) as line:
+            await exchange(line, control.Export(await self._id(run)), control.Done)
+            while piece := (await exchange(line, control.GetPiece(), control.Piece)).data:
+                await trio.to_thread.run_sync(file.write, piece)
 
     async def cancel(self, run: str) -> RunSummary:
         """Stops a run, which can be resumed. One that has ended stays as it is."""
@@ -160,11 +214,23 @@ class Client:
         **given: Any,
     ) -> Result:
         file = out_file(out, paths)
-        spec = await self._specify(query, program, paths, on_event=on_event, **given)
-        if file:
-            file.refuse_inputs(spec.manifest.files())
-        order = control.Start(secrets.token_hex(6), spec)
-        return await self._carry_out(order, spec.options, file, on_event)
+        consent = self._consent(given)
+        async with Pin(self._store) as pin:
+
+            def heard(event: Event) -> None:
+                if isinstance(event, Started):
+                    pin.release()  # the run now names its texts
+                on_event(event)
+
+            spec = await self._specify(query, program, paths, on_event=on_event, **given)
+            if file:
+                file.refuse_inputs(spec.manifest.files())
+            order = control.Start(secrets.token_hex(6), spec)
+            return await self._carry_out(order, spec.options, file, heard, consent)
+
+    def _consent(self, given: dict[str, Any]) -> Consent | None:
+        listening = self._home.listening() if self._where is Where.THIS_HOME else None
+        return take_consent(given, listening.relays if listening else ())
 
     async def _specify(
         self,
@@ -219,12 +285,17 @@ class Client:
 
     async def _carry_out(
         self,
-        order: control.Start | control.Resume,
+        order: control.Start | control.Rerun | control.Resume,
         options: Options,
         out: OutFile | None,
         on_event: OnEvent,
+        consent: Consent | None = None,
     ) -> Result:
-        async with self._own_worker(order.run, options, on_event) as held_here:
+        async with (
+            self._own_worker(order.run, options, on_event) as has_models,
+            join_swarm(consent, self._access, order.run, on_event),
+        ):
+            held_here = has_models or consent is not None
             try:
                 result = await self._follow(order, out, on_event, held_here=held_here)
             except BaseException as error:
@@ -238,7 +309,7 @@ class Client:
 
     async def _watch(
         self,
-        order: type[control.Attach | control.Replay],
+        order: Callable[[str], control.Attach | control.Replay],
         run: str,
         out: PathLike | None,
         on_event: OnEvent,
@@ -267,3 +338,10 @@ class Client:
     async def _order(self, order: control.FromClient, expected: type[T]) -> T:
         async with open_line(self._access) as line:
             return await exchange(line, order, expected)
+
+
+def _no_model(found: control.Described) -> str:
+    why = "was imported, so its models are not dialled"
+    if not found.imported:
+        why = "used a conductor's workers"
+    return f"run {found.summary.run} {why}; start `frlm conductor`, or name a --model"

@@ -18,17 +18,19 @@ _CONDUCTOR_WAIT_S = 10
 
 
 @asynccontextmanager
-async def connect(*, home: PathLike | None = None, sandbox: bool = True) -> AsyncIterator[Client]:
+async def connect(
+    *, home: PathLike | None = None, sandbox: bool = True, here: bool = False
+) -> AsyncIterator[Client]:
     """A client of the conductor that is running in FRLM_HOME or was joined, or else of a new one.
 
-    With `sandbox=False`, a new one runs programs unconfined.
+    With `sandbox=False`, a new one runs programs unconfined. With `here`, a joined one is not used.
     """
     folder = Home(Path(home) if home else None)
     async with AsyncExitStack() as stack:
         store = stack.enter_context(Store(folder.path))
         if folder.has_conductor():
             where, access = Where.THIS_HOME, await _resident_access(folder)
-        elif code := folder.joined():
+        elif not here and (code := folder.joined()):
             where, access = Where.ELSEWHERE, Access.invited(code, folder.client_key())
         else:
             from frlm_worker.sandbox.process import open_sandboxes

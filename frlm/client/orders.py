@@ -72,7 +72,7 @@ async def follow(
             if latest is None:
                 raise
         on_event(replace(latest, waiting="waiting for the conductor to come back"))
-        if isinstance(order, control.Start | control.Resume):
+        if isinstance(order, control.Start | control.Rerun | control.Resume):
             order = control.Attach(order.run, revive=True)
         await trio.sleep(_RETRY_S)
 

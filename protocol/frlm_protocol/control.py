@@ -9,7 +9,16 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from frlm_protocol.calls import Venue
-from frlm_protocol.runs import Estimate, Options, RunId, RunResult, RunSpec, RunSummary, RunUsage
+from frlm_protocol.runs import (
+    Estimate,
+    Options,
+    Program,
+    RunId,
+    RunResult,
+    RunSpec,
+    RunSummary,
+    RunUsage,
+)
 
 MAX_BLOBS_PER_ORDER = 4096
 
@@ -36,6 +45,7 @@ class Resume(_Message):
     run: RunId
     options: Options
     retry_failed: bool = False
+    allow_paths: bool = False  # an imported run may open the sources that it read in place
 
 
 class Attach(_Message):
@@ -45,6 +55,42 @@ class Attach(_Message):
 
 class Replay(_Message):
     run: RunId
+    allow_paths: bool = False
+
+
+class Rerun(_Message):
+    """Starts a new run over an earlier one's context, and follows it."""
+
+    run: RunId
+    earlier: RunId
+    program: Program
+    options: Options
+    unserved: str | None = None  # as in a `RunSpec`
+    allow_paths: bool = False
+
+
+class ReplayUntil(_Message):
+    """Answered by a `Done` that says where it stopped. It stays there while the link lasts."""
+
+    run: RunId
+    span: Annotated[int, Meta(ge=1, lt=2**32)]
+    allow_paths: bool = False
+
+
+class Evaluate(_Message):
+    """Runs code in the sandbox of this link's stopped replay."""
+
+    code: str
+
+
+class Export(_Message):
+    """Readies a run file, for `GetPiece`."""
+
+    run: RunId
+
+
+class GetPiece(_Message):
+    pass
 
 
 class Cancel(_Message):
@@ -99,10 +145,14 @@ class PutPiece(_Message):
     data: bytes
 
 
-Following = Start | Resume | Attach | Replay
+Following = Start | Rerun | Resume | Attach | Replay
 FromClient = (
     Following
     | DryRun
+    | ReplayUntil
+    | Evaluate
+    | Export
+    | GetPiece
     | Cancel
     | Confirm
     | Describe
@@ -161,6 +211,7 @@ class WorkerStatus(Struct):
     operator: str
     detail: str | None = None  # why it is in that state
     record: dict[str, float] = {}  # the rates that its reputation is made of
+    queued: int = 0  # of the jobs that wait for a slot, those that it could take
 
 
 class RunStatus(Struct):
@@ -175,6 +226,7 @@ class Status(Struct, tag=True):
     workers: list[WorkerStatus]
     validators: list[WorkerStatus]
     runs: list[RunStatus]
+    queued: int = 0  # jobs that wait for a slot
 
 
 class Estimated(_Message):
@@ -185,6 +237,16 @@ class Described(_Message):
     summary: RunSummary
     options: Options
     files: tuple[str, ...] = ()  # its inputs, which `--out` must not overwrite
+    imported: bool = False  # then its options are a stranger's, and name no model
+
+
+class Evaluated(_Message):
+    output: str
+    error: str | None
+
+
+class Piece(_Message):
+    data: bytes  # empty at the end of the file
 
 
 class Rows(_Message):
@@ -219,6 +281,8 @@ ToClient = (
     | Status
     | Estimated
     | Described
+    | Evaluated
+    | Piece
     | Rows
     | Runs
     | Missing

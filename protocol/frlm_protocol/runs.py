@@ -87,6 +87,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     program: Program | None  # None: whatever answers a bare question, as for a child run
     rootless: Program  # what answers a bare question when there is no root model
     arguments: Arguments = Arguments()
+    unserved: str | None = None  # why no model can be asked, in a run that reuses another's answers
     # The conductor fills these in as the run starts.
     root_model: str | None = None
     hosted: bool = False  # its sandboxes are on invited workers, and never step down to this one
@@ -94,7 +95,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
 
     @property
     def has_own_worker(self) -> bool:
-        return bool(self.options.root or self.options.model)
+        return bool(self.options.root or self.options.model) and not self.unserved
 
 
 class RunUsage(Struct, frozen=True):

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from frlm_protocol.calls import Count, Failure, Positive, Request
+from frlm_protocol.calls import Count, Failure, Kind, Positive, Request, Venue
 from frlm_protocol.checks import Policy
 from frlm_protocol.contexts import Document, Extent, Gap, Source
 from frlm_protocol.runs import Arguments
@@ -19,8 +19,12 @@ MAX_SEARCH_CHARS = 16_384
 # The runtime holds further calls back, so that no batch is ever whole in the conductor's memory.
 MAX_OPEN_CALLS = 16_384
 MAX_OPEN_CALL_BYTES = 64 * 2**20
+MAX_ROW_LINKS = 64
 MAX_ROW_BYTES = 4 * 2**20
 MAX_EMITTED_BYTES = 4 * 2**30
+
+# As a result, or with its message as a lookup's error: the cell that comes to it ends there.
+CHECKPOINT = Failure(Kind.DIVERGED, "the replay stops here")
 
 
 class _Message(Struct, tag=True, omit_defaults=True):
@@ -94,6 +98,7 @@ class Call(Struct, array_like=True, gc=False):
     policy: Policy | None = None
     claimed: str | None = None  # check this answer instead; the result is a `Verdict` as JSON text
     replaces: int | None = None  # the id of a call whose result was retracted
+    venue: Venue | None = None  # of the run's venues, the one where it must be answered
     informed: bool = False  # the program had read some result when it asked this
 
 
@@ -193,6 +198,7 @@ class Emit(_Message):
     """One row of the run's output."""
 
     row: bytes  # a JSON object on one line
+    orders: tuple[int, ...] = ()  # the `Result.order` of each answer that it holds
 
 
 class Diverged(_Message):

@@ -42,6 +42,13 @@ class Blobs:
             return self._write([value]), None
         return hash_of(value), value
 
+    def take_files(self, other: "Blobs") -> None:
+        """Moves another store's files here, for a caller who commits their rows."""
+        for file in other._folder.glob("*"):
+            self._folder.mkdir(exist_ok=True)
+            if not (self._folder / file.name).exists():
+                file.rename(self._folder / file.name)
+
     def has(self, digest: str) -> bool:
         return bool(self._store.query("SELECT 1 FROM blobs WHERE hash = ?", digest))
 

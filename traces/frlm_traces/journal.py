@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import msgpack
 import trio
 
-from frlm_traces.blobs import INSERT_BLOBS, Blobs
+from frlm_traces.blobs import INSERT_BLOBS, MAX_ROW_BYTES, Blobs
+from frlm_traces.pins import Pin
 from frlm_traces.seals import row_digest
 from frlm_traces.store import Row, Store, insert
 
@@ -67,6 +69,15 @@ class Journal:
 
 
 def _write(
+    store: Store, spans: list[tuple[Row, dict[str, bytes]]], rows: dict[str, list[Row]]
+) -> None:
+    # A blob that is a file is written before the transaction that names it.
+    has_file = any(len(each) > MAX_ROW_BYTES for _, texts in spans for each in texts.values())
+    with Pin(store) if has_file else nullcontext():
+        _write_rows(store, spans, rows)
+
+
+def _write_rows(
     store: Store, spans: list[tuple[Row, dict[str, bytes]]], rows: dict[str, list[Row]]
 ) -> None:
     blobs = Blobs(store)

@@ -80,7 +80,10 @@ def each_line(
         after, end = span_key(run_number, 0), span_key(run_number + 1, 0)
     sql = (
         "SELECT id, spans.* FROM spans INDEXED BY receipts JOIN runs ON number = key >> 32 "
-        "WHERE name = 'Receipt.Emit' AND key > ? AND key < ? ORDER BY key LIMIT ?"
+        "WHERE name = 'Receipt.Emit' AND key > ? AND key < ? AND NOT EXISTS "
+        # What was imported is owed by another conductor.
+        "(SELECT 1 FROM origins WHERE run = key >> 32 AND (run << 32) + last_span >= key) "
+        "ORDER BY key LIMIT ?"
     )
     while rows := store.query(sql, after, end, _PAGE_SPANS):
         for run, *row in rows:

@@ -39,6 +39,15 @@ CREATE TABLE seals (
     signature BLOB NOT NULL
 );
 
+-- Only an imported run has these: one for each store in which some of its spans were written.
+CREATE TABLE origins (
+    run       INTEGER NOT NULL,  -- its number here
+    last_span INTEGER NOT NULL,
+    number    INTEGER NOT NULL,  -- its number there
+    conductor TEXT NOT NULL,
+    PRIMARY KEY (run, last_span)
+) WITHOUT ROWID;
+
 CREATE TABLE blobs (
     hash TEXT PRIMARY KEY,  -- SHA-256, in hex
     data BLOB               -- NULL: the blob is a file in the blob folder
@@ -75,6 +84,13 @@ CREATE TABLE invites (
     revoked INTEGER NOT NULL DEFAULT 0,
     quota   INTEGER,  -- nanos a day, for a client
     team    TEXT
+);
+
+-- Bearer tokens for the HTTP front.
+CREATE TABLE tokens (
+    id      TEXT PRIMARY KEY,      -- the start of the hash
+    hash    TEXT NOT NULL UNIQUE,  -- SHA-256 of the token, which is not kept
+    created REAL NOT NULL
 );
 
 CREATE TABLE teams (

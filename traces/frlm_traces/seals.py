@@ -90,8 +90,11 @@ def seal_run(store: Store, key: NodeKey, run_number: int, result: RunResult) -> 
         last = min(first + STRETCH_SPANS, end) - 1
         stretches.append(Stretch(first, last, stretch_hash(store, run_number, first, last)))
     hashes = (hashlib.sha256(value).digest() for value in (spec, encode(result)))
-    data = encode(Seal(key.public, result.run, next(hashes), next(hashes), stretches))
+    seal = Seal(key.public, result.run, next(hashes), next(hashes), stretches)
     with store.transaction() as db:
-        db.execute(
-            "INSERT OR REPLACE INTO seals VALUES (?,?,?)", (run_number, data, key.sign(_SEAL, data))
-        )
+        db.execute("INSERT OR REPLACE INTO seals VALUES (?,?,?)", (run_number, *signed(seal, key)))
+
+
+def signed(seal: Seal, key: NodeKey) -> tuple[bytes, bytes]:
+    data = encode(seal)
+    return data, key.sign(_SEAL, data)

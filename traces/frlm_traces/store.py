@@ -39,12 +39,31 @@ class Store:
         with self._connection() as db:
             return db.execute(sql, parameters).fetchall()
 
+    def pages(self, sql: str, page_rows: int) -> Iterator[list[Row]]:
+        with self._connection() as db:
+            cursor = db.execute(sql)
+            while rows := cursor.fetchmany(page_rows):
+                yield rows
+
+    def used_bytes(self) -> int:
+        tables = "pragma_page_count, pragma_freelist_count, pragma_page_size"
+        return int(
+            self.query(f"SELECT (page_count - freelist_count) * page_size FROM {tables}")[0][0]
+        )
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """What the block writes is on disk when it ends, or not there at all."""
         with self._writing, self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
+
+    def check(self) -> None:
+        """Raises StorageError unless the database is still in its place and takes a write."""
+        with self.transaction() as db:
+            self._path.stat()
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            db.execute(f"PRAGMA user_version = {version:d}")
 
     @contextmanager
     def explained(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from frlm_protocol.errors import ProtocolError
 from frlm_traces.blobs import Blobs
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.evidence import Absent, Evidence
+from frlm_traces.origins import Origins
 from frlm_traces.seals import STRETCH_SPANS, Seal, Stretch, read_seal, row_digest, stretch_hash
 from frlm_traces.spans import DAMAGE, Spans, from_row, span_key, split_key
 from frlm_traces.store import Row, Store
@@ -54,7 +55,7 @@ class _Verifier:
         conductor = self._seal.conductor if self._seal else own_key
         if self._seal:
             self._report.sealed_by, self._report.own_key = conductor, conductor == own_key
-        self._evidence = Evidence(Spans(store), entry.run, conductor)
+        self._evidence = Evidence(Spans(store), Origins(store), entry.run, conductor)
 
     def verify(self) -> Report:
         seal = self._seal

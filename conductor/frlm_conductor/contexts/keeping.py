@@ -110,6 +110,15 @@ class Memory:
                 self._folder.mkdir(exist_ok=True)
                 self._path(file).write_bytes(msgspec.json.encode(entry))
 
+    @staticmethod
+    def forget(folder: Path, freed: set[str]) -> None:
+        """Removes the entries that name any of these blobs."""
+        for path in folder.glob("*"):
+            with suppress(OSError, ValueError):
+                entry = msgspec.json.decode(path.read_bytes(), type=_Entry)
+                if any(document.blob in freed for document in entry.documents):
+                    path.unlink()
+
     def _path(self, file: File) -> Path:
         key = f"{_READERS_VERSION} {self._encoding} {file.location}"
         return self._folder / hash_of(os.fsencode(key))

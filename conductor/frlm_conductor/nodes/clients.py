@@ -4,22 +4,34 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 
 import trio
+from msgspec.structs import replace
 
 from frlm_conductor.nodes.admission import OWNER
+from frlm_conductor.nodes.downloads import Downloads
 from frlm_conductor.nodes.status import status
 from frlm_conductor.nodes.uploads import Uploads
+from frlm_conductor.runs.checkpoints import Checkpoint, checkpoint_at
 from frlm_conductor.runs.office import Office
 from frlm_conductor.runs.run import Run
 from frlm_protocol import control
 from frlm_protocol.channel import Channel
 from frlm_protocol.errors import StorageError, UsageError
+from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Entry
 from frlm_traces.emitted import Emitted
+from frlm_traces.pins import Pin
+from frlm_traces.spans import Spans
 
 PROGRESS_S = 0.2
 
 ClientChannel = Channel[control.FromClient, control.ToClient]
+
+
+def _as_data(options: Options) -> Options:
+    """An imported run chooses no server here, sets no price, and raises no budget."""
+    max_cost = min(options.max_cost, Options().max_cost)
+    return replace(options, model=(), root=None, price=(), max_cost=max_cost)
 
 
 class Desk:
@@ -35,13 +47,16 @@ class Desk:
         self._office = office
         self._revoke = revoke
         self._uploads = Uploads(office.services.store, client)
+        self._downloads = Downloads(office.services)
+        self._checkpoint = Checkpoint()
+        self._nursery: trio.Nursery
 
     async def attend(self) -> None:
         """Orders are served beside the reading, so that a client who leaves is noticed at once."""
         send, orders = trio.open_memory_channel[control.FromClient](0)
-        with closing(self._uploads):
-            async with background() as nursery:
-                nursery.start_soon(self._serve, orders)
+        with closing(self._uploads), closing(self._downloads):
+            async with background() as self._nursery:
+                self._nursery.start_soon(self._serve, orders)
                 while True:
                     for order in await self._channel.receive():
                         await send.send(order)
@@ -59,23 +74,36 @@ class Desk:
             case control.Start(run, spec):
                 if office.catalog.has(run):
                     return await self._attach(office.find(client, run), revive=True)
-                if client != OWNER:
-                    await in_thread(self._uploads.check, spec.manifest)
-                return await self._follow(await office.start(client, run, spec))
+                async with Pin(office.services.store):
+                    if client != OWNER:
+                        await in_thread(self._uploads.check, spec.manifest)
+                    started = await office.start(client, run, spec)
+                return await self._follow(started)
+            case control.Rerun():
+                return await self._follow(await office.rerun(client, order))
             case control.DryRun(run, spec):
                 if client != OWNER:
                     await in_thread(self._uploads.check, spec.manifest)
                 return control.Estimated(await office.estimate(client, run, spec))
-            case control.Resume(run, options, retry_failed):
-                entry = office.find(client, run)
+            case control.Resume(run, options, retry_failed, allow_paths):
+                entry = self._runnable(run, allow_paths)
                 if entry.client != client and (options.model or options.root):
                     raise UsageError("only the client that started that run can serve its models")
                 resumed = await office.resume(entry, options, retry_failed=retry_failed)
                 return await self._follow(resumed)
             case control.Attach(run, revive):
                 return await self._attach(office.find(client, run), revive=revive)
-            case control.Replay(run):
-                return await self._replay(await office.replay(office.find(client, run)))
+            case control.Replay(run, allow_paths):
+                return await self._replay(await office.replay(self._runnable(run, allow_paths)))
+            case control.ReplayUntil(run, span, allow_paths):
+                return await self._replay_until(self._runnable(run, allow_paths), span)
+            case control.Evaluate(code):
+                done = await self._checkpoint.evaluate(code)
+                return control.Evaluated(done.output, done.error)
+            case control.Export(run):
+                await in_thread(self._downloads.prepare, office.find(client, run))
+            case control.GetPiece():
+                return control.Piece(await in_thread(self._downloads.next_piece))
             case control.Cancel(run):
                 await office.cancel(office.find(client, run))
             case control.Confirm(run, go_on):
@@ -84,8 +112,10 @@ class Desk:
             case control.Describe(name):
                 entry = office.find(client, name)
                 spec = office.catalog.spec(entry.run)
-                files = spec.manifest.files()
-                return control.Described(office.catalog.describe(entry), spec.options, files)
+                options, files = spec.options, spec.manifest.files()
+                if imported := office.is_imported(entry):
+                    options = _as_data(options)
+                return control.Described(office.catalog.describe(entry), options, files, imported)
             case control.GetRows(run, after):
                 emitted = Emitted(office.services.store, office.find(client, run).number)
                 return control.Rows(*await in_thread(emitted.page, after))
@@ -113,7 +143,7 @@ class Desk:
         if run is None:
             if result := office.catalog.find(entry.run).result:
                 return control.Finished(result)
-            if not revive:
+            if not revive or office.is_imported(entry):
                 raise UsageError(f"run {entry.run} was interrupted; `frlm resume {entry.run}`")
             run = await office.resume(entry)
         return await self._follow(run)
@@ -126,6 +156,29 @@ class Desk:
         async with background() as nursery:
             nursery.start_soon(perform)
             return await self._follow(run)
+
+    async def _replay_until(self, entry: Entry, span: int) -> control.Done:
+        if self._checkpoint.is_set:
+            raise UsageError("a link holds one stopped replay; open another")
+        spans, run = Spans(self._office.services.store), await self._office.replay(entry)
+        self._checkpoint = await trio.to_thread.run_sync(checkpoint_at, spans, entry, span)
+        run.stop_at(self._checkpoint)
+
+        async def perform() -> None:
+            await run.perform()
+            self._checkpoint.settled.set()
+
+        self._nursery.start_soon(perform)
+        await self._checkpoint.settled.wait()
+        if run.result:
+            why = run.result.error or "the run's last attempt did not pass through it"
+            raise UsageError(f"the replay ended without coming to span {span}: {why}")
+        return control.Done(self._checkpoint.where)
+
+    def _runnable(self, run: str, allow_paths: bool) -> Entry:
+        entry = self._office.find(self._client, run)
+        self._office.check_paths(entry, allowed=allow_paths)
+        return entry
 
     async def _follow(self, run: Run) -> control.Finished:
         run.followers += 1

@@ -35,6 +35,7 @@ class Call:
     shareable: bool  # an answer to the same request will do
     policy: Policy | None = None  # None: best effort, with no objective check
     claimed: str | None = None  # an answer to give a verdict on
+    earlier: Hit | None = None  # the answer in the run whose program this one's is an edit of
     informed: bool = True  # whoever asks it may have read an earlier answer
     cached: bool = False
     worker: str | None = None  # the name of the one whose answer it got
@@ -62,6 +63,7 @@ class Caller:
     """Most calls are one job and a callback. Only one that is being checked has a task."""
 
     def __init__(self, court: Court, cache: Cache, flights: Flights, journal: Journal) -> None:
+        self.refusal: Failure | None = None  # of every call that would need a model
         self._court = court
         self._cache = cache
         self._flights = flights
@@ -82,7 +84,9 @@ class Caller:
         shareable = defaultdict(list)
         for call in calls:
             self._open[call] = None
-            if failure := check_request(call.request):
+            if call.earlier:
+                self._reuse(call, call.earlier)
+            elif failure := check_request(call.request) or self.refusal:
                 self._finish(call, failure)
             elif call.shareable:
                 shareable[call.route].append(call)

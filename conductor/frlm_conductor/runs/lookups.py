@@ -11,6 +11,7 @@ from frlm_conductor.runs.shared import Diverged, Shared
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import (
+    CHECKPOINT,
     MAX_READ_BYTES,
     Chunks,
     Found,
@@ -59,14 +60,16 @@ class Lookups:
         """With `root`, a `Window` is the whole of the root model's."""
         shared, asked = self._shared, encode(what)
         place = f"{self._path}/{'root' if root else hashlib.sha256(asked).hexdigest()[:24]}"
+        if shared.checkpoint.reached(place) and parent.name == "Env.Exec":
+            return Found(0, error=CHECKPOINT.message)
         if shared.recording and (recorded := shared.recording.at([place])[0]):
             return _FOUND.decode(shared.recording.payload(recorded, "found"))
-        if shared.replaying:
+        if shared.replaying and not shared.checkpoint.is_open:
             raise Diverged(f"the journal has no answer to {what!r:.200}")
         span = parent.child(_SPAN_NAMES[type(what)], {})
         with span:
             try:
-                found = await self._work_out(what, span, root)
+                found = self._reuse(place, span) or await self._work_out(what, span, root)
             except UsageError as error:
                 found = Found(0, error=str(error))
             except NoVectors as error:
@@ -77,6 +80,13 @@ class Lookups:
             span.payloads["found"] = encode(found)
             span.set({"frlm.place": place, "frlm.fragments": len(found.extents)})
         return found
+
+    def _reuse(self, place: str, span: Span) -> Found | None:
+        earlier = self._shared.earlier
+        if not (earlier and (source := earlier.at([place])[0])):
+            return None
+        span.event("Memory.CacheHit", {"frlm.source": source.key})
+        return _FOUND.decode(earlier.payload(source, "found"))
 
     async def _work_out(self, what: Journalled, span: Span, root: bool) -> Found:
         context, in_thread = self._context, trio.to_thread.run_sync

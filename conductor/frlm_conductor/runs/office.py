@@ -19,12 +19,15 @@ from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import Route, Worker
 from frlm_protocol.calls import Kind
 from frlm_protocol.codec import Decoder, encode
-from frlm_protocol.control import Progress
+from frlm_protocol.control import Progress, Rerun
 from frlm_protocol.errors import FrlmError, StorageError, UsageError
 from frlm_protocol.runs import Estimate, Options, RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.marker import Marker
+from frlm_traces.origins import Origins
+from frlm_traces.otlp import Export
+from frlm_traces.pins import Pin
 from frlm_traces.recording import Recording
 from frlm_traces.seals import seal_run
 
@@ -42,10 +45,11 @@ _PROGRESS = Decoder(Progress)
 
 
 class Office:
-    def __init__(self, services: Services, nursery: trio.Nursery) -> None:
+    def __init__(self, services: Services, nursery: trio.Nursery, export: Export) -> None:
         self.services = services
         self.catalog = Catalog(services.store)
         self._nursery = nursery
+        self._export = export
         self._fleet = services.dispatcher.scheduler.fleet
         self._live: dict[str, Run] = {}
         services.on_conviction.append(lambda operator: nursery.start_soon(self._purge, operator))
@@ -59,6 +63,9 @@ class Office:
 
     def live(self, entry: Entry) -> Run | None:
         return self._live.get(entry.run)
+
+    def count_live(self) -> int:
+        return len(self._live)
 
     def wanted_models(self) -> set[str | None]:
         """The models for which work is waiting. None stands for any."""
@@ -75,7 +82,9 @@ class Office:
             return None
         return _PROGRESS.decode(news) if (news := marker.news()) else Progress(entry.run)
 
-    async def start(self, client: str, run_id: str, spec: RunSpec) -> Run:
+    async def start(
+        self, client: str, run_id: str, spec: RunSpec, earlier: Recording | None = None
+    ) -> Run:
         self._check_room()
         check_options(spec.options)
         spec = await self._with_models(client, run_id, spec)
@@ -84,7 +93,38 @@ class Office:
         with ExitStack() as held:
             held.enter_context(Marker(self.services.store, run_id).hold())
             entry = await trio.to_thread.run_sync(self.catalog.add, run_id, client, spec)
-            return self._launch(Run(self.services, entry, spec, _route(entry, spec)), held)
+            run = Run(self.services, entry, spec, _route(entry, spec), earlier=earlier)
+            return self._launch(run, held)
+
+    async def rerun(self, client: str, order: Rerun) -> Run:
+        store, is_cheat = self.services.store, self.services.reputations.is_quarantined
+        async with Pin(store):
+            entry = self.find(client, order.earlier)
+            self.check_paths(entry, allowed=order.allow_paths)
+            earlier = await trio.to_thread.run_sync(
+                Recording, store, entry.number, tuple(Kind), is_cheat
+            )
+            spec = msgspec.structs.replace(
+                self.catalog.spec(entry.run),
+                program=order.program,
+                options=order.options,
+                unserved=order.unserved,
+            )
+            return await self.start(client, order.run, spec, earlier)
+
+    def is_imported(self, entry: Entry) -> bool:
+        return bool(Origins(self.services.store).of_run(entry.number))
+
+    def check_paths(self, entry: Entry, *, allowed: bool) -> None:
+        """A run file can name any path, and its program would be given what lies there."""
+        if allowed or not self.is_imported(entry):
+            return
+        documents = self.catalog.spec(entry.run).manifest.documents
+        if paths := [repr(each.path) for each in documents if not each.blob]:
+            raise UsageError(
+                f"run {entry.run} was imported, and reads in place {', '.join(paths)}. "
+                "If it may open that here, add --allow-paths."
+            )
 
     async def estimate(self, client: str, run_id: str, spec: RunSpec) -> Estimate:
         self._check_room()
@@ -103,7 +143,7 @@ class Office:
         spec = self.catalog.spec(entry.run)
         if options:
             check_options(options)
-            spec = msgspec.structs.replace(spec, options=options)
+            spec = msgspec.structs.replace(spec, options=options, unserved=None)
         if spec.has_own_worker:
             spec = await self._with_models(entry.client, entry.run, spec)
         async with self._opening:
@@ -126,6 +166,8 @@ class Office:
     async def resume_unfinished(self) -> None:
         """A run with a worker of its own goes on only when its client is back with that worker."""
         for entry in reversed(self.entries(OWNER, unfinished=True)):
+            if self.is_imported(entry):
+                continue
             self._fleet.regathering_until = trio.current_time() + REGATHER_S
             if self.progress(entry) is None and not self.catalog.spec(entry.run).has_own_worker:
                 try:
@@ -196,7 +238,8 @@ class Office:
         return msgspec.structs.replace(spec, root_model=root_model, root_serves=root_serves)
 
     def _own_workers(self, run_id: str) -> list[Worker]:
-        return [each for each in self._fleet.workers.values() if each.run == run_id and each.lanes]
+        workers = self._fleet.workers.values()
+        return [each for each in workers if each.run == run_id and each.lanes and not each.buyer]
 
     def _launch(self, run: Run, held: ExitStack) -> Run:
         self._live[run.id] = run
@@ -205,7 +248,7 @@ class Office:
 
     async def _perform(self, run: Run, held: ExitStack) -> None:
         try:
-            with held:
+            with held, self._export.following(run.id, run.number, run.first_span_id):
                 async with background() as nursery:
                     nursery.start_soon(self._keep_marker, run)
                     await run.perform()

@@ -13,6 +13,7 @@ from frlm_conductor.nodes.admission import OWNER
 from frlm_conductor.nodes.dispatcher import TICK_S
 from frlm_conductor.runs.cache import Cache
 from frlm_conductor.runs.caller import Caller
+from frlm_conductor.runs.checkpoints import Checkpoint
 from frlm_conductor.runs.confirmation import Confirmation
 from frlm_conductor.runs.output import Output
 from frlm_conductor.runs.routes import Routes
@@ -32,6 +33,9 @@ from frlm_traces.spans import split_key
 from frlm_traces.tracing import Span
 
 SUSPECT = "suspect"
+NOT_RECORDED = Failure(
+    Kind.NO_WORKER, "the journal has no answer to this, and a replay asks no model"
+)
 _HALTS = ("timeout", "confirm-above")
 
 
@@ -80,6 +84,8 @@ class Shared:
         self.journal = journal
         self.recording = recording
         self.replaying = replaying
+        self.earlier: Recording | None = None  # of the run whose program this one's is an edit of
+        self.checkpoint = Checkpoint()
         self.hosted = spec.hosted and not replaying
         self.gone_live = False  # something was answered that the recording did not hold
         self.stopped_by: str | None = None
@@ -112,6 +118,8 @@ class Shared:
         )
         cache = Cache(services.store, services.reputations)
         self.caller = Caller(court, cache, services.flights, journal)
+        if spec.unserved:
+            self.caller.refusal = Failure(Kind.NO_WORKER, spec.unserved)
         self.confirmation = Confirmation(court, None if replaying else self.options.confirm_above)
         self.usual_policy = self.options.policy()
         self._order = 0
@@ -163,6 +171,8 @@ class Shared:
 
     def admit_call(self) -> Failure | None:
         """Counts a sub-query that the journal could not answer, or says why it may not be made."""
+        if self.checkpoint.is_open:
+            return NOT_RECORDED
         if self.replaying:
             # Calls that a limit refused leave no span, or a batch of a million would leave as many.
             if self.stopped_by and self.stopped_by != "max-turns":
@@ -187,8 +197,9 @@ class Shared:
     async def window_tokens(self, route: Route) -> int:
         """The narrowest window on a route, so that what is sized by it fits every worker."""
         fleet = self.services.dispatcher.scheduler.fleet
+        may_wait = route.patient and not (self.replaying or self.spec.unserved)
         try:
-            while route.patient and not fleet.serving(route):
+            while may_wait and not fleet.serving(route):
                 self.waiting = waiting_for(route)
                 await trio.sleep(TICK_S)
         finally:

@@ -9,6 +9,7 @@ from msgspec import json, structs
 
 from frlm_conductor.nodes.hosts import HostedSandbox, SandboxDied
 from frlm_conductor.runs.caller import Call
+from frlm_conductor.runs.earlier import POLICY, policy_hash, with_earlier_answers
 from frlm_conductor.runs.shared import Shared
 from frlm_protocol import sessions
 from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind, Request
@@ -28,11 +29,12 @@ class Places:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.rewound = False  # at a replay's prompt, each call is taken for the first of its kind
         self._seen: Counter[bytes] = Counter()
 
     def next(self, digest: bytes) -> tuple[str, int]:
         short = digest[:_PLACE_BYTES]
-        occurrence = self._seen[short]
+        occurrence = 0 if self.rewound else self._seen[short]
         self._seen[short] += 1
         return f"{self.path}/{short.hex()}.{occurrence}", occurrence
 
@@ -94,17 +96,23 @@ class SubQueries:
                 self._batches[asked.batch].unsent -= 1
             else:
                 shared.tally.asked += 1
-            if recording and (earlier := recorded[index]) and not again:
+            if shared.checkpoint.reached(place):
+                stop = recorded[index]
+                order = stop.attributes["frlm.order"] if stop else shared.next_order()
+                at_once.append(self._result(asked.id, order, sessions.CHECKPOINT))
+            elif recording and (earlier := recorded[index]) and not again:
                 self._rest_on(earlier.attributes.get("frlm.unchecked"), asked.id, place)
                 order, value = earlier.attributes["frlm.order"], recording.value(earlier)
                 worker = earlier.attributes.get("frlm.worker.name")
                 at_once.append(self._result(asked.id, order, value, worker))
-            elif refusal := _malformed(asked) or shared.admit_call():
+            elif refusal := (
+                _malformed(asked) or shared.routes.refusal(asked.venue) or shared.admit_call()
+            ):
                 at_once.append(self._result(asked.id, shared.next_order(), refusal))
             else:
                 span = _open_span(self.parent_of(asked.batch, cell), place, asked)
                 done = partial(self._done, asked.id, place)
-                route = shared.routes.workers(request.model)
+                route = shared.routes.workers(request.model, (asked.venue,) if asked.venue else ())
                 # Asking again at a temperature above 0 is asking for another sample.
                 fresh = shared.options.no_cache or again or (occurrence and request.temperature)
                 call = Call(request, digests[index], route, span, done, shareable=not fresh)
@@ -112,9 +120,15 @@ class SubQueries:
                 if asked.claimed is not None:
                     call.claimed, call.shareable = asked.claimed, False
                     call.policy = shared.policy(_for_verify(asked.policy or Policy()))
+                if call.policy:
+                    span.set({POLICY: policy_hash(call.policy)})
                 self._open[asked.id] = call
                 live.append(call)
         self._send(at_once)
+        if shared.earlier:
+            live = with_earlier_answers(
+                shared.earlier, live, shared.services.reputations.is_quarantined
+            )
         shared.caller.start(live)
 
     def cancel(self, call_id: int) -> None:
@@ -152,6 +166,8 @@ class SubQueries:
             return self._retracted[call.replaces][1], 0
         if call.claimed is not None:
             digest = hashlib.sha256(encode([digest, call.claimed, call.policy])).digest()
+        if call.venue:
+            digest = hashlib.sha256(encode([digest, call.venue])).digest()
         return self._places.next(digest)
 
     def _rest_on(self, operator: str | None, call_id: int, place: str) -> None:
@@ -222,9 +238,11 @@ def _open_span(parent: Span, place: str, call: sessions.Call) -> Span:
     attributes = {
         "frlm.place": place,
         "frlm.fragment": call.fragment_id,
+        "frlm.request.venue": call.venue,
         "gen_ai.request.model": request.model,
         "gen_ai.request.max_tokens": request.max_tokens,
         "gen_ai.request.temperature": request.temperature,
+        "frlm.bid_msats": request.bid_msats,
     }
     span = parent.child(
         "SubQuery.Submit", {name: value for name, value in attributes.items() if value is not None}

@@ -4,6 +4,7 @@ import trio
 from msgspec.structs import replace
 
 from frlm_conductor.runs.caller import Call
+from frlm_conductor.runs.earlier import with_earlier_answers
 from frlm_conductor.runs.shared import Diverged, Shared, limit_failure
 from frlm_conductor.runs.subqueries import keep_request
 from frlm_protocol.calls import Failure, Request
@@ -23,6 +24,7 @@ class Turns:
         self._number += 1
         shared.tally.turns += 1
         place, digest = f"{self._path}/turn{self._number}", request.digest()
+        shared.checkpoint.reached(place)
         # A resumed run reuses a turn only if it follows from the same history. That leaves out the
         # system prompt, which names the limits that a resume is meant to raise.
         history_hash = replace(request, history=request.history[1:]).digest().hex()
@@ -59,6 +61,8 @@ class Turns:
 
         # A user who asks again wants the root to try again, so its turns are never cached.
         call = Call(request, digest, self._shared.routes.root, span, done, shareable=False)
+        if earlier := self._shared.earlier:
+            with_earlier_answers(earlier, [call], self._shared.services.reputations.is_quarantined)
         self._shared.caller.start([call])
         try:
             await ended.wait()

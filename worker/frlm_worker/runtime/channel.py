@@ -94,6 +94,9 @@ class Channel:
         self.send(wire.Lookup(id, question))
         self.wait(lambda: id in self._found)
         found = self._found.pop(id)
+        if found.error == wire.CHECKPOINT.message:
+            self._watchdog.end_cell()
+            self._watchdog.check()
         if found.error is not None:
             raise ValueError(found.error)
         return found

@@ -92,7 +92,7 @@ class Dispatcher:
             outcome = group.outcomes[0]
             assert outcome is not None
             if isinstance(outcome, Failure) and outcome.kind is Kind.DIVERGED:
-                self._diverge(group.jobs[0])
+                self._diverge(group.jobs[0], outcome)
             group.seen = self._informed = True
             self._forget(group)
             return outcome
@@ -149,7 +149,7 @@ class Dispatcher:
             self._open_bytes -= job.wire_bytes
             self._open_children -= isinstance(job.what, Child)
             if not group.withdrawn:
-                job.worker = result.worker
+                job.worker, job.order = result.worker, result.order
                 self._settle(group, slot, result.value, result.order)
         self._refill(self._held_children)
         self._refill(self._held_calls)
@@ -211,7 +211,7 @@ class Dispatcher:
         if isinstance(job.what, Request):
             fragment_id = None if job.fragment is None else job.fragment.id or None
             call = wire.Call(
-                id, job.what, group.batch, fragment_id, job.policy, job.claimed, replaces
+                id, job.what, group.batch, fragment_id, job.policy, job.claimed, replaces, job.venue
             )
             call.informed = group.informed
             self._channel.send_call(call, job.wire_bytes, max(0, len(self._held_calls) - 1))
@@ -232,7 +232,7 @@ class Dispatcher:
             if group.batch is None and job.claimed is None:  # a verdict is no answer
                 self._gaps.close(job)
         elif outcome.kind is Kind.DIVERGED:
-            order = LAST
+            order = order if outcome == wire.CHECKPOINT else LAST
         elif group.is_future and outcome.kind is not Kind.CANCELLED:
             self._gaps.open(group.first_id, job, _quoted(job), outcome)
         group.outcomes[slot], group.orders[slot] = outcome, order
@@ -254,7 +254,7 @@ class Dispatcher:
             if isinstance(outcome, str):
                 self._gaps.close(job)
             elif outcome.kind is Kind.DIVERGED:
-                self._diverge(job)
+                self._diverge(job, outcome)
         for slot, outcome in enumerate(outcomes):
             if isinstance(outcome, Failure):
                 place = f"slot {first_slot + slot}"
@@ -281,8 +281,11 @@ class Dispatcher:
             self._channel.look_up(wire.Sync())
             self._synced = max(self._synced, sent)
 
-    def _diverge(self, job: Job) -> NoReturn:
-        self._channel.send(wire.Diverged(f"the journal has no result for {_quoted(job)}"))
+    def _diverge(self, job: Job, why: Failure) -> NoReturn:
+        if why == wire.CHECKPOINT:
+            self._watchdog.end_cell()
+        else:
+            self._channel.send(wire.Diverged(f"the journal has no result for {_quoted(job)}"))
         self._channel.wait(lambda: False)
         raise AssertionError("only the end of the cell or of the session ends that wait")
 

@@ -1,0 +1,159 @@
+"""`frlm trace export`, `import` and `delete`."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import click
+
+from frlm.cli.terminal import json_flag, plural, say, show, show_json
+from frlm_protocol.errors import UsageError
+
+if TYPE_CHECKING:
+    from frlm_traces.catalog import Entry
+    from frlm_traces.store import Store
+
+_FORMATS = {".frlm": "run", ".py": "program", ".json": "perfetto", ".html": "html"}
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option("--out", required=True, type=_FILE, metavar="FILE", help="The file to write.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(list(_FORMATS.values())),
+    help="In place of what FILE's ending says.",
+)
+@json_flag
+def export(run: str, out: Path, kind: str | None, as_json: bool) -> None:
+    """Write a run as one file.
+
+    A FILE that ends in .py gets the root model's cells as a program, .json a Perfetto trace, and
+    .html the viewer. Any other is for `frlm trace import`, and holds all of the run's text.
+
+    \b
+    Example:
+      frlm trace export last --out run.frlm
+    """
+    from frlm.cli.stores import open_run
+    from frlm_traces.catalog import Catalog
+
+    kind = kind or _FORMATS.get(out.suffix.lower(), "run")
+    with open_run(run) as (store, entry):
+        inputs = Catalog(store).spec(entry.run).manifest.files()
+        if out.exists() and os.path.realpath(out) in map(os.path.realpath, inputs):
+            raise UsageError(f"--out {out} is one of the run's inputs; name another file")
+        with _replacing(out) as file:
+            _write(kind, store, entry, file)
+            size_bytes = file.tell()
+    if as_json:
+        show_json({"run": entry.run, "file": str(out), "format": kind, "bytes": size_bytes})
+    else:
+        say(f"Wrote run {entry.run} to {out}: {plural(size_bytes, 'byte')}.")
+
+
+@click.command("import")
+@click.argument("file", type=_FILE)
+@json_flag
+def import_file(file: Path, as_json: bool) -> None:
+    """Add an exported run to this machine's store, under its own id.
+
+    \b
+    Example:
+      frlm trace import run.frlm
+    """
+    from frlm.home import Home
+    from frlm_conductor.nodes.admission import OWNER
+    from frlm_traces.export.unpacking import import_run
+    from frlm_traces.store import Store
+
+    try:
+        with file.open("rb") as stream, Store(Home().path) as store:
+            entry, is_new = import_run(store, stream, str(file), OWNER)
+    except OSError as error:
+        raise UsageError(f"cannot import {file}: {error.strerror}") from None
+    if as_json:
+        show_json({"run": entry.run, "imported": is_new})
+    elif is_new:
+        show(f"Imported run {entry.run}. Check it with `frlm trace verify {entry.run}`.")
+    else:
+        show(f"Run {entry.run} is already here, and stays as it is.")
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True)
+@json_flag
+def delete(runs: tuple[str, ...], as_json: bool) -> None:
+    """Delete runs, with their cache entries and the text that no other run uses.
+
+    \b
+    Example:
+      frlm trace delete last
+    """
+    from frlm.cli.stores import require_here
+    from frlm.home import Home
+    from frlm_conductor.contexts.forgetting import forget_freed
+    from frlm_traces.catalog import Catalog
+    from frlm_traces.deleting import delete_runs
+    from frlm_traces.store import Store
+
+    home = Home()
+    with Store(home.path) as store:
+        require_here(store, *runs)
+        entries = {entry.run: entry for entry in map(Catalog(store).find, runs)}
+        freed = delete_runs(
+            store, [*entries.values()], lambda: say("Waiting for a run that is starting…")
+        )
+        with store.explained():
+            forget_freed(home.path, freed)
+    if as_json:
+        show_json({"runs": [*entries], "texts": len(freed.blobs), "bytes": freed.size_bytes})
+        return
+    amount = f"{plural(len(freed.blobs), 'text')} and {plural(freed.size_bytes, 'byte')}"
+    show(f"Deleted {plural(len(entries), 'run')}, which freed {amount}.")
+    if not freed.shrunk:
+        say("Since a run is going, the database keeps its size; the space is zeroed for reuse.")
+
+
+def _write(kind: str, store: "Store", entry: "Entry", file: IO[bytes]) -> None:
+    from frlm.home import Home
+    from frlm_traces.export.packing import pack
+    from frlm_traces.export.perfetto import write_perfetto
+    from frlm_traces.export.program import as_program
+
+    if kind == "run":
+        pack(store, entry, Home().key(), file)
+    elif kind == "program":
+        file.write(as_program(store, entry).encode())
+    elif kind == "perfetto":
+        write_perfetto(store, entry, file)
+    else:
+        from frlm_traces.viewer.standalone import page
+
+        file.write(page(store, entry.run).encode())
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """The file is whole, or as it was."""
+    if path.exists() and not path.is_file():
+        raise UsageError(f"--out {path} is not a regular file")
+    target = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".frlm-") as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+COMMANDS = (export, import_file, delete)

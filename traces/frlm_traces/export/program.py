@@ -1,0 +1,67 @@
+"""A run as a program: its own, or the cells that its root model wrote."""
+
+import ast
+import re
+import textwrap
+
+from frlm_traces.catalog import Catalog, Entry
+from frlm_traces.spans import Spans, StoredSpan
+from frlm_traces.store import Store
+
+_PUT_BACK = re.compile(r"^\[`([A-Za-z_]+)` is predefined and was put back", re.MULTILINE)
+
+
+def as_program(store: Store, entry: Entry) -> str:
+    spec, spans = Catalog(store).spec(entry.run), Spans(store)
+    if program := spec.program or (None if spec.root_model else spec.rootless):
+        return program.source
+    parts = [
+        f'"""The cells that the root model wrote in run {entry.run}."""',
+        f"query = query or {spec.query!r}",
+    ]
+    for number, cell in enumerate(_cells(spans, entry.number), 1):
+        texts = {name: spans.payload(cell, name).decode() for name in cell.payloads}
+        parts.append(_cell(number, texts["code"].strip("\n"), cell, texts.get("error", "")))
+        # The runtime does this between cells, and a program is a single cell.
+        if names := _PUT_BACK.findall(texts.get("output", "")):
+            parts.append(f"from frlm.env import {', '.join(names)}")
+    return "\n\n".join(parts) + "\n"
+
+
+def _cells(spans: Spans, run_number: int) -> list[StoredSpan]:
+    """The top session's. One that was resumed, or that lost its sandbox, began again at cell 1."""
+    top, cells = 0, list[StoredSpan]()
+    for span in spans.of_run(run_number):
+        if span.name == "Run.Init" and span.parent is None:
+            top = span.id
+        elif span.name == "Env.Exec" and span.parent == top:
+            if span.attributes["frlm.file"] == "<cell 1>":
+                cells.clear()
+            cells.append(span)
+    return cells
+
+
+def _cell(number: int, code: str, span: StoredSpan, error: str) -> str:
+    tree = _tree(code)
+    if tree is None or "clock" not in span.payloads or "CellTimeout" in error:
+        lines = "".join(f"\n# {line}" for line in code.replace("\0", "").splitlines())
+        return f"# Cell {number} did not compile, or did not end by itself.{lines}"
+    if not error:
+        return f"# Cell {number}\n{code}"
+    body = textwrap.indent(code, "    ")
+    # Indenting would change a string that runs over several lines.
+    if _tree(f"if 1:\n{body}", inner=True) != tree:
+        body = f"    exec({code!r})"
+    handler = "except (Exception, SystemExit):\n    pass"
+    return f"# Cell {number} failed, and the root model went on.\ntry:\n{body}\n{handler}"
+
+
+def _tree(code: str, *, inner: bool = False) -> list[str] | None:
+    try:
+        compile(code, "<cell>", "exec", dont_inherit=True)
+        body = ast.parse(code).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    if inner and isinstance(body[0], ast.If):
+        body = body[0].body
+    return list(map(ast.dump, body))
