@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import trio
@@ -20,7 +21,7 @@ from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import FrlmError
 from frlm_protocol.sessions import CellDone, Exec, Open
 from frlm_worker.pods import image
-from frlm_worker.pods.machine import open_machine
+from frlm_worker.pods.machine import Machine, open_machine
 from frlm_worker.pods.pod import Deadlines, ask
 from frlm_worker.pods.pool import Pods, open_pods
 from frlm_worker.sandbox.process import DEFAULT_MEMORY_BYTES
@@ -40,26 +41,22 @@ def is_emulated() -> bool:
 
 
 async def cold_boot(pods: Pods) -> float:
-    """From starting the jailer to the agent's first answer."""
     built = image.find(Home().pods)
-    began = time.perf_counter()
-    async with open_machine(pods.yard) as machine:
-        with machine.within(Deadlines().boot_s, "boot"):
-            await machine.boot(built, DEFAULT_MEMORY_BYTES)
-            await ask(machine)
-        took_s = time.perf_counter() - began
-    return took_s
+    return await until_answer(pods, lambda machine: machine.boot(built, DEFAULT_MEMORY_BYTES))
 
 
 async def restore(pods: Pods) -> float:
-    """The same, from the warm snapshot."""
+    return await until_answer(pods, lambda machine: machine.restore(pods.warm))
+
+
+async def until_answer(pods: Pods, start: Callable[[Machine], Awaitable[None]]) -> float:
+    """From starting the jailer to the agent's first answer."""
     began = time.perf_counter()
     async with open_machine(pods.yard) as machine:
-        with machine.within(Deadlines().restore_s, "wake"):
-            await machine.restore(pods.warm)
+        with machine.within(Deadlines().boot_s, "start"):
+            await start(machine)
             await ask(machine)
-        took_s = time.perf_counter() - began
-    return took_s
+        return time.perf_counter() - began
 
 
 async def spawn(pods: Pods) -> float:

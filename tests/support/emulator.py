@@ -65,7 +65,7 @@ def prepare(folder, kernel, pods, arguments):
 def run(folder, kernel, timeout_s):
     """Gives all that the machine printed, which is also in console.log as it goes."""
     # The kernel cannot calibrate its clock against an emulated timer on a busy host.
-    clock = f"tsc_early_khz={round(psutil.cpu_freq().current * 1000)} tsc=reliable"
+    clock = f"tsc_early_khz={round(psutil.cpu_freq().current * 1000)} tsc=reliable no_timer_check"
     log = folder / "console.log"
     command = [
         *(tools.locate("qemu-system-x86_64"), "-M", "q35", "-accel", "tcg", "-cpu", "max"),

@@ -91,10 +91,20 @@ class Machine:
             self._console = (self._console + data)[-_CONSOLE_BYTES:]
 
     async def _furnish(self, source: Path, *shared: str) -> None:
-        while not (self.jail / api.API_SOCKET).exists():
+        while not self._is_listening():
             self._check_running()
             await trio.sleep(_POLL_S)
         await trio.to_thread.run_sync(self._place, source, shared)
+
+    def _is_listening(self) -> bool:
+        with (
+            suppress(FileNotFoundError, ConnectionRefusedError),
+            api.short_path(self.jail, api.API_SOCKET) as path,
+            socket.socket(socket.AF_UNIX) as probe,
+        ):
+            probe.connect(path)
+            return True
+        return False
 
     def _place(self, source: Path, shared: tuple[str, ...]) -> None:
         for name in shared:
@@ -138,7 +148,7 @@ class Machine:
 @asynccontextmanager
 async def open_machine(yard: Yard) -> AsyncIterator[Machine]:
     """Leaving the block kills the process and removes its jail."""
-    firecracker = Path(tools.locate("firecracker")).resolve()
+    firecracker = await trio.Path(tools.locate("firecracker")).resolve()  # as the jailer does
     name, user = secrets.token_hex(8), secrets.choice(USERS)
     cell = yard.path / firecracker.name / name
     command = [
@@ -153,8 +163,9 @@ async def open_machine(yard: Yard) -> AsyncIterator[Machine]:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env={},
-        process_group=yard.group,  # type: ignore[call-overload]
+        process_group=yard.group,
     )
+    assert process.stdout
     try:
         async with background() as nursery:
             machine = Machine(process, cell / "root", user)

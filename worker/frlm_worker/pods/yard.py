@@ -40,8 +40,9 @@ async def open_yard(folder: Path) -> AsyncIterator[Yard]:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            process_group=0,  # type: ignore[call-overload]
+            process_group=0,
         )
+        assert process.stdin
         try:
             yield Yard(path, process.pid)
         finally:
