@@ -91,7 +91,7 @@ def test_markup_stays_text_everywhere(finished, visit, exported):
     press(page, "/")
     page.keyboard.type("REPLY </script>\n")
     expect(page.locator("#matches mark").first).to_have_text("reply </script>")
-    page.locator("#matches button").last.click()
+    page.locator("#matches .card", has_text="answer").nth(5).locator("button").click()
     for text in (f"second{MARKUP}5", "reply " + MARKUP, "Votes", "b" + MARKUP, "$0.50"):
         expect(page.locator("#inspector")).to_contain_text(text)
     assert page.locator("img, #planted").count() == 0

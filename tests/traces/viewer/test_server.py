@@ -74,9 +74,9 @@ async def test_data_is_only_for_the_token_and_the_right_host(tmp_path):
             for body in ("nonsense", '{"span": -1}', '{"span": 9999}'):
                 assert (await request("data/span", body))[0] == 400
 
-        with socket.create_server(("127.0.0.1", 0)) as taken:
-            with pytest.raises(UsageError, match="give another --port"):
-                await serve(league.store, "last", taken.getsockname()[1])
+        taken = socket.create_server(("127.0.0.1", 0))
+        with taken, pytest.raises(UsageError, match="give another --port"):
+            await serve(league.store, "last", taken.getsockname()[1])
 
 
 async def test_a_reel_agrees_with_the_run_and_says_what_it_leaves_out(tmp_path, monkeypatch):

@@ -2,7 +2,9 @@
 
 import secrets
 import socket
+import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -69,19 +71,37 @@ async def serve(
     token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
     config = Config()
     config.bind, config.loglevel = [f"fd://{listener.detach()}"], "WARNING"
-    app = _Guard(_application(store, run, token), token, port)
+    reels = _Reels(store)
+    app = _Guard(_application(store, run, token, reels), token, port)
     async with open_nursery() as nursery:
         await nursery.start(partial(hypercorn.trio.serve, cast(Any, app), config))
         task_status.started(f"http://{_LOOPBACK}:{port}/{token}/")
+        # This is ready by the time a browser has started. If it fails, the page will be told why.
+        with suppress(*DAMAGE):
+            await trio.to_thread.run_sync(reels.read, Catalog(store).find(run), _Asked())
 
 
-def _application(store: Store, run: str, token: str) -> Starlette:
-    def reel(entry: Entry, asked: _Asked) -> bytes:
-        Marker(store, run).watch()
-        return read_reel(store, entry, asked.after, asked.again)
+class _Reels:
+    """Keeps the whole reel of a finished run, which changes only if the run is resumed."""
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._kept: tuple[float | None, bytes] = None, b""
+
+    def read(self, entry: Entry, asked: _Asked) -> bytes:
+        if entry.ended is None or asked.after:
+            Marker(self._store, entry.run).watch()
+            return read_reel(self._store, entry, asked.after, asked.again)
+        with self._lock:
+            if self._kept[0] != entry.ended:
+                self._kept = entry.ended, read_reel(self._store, entry)
+            return self._kept[1]
+
+
+def _application(store: Store, run: str, token: str, reels: _Reels) -> Starlette:
     answers: dict[str, Callable[[Entry, _Asked], object]] = {
-        "reel": reel,
+        "reel": reels.read,
         "span": lambda entry, asked: details.of_span(store, entry, asked.span),
         "search": lambda entry, asked: details.matches(store, entry, asked.text),
         "runs": lambda entry, _asked: details.other_runs(store, entry),

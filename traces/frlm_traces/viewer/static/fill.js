@@ -10,6 +10,14 @@ const MAX_SQUARES = 600;
 const STATES = ["failed", "running", "queued", "disputed", "done", "cached"];
 
 export class Fill extends Element {
+  #version;
+  #settled = new Map(); // by a square's first call
+
+  backdrop() {
+    if (this.#version !== this.film.version) this.#settled.clear();
+    this.#version = this.film.version;
+  }
+
   minHeight() {
     return 3 * GAUGE_PX + 60;
   }
@@ -86,12 +94,20 @@ export class Fill extends Element {
     return rows;
   }
 
+  /** The call that a square shows, and its state. Once all its calls have ended, that is kept. */
   #foremost(calls, first, count, time) {
-    let [span, best] = [calls[first], STATES.length];
-    for (let index = first; index < Math.min(first + count, calls.length); index++) {
-      const rank = STATES.indexOf(this.film.state(calls[index], time));
-      if (rank < best) [span, best] = [calls[index], rank];
+    const { film } = this;
+    const settled = this.#settled.get(first);
+    if (time >= settled?.since) return settled.shown;
+    if (time < film.start[calls[first]]) return [calls[first], "queued"];
+    let [span, best, since] = [calls[first], STATES.length, 0];
+    for (const id of calls.slice(first, first + count)) {
+      const rank = STATES.indexOf(film.state(id, time));
+      if (rank < best) [span, best] = [id, rank];
+      since = Math.max(since, film.end[id]);
     }
-    return [span, STATES[best]];
+    const shown = [span, STATES[best]];
+    if (time >= since) this.#settled.set(first, { since, shown });
+    return shown;
   }
 }

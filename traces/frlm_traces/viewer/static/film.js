@@ -8,6 +8,17 @@ const ARRAYS = {
 };
 const MAX_WORKERS = 100; // any more share one lane
 
+/** The ranges of rows in which the ids count up by one. Each is copied as a block. */
+function stretchesOf(ids) {
+  const stretches = [];
+  for (let first = 0, end = 1; end <= ids.length; end++) {
+    if (ids[end] === ids[end - 1] + 1) continue;
+    stretches.push([first, end]);
+    first = end;
+  }
+  return stretches;
+}
+
 export class Film {
   size = 1; // the highest id, plus one
   version = 0; // changes whenever the data does
@@ -40,11 +51,12 @@ export class Film {
     const numbers = [0, ...header.workers.map((worker) => this.#numberOf(worker))];
     reel.worker = reel.worker.map((number) => numbers[number]);
     const ids = reel.id;
-    this.size = ids.reduce((size, id) => Math.max(size, id + 1), this.size);
+    const stretches = stretchesOf(ids);
+    for (const [, end] of stretches) this.size = Math.max(this.size, ids[end - 1] + 1);
     for (const [name, values] of Object.entries(reel)) {
       const column = new values.constructor(this.size);
       column.set(this[name] ?? []);
-      for (let row = 0; row < rows; row++) column[ids[row]] = values[row];
+      for (const [first, end] of stretches) column.set(values.subarray(first, end), ids[first]);
       this[name] = column;
     }
     for (const id of header.outvoted) this.flags[id] |= this.FLAG.disputed;

@@ -8,12 +8,12 @@ const TOP_PX = 20;
 const GAP_PX = 12;
 const MIN_ROW_PX = 12;
 const SQUARE_PX = 9;
-const HOTTEST_RATIO = 10; // a job that takes this many times the median
+const HOTTEST_RATIO = 6; // a job that takes this many times the median
 
 /** Each `heat` is from 0 to 1, or NaN for a job that the measure says nothing about. */
 function measures(film) {
   const { flags, confidence, FLAG } = film;
-  const times = Float64Array.from(film.all.attempt, (id) => film.seconds(id)).sort();
+  const times = new Float32Array(film.all.attempt.map((id) => film.seconds(id))).sort();
   const median = times[times.length >> 1] || 0;
   const failed = (id) => flags[id] & FLAG.failed && !(flags[id] & FLAG.cancelled);
   return [
@@ -21,8 +21,7 @@ function measures(film) {
       name: "Latency",
       note: `median ${duration(median)}`,
       colour: "running",
-      heat: (id) =>
-        Math.min(1, Math.log1p(film.seconds(id) / median) / Math.log1p(HOTTEST_RATIO)) ** 1.5,
+      heat: (id) => Math.min(1, film.seconds(id) / (median * HOTTEST_RATIO)),
       say: (id) => duration(film.seconds(id)),
     },
     {

@@ -192,15 +192,16 @@ export class Pulse extends Element {
       })),
     ];
     for (const lane of this.#lanes) {
-      const freeAt = [];
+      const freeAt = new Float64Array(MAX_TRACKS).fill(-Infinity);
+      let overlaps = 0;
       for (const id of lane.ids) {
         let track = 0;
-        while (freeAt[track] > film.start[id]) track++;
-        if (track === MAX_TRACKS) track = freeAt.indexOf(Math.min(...freeAt));
-        freeAt[track] = Math.max(freeAt[track] ?? 0, lane.ends[id]);
+        while (track < MAX_TRACKS && freeAt[track] > film.start[id]) track++;
+        if (track === MAX_TRACKS) track = overlaps++ % MAX_TRACKS;
+        freeAt[track] = Math.max(freeAt[track], lane.ends[id]);
         this.#track[id] = track;
       }
-      lane.tracks = Math.max(1, freeAt.length);
+      lane.tracks = Math.max(1, freeAt.filter((time) => time > -Infinity).length);
       lane.striking = lane.ids.filter(
         (id) => film.flags[id] && STRIKING.includes(film.outcome(id)),
       );
