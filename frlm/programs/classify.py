@@ -106,8 +106,12 @@ def scores(pairs: Counter[tuple[str, str]], labels: Mapping[str, str]) -> dict[s
 records = rows()
 if not (records or any(re.search(r"(?i)\.(csv|tsv|xls[xm]|jsonl)\b", name) for name in files)):
     records, column = lines(), "text"
-if left_out := sorted(set(files) - {row.file for row in records}):
+by_file = Counter(row.file for row in records)
+if left_out := sorted(set(files) - set(by_file)):
     print(f"No row comes from {len(left_out):,} file(s), such as {left_out[0]}")
+if len(by_file) > 1:  # a sheet of notes is a table too
+    name, least = by_file.most_common()[-1]
+    print(f"The rows come from {len(by_file):,} files or sheets; {name} has the fewest, {least:,}")
 
 labels = arguments["labels"] or gold_labels(records)
 spelling = {label.casefold(): label for label in labels}
