@@ -88,8 +88,8 @@ class League:
         self._public = access.conductor
         self._nursery = nursery
 
-    def invite(self, role="worker", *, trusted=False, uses=1):
-        return create_invite(self.store, role, "edge", trusted=trusted, uses=uses, lifetime_s=3600)
+    def invite(self, role="worker", *, trusted=False, uses=1, venue="edge"):
+        return create_invite(self.store, role, venue, trusted=trusted, uses=uses, lifetime_s=3600)
 
     def access(self, secret):
         return Access(self.conductor.dial, NodeKey.generate(), self._public, secret)

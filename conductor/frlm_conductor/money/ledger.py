@@ -55,6 +55,9 @@ class Purse:
         self._on_stop = on_stop
         self._held: dict[Attempt, tuple[Price, Sequence[Pot], int, int, Pot | None]] = {}
 
+    def price(self, lane: Lane) -> Price | None:
+        return self._price(lane)
+
     def cap(self, job: Job, lane: Lane) -> int:
         """The cap on a reply that can be paid for just now, or 0."""
         wanted = lane.cap_tokens(job.request, job.prompt_tokens)

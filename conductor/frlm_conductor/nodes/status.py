@@ -1,8 +1,10 @@
 """What `frlm status` shows."""
 
+from collections.abc import Mapping
+
 from frlm_conductor.nodes.admission import OWNER
 from frlm_conductor.runs.office import Office
-from frlm_conductor.scheduling.fleet import Worker
+from frlm_conductor.scheduling.fleet import Route, Worker
 from frlm_conductor.scheduling.routing import condition
 from frlm_protocol.control import RunStatus, Status, WorkerStatus
 
@@ -12,12 +14,13 @@ def status(office: Office, client: str) -> Status:
     nodes = [
         worker
         for worker in office.services.dispatcher.scheduler.fleet.workers.values()
-        if worker.lanes and (not worker.run or client in (OWNER, worker.operator))
+        if worker.lanes and (not worker.run or client in (OWNER, worker.buyer or worker.operator))
     ]
-    workers = [_describe(node) for node in nodes if not node.validator]
+    queued = office.services.dispatcher.scheduler.queued()
+    workers = [_describe(node, queued) for node in nodes if not node.validator]
     # The validators that come with a conductor or a run are not nodes that anyone operates.
     validators = [
-        _describe(node)
+        _describe(node, queued)
         for node in nodes
         if node.validator and node.operator != OWNER and not node.run
     ]
@@ -28,10 +31,10 @@ def status(office: Office, client: str) -> Status:
             runs.append(
                 RunStatus(entry.run, query, progress.done, progress.total, progress.waiting)
             )
-    return Status(workers, validators, runs)
+    return Status(workers, validators, runs, queued.total())
 
 
-def _describe(worker: Worker) -> WorkerStatus:
+def _describe(worker: Worker, queued: Mapping[Route, int]) -> WorkerStatus:
     lanes, standing = worker.lanes, worker.standing
     accounts = [lane.disabled for lane in lanes]
     states = [condition(lane) for lane in lanes]
@@ -48,4 +51,5 @@ def _describe(worker: Worker) -> WorkerStatus:
         operator=worker.operator,
         detail=standing.quarantined or worker.paused or next(filter(None, accounts), None),
         record={name: round(rate, 3) for name, rate in standing.rates().items()},
+        queued=sum(n for route, n in queued.items() if any(lane.serves(route) for lane in lanes)),
     )

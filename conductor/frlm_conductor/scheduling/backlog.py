@@ -52,6 +52,14 @@ class Backlog:
                 del self._lines[key]
         return heads
 
+    def depths(self) -> Counter[Route]:
+        depths: Counter[Route] = Counter()
+        for key, line in self._lines.items():
+            depths[key[0]] += sum(
+                job.ticket == ticket and job.state is State.QUEUED for ticket, job in line
+            )
+        return depths
+
     def next(self, blocked: Container[Job]) -> Job | None:
         ready = [job for job in self.heads() if job not in blocked]
         return ready[0] if len(ready) == 1 else min(ready, key=self._rank, default=None)

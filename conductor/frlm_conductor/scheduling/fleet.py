@@ -1,13 +1,14 @@
 """The workers that a conductor knows, and which of them may serve what."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from frlm_conductor.scheduling.breaker import PROBES, Breaker
 from frlm_conductor.scheduling.standing import Standing
-from frlm_protocol.calls import TOOL_PREFIX, ModelInfo, Request, Venue
+from frlm_protocol.calls import MARKET, TOOL_PREFIX, ModelInfo, Request, Venue
+from frlm_protocol.money import Price
 from frlm_protocol.work import Served
 
 MAX_DEFAULT_CAP_TOKENS = 16_384
@@ -57,6 +58,7 @@ class Worker:
     silent: bool = False  # its leases have run out, though its link is up
     left: float | None = None
     completed: int = 0
+    buyer: str | None = None  # on the market's workers, the client whose run they serve
 
 
 @dataclass(eq=False)
@@ -77,7 +79,10 @@ class Lane:
 
     def serves(self, route: Route) -> bool:
         worker = self.worker
-        if worker.run and (worker.run != route.run or worker.operator != route.client):
+        client = worker.buyer or worker.operator
+        if worker.run and (worker.run != route.run or client != route.client):
+            return False
+        if bool(worker.buyer) != (route.model == MARKET):
             return False
         if worker.validator != route.validator or worker.standing.quarantined:
             return False
@@ -121,13 +126,32 @@ class Lane:
         self.latency_s = before + _SMOOTHING * (latency_s - before)
 
 
+class _Vacancies:
+    """Free lanes in tiers of one price and venue. In each, the longest unused comes first."""
+
+    def __init__(self, price: Callable[[Lane], Price | None]) -> None:
+        self.tiers: dict[tuple[Price | None, Venue], OrderedDict[Lane, None]] = {}
+        self._price = price
+        self._tier_of: dict[Lane, OrderedDict[Lane, None]] = {}
+
+    def add(self, lane: Lane) -> None:
+        if lane not in self._tier_of:
+            terms = self._price(lane), lane.worker.venue
+            self._tier_of[lane] = self.tiers.setdefault(terms, OrderedDict())
+        self._tier_of[lane][lane] = None
+
+    def discard(self, lane: Lane) -> None:
+        if tier := self._tier_of.get(lane):
+            tier.pop(lane, None)
+
+
 class Fleet:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
         self.regathering_until: float | None = None  # workers from before a restart may yet come
         self.free: dict[Lane, None] = {}  # lanes that can take a job, the longest unused first
         # The same for each route and size class, so that no job looks through lanes it cannot use.
-        self._free_for: dict[tuple[Route, int], OrderedDict[Lane, None]] = {}
+        self._free_for: dict[tuple[Route, int], _Vacancies] = {}
         self._resting: dict[Lane, None] = {}
         self._serving: dict[Route, list[Lane]] = {}
 
@@ -170,14 +194,14 @@ class Fleet:
         if lane in self.free:
             del self.free[lane]
             for lanes in self._free_for.values():
-                lanes.pop(lane, None)
+                lanes.discard(lane)
         slots = lane.worker.standing.slots(lane.slots)
         slots = slots if lane.breaker.closed else min(slots, PROBES)
         if lane.running < slots and lane.present and lane not in self._resting:
             self.free[lane] = None
             for (route, size_class), lanes in self._free_for.items():
                 if lane.info.window_tokens > size_class and lane.serves(route):
-                    lanes[lane] = None
+                    lanes.add(lane)
 
     def rest(self, lane: Lane, now: float) -> None:
         """Reviews a lane that has failed, and sets it aside if it is to rest."""
@@ -192,14 +216,17 @@ class Fleet:
             del self._resting[lane]
             self.review(lane)
 
-    def free_for(self, route: Route, size_class: int) -> Collection[Lane]:
-        if (route, size_class) not in self._free_for:
-            self._free_for[route, size_class] = OrderedDict.fromkeys(
-                lane
-                for lane in self.free
-                if lane.info.window_tokens > size_class and lane.serves(route)
-            )
-        return self._free_for[route, size_class]
+    def free_for(
+        self, route: Route, size_class: int, price: Callable[[Lane], Price | None]
+    ) -> list[Collection[Lane]]:
+        """In tiers of one price and venue. A route is one run's, so its prices never change."""
+        vacancies = self._free_for.get((route, size_class))
+        if vacancies is None:
+            vacancies = self._free_for[route, size_class] = _Vacancies(price)
+            for lane in self.free:
+                if lane.info.window_tokens > size_class and lane.serves(route):
+                    vacancies.add(lane)
+        return [tier for tier in vacancies.tiers.values() if tier]
 
     def lanes(self) -> Iterator[Lane]:
         return (lane for worker in self.workers.values() for lane in worker.lanes)

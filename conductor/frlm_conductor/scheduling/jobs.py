@@ -18,6 +18,7 @@ from typing import Protocol
 
 from frlm_conductor.scheduling.fleet import Lane, Route
 from frlm_protocol.calls import Failure, Outcome, Request, Usage
+from frlm_protocol.money import Price
 
 _SMALLEST_CLASS_TOKENS = 512
 _NOTHING = Usage()
@@ -43,6 +44,7 @@ _NEXT = {
 class Purse(Protocol):
     """What pays for a job. `money.ledger` has the one that there is."""
 
+    def price(self, lane: Lane) -> Price | None: ...
     def cap(self, job: "Job", lane: Lane) -> int: ...
     def likely_cost(self, job: "Job", lane: Lane) -> int: ...
     def refusal(self, job: "Job", lanes: Iterable[Lane]) -> Failure | None: ...

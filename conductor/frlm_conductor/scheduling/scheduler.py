@@ -7,11 +7,12 @@ carry out what `commands` gives.
 import heapq
 import itertools
 import math
+from collections import Counter
 from random import Random
 
 from frlm_conductor.scheduling import routing
 from frlm_conductor.scheduling.backlog import Backlog, line_of
-from frlm_conductor.scheduling.fleet import Fleet, Lane, Worker
+from frlm_conductor.scheduling.fleet import Fleet, Lane, Route, Worker
 from frlm_conductor.scheduling.hedging import Hedging
 from frlm_conductor.scheduling.jobs import (
     Abandoned,
@@ -180,6 +181,10 @@ class Scheduler:
         """Those that queued jobs name. None stands for any."""
         return {job.route.model for job in self._backlog.heads()}
 
+    def queued(self) -> Counter[Route]:
+        """How many jobs wait for a lane. This looks at each, so it is for reports only."""
+        return self._backlog.depths()
+
     def obstacle(self, run: str) -> str | None:
         jobs = (job for job in self._backlog.heads() if job.route.run == run)
         return next(filter(None, (routing.obstacle(self.fleet, job) for job in jobs)), None)
@@ -320,7 +325,7 @@ class Scheduler:
         beyond_hope = failure.kind in (Kind.ACCOUNT, Kind.UNREACHABLE) or (
             lane.breaker.openings > 1 and not lane.running
         )
-        if lane.worker.run and lane.latency_s is None and beyond_hope:
+        if lane.worker.run and not lane.worker.buyer and lane.latency_s is None and beyond_hope:
             self._commands.append(Abandoned(attempt.job, failure.message))
 
     def _retry(self, attempt: Attempt, failure: Failure, now: float) -> None:

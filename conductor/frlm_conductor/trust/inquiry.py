@@ -126,7 +126,7 @@ class Inquiry:
         """By a validator with the same model, else peers with it, else any validator."""
         identity = vote.lane.info.identity
         if not self._court.validators(identity, vote.lane):
-            peers = self._court.routes.workers(identity)
+            peers = self._court.routes.workers(identity, self._route.venues)
             elected = await self._elect(peers, {vote.operator: None}, vote)
             if isinstance(elected, Accepted):
                 if vote.passed:

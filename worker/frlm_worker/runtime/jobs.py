@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast, get_args
 
 from msgspec import Struct
 
-from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind, Request
+from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind, Request, Venue
 from frlm_protocol.checks import Policy
 from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES, Part
 from frlm_worker.runtime.values import Failed, Fragment, checked_text, json_text, size_bytes
@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
 
     model: str | None
     """The name of the model that must answer."""
+    venue: Venue | None
+    """Where it must be answered: "local", "edge" or "datacenter", within the run's `--venue`."""
     labels: Sequence[str] | None
     """The answer is exactly one of these."""
     max_tokens: int | None
@@ -49,7 +51,9 @@ class Job(Struct, gc=False):
     policy: Policy | None = None
     claimed: str | None = None  # an answer to check, in place of asking for one
     check_bytes: int = 0  # of those two, which are sent but are no part of the prompt
+    venue: Venue | None = None
     worker: str | None = None  # who answered it
+    order: int | None = None  # its result's, by which the journal knows it
 
     @property
     def wire_bytes(self) -> int:
@@ -94,6 +98,7 @@ class Template:
         if policy and isinstance(policy.quote, str) and schema is None:
             raise ValueError(f"quote names the field {policy.quote!r}, but there is no schema")
         self._policy = policy
+        self._venue = _checked_venue(options.get("venue"))
         self._check_bytes = size_bytes(policy.function or "") if policy else 0
         max_tokens, temperature = options.get("max_tokens"), options.get("temperature")
         self._shared = (
@@ -116,7 +121,7 @@ class Template:
             raise ValueError("a quote is looked for in the fragment, and there is none; give one")
         request = Request(prompt, text, (), *self._shared)
         source = fragment if isinstance(fragment, Fragment) else None
-        return Job(request, size, source, self._policy, None, self._check_bytes)
+        return Job(request, size, source, self._policy, None, self._check_bytes, self._venue)
 
 
 def child_job(prompt: object, context: object) -> Job:
@@ -192,6 +197,13 @@ def checked_name(name: str, value: object) -> str:
 
 def checked_model(model: object) -> str | None:
     return None if model is None else checked_name("model", model)
+
+
+def _checked_venue(venue: object) -> Venue | None:
+    name = None if venue is None else checked_name("venue", venue)
+    if name not in (None, *get_args(Venue)):
+        raise ValueError(f"venue is {name!r}, and must be one of {', '.join(get_args(Venue))}")
+    return cast(Venue | None, name)
 
 
 def _checked_labels(labels: Iterable[object] | None) -> tuple[str, ...] | None:

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
-from frlm_protocol.calls import MAX_PROMPT_BYTES, TOOL_PREFIX, Failure
+from msgspec.structs import replace
+
+from frlm_protocol.calls import MARKET, MAX_PROMPT_BYTES, TOOL_PREFIX, Failure
 from frlm_worker.runtime.answers import answer_to, forgetful
 from frlm_worker.runtime.groups import Group, Outcome
 from frlm_worker.runtime.jobs import (
     Job,
     Options,
     Template,
+    checked_count,
     checked_items,
     checked_name,
     checked_number,
@@ -50,8 +53,8 @@ def llm_query(
     """Asks a model one question, about `fragment` if there is one.
 
     Returns text, or with `schema` (a JSON Schema) a value that fits it. The options are `model`,
-    `labels`, `max_tokens`, `temperature` and `verify`. Raises `SubQueryError` if there is no
-    answer, or none that passes its checks.
+    `venue`, `labels`, `max_tokens`, `temperature` and `verify`. Raises `SubQueryError` if there is
+    no answer, or none that passes its checks.
     """
     job = _template(schema, options).job(prompt, fragment)
     return _value(job, current().dispatcher.run_one(job))
@@ -157,6 +160,27 @@ def call_tool(name: str, text: str) -> str:
     Raises `SubQueryError` if the tool fails, or no worker has it.
     """
     return llm_query(text, model=TOOL_PREFIX + checked_name("the tool's name", name))
+
+
+def swarm_query(
+    prompt: str,
+    fragment: str | None = None,
+    *,
+    schema: Schema | None = None,
+    bid_msats: int = 0,
+    **options: Unpack[Options],
+) -> Any:
+    """An `llm_query` that is published on Nostr relays, for anyone to read and to answer.
+
+    Raises `SubQueryError` unless the run was given `--swarm`. No bid is ever paid.
+    """
+    if options.get("model") is not None:
+        raise TypeError("swarm_query takes no model; choose providers with --swarm-provider")
+    options["model"] = MARKET
+    job = _template(schema, options).job(prompt, fragment)
+    bid = 0 if bid_msats == 0 else checked_count("bid_msats", bid_msats)
+    job.what = replace(job.what, bid_msats=bid)
+    return _value(job, current().dispatcher.run_one(job))
 
 
 def rlm_query(prompt: str, *, context: object = None) -> Any:
