@@ -16,6 +16,12 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
     help="Where nodes dial in.  [default: as last time, or 127.0.0.1:7465]",
 )
 @click.option(
+    "--http",
+    metavar="HOST:PORT",
+    envvar="FRLM_HTTP",
+    help="Serve /healthz and /metrics here. `frlm token` makes a bearer token.",
+)
+@click.option(
     "--relay",
     "relays",
     metavar="URL",
@@ -26,7 +32,9 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
 @options.models
 @options.price
 @options.no_sandbox
-def conductor(listen: str | None, relays: tuple[str, ...], no_sandbox: bool, **given: Any) -> None:
+def conductor(
+    listen: str | None, http: str | None, relays: tuple[str, ...], no_sandbox: bool, **given: Any
+) -> None:
     """Run a conductor that workers can join. `ask` and `run` will use it.
 
     \b
@@ -44,6 +52,6 @@ def conductor(listen: str | None, relays: tuple[str, ...], no_sandbox: bool, **g
     with Display() as display:
         until_signalled(
             lambda: serve_conductor(
-                home, listen, relays, chosen, display.preparing, confined=not no_sandbox
+                home, listen, relays, chosen, display.preparing, confined=not no_sandbox, http=http
             )
         )

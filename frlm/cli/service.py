@@ -143,8 +143,9 @@ def _parse(words: tuple[str, ...]) -> "Service":
         given = context.params
     if "code" in given and (invited := InviteCode.decode(given["code"]).role) != role:
         raise UsageError(f"that invite is for a {invited}; ask for `frlm invite --role {role}`")
-    if given.get("listen"):
-        split_address(given["listen"], "--listen")
+    for flag in ("listen", "http"):
+        if given.get(flag):
+            split_address(given[flag], f"--{flag}")
 
     home = Home()
     options = settings.resolve(home, {name: given.get(name) for name in Options.__struct_fields__})

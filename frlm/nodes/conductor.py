@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 
 import trio
 
@@ -52,6 +52,7 @@ async def serve_conductor(
     on_preparing: OnPreparing,
     *,
     confined: bool,
+    http: str | None = None,
 ) -> None:
     from frlm_protocol.links.tls import Certificate
     from frlm_protocol.links.websocket import serve
@@ -61,7 +62,7 @@ async def serve_conductor(
         from frlm_protocol.nostr.relay import check_urls
 
         check_urls(relays)
-    with home.conducting(), Store(home.path) as store:
+    with home.conducting(), Store(home.path) as store, _bind_http(http) as front:
         certificate = Certificate.load(home.keys)
         host, listeners = await _listen(home, listen)
         port = listeners[0].socket.getsockname()[1]
@@ -75,6 +76,11 @@ async def serve_conductor(
             open_local(home, store, sandboxes, models, options.price) as (conductor, _),
             background() as nursery,
         ):
+            if front:
+                from frlm.http.server import serve_http
+
+                nursery.start_soon(serve_http, front, conductor.office)
+                log.info("serving http://%s", _join(*front.getsockname()[:2]))
             log.info("listening on %s, with its state in %s", _join(host, port), home.path)
             if relays:
                 from frlm.nodes.relays import serve_relays
@@ -99,6 +105,14 @@ async def _listen(home: Home, wanted: str | None) -> tuple[str, list[trio.Socket
     with suppress(UsageError):
         return "127.0.0.1", await listen("127.0.0.1", DEFAULT_PORT)
     return "127.0.0.1", await listen("127.0.0.1", 0)
+
+
+def _bind_http(address: str | None) -> AbstractContextManager[socket.socket | None]:
+    if address is None:
+        return nullcontext()
+    from frlm.http.server import bind
+
+    return bind(address)
 
 
 def _join(host: str, port: int) -> str:

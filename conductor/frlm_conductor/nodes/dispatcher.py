@@ -8,6 +8,7 @@ import msgspec
 import trio
 
 from frlm_conductor.money.account import Account
+from frlm_conductor.nodes.meter import Meter
 from frlm_conductor.scheduling.fleet import Worker
 from frlm_conductor.scheduling.jobs import Abandoned, Attempt, Ended, Job, Settled, Started
 from frlm_conductor.scheduling.scheduler import REPORTABLE, Scheduler
@@ -43,6 +44,8 @@ class Dispatcher:
     def __init__(self, conductor: str) -> None:
         self.scheduler = Scheduler(random.SystemRandom())
         self.channels: dict[Worker, WorkerChannel] = {}
+        self.meter = Meter()
+        self.ticks = 0  # goes up for as long as the loop turns
         self._conductor = conductor
         self._errands: dict[Job, Errand] = {}
         self._spans: dict[Attempt, Span] = {}
@@ -110,6 +113,7 @@ class Dispatcher:
             self._stirred = trio.Event()
             if (now := trio.current_time()) >= next_tick:
                 self.scheduler.tick(now)
+                self.ticks += 1
                 next_tick = now + TICK_S
             self.flush()
 
@@ -155,6 +159,7 @@ class Dispatcher:
 
     def _end(self, ended: Ended) -> None:
         attempt, outcome, usage = ended.attempt, ended.outcome, ended.attempt.usage
+        self.meter.note(attempt, outcome, trio.current_time())
         if ended.recall:
             self._post(attempt.lane.worker, work.Recall(attempt.id))
         span, account = self._spans.pop(attempt), self._errands[attempt.job].account
@@ -190,6 +195,8 @@ class Dispatcher:
         attempt.reply_bytes = len(raw)
         if outcome.confidence is not None:
             span.set({"frlm.confidence": outcome.confidence})
+        if (origin := outcome.origin) and attempt.lane.worker.buyer:
+            span.set({"frlm.nostr.provider": origin.provider, "frlm.nostr.event": origin.event})
         if not outcome.text.strip():
             return Failure(Kind.BROKEN, "the reply was empty", outcome.usage)
         if errand.check:

@@ -1,0 +1,48 @@
+"""Serves the routes with hypercorn, on the conductor's own loop."""
+
+import logging
+import os
+import socket
+from typing import NoReturn, cast
+
+import trio
+from hypercorn.config import Config
+from hypercorn.trio import serve
+from hypercorn.typing import Framework
+
+from frlm.home import split_address
+from frlm.http.app import make_app
+from frlm_conductor.runs.office import Office
+from frlm_protocol.errors import UsageError
+
+log = logging.getLogger("frlm.conductor")
+
+IDLE_S = 5.0
+MAX_HEAD_BYTES = 16 * 2**10
+_RESTART_S = 0.5
+
+
+def bind(address: str) -> socket.socket:
+    """Comes before the models load, so that a port which is taken is reported at once."""
+    host, port = split_address(address, "--http")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        raise UsageError(f"cannot listen on {address}: {error}; give another --http") from error
+
+
+async def serve_http(listener: socket.socket, office: Office) -> NoReturn:
+    app, config = make_app(office), Config()
+    config.errorlog = logging.getLogger("frlm.http")
+    config.include_server_header = False
+    config.keep_alive_timeout = IDLE_S
+    config.h11_max_incomplete_size = MAX_HEAD_BYTES
+    while True:
+        config.bind = [f"fd://{os.dup(listener.fileno())}"]  # hypercorn closes what it is given
+        try:
+            await serve(cast(Framework, app), config, mode="asgi")
+        except Exception:
+            # One connection's failure ends all of hypercorn, and must not end the runs as well.
+            log.exception("the HTTP front failed, and is starting again")
+        await trio.sleep(_RESTART_S)
