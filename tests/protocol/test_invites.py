@@ -27,7 +27,7 @@ def test_a_code_survives_a_shell_and_an_email():
 
 
 def test_fields_added_later_are_ignored():
-    assert InviteCode.decode(wrap(encode([*FIELDS, ["a relay"]]))) == INVITE
+    assert InviteCode.decode(wrap(encode([*FIELDS, [], b"", ["something new"]]))) == INVITE
 
 
 def test_the_secret_stays_out_of_logs():

@@ -95,7 +95,11 @@ def test_a_large_file_is_read_in_place_until_it_changes(store, tmp_path):
     assert context.read(0, 2, 6) == b"line"
 
     os.utime(path, ns=(0, 0))
-    for use in (context.direct, lambda: context.chunks(100), lambda: context.index.by_keyword("line", 1)):
+    for use in (
+        context.direct,
+        lambda: context.chunks(100),
+        lambda: context.index.by_keyword("line", 1),
+    ):
         with pytest.raises(UsageError, match=r"big\.log' has changed"):
             use()
     path.unlink()

@@ -128,6 +128,19 @@ class WithinSeats(Invariant):
             self.require(len(stayed) < seats, f"{event.host} has more guests than seats")
 
 
+class OneVoteEach(Invariant):
+    def __init__(self, world):
+        super().__init__(world)
+        self._votes = set()
+
+    def see(self, event):
+        match event:
+            case Settled(job, Reply(), attempt) if job.rivals is not None:
+                vote = id(job.rivals), attempt.lane.worker.operator
+                self.require(vote not in self._votes, "an operator answers two replicas", job)
+                self._votes.add(vote)
+
+
 class NeverStuck(Invariant):
     def ticked(self):
         world = self.world
@@ -136,4 +149,12 @@ class NeverStuck(Invariant):
             self.require(False, complaint, next(iter(world.callers), None))
 
 
-INVARIANTS = [ExactlyOnce, WithinLanes, WithinTries, WithinHedgeBudget, WithinSeats, NeverStuck]
+INVARIANTS = [
+    ExactlyOnce,
+    WithinLanes,
+    WithinTries,
+    WithinHedgeBudget,
+    WithinSeats,
+    OneVoteEach,
+    NeverStuck,
+]
