@@ -26,15 +26,18 @@ from frlm_protocol.invites import NOT_BY_RELAY
 from frlm_protocol.links.link import Link
 from frlm_protocol.links.memory import memory_links
 from frlm_protocol.tasks import background
+from frlm_traces.otlp import Export, open_export
 from frlm_traces.store import Store
 
 
 class Conductor:
-    def __init__(self, services: Services, key: NodeKey, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, services: Services, key: NodeKey, nursery: trio.Nursery, export: Export
+    ) -> None:
         self._services = services
         self._key = key
         self._nursery = nursery
-        self.office = Office(services, nursery)
+        self.office = Office(services, nursery, export)
         self._desks: dict[ClientChannel, str] = {}
 
     async def attend(self, link: Link, *, relayed: bool = False) -> None:
@@ -107,7 +110,7 @@ async def open_conductor(
         Reputations(store),
         Quotas(store),
     )
-    async with background() as nursery:
+    async with open_export(store) as export, background() as nursery:
         nursery.start_soon(services.dispatcher.keep_dispatching)
         nursery.start_soon(services.reputations.keep_saving)
-        yield Conductor(services, key, nursery)
+        yield Conductor(services, key, nursery, export)

@@ -21,6 +21,7 @@ from frlm_worker.runtime.queries import (
     rlm_query,
     rlm_query_batched,
     submit,
+    swarm_query,
 )
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.tables import Row, read_rows
@@ -61,6 +62,7 @@ __all__ = [
     "select_fragments",
     "set_context",
     "submit",
+    "swarm_query",
     "verify",
 ]
 
