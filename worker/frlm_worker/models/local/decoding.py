@@ -9,27 +9,22 @@ import json
 import math
 from collections.abc import Generator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from jinja2 import TemplateError
 
 from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Request, Usage
 from frlm_worker.models.backend import Score
+from frlm_worker.models.inprocess.grammar import Grammar, Grammars
+from frlm_worker.models.inprocess.window import Spelling, Window, cut_short
 from frlm_worker.models.local.chat import Chat
-from frlm_worker.models.local.grammar import Grammar, Grammars, UnsupportedSchema
-from frlm_worker.models.local.manifest import MAX_OUTPUT_TOKENS, Manifest
+from frlm_worker.models.local.manifest import MAX_OUTPUT_TOKENS, TOKENIZER_FILE, Manifest
 from frlm_worker.models.local.quantise import Floats
 from frlm_worker.models.local.query import Query
 from frlm_worker.models.local.retracing import retrace
 
-MAX_LABEL_TOKENS = 128
 SPARE_TOKENS = 8  # for whitespace around a claimed answer, and its end mark
 NEGLIGIBLE = 1e-3  # a spelling this much less likely than the leading label is not read further
-
-Spelling = tuple[int, ...]
-
 
 Steps = Generator[Query, Floats, Outcome | Score]
 
@@ -42,43 +37,32 @@ class Plan:
 
 class Planner:
     def __init__(self, folder: Path, manifest: Manifest, window_tokens: int) -> None:
-        self._folder = folder
         self._manifest = manifest
-        self._window_tokens = window_tokens
         self._chat = Chat(folder, manifest)
-
-    @cached_property
-    def _grammars(self) -> Grammars:
-        return Grammars(self._folder, self._manifest)
+        self._window = Window(self._chat, window_tokens, manifest.longest_token_bytes)
+        self._grammars = Grammars(
+            folder / TOKENIZER_FILE, manifest.stop_ids[0], manifest.architecture.vocab_size
+        )
 
     def plan(self, request: Request, claimed: str | None = None) -> Plan | Failure:
-        # Tokenising megabytes takes seconds, and such a prompt cannot fit whatever it holds.
-        if request.size_bytes() > self._window_tokens * self._manifest.longest_token_bytes:
-            return self._too_long(f"{request.size_bytes():,} bytes")
-        try:
-            prompt = self._chat.encode_turns(request.chat())
-        except TemplateError as error:
-            return Failure(Kind.REFUSED, f"the model's chat template refused the turns: {error}")
-        room = self._window_tokens - len(prompt)
-        if room < 1:
-            return self._too_long(f"{len(prompt):,} tokens")
+        prompt = self._window.fit_prompt(request)
+        if isinstance(prompt, Failure):
+            return prompt
         if request.labels:
-            return self._plan_labels(prompt, request.labels, room, claimed)
-        try:
-            grammar = self._grammars.compile(request.schema) if request.schema else None
-        except UnsupportedSchema:
-            grammar = None  # the prompt still states the schema, and the reply is checked later
+            return self._plan_labels(prompt, request.labels, claimed)
+        grammar = self._grammars.compile(request.schema) if request.schema else None
         if claimed is not None:
             return self._plan_retrace(request, prompt, claimed, grammar)
+        room = self._window.room(prompt)
         cap = min(request.max_tokens or room, room, MAX_OUTPUT_TOKENS)
         return Plan(self._write(prompt, cap, request.temperature, grammar), len(prompt) + cap)
 
     def _plan_retrace(
         self, request: Request, prompt: list[int], claimed: str, grammar: Grammar | None
     ) -> Plan | Failure:
-        room = self._window_tokens - len(prompt)
+        room = self._window.room(prompt)
         if len(claimed) > room * self._manifest.longest_token_bytes:
-            return self._too_long(f"{len(claimed):,} characters in its answer alone")
+            return self._window.too_long(f"{len(claimed):,} characters in its answer alone")
         if request.schema:
             if grammar is None:
                 return Failure(Kind.REFUSED, "a value in this schema has no one spelling to score")
@@ -88,34 +72,21 @@ class Planner:
                 return Failure(Kind.REFUSED, "the answer to score is not JSON")
         size = len(self._chat.encode_text(claimed))
         if size > room:
-            return self._too_long(f"{len(prompt) + size:,} tokens with its answer")
+            return self._window.too_long(f"{len(prompt) + size:,} tokens with its answer")
         cap = min(2 * size + SPARE_TOKENS, room)
         steps = retrace(self._chat, prompt, claimed.strip(), self._manifest.stop_ids, grammar, cap)
         return Plan(steps, len(prompt) + cap)
 
     def _plan_labels(
-        self, prompt: list[int], labels: tuple[str, ...], room: int, claimed: str | None
+        self, prompt: list[int], labels: tuple[str, ...], claimed: str | None
     ) -> Plan | Failure:
-        # A model tends to begin with a capital. A label's own spelling beats another's variant.
-        texts = {label[:1].upper() + label[1:]: label for label in labels}
-        texts |= {label: label for label in labels}
-        spellings = {tuple(self._chat.encode_text(text)): label for text, label in texts.items()}
+        spellings = self._window.fit_labels(labels, len(prompt))
+        if isinstance(spellings, Failure):
+            return spellings
         longest = max(map(len, spellings))
-        if () in spellings or longest > MAX_LABEL_TOKENS:
-            size = 0 if () in spellings else longest
-            return Failure(Kind.REFUSED, f"a label has 1 to {MAX_LABEL_TOKENS} tokens, not {size}")
-        if longest > room:
-            return self._too_long(f"{len(prompt) + longest:,} tokens with its longest label")
         if claimed is not None:
             return Plan(_score_claim(prompt, spellings, claimed), len(prompt) + longest)
         return Plan(score_labels(prompt, spellings), len(prompt) + longest)
-
-    def _too_long(self, size: str) -> Failure:
-        return Failure(
-            Kind.TOO_LONG,
-            f"the prompt is {size}, and the model's window holds {self._window_tokens:,} tokens "
-            "with the reply; split the text",
-        )
 
     def _write(
         self, prompt: list[int], cap: int, temperature: float | None, grammar: Grammar | None
@@ -135,8 +106,7 @@ class Planner:
                 return self._finish(reply[:-1], Usage(len(prompt), len(reply)))
             if grammar and grammar.complete:
                 return self._finish(reply, Usage(len(prompt), len(reply)))
-        message = f"the reply reached its cap of {cap:,} tokens; ask for less, or raise max_tokens"
-        return Failure(Kind.CUT_SHORT, message, Usage(len(prompt), cap))
+        return cut_short(Usage(len(prompt), cap))
 
     def _finish(self, reply: list[int], usage: Usage) -> Outcome:
         if text := self._chat.decode(reply).strip():

@@ -1,13 +1,13 @@
 """The `mlx:` backend: a model that runs in this process, on mlx-lm.
 
-Each call:  thread → engine → (prompts, constraints, mlx-lm's BatchGenerator)
+Each call:  backend → engine → (prompts, constraints, mlx-lm's BatchGenerator)
 """
 
 import os
 import shlex
 import sys
 from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import msgspec
@@ -16,7 +16,7 @@ import trio
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 from frlm_worker.models.local.sources import Folder, Repository, Source
-from frlm_worker.models.mlx.thread import Engine, ThreadedBackend
+from frlm_worker.models.mlx.backend import MlxBackend
 from frlm_worker.models.specs import has_mlx
 
 __all__ = ["open_backend"]
@@ -47,12 +47,7 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
         cause = " ".join(str(error).split())
         raise ModelError(f"cannot load mlx:{spec.name}: {cause:.300}") from error
 
-    def load() -> AbstractContextManager[Engine]:
-        from frlm_worker.models.mlx.engine import open_engine
-
-        return open_engine(spec.name, folder, options.window_tokens)
-
-    backend = ThreadedBackend(f"mlx:{spec.name}", load)
+    backend = MlxBackend(spec.name, folder, options.window_tokens)
     try:
         await backend.start()
         yield backend

@@ -5,12 +5,9 @@ mlx-lm works one token ahead, so a chooser is asked once more after it has chose
 
 from collections.abc import Iterable, Sequence
 
-from llguidance import LLMatcher, LLTokenizer
-
-from frlm_worker.models.local.grammar import Grammar
+from frlm_worker.models.inprocess.grammar import Grammar
+from frlm_worker.models.inprocess.window import Spelling
 from frlm_worker.models.local.quantise import Floats
-
-Spelling = tuple[int, ...]
 
 
 class LabelChooser:
@@ -32,24 +29,6 @@ class SchemaChooser:
         self._grammar = grammar
         self._stop_id = stop_id
         self.stuck = False
-
-    @classmethod
-    def compile(cls, schema: str, vocabulary: LLTokenizer) -> "SchemaChooser | None":
-        """None if llguidance cannot enforce it. The prompt states it, and the reply is checked."""
-        # Given free whitespace, a small model can write it until its cap.
-        try:
-            source = LLMatcher.grammar_from_json_schema(
-                schema,
-                overrides={
-                    "whitespace_flexible": False,
-                    "item_separator": ", ",
-                    "key_separator": ": ",
-                },
-            )
-        except ValueError:
-            return None
-        matcher = LLMatcher(vocabulary, source, log_level=0)
-        return None if matcher.is_error() else cls(Grammar(matcher), vocabulary.eos_token)
 
     def __call__(self, scores: Floats) -> int:
         if self.stuck or self._grammar.complete:

@@ -6,14 +6,11 @@ Importing this module imports MLX, so only the engine's own thread may do so.
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from jinja2 import TemplateError
-from llguidance import LLTokenizer
 from mlx.utils import tree_flatten
 from mlx_lm import load
 from mlx_lm.generate import BatchGenerator
@@ -29,9 +26,10 @@ from frlm_protocol.calls import (
     Usage,
 )
 from frlm_protocol.errors import ModelError, UsageError
-from frlm_worker.models.local.decoding import MAX_LABEL_TOKENS
+from frlm_worker.models.inprocess.grammar import Grammars
+from frlm_worker.models.inprocess.window import Spelling, Window, cut_short
 from frlm_worker.models.local.quantise import Floats
-from frlm_worker.models.mlx.constraints import LabelChooser, SchemaChooser, Spelling
+from frlm_worker.models.mlx.constraints import LabelChooser, SchemaChooser
 from frlm_worker.models.mlx.prompts import Prompts
 from frlm_worker.models.reasoning import without_thinking
 from frlm_worker.models.specs import MAX_NAME_CHARS
@@ -80,9 +78,10 @@ class BatchEngine:
             slots=SLOTS,
             pool_tokens=max(window_tokens, POOL_TOKENS),
         )
-        self._folder = folder
         self._prompts = Prompts(tokenizer)
         self._stop_ids = sorted(tokenizer.eos_token_ids)
+        self._window = Window(self._prompts, window_tokens, self._prompts.longest_token_bytes)
+        self._grammars = Grammars(folder / "tokenizer.json", self._stop_ids[0])
         self._jobs: dict[int, _Job] = {}
         self._batch = BatchGenerator(
             model,
@@ -121,62 +120,29 @@ class BatchEngine:
     def _admit(self, job: _Job) -> Failure | None:
         """mlx-lm checks no length, so the tokens are counted here."""
         request = job.request
-        # Tokenising megabytes takes seconds, and such a prompt cannot fit whatever it holds.
-        if request.size_bytes() > self.info.window_tokens * self._prompts.longest_token_bytes:
-            return self._too_long(f"{request.size_bytes():,} bytes")
-        try:
-            prompt = self._prompts.encode_turns(request.chat())
-        except TemplateError as error:
-            return Failure(Kind.REFUSED, f"the model's chat template refused the turns: {error}")
+        prompt = self._window.fit_prompt(request)
+        if isinstance(prompt, Failure):
+            return prompt
         job.prompt_tokens = len(prompt)
-        room = self.info.window_tokens - len(prompt)
-        if room < 1:
-            return self._too_long(f"{len(prompt):,} tokens")
+        room = self._window.room(prompt)
         cap = min(request.max_tokens or room, room)
         if request.labels:
-            job.labels = self._spell(request.labels)
-            sizes = sorted(map(len, job.labels))
-            if sizes[0] < 1 or sizes[-1] > MAX_LABEL_TOKENS:
-                size = sizes[0] and sizes[-1]
-                message = f"a label has 1 to {MAX_LABEL_TOKENS} tokens, not {size}"
-                return Failure(Kind.REFUSED, message)
-            cap = sizes[-1] + 1
-            if cap > room:
-                return self._too_long(f"{len(prompt) + cap:,} tokens with its longest label")
-            job.choose = LabelChooser(job.labels, self._stop_ids)
-        elif request.schema and self._vocabulary:
-            job.choose = SchemaChooser.compile(request.schema, self._vocabulary)
+            # A label is written out, so its stop token needs room too.
+            spellings = self._window.fit_labels(request.labels, len(prompt) + 1)
+            if isinstance(spellings, Failure):
+                return spellings
+            cap = max(map(len, spellings)) + 1
+            job.labels, job.choose = spellings, LabelChooser(spellings, self._stop_ids)
+        elif request.schema and (grammar := self._grammars.compile(request.schema)):
+            job.choose = SchemaChooser(grammar, self._stop_ids[0])
         [uid] = self._batch.insert([prompt], [cap], samplers=[_sampler(job)])
         self._jobs[uid] = job
         return None
 
-    def _spell(self, labels: tuple[str, ...]) -> dict[Spelling, str]:
-        # A model tends to begin with a capital. A label's own spelling beats another's variant.
-        texts = {label[:1].upper() + label[1:]: label for label in labels}
-        texts |= {label: label for label in labels}
-        return {tuple(self._prompts.encode_text(text)): label for text, label in texts.items()}
-
-    @cached_property
-    def _vocabulary(self) -> LLTokenizer | None:
-        described = (self._folder / "tokenizer.json").read_text(encoding="utf-8")
-        try:
-            return LLTokenizer(described, eos_token=self._stop_ids[0])
-        except ValueError:
-            return None
-
-    def _too_long(self, size: str) -> Failure:
-        return Failure(
-            Kind.TOO_LONG,
-            f"the prompt is {size}, and the model's window holds {self.info.window_tokens:,} "
-            "tokens with the reply; split the text",
-        )
-
     def _judge(self, job: _Job, *, stopped: bool) -> Outcome:
         usage = Usage(job.prompt_tokens, len(job.reply))
         if not stopped:
-            cap = f"its cap of {len(job.reply):,} tokens"
-            message = f"the reply reached {cap}; ask for less, or raise max_tokens"
-            return Failure(Kind.CUT_SHORT, message, usage)
+            return cut_short(usage)
         if isinstance(job.choose, SchemaChooser) and job.choose.stuck:
             return Failure(Kind.INVALID, "the reply could not go on within the schema", usage)
         written = job.reply[:-1]

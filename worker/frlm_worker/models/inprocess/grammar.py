@@ -1,16 +1,11 @@
 """Keeps a reply within a JSON Schema, token by token, with llguidance."""
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
-
-from frlm_worker.models.local.manifest import TOKENIZER_FILE, Manifest
-from frlm_worker.models.local.quantise import Floats
-
-
-class UnsupportedSchema(Exception):
-    """llguidance cannot enforce this schema, or cannot read this model's tokenizer."""
+from numpy.typing import NDArray
 
 
 class Grammar:
@@ -23,7 +18,7 @@ class Grammar:
     def complete(self) -> bool:
         return self._matcher.is_stopped()
 
-    def restrict(self, scores: Floats) -> Floats:
+    def restrict(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
         """The scores, with minus infinity for each token that the schema does not allow next."""
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         allowed = np.unpackbits(mask, count=len(scores), bitorder="little")
@@ -34,7 +29,7 @@ class Grammar:
         self._matcher.consume_token(token)
         return not self._matcher.is_error()
 
-    def choose(self, scores: Floats) -> int | None:
+    def choose(self, scores: NDArray[np.float32]) -> int | None:
         """Takes the best token that the schema allows next, if it can."""
         token = int(self.restrict(scores).argmax())
         return token if self.take(token) else None
@@ -43,20 +38,18 @@ class Grammar:
 class Grammars:
     """Compiles schemas for one model's vocabulary."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        try:
-            self._tokenizer = LLTokenizer(
-                (folder / TOKENIZER_FILE).read_text(encoding="utf-8"),
-                n_vocab=manifest.architecture.vocab_size,
-                eos_token=manifest.stop_ids[0],
-            )
-        except ValueError as error:
-            raise UnsupportedSchema(error) from None
+    def __init__(self, tokenizer_file: Path, stop_id: int, vocab_size: int | None = None) -> None:
+        self._tokenizer_file = tokenizer_file
+        self._stop_id = stop_id
+        self._vocab_size = vocab_size
 
-    def compile(self, schema: str) -> Grammar:
+    def compile(self, schema: str) -> Grammar | None:
+        """None if llguidance cannot enforce it. The prompt states it, and the reply is checked."""
+        if self._vocabulary is None:
+            return None
         try:
             # Given free whitespace, a small model can write it until its cap.
-            grammar = LLMatcher.grammar_from_json_schema(
+            source = LLMatcher.grammar_from_json_schema(
                 schema,
                 overrides={
                     "whitespace_flexible": False,
@@ -64,9 +57,15 @@ class Grammars:
                     "key_separator": ": ",
                 },
             )
-        except ValueError as error:
-            raise UnsupportedSchema(error) from None
-        matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
-        if matcher.is_error():
-            raise UnsupportedSchema(matcher.get_error())
-        return Grammar(matcher)
+        except ValueError:
+            return None
+        matcher = LLMatcher(self._vocabulary, source, log_level=0)
+        return None if matcher.is_error() else Grammar(matcher)
+
+    @cached_property
+    def _vocabulary(self) -> LLTokenizer | None:
+        described = self._tokenizer_file.read_text(encoding="utf-8")
+        try:
+            return LLTokenizer(described, n_vocab=self._vocab_size, eos_token=self._stop_id)
+        except ValueError:
+            return None
