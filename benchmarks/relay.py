@@ -5,13 +5,12 @@
 Each figure by relay stands beside the same one without the relay, or without the fault.
 """
 
-import argparse
 import itertools
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 
+from benchmarks.cases import run_cases
 from benchmarks.swarm import run_s, timed
 from tests.support.cli import Machine, Process
 from tests.support.model_server import ModelServer, Received, model_server
@@ -105,16 +104,5 @@ def events(machine: Machine) -> str:
 CASES = {"batch": batch, "loss": loss, "large": large, "events": events}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; all, unless named")
-    names = parser.parse_args().cases or list(CASES)
-    if unknown := [name for name in names if name not in CASES]:
-        parser.error(f"there is no case {unknown[0]!r}")
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder, Machine(folder) as machine:
-            print(f"{name}: {CASES[name](machine)}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(CASES, __doc__)

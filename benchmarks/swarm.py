@@ -5,13 +5,12 @@
 Each fault is compared with the same swarm without it, in the same run. Every answer is checked.
 """
 
-import argparse
 import signal
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 
+from benchmarks.cases import run_cases
 from tests.support.cli import Machine, wait_until
 from tests.support.model_server import model_server
 from tests.support.swarm import batch, echoes, start_workers
@@ -135,16 +134,5 @@ CASES = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; all, unless named")
-    names = parser.parse_args().cases or list(CASES)
-    if unknown := [name for name in names if name not in CASES]:
-        parser.error(f"there is no case {unknown[0]!r}")
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder, Machine(folder) as machine:
-            print(f"{name}: {CASES[name](machine)}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(CASES, __doc__)
