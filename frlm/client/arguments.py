@@ -39,6 +39,8 @@ def take_arguments(given: dict[str, Any]) -> Arguments:
 def program_for(arguments: Arguments, named: Program | None, *, has_root: bool) -> Program | None:
     """Labels, with no program and no root to make one, ask for `classify`."""
     has_labels = bool(arguments.labels or arguments.gold)
+    if arguments.sample and (named == built_in("qa") or not (named or has_labels or has_root)):
+        raise UsageError("qa searches all of the text, so it takes no --sample; name a --program")
     if named is None:
         return built_in("classify") if has_labels and not has_root else None
     if not has_labels and named == built_in("classify"):
