@@ -30,7 +30,8 @@ models = _together(
     _value(
         "--model",
         "SPEC",
-        "A model for sub-queries: local:REPO_OR_FOLDER or openai:NAME[@BASE_URL]. Repeatable.",
+        "A model for sub-queries: local: or mlx:REPO_OR_FOLDER, or else ollama:, anthropic: or "
+        "openai:NAME[@BASE_URL]. Repeatable.",
         multiple=True,
     ),
     _value("--slots", "N", "Calls that each of those models takes at once."),
