@@ -1,5 +1,7 @@
 """Reading spans back from the store."""
 
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -97,6 +99,39 @@ class Spans:
     def payload(self, span: StoredSpan, name: str) -> bytes:
         value = span.payloads[name]
         return value if isinstance(value, bytes) else self._blobs.read(value)
+
+
+class IndexedSpans(Spans):
+    """For asking after the children of many spans, as the run stood when it was first asked.
+
+    The store has no index of parents, which every write would pay for. This goes through a run once
+    to make one, where `Spans` goes through the rest of it for each question.
+    """
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._links: dict[int, Sequence[int]] = {}  # by run: parent * 2^32 + child, in order
+
+    def children(self, run_number: int, *parents: int) -> Iterator[StoredSpan]:
+        links, keys = self._links_of(run_number), []
+        for parent in parents:
+            first, end = (bisect_left(links, each << _ID_BITS) for each in (parent, parent + 1))
+            keys += [span_key(run_number, split_key(link)[1]) for link in links[first:end]]
+        keys.sort()
+        for start in range(0, len(keys), _PAGE_ROWS):
+            found = self.get(keys[start : start + _PAGE_ROWS])
+            yield from (found[key] for key in sorted(found))
+
+    def _links_of(self, run_number: int) -> Sequence[int]:
+        if run_number not in self._links:
+            before, end = span_key(run_number, 0), span_key(run_number + 1, 0)
+            sql = (
+                f"SELECT (parent << {_ID_BITS}) + key - ?1 FROM spans "
+                "WHERE key > ?1 AND key < ?2 AND parent < key - ?1 ORDER BY 1"
+            )
+            rows = self._store.query(sql, before, end)
+            self._links[run_number] = array("q", (link for (link,) in rows))
+        return self._links[run_number]
 
 
 def from_row(row: Row) -> StoredSpan:

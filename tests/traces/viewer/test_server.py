@@ -12,9 +12,9 @@ from frlm_protocol.errors import UsageError
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog
 from frlm_traces.marker import Marker
-from frlm_traces.spans import Spans
+from frlm_traces.spans import IndexedSpans, Spans
 from frlm_traces.verify import verify_run
-from frlm_traces.viewer import reel, standalone
+from frlm_traces.viewer import details, reel, standalone
 from frlm_traces.viewer.server import serve
 from tests.support.league import batch, honest, liar, open_league, truth
 
@@ -105,6 +105,22 @@ async def test_a_reel_agrees_with_the_run_and_says_what_it_leaves_out(tmp_path, 
         assert not header["cut"]
         assert reel_of(league.store)[0]["cut"]
         assert "has the texts of 3 of" in standalone.page(league.store, "last")
+
+
+async def test_an_exported_page_reads_a_run_once_and_tells_the_same(tmp_path, monkeypatch):
+    async with open_league(tmp_path) as league:
+        await league.workers(honest, honest, liar)
+        for count in (2, 4):  # the second has answers from the first
+            await league.run(batch(count, arguments="verify='redundant'"))
+        store, entry = league.store, Catalog(league.store).find("last")
+        ids = [span.id for span in Spans(store).of_run(entry.number)]
+        told = [details.of_span(Spans(store), entry, each) for each in ids]
+        assert any(each["votes"] and each["cached_from"] for each in told)
+
+        monkeypatch.delattr(Spans, "children")
+        indexed = IndexedSpans(store)
+        assert [details.of_span(indexed, entry, each) for each in ids] == told
+        assert '"notice":null' in standalone.page(store, entry)
 
 
 async def test_open_calls_are_written_only_for_a_viewer(tmp_path, monkeypatch):

@@ -14,8 +14,8 @@ MAX_MATCHES = 100
 MAX_OTHER_RUNS = 200
 
 
-def of_span(store: Store, entry: Entry, span_id: int, max_chars: int = MAX_TEXT_CHARS) -> Any:
-    return _cut(to_builtins(explain(Spans(store), entry.number, span_id)), max_chars)
+def of_span(spans: Spans, entry: Entry, span_id: int, max_chars: int = MAX_TEXT_CHARS) -> Any:
+    return _cut(to_builtins(explain(spans, entry.number, span_id)), max_chars)
 
 
 def matches(store: Store, entry: Entry, text: str) -> object:

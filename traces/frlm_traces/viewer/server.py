@@ -25,7 +25,7 @@ from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.tasks import open_nursery
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.marker import Marker
-from frlm_traces.spans import DAMAGE
+from frlm_traces.spans import DAMAGE, Spans
 from frlm_traces.store import Store
 from frlm_traces.viewer import details
 from frlm_traces.viewer.reel import MAX_SPANS, read_reel
@@ -102,7 +102,7 @@ class _Reels:
 def _application(store: Store, run: str, token: str, reels: _Reels) -> Starlette:
     answers: dict[str, Callable[[Entry, _Asked], object]] = {
         "reel": reels.read,
-        "span": lambda entry, asked: details.of_span(store, entry, asked.span),
+        "span": lambda entry, asked: details.of_span(Spans(store), entry, asked.span),
         "search": lambda entry, asked: details.matches(store, entry, asked.text),
         "runs": lambda entry, _asked: details.other_runs(store, entry),
         "diff": lambda entry, asked: details.difference(store, entry, asked.text),

@@ -9,14 +9,12 @@ from pathlib import Path
 from msgspec import Raw, json
 
 from frlm_traces.catalog import Catalog, Entry
-from frlm_traces.spans import span_key, split_key
+from frlm_traces.spans import IndexedSpans, span_key, split_key
 from frlm_traces.store import Store
 from frlm_traces.viewer.details import of_span
 from frlm_traces.viewer.reel import read_reel
 
-MAX_STEPS = 2000
-# Explaining a call goes through the spans after it, so a long run gets fewer steps.
-MAX_SCANNED_SPANS = 50_000_000
+MAX_STEPS = 20_000
 MAX_TEXTS_BYTES = 16 * 2**20
 MAX_TEXT_CHARS = 10_000
 _STATIC = Path(__file__).with_name("static")
@@ -57,12 +55,11 @@ def page(store: Store, run: str | Entry) -> str:
 def _texts(store: Store, entry: Entry) -> tuple[dict[int, Raw], int]:
     """As many steps as fit, by span id, and how many there are."""
     bounds = span_key(entry.number, 0), span_key(entry.number + 1, 0)
-    ((count,),) = store.query("SELECT count(*) FROM spans WHERE key > ? AND key < ?", *bounds)
-    rows = store.query(_STEPS, *bounds, min(MAX_STEPS, 1 + MAX_SCANNED_SPANS // (count + 1)))
+    rows, indexed = store.query(_STEPS, *bounds, MAX_STEPS), IndexedSpans(store)
     spans, size_bytes = {}, 0
     for key, _ in rows:
         span_id = split_key(key)[1]
-        encoded = json.encode(of_span(store, entry, span_id, MAX_TEXT_CHARS))
+        encoded = json.encode(of_span(indexed, entry, span_id, MAX_TEXT_CHARS))
         if (size_bytes := size_bytes + len(encoded)) > MAX_TEXTS_BYTES:
             break
         spans[span_id] = Raw(encoded)
