@@ -30,7 +30,10 @@ class Posting:
 
 
 class Node:
-    """Needs two of Ray's threads: one stays in `serve`, and `drain` comes in on the other."""
+    """Needs two of Ray's threads: one stays in `serve`, and `drain` comes in on the other.
+
+    It must have no async method, or Ray would run both on one asyncio loop.
+    """
 
     def __init__(self, posting: Posting) -> None:
         self._posting = posting
@@ -39,7 +42,7 @@ class Node:
     def serve(self) -> FrlmError | None:
         """Gives the reason that it cannot go on, or None once it is drained."""
         try:
-            trio.run(self._serve)
+            trio.run(_serve, self._posting, self._draining)
         except FrlmError as error:
             return error
         return None
@@ -47,13 +50,13 @@ class Node:
     def drain(self) -> None:
         self._draining.set()
 
-    async def _serve(self) -> None:
-        posting = self._posting
-        code, key = InviteCode.decode(posting.code), NodeKey(PrivateKey(posting.key_secret))
-        async with _open_agent(code, key, posting.options) as agent, background() as nursery:
-            nursery.start_soon(Access.invited(code, key).stay, agent.serve, code.role, posting.name)
-            await trio.to_thread.run_sync(self._draining.wait, abandon_on_cancel=True)
-            await agent.drain()
+
+async def _serve(posting: Posting, draining: threading.Event) -> None:
+    code, key = InviteCode.decode(posting.code), NodeKey(PrivateKey(posting.key_secret))
+    async with _open_agent(code, key, posting.options) as agent, background() as nursery:
+        nursery.start_soon(Access.invited(code, key).stay, agent.serve, code.role, posting.name)
+        await trio.to_thread.run_sync(draining.wait, abandon_on_cancel=True)
+        await agent.drain()
 
 
 @asynccontextmanager

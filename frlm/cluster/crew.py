@@ -65,7 +65,10 @@ class Crew:
         # Those that do no work go first, then the least busy, then the newest.
         staying.sort(key=lambda name: -working.get(name, -1))
         for name in staying[wanted:]:
-            self._drain(name, now + (DRAIN_S + _DRAIN_SLACK_S if name in working else 0))
+            if name in working:
+                self._drain(name, now + DRAIN_S + _DRAIN_SLACK_S)
+            else:
+                self._remove(name)
         if now >= self._hires_from:
             # One that is draining still holds its place, and its share of the invite.
             room = self._scaler.bounds.most - len(self._actors)
@@ -82,7 +85,10 @@ class Crew:
         ended = ray.wait(serving, num_returns=len(serving), timeout=0)[0] if serving else []
         for name, actor in list(self._actors.items()):
             if actor.drained_by is not None:
-                if actor.serving in ended or now >= actor.drained_by:
+                if actor.serving in ended:
+                    self._remove(name)
+                elif now >= actor.drained_by:
+                    log.warning("%s did not drain in time; its jobs go to others", name)
                     self._remove(name)
             elif actor.serving in ended:
                 error = _failure(actor)

@@ -129,6 +129,7 @@ def scenario(machine, server, gate):
     result = run.json(STEP_S)
     assert (result["status"], result["answer"]) == ("complete", echoes(SIZE))
     until("it is back at the minimum", lambda workers, _: workers == ["idle", "offline", "offline"])
+    assert "did not drain" not in command.err
 
     command.send_signal(signal.SIGINT)
     assert command.wait(STEP_S) == 0
