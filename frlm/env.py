@@ -2,6 +2,8 @@
 
     from frlm.env import FINAL, chunks, llm_query_batched
 
+    notes = llm_query_batched([("List any outage.", part) for part in chunks()], venue="edge")
+
 They work inside a program that `frlm run` starts. `docs/programs.md` is the reference.
 """
 

@@ -57,6 +57,11 @@ spec:
             - --model=$(MODEL)
             - --address=ray://workers-head-svc:10001
             - --conductor=conductor:7465
+          env:
+            - {name: RAY_AUTH_MODE, value: token}
+            - name: RAY_AUTH_TOKEN
+              valueFrom:
+                secretKeyRef: {name: ray-token, key: auth_token}
           envFrom:
             - configMapRef: {name: frlm}
           resources:

@@ -4,6 +4,8 @@ kind: RayCluster
 metadata:
   name: workers
 spec:
+  rayVersion: 2.61.0  # as in the Containerfile
+  authOptions: {mode: token, secretName: ray-token}
   enableInTreeAutoscaling: true
   headGroupSpec:
     rayStartParams:
@@ -35,7 +37,7 @@ spec:
                 requests: {cpu: "1", memory: 4Gi}
                 limits: {cpu: "1", memory: 4Gi}
 ---
-# Whoever reaches Ray's ports can run code on it, and read the workers' invite.
+# Whoever can use Ray can run code on it and read the workers' invite, so this backs up the token.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 
 import trio
 from starlette.requests import Request
@@ -16,6 +17,8 @@ log = logging.getLogger("frlm.conductor")
 CHECK_TIMEOUT_S = 4.0  # for each of the two
 # Anyone may ask, and a check writes to the disk, so one finding serves for this long.
 FRESH_S = 1.0
+# A small write can fit in room that SQLite already has, on a disk too full for any run.
+MIN_FREE_BYTES = 2**20
 
 
 class Health:
@@ -36,21 +39,24 @@ class Health:
         return JSONResponse(body, 200 if well else 503)
 
     async def _store(self) -> str:
-        def write() -> None:
+        store = self._services.store
+
+        def write() -> str:
             self._writing = True
             try:
-                self._services.store.check()
+                with store.explained():
+                    store.check()
+                    return "ok" if shutil.disk_usage(store.home).free >= MIN_FREE_BYTES else "full"
             finally:
                 self._writing = False
 
         if not self._writing:
             with trio.move_on_after(CHECK_TIMEOUT_S):
                 try:
-                    await trio.to_thread.run_sync(write, abandon_on_cancel=True)
+                    return await trio.to_thread.run_sync(write, abandon_on_cancel=True)
                 except StorageError as error:
                     log.warning("%s", error)  # it names a path, which is not for just anyone
                     return "failing"
-                return "ok"
         return "stalled"
 
     async def _scheduler(self) -> str:

@@ -84,6 +84,10 @@ async def test_healthz_fails_when_the_store_is_gone_or_the_scheduler_stands(fron
     moved.rename(path)
     assert (await front.get("/healthz"))[0] == 200
 
+    monkeypatch.setattr(health, "MIN_FREE_BYTES", 2**62)
+    status, body = await front.get("/healthz")
+    assert (status, json.loads(body)["store"]) == (503, "full")
+
     monkeypatch.setattr(health, "CHECK_TIMEOUT_S", 0.2)
     monkeypatch.setattr("frlm_conductor.nodes.dispatcher.TICK_S", 3600)
     await front.get("/healthz")  # which may see the last tick
