@@ -18,6 +18,7 @@ SUITES = ("tests/worker/sandbox/test_contract.py", "tests/worker/pods/test_micro
 
 
 @pytest.mark.pods
+@pytest.mark.timeout(TIMEOUT_S + 600)
 @pytest.mark.skipif(bool(FOLDER), reason="FRLM_TEST_PODS is set, so they run on this machine")
 def test_pods_pass_their_tests_on_an_emulated_host(tmp_path):
     if not (find_spec("firecracker") and find_spec("sklearn")):

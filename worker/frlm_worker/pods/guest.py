@@ -37,7 +37,7 @@ class Agent:
             threading.Thread(target=self._answer, args=(link,), daemon=True).start()
 
     def _answer(self, link: socket.socket) -> None:
-        with link, suppress(EOFError, ConnectionError):
+        with link, suppress(EOFError, OSError):
             request = msgpack.decode(_receive(link), type=Ask | Attach)
             if isinstance(request, Ask):
                 link.sendall(framed(self._cause))

@@ -82,8 +82,8 @@ class Machine:
                 yield
         except trio.TooSlowError:
             raise self._failure(f"a guest did not {deed} in {timeout_s:g} s") from None
-        except (SandboxError, OSError, EOFError, trio.BrokenResourceError) as error:
-            raise self._failure(f"a guest could not {deed}: {str(error) or 'it hung up'}") from None
+        except (SandboxError, OSError) as error:
+            raise self._failure(f"a guest could not {deed}: {error}") from None
 
     async def read_console(self) -> None:
         assert self.process.stdout

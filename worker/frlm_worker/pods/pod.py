@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +35,9 @@ class Deadlines:
 
 async def ask(machine: Machine) -> str:
     """Why the guest's sandbox has ended, or nothing."""
-    with await machine.connect() as sock:
-        return await _request(Frames(sock), Ask())
+    frames, cause = await _request(machine, Ask())
+    frames.stream.socket.close()
+    return cause
 
 
 class Pod:
@@ -50,15 +52,11 @@ class Pod:
         self._talking = trio.Lock()  # a guest that is being saved cannot answer a health check
 
     async def attach(self) -> None:
-        channel = Frames(await self.machine.connect())
-        try:
-            attach = Attach(secrets.token_bytes(ENTROPY_BYTES), time.time_ns())
-            if refusal := await _request(channel, attach):
-                raise SandboxError(refusal)
-        except BaseException:
-            channel.stream.socket.close()
-            raise
-        self.channel = channel
+        attach = Attach(secrets.token_bytes(ENTROPY_BYTES), time.time_ns())
+        self.channel, refusal = await _request(self.machine, attach)
+        if refusal:
+            self.channel.stream.socket.close()
+            raise SandboxError(refusal)
 
     async def watch(self) -> None:
         """Returns when the pod is released, or fails a health check."""
@@ -121,10 +119,18 @@ class PodSandbox(WatchedSandbox):
         return SandboxEnded(cause or seen)
 
 
-async def _request(frames: Frames, request: Ask | Attach) -> str:
-    await frames.stream.send_all(framed(msgpack.encode(request)))
-    try:
-        answer = await frames.receive()
-    except SandboxEnded as error:
-        raise SandboxError(str(error)) from None
-    return printable(answer.decode(errors="replace"), _MAX_CAUSE_CHARS)
+async def _request(machine: Machine, request: Ask | Attach) -> tuple[Frames, str]:
+    """The open connection, and the answer. The caller sets the deadline."""
+    while True:
+        with ExitStack() as unanswered:
+            frames = Frames(unanswered.enter_context(await machine.connect()))
+            try:
+                await frames.stream.send_all(framed(msgpack.encode(request)))
+                answer = await frames.receive()
+            except (EOFError, trio.BrokenResourceError):
+                # A guest may hear of a snapshot's reset only after it has accepted a connection.
+                continue
+            except SandboxEnded as error:
+                raise SandboxError(str(error)) from None
+            unanswered.pop_all()
+            return frames, printable(answer.decode(errors="replace"), _MAX_CAUSE_CHARS)
