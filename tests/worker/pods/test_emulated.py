@@ -15,6 +15,8 @@ from tests.support.pods import FOLDER
 
 TIMEOUT_S = 1200
 SUITES = ("tests/worker/sandbox/test_contract.py", "tests/worker/pods/test_microvms.py")
+# Importing pandas and scikit-learn takes minutes under emulation.
+WITHOUT_IMPORTS = ("-k", "not its_libraries and not scikit_learn")
 
 
 @pytest.mark.pods
@@ -32,6 +34,8 @@ def test_pods_pass_their_tests_on_an_emulated_host(tmp_path):
         pytest.skip(str(error))
     image.build(tmp_path / "pods", kernel)
     options = ("-m", "pods", "-vx", "--tb=short", "--durations=0")
+    if "FRLM_TEST_PODS_IMPORTS" not in os.environ:
+        options += WITHOUT_IMPORTS
     emulator.prepare(tmp_path, kernel, tmp_path / "pods", ["-m", "pytest", *options, *SUITES])
     console = emulator.run(tmp_path, kernel, TIMEOUT_S)
     print(console)

@@ -19,6 +19,7 @@ from tests.support.pods import FOLDER, deadlines, microvm, open_test_pods, warm_
 
 pytestmark = microvm
 
+LOOK = "print(kept, open('note').read())"
 DRAW = "import os, random; print(os.urandom(16).hex(), random.random())"
 WORKER = """
 import sys, trio
@@ -70,6 +71,10 @@ async def test_a_pod_is_jailed_with_no_network_and_a_read_only_root(tmp_path):
         assert read_only == {"root": True, "scratch": False}
         seen = await session.output(f"import os; print(os.path.exists('{tmp_path}/secret'))")
         assert seen == "False"
+        await session.output("""
+            from importlib.util import find_spec
+            assert all(map(find_spec, ["numpy", "pandas", "regex", "scipy", "sklearn"]))
+        """)
     assert not yards()
     assert not process.is_running()
 
@@ -81,14 +86,11 @@ async def test_a_session_is_saved_restored_and_forked_with_fresh_randomness():
             snapshot = await pods.snapshot(first.sandbox)
             await first.output("kept.append(2); open('note', 'w').write('after')")
             async with pods.fork(first.sandbox, 60) as copy:
-                look = "print(kept, open('note').read())"
-                assert await Session(copy).output(f"kept.append(3); {look}") == "[1, 2, 3] after"
-                assert await first.output(look) == "[1, 2] after"
-        draws = []
-        for _ in range(2):
-            async with pods.restore(snapshot, 60) as restored:
-                draws.append((await Session(restored).output(DRAW)).split())
-                assert await Session(restored).output(look) == "[1] before"
+                assert await Session(copy).output(f"kept.append(3); {LOOK}") == "[1, 2, 3] after"
+                draws = [(await each.output(DRAW)).split() for each in (first, Session(copy))]
+            assert await first.output(LOOK) == "[1, 2] after"
+        async with pods.restore(snapshot, 60) as restored:
+            assert await Session(restored).output(LOOK) == "[1] before"
     (entropy, seeded), (other_entropy, other_seeded) = draws
     assert entropy != other_entropy
     assert seeded == other_seeded

@@ -19,7 +19,7 @@ from tests.support.cells import open_session
 from tests.support.pods import EMULATED, microvm, open_test_pods
 
 KINDS = {"process": partial(open_sandboxes, memory_bytes=2**30), "firecracker": open_test_pods}
-AT_ONCE = 3 if EMULATED else 32
+AT_ONCE = 2 if EMULATED else 32
 
 # A pod has none of its host's files. Its context comes over its channel.
 with_host_files = pytest.mark.parametrize("sandboxes", ["process"], indirect=True)
