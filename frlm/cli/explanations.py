@@ -100,6 +100,8 @@ def show_trail(trail: Trail, subject: str, *, whole: bool) -> None:
             author = f", which root turn {trail.turn} wrote" if trail.turn else ""
             show(f"\nIt came from cell {cell.span}{author}.")
             _field("code", _last_lines(cell.texts.get("code", "")))
+            if (raised := cell.texts.get("error")) and raised.strip() not in (trail.error or ""):
+                _field("error", _last_lines(raised))
         elif trail.turn:
             show(f"\nIt came from root turn {trail.turn}, with no cell.")
         if trail.sources:
@@ -136,7 +138,7 @@ def show_evidence(evidence: Evidence, *, whole: bool, gap: bool = True) -> None:
     if call.error and "error" not in call.texts:
         _field("failed", call.error, whole=whole)
     if origin := call.cached_from:
-        run = f"run {origin.run}" if origin.run else "a run that this store does not hold"
+        run = f"run {origin.run}" if origin.run else "a run that was deleted, or made elsewhere"
         _field("cached", f"from span {origin.span} of {run}")
     for attempt in call.attempts:
         _field("attempt", _attempt(attempt, with_reply=len(call.attempts) > 1))

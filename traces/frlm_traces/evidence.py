@@ -14,13 +14,12 @@ from frlm_protocol.checks import Check, Grade
 from frlm_protocol.codec import Decoder
 from frlm_protocol.errors import ProtocolError
 from frlm_protocol.identity import verify
-from frlm_traces.origins import Origins
+from frlm_traces.origins import MAX_REUSES, Origins
 from frlm_traces.receipts import read_receipts
 from frlm_traces.spans import Spans, StoredSpan, span_key, split_key
 
 _CALLS = ("SubQuery.Submit", "Run.Decode")
 _MAX_CHECK_DEPTH = 4  # spans between an attempt and its call
-_MAX_REUSES = 1000  # between an answer and the call that first got it
 _KEPT_SPANS = 4096
 _KEPT_REQUESTS = 64
 _CHECK: Decoder[Check] = Decoder(Check)
@@ -133,7 +132,7 @@ class Evidence:
         return Failure(Kind(figures["error.type"]), attempt.error or "", Usage(read, written))
 
     def _first_to_ask(self, call: StoredSpan) -> StoredSpan:
-        for _ in range(_MAX_REUSES):
+        for _ in range(MAX_REUSES):
             hits = [figures for name, _, figures in call.events if name == "Memory.CacheHit"]
             if not hits:
                 return call

@@ -11,6 +11,8 @@ from msgspec import Meta, Struct
 from frlm_traces.spans import span_key, split_key
 from frlm_traces.store import Store
 
+MAX_REUSES = 1000  # between an answer and the call that first got it
+
 SpanId = Annotated[int, Meta(ge=0, lt=2**32)]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgpack
 from msgspec import Struct
 
-from frlm_protocol.errors import FrlmError
+from frlm_protocol.errors import FrlmError, StorageError
 from frlm_traces.blobs import Blobs
 from frlm_traces.store import Row, Store
 
@@ -54,25 +54,25 @@ class StoredSpan(Struct, gc=False):
 
 class Spans:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._blobs = Blobs(store)
 
     def of_run(self, run_number: int) -> Iterator[StoredSpan]:
         """Every span of a run, in the order in which they started, a page in memory at a time."""
         after, end = span_key(run_number, 0), span_key(run_number + 1, 0)
         sql = "SELECT * FROM spans WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
-        while rows := self._store.query(sql, after, end, _PAGE_ROWS):
+        while rows := self.store.query(sql, after, end, _PAGE_ROWS):
             yield from map(from_row, rows)
             after = rows[-1][0]
 
     def latest(self, name: str, among: int) -> list[StoredSpan]:
         """Those with this name among so many of the newest spans, of any runs."""
         sql = "SELECT * FROM (SELECT * FROM spans ORDER BY key DESC LIMIT ?) WHERE name = ?"
-        return [from_row(row) for row in self._store.query(sql, among, name)]
+        return [from_row(row) for row in self.store.query(sql, among, name)]
 
     def get(self, keys: Sequence[int]) -> dict[int, StoredSpan]:
         sql = f"SELECT * FROM spans WHERE key IN ({','.join('?' * len(keys))})"
-        return {row[0]: from_row(row) for row in self._store.query(sql, *keys)} if keys else {}
+        return {row[0]: from_row(row) for row in self.store.query(sql, *keys)} if keys else {}
 
     def named(self, run_number: int, *names: str) -> Iterator[StoredSpan]:
         return self._whose(run_number, "name", names)
@@ -88,12 +88,12 @@ class Spans:
             f"SELECT * FROM spans WHERE key > ? AND key < ? AND {column} "
             f"IN ({','.join('?' * len(values))}) ORDER BY key LIMIT ?"
         )
-        while rows := self._store.query(sql, after, end, *values, _PAGE_ROWS):
+        while rows := self.store.query(sql, after, end, *values, _PAGE_ROWS):
             yield from map(from_row, rows)
             after = rows[-1][0] if len(rows) == _PAGE_ROWS else end
 
     def run_id(self, run_number: int) -> str | None:
-        rows = self._store.query("SELECT id FROM runs WHERE number = ?", run_number)
+        rows = self.store.query("SELECT id FROM runs WHERE number = ?", run_number)
         return str(rows[0][0]) if rows else None
 
     def payload(self, span: StoredSpan, name: str) -> bytes:
@@ -129,10 +129,14 @@ class IndexedSpans(Spans):
                 f"SELECT (parent << {_ID_BITS}) + key - ?1 FROM spans "
                 "WHERE key > ?1 AND key < ?2 AND parent < key - ?1 ORDER BY 1"
             )
-            rows = self._store.query(sql, before, end)
+            rows = self.store.query(sql, before, end)
             self._links[run_number] = array("q", (link for (link,) in rows))
         return self._links[run_number]
 
 
 def from_row(row: Row) -> StoredSpan:
-    return StoredSpan(*row[:7], *map(msgpack.unpackb, row[7:]))
+    try:
+        return StoredSpan(*row[:7], *map(msgpack.unpackb, row[7:]))
+    except (ValueError, TypeError) as error:
+        why = f"span {split_key(row[0])[1]} is damaged; `frlm trace verify` checks the whole run"
+        raise StorageError(why) from error

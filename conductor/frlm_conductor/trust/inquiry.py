@@ -175,7 +175,9 @@ class Inquiry:
                 if self._policy.judge and not ballot.winners and not audited:
                     await self._reconcile(ballot, span)
             self._bench.recall()
-            span.set({"frlm.votes": len(ballot.votes), "frlm.agreed": bool(winners)})
+            span.set({"frlm.votes": len(ballot.votes)})
+            if not audited or len(ballot.votes) > 1:  # or there was nobody to disagree
+                span.set({"frlm.agreed": bool(winners)})
             return self._declare(ballot, winners) if winners else _no_agreement(ballot, failures)
         finally:
             span.end()

@@ -1,9 +1,11 @@
 import pytest
 
-from frlm_protocol.errors import UsageError
+from frlm_protocol.errors import StorageError, UsageError
+from frlm_traces.store import Store
 from tests.support.league import honest, liar, open_league, truth
 from tests.support.model_server import error, model_server
 from tests.support.roots import cell, in_turn
+from tests.support.tracing import Tracer
 
 
 async def test_a_row_leads_to_its_call_and_a_cached_call_to_its_run(local, trace):
@@ -80,3 +82,48 @@ async def test_votes_and_attestations_are_shown(tmp_path, trace):
         await league.validator()
         await league.run("FINAL(llm_query('q', verify='attested'))")
     assert "Verify.Attest passed" in trace("why")
+
+
+async def test_a_cached_call_leads_to_the_first_to_ask_or_to_none(local, trace, tmp_path):
+    def origin(trace, run):
+        call = trace.json("why", run, "--row", 1)["calls"][0]["call"]
+        return call["cached_from"]["run"], call["model"]
+
+    program = "FINAL(llm_query('same'))"
+    with model_server() as server:
+        first, second = [(await local.run(program, model=server.spec())).run for _ in range(2)]
+        async with local.connect() as client:
+            edited = (await client.rerun(second, local.program(program))).run
+    assert origin(trace, second) == origin(trace, edited) == (first, "scripted")
+
+    # There it has the number that `first` has here, and the same request in the same span.
+    elsewhere = Tracer(tmp_path / "elsewhere")
+    trace("export", second, "--out", tmp_path / "run.frlm")
+    elsewhere("import", tmp_path / "run.frlm")
+    trace("delete", first)
+    assert origin(trace, second) == origin(elsewhere, second) == (None, None)
+    assert "1 span could not be checked" in elsewhere("verify")
+
+
+async def test_no_answer_leads_to_the_last_error_and_damage_is_named(local, trace, tmp_path):
+    with model_server(lambda request: cell("FINAL(1 / 0)")) as root:
+        await local.ask("How is it?", text="x", root=root.spec("root"), max_turns=1)
+    assert "ZeroDivisionError" in trace("why")
+    page = tmp_path / "run.html"
+    trace("export", "--out", page)
+    assert "FINAL(1 / 0)" in page.read_text(encoding="utf-8")
+
+    with Store(local.home) as store, store.transaction() as db:
+        db.execute("UPDATE spans SET attributes = x'c1' WHERE parent IS NULL")
+    for command in (["show"], ["why", "--span", 1], ["export", "--out", page]):
+        with pytest.raises(StorageError, match="span 1 is damaged"):
+            trace(*command)
+
+
+async def test_an_audit_with_no_second_voter_is_unchecked(tmp_path, trace):
+    async with open_league(tmp_path) as league:
+        await league.workers(honest)
+        await league.validator(model="other")
+        await league.run("FINAL(llm_query('q'))", audit=1)
+    checks = trace.json("why", "--row", 1)["calls"][0]["call"]["checks"]
+    assert [check["status"] for check in checks] == ["unchecked", "passed"]

@@ -11,12 +11,12 @@ from frlm_traces.analysis.reading import (
     Spend,
     cache_source,
     duration_ms,
-    request_of,
     require_span,
     span_at,
     spend_of,
     text_of,
 )
+from frlm_traces.origins import MAX_REUSES, Origins
 from frlm_traces.spans import Spans, StoredSpan, split_key
 
 _OTHER_TEXTS = (
@@ -52,7 +52,7 @@ class Check(Struct):
 class Origin(Struct):
     """Where a cached answer was first given."""
 
-    run: str | None  # None: this store no longer has it
+    run: str | None  # None: it was deleted, or is in another store
     span: int
 
 
@@ -101,21 +101,28 @@ def explain(spans: Spans, run_number: int, span_id: int) -> Explanation:
         spend=Spend(),
         texts={name: text for name in _OTHER_TEXTS if (text := text_of(spans, span, name))},
     )
-    if (source := cache_source(span)) is not None:
-        number, first_id = split_key(source)
-        told.cached_from = Origin(None, first_id)
-        # An imported run's key may name some other run here, so the request must be the same.
-        for candidate in (number, run_number):
-            first = span_at(spans, candidate, first_id)
-            if first and first.name == CALL and request_of(first) == request_of(span):
-                told.cached_from.run = spans.run_id(candidate)
-                _add_work(spans, first, told)
-                break
+    if cache_source(span) is not None:
+        told.cached_from, first = _origin(spans, span)
+        if first:
+            _add_work(spans, first, told)
     elif span.name in (CALL, TURN):
         told.spend = _add_work(spans, span, told)
     elif span.name == ATTEMPT:
         told.attempts, told.spend = [_attempt(spans, span, None)], spend_of(span)
     return told
+
+
+def _origin(spans: Spans, call: StoredSpan) -> tuple[Origin, StoredSpan | None]:
+    """An edited program may reuse a call that was itself cached, so there can be a chain."""
+    origins = Origins(spans.store)
+    for _ in range(MAX_REUSES):
+        if (named := cache_source(call)) is None:
+            return Origin(spans.run_id(split_key(call.key)[0]), call.id), call
+        key = origins.source(call.key, named)
+        if key is None or (earlier := span_at(spans, *split_key(key))) is None:
+            break
+        call = earlier
+    return Origin(None, split_key(named or 0)[1]), None
 
 
 def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:

@@ -229,7 +229,7 @@ def _money(roots: list[Step], steps: list[Step]) -> Finding | None:
         written = sum(call.output_tokens for call in calls) // len(calls)
         details.append(
             f"{dollars(cost)} ({cost / total:.0%}) in {_NOUNS.get(step.name, 'span')} {step.id}: "
-            f"{counted(len(calls), 'call')} of {read:,} tokens in and {written:,} out"
+            f"{counted(len(calls), 'call')} of {counted(read, 'token')} in and {written:,} out"
         )
     summary = f"{dollars(total)}: {_shares(by_use)}"
     return Finding("money", summary, [step.id for step, _ in dearest], details)
