@@ -42,6 +42,7 @@ def replay_run(
         as_json=as_json,
         no_sandbox=no_sandbox,
         then="trace replay",
+        replayed=True,
         here=_is_here(run),
     )
 

@@ -14,7 +14,9 @@ from frlm_protocol.money import dollars, nanos
 _MAX_LISTED = 20
 
 
-def report(result: Result, display: Display, no_answer: str | None, *, answer: bool) -> None:
+def report(
+    result: Result, display: Display, no_answer: str | None, *, answer: bool, replayed: bool
+) -> None:
     if display.printed:
         say(display.printed.rstrip("\n"))
     if answer:
@@ -29,6 +31,8 @@ def report(result: Result, display: Display, no_answer: str | None, *, answer: b
         say(f"This was a random sample of at most {result.sample:,} rows or fragments.")
     for notice in display.notices:
         say(notice)
+    if replayed:
+        say("This replay sent nothing and cost nothing. As recorded:")
     if result.seen_by:
         say(_seen_by(result))
     say(_summary(result, display))

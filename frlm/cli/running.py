@@ -143,6 +143,7 @@ def follow(
     no_answer: str | None = None,
     then: str = "resume",
     here: bool = False,
+    replayed: bool = False,
 ) -> int:
     """Shows a run's progress and then its result, and gives the exit status.
 
@@ -175,7 +176,7 @@ def follow(
         raise click.Abort
     if as_json:
         show_json(result.to_dict())
-    report(result, display, no_answer, answer=not as_json)
+    report(result, display, no_answer, answer=not as_json, replayed=replayed)
     return _EXIT_STATUS[result.status]
 
 

@@ -61,6 +61,7 @@ def list_runs(as_json: bool) -> None:
 )
 @click.option("--program", metavar="EDITED.py", help="Run this instead, as a new run.")
 @options.models
+@options.swarm
 @options.limits
 @options.allow_paths
 @options.no_sandbox
@@ -112,7 +113,8 @@ def verify(run: str, as_json: bool) -> int:
     show(f"Run {report.run} {verdict}. In {plural(report.spans, 'span')}, these passed: {passed}.")
     if report.unchecked:
         show(
-            f"Unchecked, for want of a span that they rest on: {plural(report.unchecked, 'span')}."
+            f"{plural(report.unchecked, 'span')} could not be checked, for want of one that a "
+            "crash lost, or of the run that a cached answer came from."
         )
     if report.sealed_by:
         whose = "this machine's conductor" if report.own_key else "ANOTHER conductor"

@@ -1,6 +1,9 @@
 """Stopping a replay at a span, and replaying with an edited program."""
 
+from functools import partial
+
 import pytest
+import trio
 
 from frlm_protocol.errors import UsageError
 from frlm_traces.catalog import Catalog
@@ -9,6 +12,7 @@ from frlm_traces.store import Store
 from frlm_traces.verify import verify_run
 from tests.support.model_server import error, model_server
 from tests.support.roots import cell, in_turn
+from tests.support.tracing import Tracer
 
 PROGRAM = """
     stage = "start"
@@ -132,3 +136,14 @@ def test_the_prompt_takes_piped_lines_and_shows_inert_text(machine):
     assert (done.returncode, done.stdout) == (0, "'ONEONE'\n\\x1b[2J\n7\n"), done.stderr
     assert "SyntaxError" in done.stderr
     assert "needs --program" in machine("trace", "replay", "--max-calls", 1).stderr
+
+
+def test_a_replay_says_that_it_sent_nothing_and_only_an_edit_takes_consent(local):
+    replay = partial(Tracer(local.home), "replay")
+    with model_server(shout) as server:
+        trio.run(partial(local.run, PROGRAM, model=server.spec()))
+    assert "sent nothing and cost nothing. As recorded:\nText was sent to" in replay()
+    with pytest.raises(UsageError, match="--swarm needs --program"):
+        replay("--swarm")
+    with pytest.raises(UsageError, match="--swarm needs --relay"):
+        replay("--swarm", "--program", local.program(PROGRAM))
