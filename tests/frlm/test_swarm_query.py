@@ -87,7 +87,8 @@ FINAL([
     assert any("21 msats" in getattr(event, "text", "") for event in heard)
     jobs = crowd.of(5050)
     assert [job.tag("i").split()[0] for job in jobs] == ["free", "typed", "dear"]
-    assert (jobs[0].tag("i"), jobs[0].tag("bid")) == ("free\n\nfragment", "50")
+    assert ["i", "free\n\nfragment", "text"] in jobs[0].tags
+    assert jobs[0].tag("bid") == "50"
     assert [event.tag("e") for event in crowd.of(5)] == [job.id for job in jobs]
     assert any("public" in each.server and relay.url in each.server for each in run.seen_by)
     with Store(local.home) as store:
@@ -159,3 +160,10 @@ async def test_consent_is_checked_before_the_run(local):
         ]:
             with pytest.raises(UsageError, match=message):
                 await client.run(local.program("FINAL(1)"), **given)
+
+
+async def test_an_estimate_says_that_it_cannot_ask_the_swarm(local, relay, model):
+    program = local.program("FINAL(swarm_query('free'))")
+    async with local.connect() as client:
+        with pytest.raises(UsageError, match="an estimate publishes nothing"):
+            await client.estimate("", program=program, model=model, swarm=True, relay=relay.url)

@@ -16,7 +16,7 @@ from frlm_conductor.runs.session import Session
 from frlm_conductor.runs.shared import Shared
 from frlm_conductor.scheduling.fleet import Lane, Route
 from frlm_conductor.scheduling.routing import waiting_for
-from frlm_protocol.calls import BYTES_PER_TOKEN, Failure, Kind, estimate_tokens
+from frlm_protocol.calls import BYTES_PER_TOKEN, MARKET, Failure, Kind, estimate_tokens
 from frlm_protocol.checks import Verdict
 from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.money import NANOS_PER_USD
@@ -80,7 +80,10 @@ class Counting(Caller):
 
     def _send(self, call: Call, key: bytes | None = None) -> None:
         request, lanes = call.request, self._court.fleet.serving(call.route)
-        if not lanes:
+        if request.model == MARKET:
+            why = "an estimate publishes nothing, so it cannot ask the swarm; run without one"
+            self._finish(call, Failure(Kind.NO_WORKER, why))
+        elif not lanes:
             self._finish(call, Failure(Kind.NO_WORKER, f"no worker serves {request.model}"))
         elif estimate_tokens(request.size_bytes()) >= lanes[0].info.window_tokens:
             self._too_long += 1

@@ -22,7 +22,7 @@ HANDLER = 31990
 
 MAX_LISTED_KEYS = 256
 STRFRY_TAG_BYTES = 1024  # the most that it takes in a tag with a one-letter name
-_TEXT_INPUTS = ("prompt", "text")
+_TEXT_INPUTS = ("text", "prompt")  # the NIP lists only the first; kind 5050's example has the other
 
 
 def parse_keys(texts: Sequence[str], flag: str, limit: int = MAX_LISTED_KEYS) -> tuple[str, ...]:
@@ -63,7 +63,7 @@ def job_request(
 ) -> Event:
     """The text is one input. Split over several, a provider might read only the first."""
     tags = [
-        ["i", request.chat()[-1].content, "prompt"],
+        ["i", request.chat()[-1].content, "text"],
         ["output", "text/plain"],
         ["bid", str(request.bid_msats or 0)],
         ["relays", *relays],
