@@ -20,7 +20,7 @@ expect.set_options(timeout=30_000)
 MARKUP = '</script><!--<img src="planted.png" onerror="document.title=1"><b id="planted">'
 PROGRAM = f"""
     set_context({MARKUP!r}, {MARKUP!r})
-    print({MARKUP!r})
+    print({MARKUP!r} + chr(0x202E))
     FINAL(llm_query_batched([query + str(n) for n in range(6)], verify="redundant"))
 """
 
@@ -85,7 +85,7 @@ def test_markup_stays_text_everywhere(finished, visit, exported):
         address = path.as_uri()
     page = visit(address)
     expect(page.locator("#title")).to_have_text("second" + MARKUP)
-    expect(page.locator("#turns pre.output").first).to_have_text(MARKUP)
+    expect(page.locator("#turns pre.output").first).to_have_text(MARKUP + r"\u202e")
     press(page, "b")
     expect(page.locator("#buffers pre")).to_contain_text(MARKUP)
     press(page, "/")

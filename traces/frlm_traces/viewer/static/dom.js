@@ -2,12 +2,17 @@
 
 export const byId = (id) => document.getElementById(id);
 
+// These would be invisible, or would reorder the code and text around them.
+const STEERING = /(?![\t\n\r])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
+const spelt = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
+const inert = (child) => (typeof child === "string" ? child.replace(STEERING, spelt) : child);
+
 /** `make("pre.error", text)`. A child that is false, null or undefined is left out. */
 export function make(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = document.createElement(tag);
   node.classList.add(...classes);
-  node.append(...children.flat().filter(Boolean));
+  node.append(...children.flat().filter(Boolean).map(inert));
   return node;
 }
 
