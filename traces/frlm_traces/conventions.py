@@ -64,7 +64,7 @@ class Translator:
         )
 
     def _make_node(self, role: str, name: str, node_id: str) -> Resource:
-        service = f"{self._conductor.attributes['service.name']}.{role}.{name}"
+        service = f"{self._conductor.attributes['service.name']!s}.{role}.{name}"
         own = Resource({"service.name": service, "service.instance.id": node_id})
         return self._conductor.merge(own)
 

@@ -78,7 +78,7 @@ def _held_only_by(store: Store, entries: Sequence[Entry]) -> Holdings:
             held = holdings_of(store, entry)
             theirs.blobs |= held.blobs
             theirs.documents |= held.documents
-    going, kept_texts = {entry.run for entry in entries}, set()
+    going, kept_texts = {entry.run for entry in entries}, set[object]()
     for (run,) in store.query("SELECT id FROM runs ORDER BY number DESC"):
         if run not in going:
             try:
