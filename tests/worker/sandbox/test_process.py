@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from frlm_protocol.errors import SandboxError
-from frlm_worker.sandbox import channel, process
+from frlm_worker.sandbox import process
 from frlm_worker.sandbox.process import open_sandboxes
 from frlm_worker.sandbox.sandbox import SandboxEnded
 from tests.support.cells import open_session
@@ -30,7 +30,7 @@ def is_gone(whereabouts):
 
 async def wait_until_gone(whereabouts):
     with trio.fail_after(20):
-        while not is_gone(whereabouts):  # noqa: ASYNC110 - it is not our child, to wait for
+        while not is_gone(whereabouts):
             await trio.sleep(0.01)
 
 
@@ -129,7 +129,7 @@ async def test_without_landlock_only_the_flag_starts_a_program(monkeypatch, tmp_
 
 
 async def test_a_thread_that_burns_cpu_after_its_cell_is_stopped(monkeypatch):
-    monkeypatch.setattr(channel, "_cores", lambda: 0.005)
+    monkeypatch.setattr(os, "cpu_count", lambda: 0.005)
     async with open_sandboxes() as sandboxes, open_session(sandboxes) as session:
         await session.output("import threading\ndef spin():\n while True: pass")
         await session.output("threading.Thread(target=spin, daemon=True).start()")
