@@ -168,7 +168,7 @@ class ProcessSandbox(WatchedSandbox):
     kind = "process"
 
     def __init__(self, channel: Frames, leash: Frames, pid: int, cell_timeout_s: float) -> None:
-        super().__init__(channel, pid, os.cpu_count() or 1, cell_timeout_s)
+        super().__init__(channel, pid, _cores(), cell_timeout_s)
         self._leash = leash
         self.cleaned_up = False
 
@@ -181,6 +181,10 @@ class ProcessSandbox(WatchedSandbox):
             seen = (await self._leash.receive()).decode()
             self.cleaned_up = True
         return SandboxEnded(cause or seen)
+
+
+def _cores() -> int:
+    return os.cpu_count() or 1
 
 
 def _check_size(size_bytes: int, direction: str) -> None:
