@@ -33,9 +33,7 @@ def test_pods_pass_their_tests_on_an_emulated_host(tmp_path):
     except FrlmError as error:
         pytest.skip(str(error))
     image.build(tmp_path / "pods", kernel)
-    options = ("-m", "pods", "-vx", "--tb=short", "--durations=0")
-    if "FRLM_TEST_PODS_IMPORTS" not in os.environ:
-        options += WITHOUT_IMPORTS
+    options = ("-m", "pods", "-vx", "--tb=short", "--durations=0", *WITHOUT_IMPORTS)
     emulator.prepare(tmp_path, kernel, tmp_path / "pods", ["-m", "pytest", *options, *SUITES])
     console = emulator.run(tmp_path, kernel, TIMEOUT_S)
     print(console)
