@@ -15,8 +15,8 @@ from tests.support.pods import FOLDER
 
 TIMEOUT_S = 1200
 SUITES = ("tests/worker/sandbox/test_contract.py", "tests/worker/pods/test_microvms.py")
-# Importing pandas and scikit-learn takes minutes under emulation.
-WITHOUT_IMPORTS = ("-k", "not its_libraries and not scikit_learn")
+# Under emulation the first two take minutes to import, and the rest add little to other cases.
+LEFT_OUT = "its_libraries or scikit_learn or firecracker-unix or _exit or many_run_at_once"
 
 
 @pytest.mark.pods
@@ -33,7 +33,7 @@ def test_pods_pass_their_tests_on_an_emulated_host(tmp_path):
     except FrlmError as error:
         pytest.skip(str(error))
     image.build(tmp_path / "pods", kernel)
-    options = ("-m", "pods", "-vx", "--tb=short", "--durations=0", *WITHOUT_IMPORTS)
+    options = ("-m", "pods", "-vx", "--tb=short", "--durations=0", "-k", f"not ({LEFT_OUT})")
     emulator.prepare(tmp_path, kernel, tmp_path / "pods", ["-m", "pytest", *options, *SUITES])
     console = emulator.run(tmp_path, kernel, TIMEOUT_S)
     print(console)

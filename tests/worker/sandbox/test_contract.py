@@ -16,10 +16,9 @@ from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES
 from frlm_worker.sandbox.process import open_sandboxes
 from frlm_worker.sandbox.sandbox import SandboxEnded
 from tests.support.cells import open_session
-from tests.support.pods import EMULATED, microvm, open_test_pods
+from tests.support.pods import microvm, open_test_pods
 
 KINDS = {"process": partial(open_sandboxes, memory_bytes=2**30), "firecracker": open_test_pods}
-AT_ONCE = 2 if EMULATED else 32
 
 # A pod has none of its host's files. Its context comes over its channel.
 with_host_files = pytest.mark.parametrize("sandboxes", ["process"], indirect=True)
@@ -234,11 +233,11 @@ async def test_many_run_at_once(sandboxes):
     async def run(number):
         async with open_session(sandboxes) as session:
             outputs.add(await session.output(f"print({number})"))
-            if len(outputs) == AT_ONCE:
+            if len(outputs) == 32:
                 all_answered.set()
             await all_answered.wait()
 
     async with trio.open_nursery() as nursery:
-        for number in range(AT_ONCE):
+        for number in range(32):
             nursery.start_soon(run, number)
-    assert outputs == {str(number) for number in range(AT_ONCE)}
+    assert outputs == {str(number) for number in range(32)}
