@@ -80,6 +80,10 @@ def test_a_slow_server_that_takes_one_at_a_time_times_nothing_out(size_s):
     assert max(Simulation([size_s] * 300, width=1).latencies_s) < 300
 
 
+def test_a_server_that_answers_at_once_is_not_fed_one_call_at_a_time():
+    assert Simulation([0.001] * 4000, width=1).settled >= 32
+
+
 def test_refusals_bring_it_to_what_the_server_accepts():
     run = Simulation([0.1] * 2000, accepts=6)
     assert 5 <= run.settled <= 7

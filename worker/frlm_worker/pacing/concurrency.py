@@ -22,6 +22,8 @@ MAX_REST_ROUNDS = 32
 
 # Latency goes as the calls in flight to this power: 0 with room to spare, and 1 in a queue.
 _QUEUEING_POWER = 0.6
+# So short a queue harms nothing, and lets messages, signatures and commits carry many calls each.
+_INSTANT_S = 0.05
 _MIN_ROUND_CALLS = 8
 _CAREFUL_ROUND_CALLS = 32
 
@@ -47,7 +49,7 @@ class _Round:
         calls = self.done + [(call, max(now - call.started, usual_s)) for call in self.open]
         return (
             fmean(math.log(call.in_flight) for call, _ in calls),
-            fmean(math.log(max(latency_s, 1e-6)) for _, latency_s in calls),
+            fmean(math.log(latency_s) for _, latency_s in calls),
         )
 
 
@@ -71,7 +73,7 @@ class Survey:
         self._round.open.discard(call)
 
     def answered(self, call: Call, now: float) -> None:
-        round_, latency_s = self._round, now - call.started
+        round_, latency_s = self._round, max(now - call.started, _INSTANT_S)
         if self._opening is not None and len(self._opening) < FIRST_SLOTS:
             self._opening.append(latency_s)
         if self._rest_calls:
