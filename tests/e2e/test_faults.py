@@ -152,7 +152,11 @@ def test_one_run_mixes_venues_unless_it_is_told_not_to(machine):
         for server, *invite in ((edge, "edge"), (datacenter, "datacenter", "--trusted")):
             code = machine.invite("--venue", *invite)
             machine.worker("--model", server.spec(), "--slots", 1, code=code)
-        assert machine.json("run", program)["answer"] == ["datacenter", "edge", "local"]
+        assert machine.json("run", program, "--audit", 0)["answer"] == [
+            "datacenter",
+            "edge",
+            "local",
+        ]
         # The cache now holds answers from every venue, and must not offer the wrong ones.
         assert machine.json("run", program, "--venue", "edge")["answer"] == ["edge"]
         assert "edge" not in machine.json("run", program, "--trusted-only")["answer"]
