@@ -31,8 +31,15 @@ def host(machine, name, kinds):
 
 
 def test_a_program_answers_the_same_when_hosted_and_outlives_its_host(machine):
-    hanging = set()
-    with model_server(lambda got: Answer(got.prompt, hang=got.prompt in hanging)) as server:
+    hanging, at_last_call = set(), []
+
+    def script(got):
+        if got.prompt == "p 5":
+            (live,) = machine.json("status")["runs"]
+            at_last_call.append((live["done"], live["total"]))
+        return Answer(got.prompt, hang=got.prompt in hanging)
+
+    with model_server(script) as server:
         conductor = machine.conductor("--model", server.spec())
         machine.write("notes.txt", "hay\nneedle\nhay\n")
         command = ("run", machine.write("p.py", PROGRAM), "notes.txt", "--no-cache", "--out")
@@ -42,7 +49,7 @@ def test_a_program_answers_the_same_when_hosted_and_outlives_its_host(machine):
         conductor.wait_for("first joined with no model")
         server.requests.clear()
         hanging.add("p 3")
-        run = machine.start(*command, "hosted.jsonl", "--json")
+        run = machine.start(*command, "hosted.jsonl", "--json", "--max-calls", "6")
         server.wait_until(lambda: len(server.requests) == 4)
         hanging.clear()
         first.kill()
@@ -57,6 +64,7 @@ def test_a_program_answers_the_same_when_hosted_and_outlives_its_host(machine):
     # Only the call that had no answer yet is made again.
     asked = Counter(request.prompt for request in server.requests)
     assert asked == {f"p {n}": 2 if n == 3 else 1 for n in range(6)}
+    assert at_last_call == [(5, 6), (5, 6)]
     assert {"first", "second"} <= {reader["worker"] for reader in hosted["seen_by"]}
 
     assert "Falling back" in second.err

@@ -61,6 +61,8 @@ class Session:
                 return await self._answer(program)
             except SandboxLost as loss:
                 self._span.event("Env.Lost", {"error.message": str(loss)[:200]})
+                self._shared.services.dispatcher.flush()  # which ends its cancelled calls
+                self._shared.tally.take_back(self._path)
                 self._shared.output.flush()
                 await self._shared.reread_journal(self._span)
                 if self._shared.recording and not self._depth:

@@ -50,6 +50,7 @@ class SubQueries:
         self.limited = False  # a limit has refused one of them
         self._shared = shared
         self._places = places
+        self._portion = shared.tally.portions[places.path]
         self._sandbox = sandbox
         self._open: dict[int, Call] = {}
         self._batches: dict[int | None, _Batch] = {}
@@ -91,6 +92,7 @@ class SubQueries:
             if again:
                 shared.unchecked[again[0]] -= 1
                 shared.tally.done -= 1
+                self._portion.done -= 1
                 shared.tally.admitted -= 1
             elif asked.batch in self._batches:
                 self._batches[asked.batch].unsent -= 1
@@ -189,6 +191,7 @@ class SubQueries:
         self._rest_on(call.unchecked, call_id, place)
         shared, journal = self._shared, self._shared.journal
         shared.tally.cached += call.cached
+        self._portion.cancelled += isinstance(value, Failure) and value.kind is Kind.CANCELLED
         order = shared.next_order()
         call.span.set({"frlm.order": order})
         if self._group[0] != journal.group:
@@ -201,8 +204,11 @@ class SubQueries:
     ) -> sessions.Result:
         tally = self._shared.tally
         tally.done += 1
+        self._portion.done += 1
         if isinstance(value, Failure):
-            tally.failed += value.kind not in (Kind.CANCELLED, Kind.DIVERGED, Kind.NO_WORKER)
+            failed = value.kind not in (Kind.CANCELLED, Kind.DIVERGED, Kind.NO_WORKER)
+            tally.failed += failed
+            self._portion.failed += failed
             self.limited |= value.kind is Kind.LIMIT
         return sessions.Result(call_id, order, value, worker)
 

@@ -23,6 +23,7 @@ class Turns:
         shared, recording = self._shared, self._shared.recording
         self._number += 1
         shared.tally.turns += 1
+        shared.tally.portions[self._path].turns += 1
         place, digest = f"{self._path}/turn{self._number}", request.digest()
         shared.checkpoint.reached(place)
         # A resumed run reuses a turn only if it follows from the same history. That leaves out the
