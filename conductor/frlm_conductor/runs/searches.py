@@ -132,7 +132,10 @@ class Searches:
             ended.set()
 
         # It has no place in the journal, since a replay needs only what the search found.
-        asked = {"gen_ai.request.model": EMBEDDER, "gen_ai.request.max_tokens": _MAX_TOKENS}
+        asked: dict[str, str | int] = {
+            "gen_ai.request.model": EMBEDDER,
+            "gen_ai.request.max_tokens": _MAX_TOKENS,
+        }
         span = parent.child("SubQuery.Submit", {**asked, "frlm.size": len(texts)})
         keep_request(span, request)
         # The index is these calls' cache.
