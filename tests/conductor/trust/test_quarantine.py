@@ -92,7 +92,7 @@ async def test_a_clients_own_model_convicts_nobody(league):
     access = league.access(league.invite("client"))
     client = Client(league.home, league.store, access, Where.ELSEWHERE)
     with model_server(lambda request: "7") as server:
-        own = {"client": client, "model": [server.spec()]}
+        own = {"client": client, "model": [server.spec()], "slots": 1}
         await league.run(batch(1, "first"), **own)
         (identity,) = league.store.query("SELECT model FROM cache")[0]
         worker = await league.worker("a", model=identity)
