@@ -17,6 +17,12 @@ TOOLS = ("qemu-system-x86_64", "firecracker", "jailer", "busybox", "mke2fs")
 
 _DISTRIBUTIONS = (
     *("pytest", "pytest-trio", "psutil", "msgspec", "msgpack", "requests-unixsocket"),
+    *("coincurve", "opentelemetry-sdk", "platformdirs", "pathspec", "stringzilla", "regex"),
+    *("click", "h11", "jsonschema", "filelock", "xlsxwriter"),
+)
+_PACKAGES = (
+    *("frlm", "frlm_conductor", "frlm_validator", "frlm_worker", "frlm_traces", "frlm_protocol"),
+    "firecracker",
 )
 _DRIVERS = ("virtio_pci", "virtio_blk", "kvm_amd")
 # The project's own settings name plugins that this machine has no use for.
@@ -44,10 +50,7 @@ def prepare(folder, kernel, pods, arguments):
     """Makes the disk of a machine that runs Python with these arguments, and then turns off."""
     root = folder / "root"
     root.mkdir()
-    own = [
-        Path(find_spec(name).submodule_search_locations[0])
-        for name in ("frlm_protocol", "frlm_worker", "firecracker")
-    ]
+    own = [Path(find_spec(name).submodule_search_locations[0]) for name in _PACKAGES]
     staging.add_python(root, _DISTRIBUTIONS, own)
     for name in ("firecracker", "jailer", "busybox"):
         staging.add_program(root, Path(tools.locate(name)), Path("/bin", name))

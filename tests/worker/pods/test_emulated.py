@@ -14,7 +14,11 @@ from tests.support import emulator
 from tests.support.pods import FOLDER
 
 TIMEOUT_S = 1200
-SUITES = ("tests/worker/sandbox/test_contract.py", "tests/worker/pods/test_microvms.py")
+SUITES = (
+    "tests/worker/pods/test_hosting.py",
+    "tests/worker/sandbox/test_contract.py",
+    "tests/worker/pods/test_microvms.py",
+)
 # Under emulation the first two take minutes to import, and the rest add little to other cases.
 LEFT_OUT = "its_libraries or scikit_learn or firecracker-unix or _exit or many_run_at_once"
 
