@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from frlm_conductor.root import prompts
 from frlm_conductor.root.prompts import Brief, clip
+from frlm_conductor.scheduling.fleet import reply_room
 from frlm_protocol.calls import MAX_PROMPT_BYTES, Request, Turn
 
-MAX_REPLY_TOKENS = 16_384  # the scheduler's cap, where a quarter of the window is more
 # Code, numbers and tables take more tokens than the English that `estimate_tokens` assumes.
 CAUTIOUS_BYTES_PER_TOKEN = 3
 MAX_OPENING_BYTES = 32_000
@@ -37,7 +37,7 @@ class History:
         self._system = prompts.system_prompt(brief)
         self._exchanges: list[_Exchange] = []
         self._dropped = 0
-        prompt_tokens = brief.window_tokens - min(brief.window_tokens // 4, MAX_REPLY_TOKENS)
+        prompt_tokens = brief.window_tokens - reply_room(brief.window_tokens)
         budget_bytes = min(prompt_tokens * CAUTIOUS_BYTES_PER_TOKEN, MAX_PROMPT_BYTES)
         self._divide(budget_bytes - len(self._system.encode()) - NOTE_BYTES)
 

@@ -11,9 +11,14 @@ from frlm_protocol.calls import MARKET, TOOL_PREFIX, ModelInfo, Request, Venue
 from frlm_protocol.money import Price
 from frlm_protocol.work import Served
 
-MAX_DEFAULT_CAP_TOKENS = 16_384
+_MAX_DEFAULT_CAP_TOKENS = 16_384
 _LABEL_CAP_TOKENS = 256
 _SMOOTHING = 0.2
+
+
+def reply_room(window_tokens: int) -> int:
+    """How much of a window a reply may take, unless its request says."""
+    return min(window_tokens // 4, _MAX_DEFAULT_CAP_TOKENS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +122,8 @@ class Lane:
             return request.max_tokens
         info = self.info
         # Hosted models may reason before they give even a label.
-        usual = _LABEL_CAP_TOKENS if request.labels and not info.hosted else MAX_DEFAULT_CAP_TOKENS
-        room = min(info.window_tokens // 4, info.window_tokens - prompt_tokens)
+        usual = _LABEL_CAP_TOKENS if request.labels and not info.hosted else _MAX_DEFAULT_CAP_TOKENS
+        room = min(reply_room(info.window_tokens), info.window_tokens - prompt_tokens)
         return max(1, min(usual, room, info.max_output_tokens or usual))
 
     def measure(self, latency_s: float) -> None:
