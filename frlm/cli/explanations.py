@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from msgspec import to_builtins
 
-from frlm.cli.report import place
+from frlm.cli.report import place, source_lines
 from frlm.cli.terminal import inert, one_line, plural, show
 from frlm_protocol.money import NANOS_PER_USD, dollars
 from frlm_traces.analysis.calls import Attempt
@@ -106,11 +106,8 @@ def show_trail(trail: Trail, subject: str, *, whole: bool) -> None:
             show(f"\nIt came from root turn {trail.turn}, with no cell.")
         if trail.sources:
             show("\nIt cites:")
-        for source in trail.sources[:_MAX_SOURCES]:
-            quote = f'  "{one_line(source.quote, 100)}"' if source.quote else ""
-            show(f"  {place(source)}{quote}")
-        if len(trail.sources) > _MAX_SOURCES:
-            show(f"  … and {len(trail.sources) - _MAX_SOURCES:,} more, which --json lists")
+        for line in source_lines(trail.sources, _MAX_SOURCES, quote_chars=100):
+            show(line)
         calls = plural(len(trail.calls) + trail.more_calls, "sub-query", "sub-queries")
         last = f" The last {len(trail.calls)} follow." if trail.more_calls else ""
         if not trail.calls:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterator, Sequence
 
 from frlm.cli.figures import as_figures
 from frlm.cli.matches import are_matches, show_matches
@@ -57,11 +58,16 @@ def _show_answer(result: Result, no_answer: str | None) -> None:
     write = show if prose else say
     if result.sources:
         write("\nSources:")
-    for source in result.sources[:_MAX_LISTED]:
-        quote = f'  "{one_line(source.quote, 200)}"' if source.quote else ""
-        write(f"  {place(source)}{quote}")
-    if len(result.sources) > _MAX_LISTED:
-        write(f"  … and {len(result.sources) - _MAX_LISTED:,} more, which --json lists")
+    for line in source_lines(result.sources, _MAX_LISTED, quote_chars=200):
+        write(line)
+
+
+def source_lines(sources: Sequence[Source], most: int, *, quote_chars: int) -> Iterator[str]:
+    for source in sources[:most]:
+        quote = f'  "{one_line(source.quote, quote_chars)}"' if source.quote else ""
+        yield f"  {place(source)}{quote}"
+    if len(sources) > most:
+        yield f"  … and {len(sources) - most:,} more, which --json lists"
 
 
 def place(source: Source) -> str:
