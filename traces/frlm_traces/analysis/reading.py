@@ -72,12 +72,6 @@ def cache_source(call: StoredSpan) -> int | None:
     return None
 
 
-def request_of(call: StoredSpan) -> str | None:
-    """The hash of a sub-query's request, which its place holds."""
-    place: str = call.attributes.get("frlm.place", "")
-    return place.rpartition("/")[2].partition(".")[0] or None
-
-
 def is_embedding(span: StoredSpan) -> bool:
     """A search's own call. No program sees it, so it has no place."""
     return span.name == CALL and "frlm.place" not in span.attributes
