@@ -1,6 +1,7 @@
 """How a run ended, as the Python API gives it."""
 
 import json
+import reprlib
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -9,19 +10,31 @@ import msgspec
 from frlm_protocol.contexts import Gap, Source
 from frlm_protocol.runs import Reader, RunResult, RunUsage
 
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring, _BRIEF.maxlevel = 200, 2
+_MAX_REPR_CHARS = 300
+
 
 @dataclass(frozen=True)
 class Result:
+    """How a run ended. Check `status` before relying on `answer`."""
+
     run: str
+    """Its id, for `frlm trace` and `frlm resume`."""
     status: Literal["complete", "partial", "failed"]
+    """A partial answer has `gaps`, or was forced by the limit in `stopped_by`."""
     answer: Any
+    """The JSON form of the final value. None if it failed, or if the text does not say."""
     error: str | None
     stopped_by: str | None
     gaps: tuple[Gap, ...]
     sources: tuple[Source, ...]
     usage: RunUsage
+    """Calls, tokens and cost in USD, over the whole tree of child runs."""
     seen_by: tuple[Reader, ...]
+    """Each machine that was sent some of the text."""
     sample: int | None = None
+    """The size of the random part that was read, if `sample=` was given."""
 
     @classmethod
     def of(cls, result: RunResult) -> Self:
@@ -30,3 +43,15 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return dict(msgspec.to_builtins(self))
+
+    def __repr__(self) -> str:
+        name, value = ("error", self.error) if self.error else ("answer", self.answer)
+        if len(text := _BRIEF.repr(value)) > _MAX_REPR_CHARS:
+            text = text[:_MAX_REPR_CHARS] + "..."
+        counts = f"sources={len(self.sources)} gaps={len(self.gaps)}"
+        return f"<Result {self.run} {self.status} {name}={text} {counts}>"
+
+    def _repr_html_(self) -> str:
+        from frlm.notebook import as_html
+
+        return as_html(self)

@@ -91,11 +91,16 @@ def _seen_by(result: Result) -> str:
     )
 
 
-def _summary(result: Result, display: Display) -> str:
+def totals(result: Result) -> list[str]:
     usage = result.usage
     parts = [plural(usage.calls, "call"), plural(usage.input_tokens + usage.output_tokens, "token")]
     if usage.cost:
         parts.append(dollars(nanos(usage.cost)))
+    return parts
+
+
+def _summary(result: Result, display: Display) -> str:
+    parts = totals(result)
     if display.latest and display.latest.cached:
         parts.append(f"{display.latest.cached:,} from the cache")
     stopped = f", stopped by --{result.stopped_by}" if result.stopped_by else ""

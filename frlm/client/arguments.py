@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,14 @@ def take_arguments(given: dict[str, Any]) -> Arguments:
         except (ValueError, OverflowError) as error:
             raise UsageError(f"--{field.name} cannot be {value!r:.200}: {error}") from None
     return Arguments(**values)
+
+
+def take_texts(given: dict[str, Any], name: str) -> tuple[str, ...]:
+    """Takes out a flag that can be repeated. In Python, one value may stand alone."""
+    if (value := given.pop(name, None)) is None:
+        return ()
+    many = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(map(str, value)) if many else (str(value),)
 
 
 def program_for(arguments: Arguments, named: Program | None, *, has_root: bool) -> Program | None:

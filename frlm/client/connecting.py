@@ -7,11 +7,12 @@ from pathlib import Path
 
 import trio
 
-from frlm.client.client import Client, Where
+from frlm.client.client import Client
 from frlm.client.inputs import PathLike
+from frlm.client.orders import Where
 from frlm.home import Home
 from frlm.nodes.access import Access
-from frlm_protocol.errors import LinkClosed
+from frlm_protocol.errors import LinkClosed, UsageError
 from frlm_traces.store import Store
 
 _CONDUCTOR_WAIT_S = 10
@@ -25,6 +26,11 @@ async def connect(
 
     With `sandbox=False`, a new one runs programs unconfined. With `here`, a joined one is not used.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise UsageError(
+            "frlm.connect() runs under trio: use trio.run, or `%autoawait trio` in a notebook. "
+            "frlm.ask and frlm.run work anywhere."
+        )
     folder = Home(Path(home) if home else None)
     async with AsyncExitStack() as stack:
         store = stack.enter_context(Store(folder.path))

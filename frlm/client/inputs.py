@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import trio
@@ -12,12 +12,11 @@ from frlm import programs
 from frlm.client.events import OnEvent, Preparing
 from frlm.client.orders import Line, exchange
 from frlm_conductor.contexts.context import Context
-from frlm_conductor.contexts.gather import from_texts, gather
+from frlm_conductor.contexts.gather import from_named_texts, gather
 from frlm_protocol import control
 from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Program
-from frlm_protocol.sessions import Part
 from frlm_traces.blobs import Blobs
 from frlm_traces.store import Store
 
@@ -35,15 +34,21 @@ def read_program(path: Path) -> Program:
     try:
         with path.open(encoding="utf-8-sig") as file:
             source = file.read(MAX_PROGRAM_BYTES + 1)
-        if len(source) > MAX_PROGRAM_BYTES:
-            raise UsageError(
-                f"{path} is over the limit of {MAX_PROGRAM_BYTES:,} bytes for a program"
-            )
+    except OSError as error:
+        raise UsageError(f"cannot read the program {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"cannot read the program {path}: {error}") from None
+    return parse_program(path, source)
+
+
+def parse_program(path: Path, source: str) -> Program:
+    """`path` only names it."""
+    if len(source) > MAX_PROGRAM_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_PROGRAM_BYTES:,} bytes for a program")
+    try:
         compile(source, str(path), "exec", dont_inherit=True)
     except SyntaxError as error:
         raise UsageError(f"{path}, line {error.lineno}: syntax error: {error.msg}") from None
-    except OSError as error:
-        raise UsageError(f"cannot read the program {path}: {error.strerror}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise UsageError(f"cannot read the program {path}: {error}") from None
     return Program(path.name.encode(errors="replace").decode(), source)
@@ -52,7 +57,7 @@ def read_program(path: Path) -> Program:
 def read_context(
     store: Store,
     paths: Sequence[PathLike],
-    text: str | None,
+    text: str | Mapping[str, str] | None,
     include: Sequence[str],
     exclude: Sequence[str],
     encoding: str | None = None,
@@ -68,8 +73,8 @@ def read_context(
     )
     if text is None:
         return manifest
-    more = from_texts([Part("text", text)], blobs)
-    return replace(manifest, documents=manifest.documents + more.documents)
+    more = from_named_texts({"text": text} if isinstance(text, str) else text, blobs)
+    return Manifest(manifest.documents + more.documents, manifest.gaps + more.gaps)
 
 
 async def upload(line: Line, context: Context, on_event: OnEvent) -> Manifest:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from enum import Enum, auto
 from typing import TypeVar
 
 import trio
@@ -22,6 +23,14 @@ _RETRY_S = 0.5
 Line = Channel[control.ToClient, control.FromClient]
 
 
+class Where(Enum):
+    """Where the conductor is."""
+
+    THIS_PROCESS = auto()
+    THIS_HOME = auto()
+    ELSEWHERE = auto()
+
+
 @asynccontextmanager
 async def open_line(access: Access) -> AsyncIterator[Line]:
     async with (
@@ -39,6 +48,12 @@ async def exchange(line: Line, order: control.FromClient, expected: type[T]) -> 
         if isinstance(answer, control.Rejected):
             raise _error(answer)
     raise ProtocolError(f"the conductor did not answer with {expected.__name__}")
+
+
+async def give(access: Access, order: control.FromClient, expected: type[T]) -> T:
+    """One order, on a link of its own."""
+    async with open_line(access) as line:
+        return await exchange(line, order, expected)
 
 
 async def follow(
@@ -80,8 +95,7 @@ async def follow(
 async def _ask(access: Access, progress: control.Progress, on_event: OnEvent) -> None:
     question = Question(progress.question or "")
     await trio.to_thread.run_sync(on_event, question, abandon_on_cancel=True)
-    async with open_line(access) as line:
-        await exchange(line, control.Confirm(progress.run, question.go_on), control.Done)
+    await give(access, control.Confirm(progress.run, question.go_on), control.Done)
 
 
 def _error(rejection: control.Rejected) -> Exception:

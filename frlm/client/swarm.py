@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from frlm.client.arguments import take_texts
 from frlm.client.events import Notice, OnEvent
-from frlm.client.orders import exchange, open_line
+from frlm.client.orders import give
 from frlm.nodes.access import Access
 from frlm_protocol import control
 from frlm_protocol.calls import STRANGERS
@@ -38,7 +39,7 @@ class Consent:
 def take_consent(given: dict[str, Any], conductors_relays: Sequence[str]) -> Consent | None:
     """Takes it out of a run's flags or keywords."""
     swarm = given.pop("swarm", None)
-    relays, providers = (_texts(given.pop(name, None)) for name in ("relay", "swarm_provider"))
+    relays, providers = take_texts(given, "relay"), take_texts(given, "swarm_provider")
     if swarm is not None and not isinstance(swarm, bool):
         raise UsageError(f"swarm is True or False, not {swarm!r:.80}")
     if not swarm:
@@ -52,12 +53,6 @@ def take_consent(given: dict[str, Any], conductors_relays: Sequence[str]) -> Con
         raise UsageError("--swarm needs --relay URL, since there is no default relay")
     check_urls(relays)
     return Consent(relays, parse_keys(providers, "--swarm-provider", MAX_PROVIDERS))
-
-
-def _texts(value: object) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    return tuple(map(str, value)) if isinstance(value, list | tuple | set) else (str(value),)
 
 
 @asynccontextmanager
@@ -109,8 +104,7 @@ async def _lasting_pool(relays: Sequence[str]) -> AsyncIterator["Pool"]:
 async def _joined(access: Access, run: str, count: int) -> None:
     with trio.move_on_after(_JOINING_S):
         while True:
-            async with open_line(access) as line:
-                status = await exchange(line, control.GetStatus(), control.Status)
+            status = await give(access, control.GetStatus(), control.Status)
             if sum(f"/{run}/swarm:" in worker.id for worker in status.workers) == count:
                 return
             await trio.sleep(0.02)

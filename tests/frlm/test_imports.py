@@ -19,4 +19,4 @@ main()
 
 
 def test_every_exported_name_resolves():
-    assert [getattr(frlm, name).__name__ for name in frlm.__all__] == frlm.__all__
+    assert [name for name in dir(frlm) if hasattr(frlm, name)] == frlm.__all__

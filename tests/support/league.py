@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import trio
 
-from frlm.client.client import Client, Where
+from frlm.client.client import Client
+from frlm.client.orders import Where
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm.nodes.conductor import open_local

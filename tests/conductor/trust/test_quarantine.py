@@ -4,7 +4,8 @@ from random import Random
 
 import trio
 
-from frlm.client.client import Client, Where
+from frlm.client.client import Client
+from frlm.client.orders import Where
 from tests.support.league import batch, honest, liar, open_league, truths
 from tests.support.model_server import model_server
 

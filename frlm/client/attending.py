@@ -1,0 +1,90 @@
+"""Sees a run through: serves its own models, follows it, and cancels it if the caller leaves."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
+
+import trio
+
+from frlm.client.events import Notice, OnEvent, Preparing, Started
+from frlm.client.orders import Where, follow, give
+from frlm.client.output import Copier
+from frlm.client.swarm import Consent, join_swarm
+from frlm.nodes.access import Access
+from frlm.nodes.outlines import embedded_outlines
+from frlm.nodes.worker import open_models
+from frlm.result import Result
+from frlm.tables.outfile import OutFile
+from frlm_protocol import control
+from frlm_protocol.errors import FrlmError
+from frlm_protocol.runs import Options
+from frlm_protocol.tasks import background
+from frlm_validator import validator_agent
+from frlm_worker.agent import Agent
+from frlm_worker.models.specs import EMBEDDED
+
+_CANCEL_WAIT_S = 5
+_SMALL_MODEL = (
+    "This used the small embedded model, whose answers are estimates. A larger one will do "
+    "better: name it with --model, as in --model openai:qwen3@http://127.0.0.1:8000/v1"
+)
+
+
+async def carry_out(
+    access: Access,
+    where: Where,
+    order: control.Start | control.Rerun | control.Resume,
+    options: Options,
+    out: OutFile | None,
+    on_event: OnEvent,
+    consent: Consent | None,
+) -> Result:
+    async with (
+        own_worker(access, order.run, options, on_event) as has_models,
+        join_swarm(consent, access, order.run, on_event),
+    ):
+        held_here = has_models or consent is not None
+        try:
+            result = await watch(access, order, out, on_event, held_here=held_here)
+        except BaseException as error:
+            if where is not Where.THIS_PROCESS and not isinstance(error, Exception):
+                with trio.move_on_after(_CANCEL_WAIT_S, shield=True), suppress(FrlmError):
+                    await give(access, control.Cancel(order.run), control.Done)
+            raise
+    if EMBEDDED in options.model and result.usage.output_tokens:  # its tools write none
+        on_event(Notice(_SMALL_MODEL))
+    return result
+
+
+async def watch(
+    access: Access,
+    order: control.Following,
+    out: OutFile | None,
+    on_event: OnEvent,
+    *,
+    held_here: bool = False,
+) -> Result:
+    started = Started(order.run, held_here or out is not None)
+    wait = partial(follow, access, order, started, on_event)
+    if out is None:
+        return Result.of(await wait())
+    return Result.of(await Copier(access, order.run, out, on_event).beside(wait))
+
+
+@asynccontextmanager
+async def own_worker(
+    access: Access, run: str, options: Options, on_event: OnEvent, *, dry: bool = False
+) -> AsyncIterator[bool]:
+    """`--model` and `--root` are served from this process, so that their keys stay here."""
+    outlines = embedded_outlines(options) if dry else []
+    opening = open_models(options, lambda *step: on_event(Preparing(*step)))
+    async with (
+        nullcontext(outlines) if outlines else opening as models,
+        background() as nursery,
+    ):
+        if models:
+            agent = Agent(access.key, access.conductor, models, sandboxes=None)
+            nursery.start_soon(access.stay, agent.serve, "worker", "local", run)
+            checker = validator_agent(access.key, access.conductor, models, sandboxes=None)
+            nursery.start_soon(access.stay, checker.serve, "validator", "local", run)
+        yield bool(models)

@@ -1,0 +1,63 @@
+"""Turns a caller's paths and keywords into the spec of a run, refusing what cannot be used."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from frlm import settings
+from frlm.client.arguments import program_for, take_arguments, take_texts, with_columns
+from frlm.client.events import OnEvent
+from frlm.client.inputs import PathLike, built_in, read_context, upload
+from frlm.client.orders import Where, open_line
+from frlm.home import Home
+from frlm.nodes.access import Access
+from frlm_conductor.contexts.context import Context
+from frlm_protocol.errors import UsageError
+from frlm_protocol.runs import Program, RunSpec
+from frlm_traces.store import Store
+from frlm_worker.models.specs import EMBEDDED, parse_spec
+
+MAX_QUERY_BYTES = 8 * 2**20
+
+
+class Specifier:
+    def __init__(self, home: Home, store: Store, access: Access, where: Where) -> None:
+        self._home = home
+        self._store = store
+        self._access = access
+        self._where = where
+
+    async def specify(
+        self,
+        query: str,
+        program: Program | None,
+        paths: Sequence[PathLike],
+        given: dict[str, Any],
+        on_event: OnEvent,
+    ) -> RunSpec:
+        """Reads the context too, and uploads it to a conductor that is elsewhere."""
+        text, encoding = given.pop("text", None), given.pop("encoding", None)
+        if not isinstance(text, str | None):
+            raise UsageError(f"text= takes a str, not {type(text).__name__}")
+        include, exclude = take_texts(given, "include"), take_texts(given, "exclude")
+        arguments = take_arguments(given)
+        options = settings.resolve(self._home, given)
+        for each in (*options.model, *filter(None, [options.root])):
+            parse_spec(each)
+        options.policy()
+        program = program_for(arguments, program, has_root=bool(options.root))
+        query = query.encode(errors="replace").decode()
+        if len(query.encode()) > MAX_QUERY_BYTES:
+            raise UsageError(f"a question is at most {MAX_QUERY_BYTES:,} bytes; put text in a file")
+        read = partial(read_context, self._store, paths, text, include, exclude, encoding)
+        manifest = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+        arguments = with_columns(arguments, manifest)
+        if self._where is Where.ELSEWHERE:
+            async with open_line(self._access) as line:
+                manifest = await upload(line, Context(manifest, self._store), on_event)
+        if self._where is Where.THIS_PROCESS and not (options.model or options.root):
+            options = replace(options, model=(EMBEDDED,))
+        return RunSpec(query, manifest, options, program, built_in("qa"), arguments)
