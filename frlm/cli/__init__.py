@@ -68,6 +68,11 @@ for command in explaining.COMMANDS:
 
 
 def main() -> None:
+    tune_process()
+    sys.exit(_exit_status())
+
+
+def tune_process() -> None:
     # Each link and each call in flight holds a socket, and some systems allow only 256 at first.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
@@ -75,7 +80,6 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     # A batch keeps many objects alive and makes few cycles, so frequent collections only cost.
     gc.set_threshold(50_000, 20, 20)
-    sys.exit(_exit_status())
 
 
 def _exit_status() -> int:

@@ -21,11 +21,11 @@ import trio
 import frlm
 from tests.support.cli import Machine, wait_until
 from tests.support.model_server import model_server
+from tests.support.namespaces import LOOPBACK_ONLY, UNSHARE
 from tests.support.swarm import batch, echoes
 
 pytestmark = pytest.mark.ray
 
-UNSHARE = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
 SIZE = 200
 ANSWERED_BEFORE_THE_KILL = 20
 STEP_S = 180  # far more than any step takes, unless the machine is very busy
@@ -41,10 +41,8 @@ def test_a_node_is_killed_and_no_result_is_lost():
         env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": folder, "HOME": folder}
         for patience in ("raylet_start_wait_time_s", "worker_register_timeout_seconds"):
             env[f"RAY_{patience}"] = str(STEP_S)
-        # The shell stays, because a namespace's first process must reap the orphans.
-        shell = ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
         done = subprocess.run(
-            [*UNSHARE, *shell, sys.executable, "-m", "tests.e2e.test_ray", folder],
+            [*LOOPBACK_ONLY, sys.executable, "-m", "tests.e2e.test_ray", folder],
             cwd=Path(__file__).parents[2],
             env=env,
             timeout=4 * STEP_S,

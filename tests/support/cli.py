@@ -103,9 +103,15 @@ class Machine:
         return json.loads(done.stdout)
 
     def start(self, *arguments, prefix=()):
+        return self._spawn([*prefix, FRLM, *arguments], self.folder)
+
+    def start_module(self, module, *arguments):
+        """One of the tests' or the benchmarks' own."""
+        return self._spawn([sys.executable, "-m", module, *arguments], Path(__file__).parents[2])
+
+    def _spawn(self, command, folder):
         log = self.folder / f"process-{len(self._processes)}"
-        command = [*prefix, FRLM, *map(str, arguments)]
-        self._processes.append(Process(command, log, cwd=self.folder, env=self.env))
+        self._processes.append(Process(list(map(str, command)), log, cwd=folder, env=self.env))
         return self._processes[-1]
 
     def conductor(self, *arguments):

@@ -139,7 +139,8 @@ class OpenAI:
 
     def _usage(self, request, answer):
         counts = count_tokens(request, answer)
-        return counts and {"prompt_tokens": counts[0], "completion_tokens": counts[1]}
+        names = ("prompt_tokens", "completion_tokens", "total_tokens")
+        return counts and dict(zip(names, (*counts, sum(counts)), strict=True))
 
 
 @dataclass
