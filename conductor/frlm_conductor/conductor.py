@@ -13,6 +13,7 @@ from frlm_conductor.nodes.admission import OWNER, Member, admit, revoke
 from frlm_conductor.nodes.clients import ClientChannel, Desk
 from frlm_conductor.nodes.dispatcher import Dispatcher
 from frlm_conductor.nodes.hosts import Hosts
+from frlm_conductor.nodes.tokens import admit_token
 from frlm_conductor.nodes.workers import attend_worker
 from frlm_conductor.runs.office import Office
 from frlm_conductor.runs.services import Services
@@ -91,7 +92,10 @@ class Conductor:
             raise Refused(NOT_BY_RELAY)
         store = self._services.store
         try:
-            member = await trio.to_thread.run_sync(admit, store, self._key.public, key, hello)
+            if key == self._key.public and hello.secret:  # the HTTP front, for a token's holder
+                member = await trio.to_thread.run_sync(admit_token, store, key, hello)
+            else:
+                member = await trio.to_thread.run_sync(admit, store, self._key.public, key, hello)
         except StorageError as error:
             raise LinkClosed(str(error)) from error  # not a refusal: the node should try again
         return replace(member, relayed=relayed)

@@ -19,7 +19,7 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
     "--http",
     metavar="HOST:PORT",
     envvar="FRLM_HTTP",
-    help="Serve /healthz and /metrics here. `frlm token` makes a bearer token.",
+    help="Serve OpenAI's chat API, /v1/runs and /metrics here. `frlm token` makes a token.",
 )
 @click.option(
     "--relay",

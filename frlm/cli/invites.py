@@ -2,15 +2,35 @@
 
 import time
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from frlm.cli.options import together
 from frlm.cli.terminal import json_flag, say, show, show_json, until_signalled, with_client
 from frlm_protocol.errors import UsageError
 
+if TYPE_CHECKING:
+    from frlm_conductor.nodes.admission import Quota
+
 _STARTING_WAIT_S = 5
 _USD = click.FloatRange(0, 10**9)
+
+quota_flags = together(
+    click.option("--quota", type=_USD, metavar="USD", help="What a client may spend in a day."),
+    click.option("--team", metavar="NAME", help="The team whose quota a client shares."),
+    click.option("--team-quota", type=_USD, metavar="USD", help="Sets that team's, for a day."),
+)
+
+
+def quota_of(quota: float | None, team: str | None, team_quota: float | None) -> "Quota":
+    from frlm_conductor.nodes.admission import Quota
+    from frlm_protocol.money import nanos
+
+    if team_quota is not None and not team:
+        raise click.UsageError("--team-quota needs --team.")
+    own, shared = (None if usd is None else nanos(usd) for usd in (quota, team_quota))
+    return Quota(own, team, shared)
 
 
 @click.command()
@@ -35,9 +55,7 @@ _USD = click.FloatRange(0, 10**9)
     multiple=True,
     help="Where to dial, if not where the conductor listens.",
 )
-@click.option("--quota", type=_USD, metavar="USD", help="What a client may spend in a day.")
-@click.option("--team", metavar="NAME", help="The team whose quota a client shares.")
-@click.option("--team-quota", type=_USD, metavar="USD", help="Sets that team's, for a day.")
+@quota_flags
 def invite(
     role: Any,
     venue: Any,
@@ -57,17 +75,14 @@ def invite(
       frlm worker $(frlm invite --venue datacenter --trusted)
     """
     from frlm.home import Home, split_address
-    from frlm_conductor.nodes.admission import Quota, create_invite
+    from frlm_conductor.nodes.admission import create_invite
     from frlm_protocol.invites import NOT_BY_RELAY, SWARM, InviteCode
     from frlm_protocol.links.tls import Certificate
-    from frlm_protocol.money import nanos
     from frlm_traces.store import Store
 
     if role != "client" and (quota is not None or team):
         raise click.UsageError("--quota and --team are for --role client.")
-    if team_quota is not None and not team:
-        raise click.UsageError("--team-quota needs --team.")
-    own, shared = (None if usd is None else nanos(usd) for usd in (quota, team_quota))
+    limits = quota_of(quota, team, team_quota)
     for address in addresses:
         split_address(address, "--address")
     home = Home()
@@ -88,7 +103,7 @@ def invite(
             trusted=trusted,
             uses=uses,
             lifetime_s=expires * 3600,
-            quota=Quota(own, team, shared),
+            quota=limits,
         )
     key, pin = home.key(), Certificate.load(home.keys).pin
     if via == "relay":

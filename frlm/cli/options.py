@@ -8,7 +8,7 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -25,7 +25,7 @@ def _switch(flag: str, text: str) -> Callable[[F], F]:
     return click.option(flag, is_flag=True, default=None, help=text)
 
 
-models = _together(
+models = together(
     _value("--root", "SPEC", "The model that writes programs, such as openai:gpt-5."),
     _value(
         "--model",
@@ -40,6 +40,12 @@ models = _together(
     _value("--tpm", "N", "Tokens that each of them uses in a minute, at most."),
 )
 
+routing = together(
+    _value("--only-model", "NAME", "Send sub-queries only to workers with this model."),
+    _value("--venue", "LIST", "Only to these venues: local, edge, datacenter."),
+    _switch("--trusted-only", "Only to trusted workers."),
+)
+
 price = _value(
     "--price",
     "[WHO:]UNIT=USD,…",
@@ -48,7 +54,7 @@ price = _value(
     multiple=True,
 )
 
-checks = _together(
+checks = together(
     _value("--verify", "TIER", "best-effort, redundant or attested.  [default: best-effort]"),
     _value("--agree", "N/M", "Operators that must agree, of those asked.  [default: 2/3]"),
     _switch("--judge", "Let a validator's model say whether two free texts agree."),
@@ -57,7 +63,7 @@ checks = _together(
     ),
 )
 
-limits = _together(
+limits = together(
     _value("--max-cost", "USD", "For the whole run.  [default: 10]"),
     _value("--max-total-tokens", "N", "For the whole run."),
     _value("--max-query-cost", "USD", "For one sub-query, with its retries and checks."),
@@ -74,7 +80,7 @@ limits = _together(
     _value("--cell-timeout", "SECONDS", "For one cell's own computing.  [default: 120]"),
 )
 
-reading = _together(
+reading = together(
     _value("--include", "GLOB", "In folders, read only files that match.", multiple=True),
     _value("--exclude", "GLOB", "In folders, skip files that match.", multiple=True),
     _value("--encoding", "NAME", "Of the text files, such as cp1252 or utf-16.  [default: utf-8]"),
@@ -105,7 +111,7 @@ detach = click.option("--detach", is_flag=True, help="Print the run's id, and le
 
 out = _value("--out", "FILE", "Write the run's rows to a .csv, .jsonl or .xlsx file.")
 
-arguments = _together(
+arguments = together(
     _value(
         "--labels",
         "A,B",
@@ -118,7 +124,7 @@ arguments = _together(
     _value("--sample", "N", "Try a random part: this many rows or fragments."),
 )
 
-swarm = _together(
+swarm = together(
     _switch("--swarm", "Let swarm_query publish its text on Nostr, where anyone can read it."),
     _value("--relay", "URL", "For --swarm.  [default: the conductor's]", multiple=True),
     _value(
@@ -129,11 +135,9 @@ swarm = _together(
     ),
 )
 
-run = _together(
+run = together(
     models,
-    _value("--only-model", "NAME", "Send sub-queries only to workers with this model."),
-    _value("--venue", "LIST", "Only to these venues: local, edge, datacenter."),
-    _switch("--trusted-only", "Only to trusted workers."),
+    routing,
     swarm,
     checks,
     _value("--quorum", "FRACTION", "Go on once this share of each batch has answered."),

@@ -78,11 +78,11 @@ def until_signalled(main: Callable[[], Awaitable[T]]) -> T | None:
     return trio.run(both)
 
 
-def with_client(act: Callable[["Client"], Awaitable[T]]) -> T:
+def with_client(act: Callable[["Client"], Awaitable[T]], *, here: bool = False) -> T:
     from frlm.client.connecting import connect
 
     async def main() -> list[T]:
-        async with connect() as client:
+        async with connect(here=here) as client:
             return [await act(client)]
 
     if (done := until_signalled(main)) is None:

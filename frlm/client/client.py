@@ -35,7 +35,8 @@ class Client:
     """Get one from `connect`. Its methods may be called from many tasks at once.
 
     A `run` is an id, the start of one, or "last". `on_event` is told how a run is going.
-    Cancelling a call that started or resumed a run cancels the run.
+    Cancelling a call that started or resumed a run cancels the run. If `on_event` raises, the call
+    ends with that exception, and a resident conductor goes on with the run.
     """
 
     def __init__(self, home: Home, store: Store, access: Access, where: Where) -> None:
@@ -181,7 +182,15 @@ class Client:
         """Stops a run, which can be resumed. One that has ended stays as it is."""
         run = await self._id(run)
         await give(self._access, control.Cancel(run), control.Done)
+        return await self.describe(run)
+
+    async def describe(self, run: str) -> RunSummary:
+        """A run as `runs` lists it."""
         return (await self._describe(run)).summary
+
+    async def rows(self, run: str, after: int = 0) -> control.Rows:
+        """The next of the rows that a run has emitted. `after` is as in the last reply."""
+        return await give(self._access, control.GetRows(await self._id(run), after), control.Rows)
 
     async def runs(self) -> list[RunSummary]:
         """The newest first."""

@@ -60,7 +60,7 @@ class Options(Overrides, total=False):
     run is going.
     """
 
-    text: str | None
+    text: str | Mapping[str, str] | None  # one text, or several by name
     include: str | Sequence[str] | None
     exclude: str | Sequence[str] | None
     encoding: str | None

@@ -1,6 +1,6 @@
 """Turns a caller's paths and keywords into the spec of a run, refusing what cannot be used."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,11 +16,19 @@ from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_conductor.contexts.context import Context
 from frlm_protocol.errors import UsageError
-from frlm_protocol.runs import Program, RunSpec
+from frlm_protocol.runs import Options, Program, RunSpec
 from frlm_traces.store import Store
 from frlm_worker.models.specs import EMBEDDED, parse_spec
 
 MAX_QUERY_BYTES = 8 * 2**20
+
+
+def resolve_options(home: Home, given: Mapping[str, object]) -> Options:
+    options = settings.resolve(home, given)
+    for each in (*options.model, *filter(None, [options.root])):
+        parse_spec(each)
+    options.policy()
+    return options
 
 
 class Specifier:
@@ -40,14 +48,14 @@ class Specifier:
     ) -> RunSpec:
         """Reads the context too, and uploads it to a conductor that is elsewhere."""
         text, encoding = given.pop("text", None), given.pop("encoding", None)
-        if not isinstance(text, str | None):
-            raise UsageError(f"text= takes a str, not {type(text).__name__}")
+        named = isinstance(text, Mapping) and all(
+            isinstance(s, str) for s in (*text, *text.values())
+        )
+        if not (named or isinstance(text, str | None)):
+            raise UsageError(f"text= takes a str or a dict of them, not {type(text).__name__}")
         include, exclude = take_texts(given, "include"), take_texts(given, "exclude")
         arguments = take_arguments(given)
-        options = settings.resolve(self._home, given)
-        for each in (*options.model, *filter(None, [options.root])):
-            parse_spec(each)
-        options.policy()
+        options = resolve_options(self._home, given)
         program = program_for(arguments, program, has_root=bool(options.root))
         query = query.encode(errors="replace").decode()
         if len(query.encode()) > MAX_QUERY_BYTES:

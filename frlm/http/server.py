@@ -12,13 +12,14 @@ from hypercorn.typing import Framework
 
 from frlm.home import split_address
 from frlm.http.app import make_app
-from frlm_conductor.runs.office import Office
+from frlm.http.callers import Front
 from frlm_protocol.errors import UsageError
 
 log = logging.getLogger("frlm.conductor")
 
 IDLE_S = 5.0
 MAX_HEAD_BYTES = 16 * 2**10
+UNREAD_S = 60
 _RESTART_S = 0.5
 
 
@@ -27,13 +28,17 @@ def bind(address: str) -> socket.socket:
     host, port = split_address(address, "--http")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:
         raise UsageError(f"cannot listen on {address}: {error}; give another --http") from error
+    # Connections inherit this. hypercorn would wait for ever on a client that stops reading.
+    if option := getattr(socket, "TCP_USER_TIMEOUT", None):
+        listener.setsockopt(socket.IPPROTO_TCP, option, UNREAD_S * 1000)
+    return listener
 
 
-async def serve_http(listener: socket.socket, office: Office) -> NoReturn:
-    app, config = make_app(office), Config()
+async def serve_http(listener: socket.socket, front: Front) -> NoReturn:
+    app, config = make_app(front), Config()
     config.errorlog = logging.getLogger("frlm.http")
     config.include_server_header = False
     config.keep_alive_timeout = IDLE_S

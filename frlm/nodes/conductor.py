@@ -73,13 +73,10 @@ async def serve_conductor(
         async with (
             open_sandboxes(confined=confined) as sandboxes,
             open_models(options, on_preparing) as models,
-            open_local(home, store, sandboxes, models, options.price) as (conductor, _),
+            open_local(home, store, sandboxes, models, options.price) as (conductor, access),
             background() as nursery,
         ):
             if front:
-                from frlm.http.server import serve_http
-
-                nursery.start_soon(serve_http, front, conductor.office)
                 log.info("serving http://%s", _join(*front.getsockname()[:2]))
             log.info("listening on %s, with its state in %s", _join(host, port), home.path)
             if relays:
@@ -90,6 +87,13 @@ async def serve_conductor(
                 log.info("only this machine can join; --listen 0.0.0.0:%d lets others", port)
             log.info("add a worker with: frlm worker $(frlm invite) --model SPEC")
             await conductor.office.resume_unfinished()
+            if front:  # only now, or a caller could find its run interrupted
+                from frlm.http.callers import Front
+                from frlm.http.server import serve_http
+
+                nursery.start_soon(
+                    serve_http, front, Front(home, conductor.office, access, confined)
+                )
             await serve(listeners, certificate, conductor.attend)
 
 

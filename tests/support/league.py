@@ -52,8 +52,9 @@ def truths(size, tag="p"):
 class Scripted:
     """A backend. Its script, which may be async, turns a request into text or an outcome."""
 
-    def __init__(self, script, model="m", slots=2, hosted=False):
+    def __init__(self, script, model="m", slots=2, hosted=False, root=False):
         self.script = script
+        self.root = root
         self.info = ModelInfo(model, model, slots=slots, hosted=hosted)
         self.prompts = []
 
@@ -119,7 +120,8 @@ class League:
         return {worker.name: worker for worker in (await self.client.status()).workers}
 
     async def _join(self, make_agent, role, name, backend, access):
-        agent = make_agent(access.key, self._public, [Model(backend, backend.info.slots)], None)
+        model = Model(backend, backend.info.slots, backend.root)
+        agent = make_agent(access.key, self._public, [model], None)
         self._nursery.start_soon(access.stay, agent.serve, role, name)
         with trio.fail_after(10):
             while not any(lane.worker.name == name for lane in self.fleet.lanes()):

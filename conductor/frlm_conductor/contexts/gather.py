@@ -3,15 +3,18 @@
 import os
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
 
 from frlm_conductor.contexts.buckets import is_url
 from frlm_conductor.contexts.folders import Filters, Skip, name_of
 from frlm_conductor.contexts.keeping import Keeper, Memory
 from frlm_conductor.contexts.loading import Found, Loader
-from frlm_conductor.contexts.readers import is_costly
+from frlm_conductor.contexts.readers import FORMATS, PLAIN, is_costly
+from frlm_conductor.contexts.readers.text import Unreadable, not_a_table
 from frlm_conductor.contexts.sources import File, Root, root_of
 from frlm_protocol.contexts import Document, Gap, Manifest
 from frlm_protocol.errors import UsageError
@@ -25,6 +28,7 @@ MIN_IN_PLACE_BYTES = 64 * 2**10
 MAX_IN_PLACE_FILES = 2000  # of the mid-sized ones: a sandbox is given each by name
 MAX_THREADS = 8
 _REPEATED = "already read"
+_LAYOUT_CHARS = 2**20
 
 
 def gather(
@@ -111,6 +115,20 @@ def from_texts(parts: Sequence[Part], blobs: Blobs) -> Manifest:
     )
     keeper.commit()
     return Manifest(documents)
+
+
+def from_named_texts(texts: Mapping[str, str], blobs: Blobs) -> Manifest:
+    """Nothing is converted, but a name such as `a.csv` makes its text a table."""
+    parts = [Part(name, text.removeprefix("\ufeff")) for name, text in texts.items()]
+    documents, gaps = [], []
+    for part, document in zip(parts, from_texts(parts, blobs).documents, strict=True):
+        kind, table = FORMATS.get(PurePosixPath(part.name.lower()).suffix, PLAIN), None
+        try:
+            table = None if kind.is_converted else kind.layout(part.text[:_LAYOUT_CHARS].encode())
+        except Unreadable as cause:
+            gaps.append(not_a_table(part.name, cause))
+        documents.append(replace(document, table=table))
+    return Manifest(tuple(documents), tuple(gaps))
 
 
 def _claim(entry: File | Skip | Gap, files: dict[str | None, File]) -> File | Skip | Gap:

@@ -1,44 +1,60 @@
-"""Bearer tokens for the HTTP front. They are random, so a plain hash is enough to keep them by."""
+"""Bearer tokens for the HTTP front. They are random, so a plain hash is enough to keep them by.
+
+A token stands for a client's invite, under the same id, and so has that client's runs, cache and
+quotas. The invite admits no key: only the front, which holds the conductor's, speaks for it.
+"""
 
 import hashlib
 import secrets
 import time
 
-from frlm_protocol.errors import UsageError
+from frlm_conductor.nodes.admission import Member, Quota, create_invite
+from frlm_protocol.errors import Refused, UsageError
+from frlm_protocol.handshake import Hello
+from frlm_protocol.invites import invite_id
 from frlm_traces.store import Store
 
-_ID_CHARS = 12
+_VALID = "tokens JOIN invites USING (id) WHERE NOT revoked"
 
 
-def create_token(store: Store) -> str:
+def create_token(store: Store, quota: Quota | None = None) -> str:
     """Gives the token, which the store does not keep."""
+    secret = create_invite(
+        store, "client", "edge", trusted=False, uses=0, lifetime_s=0, quota=quota
+    )
     token = f"frlm_{secrets.token_urlsafe(32)}"
-    hashed = _hash(token)
     with store.transaction() as db:
-        db.execute("INSERT INTO tokens VALUES (?,?,?)", (hashed[:_ID_CHARS], hashed, time.time()))
+        row = invite_id(secret), _hash(token.encode()), time.time()
+        db.execute("INSERT INTO tokens VALUES (?,?,?)", row)
     return token
 
 
-def identify(store: Store, token: str) -> str | None:
+def identify(store: Store, token: bytes) -> str | None:
     """The token's id, if it is valid."""
-    rows = store.query("SELECT id FROM tokens WHERE hash = ?", _hash(token))
+    rows = store.query(f"SELECT id FROM {_VALID} AND hash = ?", _hash(token))
     return rows[0][0] if rows else None
+
+
+def admit_token(store: Store, key: str, hello: Hello) -> Member:
+    """Raises Refused. The token is the hello's secret."""
+    if hello.role != "client" or not (client := identify(store, hello.secret)):
+        raise Refused("the token was revoked; ask for a new one")
+    return Member(key, hello.name, "client", client, "edge", trusted=False)
 
 
 def list_tokens(store: Store) -> dict[str, float]:
     """When each was created, by its id."""
-    return dict(store.query("SELECT id, created FROM tokens ORDER BY created"))
+    return dict(store.query(f"SELECT id, created FROM {_VALID} ORDER BY created"))
 
 
-def revoke_token(store: Store, target: str) -> str:
+def find_token(store: Store, target: str) -> str:
     """Takes an id or the token itself, and gives the id."""
-    found = target if target in list_tokens(store) else identify(store, target)
-    if found is None:
-        raise UsageError("there is no such token; `frlm token --list` gives their ids")
-    with store.transaction() as db:
-        db.execute("DELETE FROM tokens WHERE id = ?", (found,))
-    return found
+    if target in list_tokens(store):
+        return target
+    if found := identify(store, target.encode(errors="replace")):
+        return found
+    raise UsageError("there is no such token; `frlm token --list` gives their ids")
 
 
-def _hash(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+def _hash(token: bytes) -> str:
+    return hashlib.sha256(token).hexdigest()

@@ -1,4 +1,4 @@
-"""The HTTP front, over a real socket."""
+"""Tokens, `/healthz` and `/metrics`, over a real socket."""
 
 import json
 
@@ -7,22 +7,10 @@ import trio
 from prometheus_client.parser import text_string_to_metric_families
 
 from frlm.http import health
-from frlm.http.server import bind, serve_http
-from frlm_conductor.nodes.tokens import create_token, list_tokens, revoke_token
+from frlm.http.server import bind
+from frlm_conductor.nodes.tokens import create_token, find_token
 from frlm_protocol.errors import UsageError
-from frlm_protocol.tasks import background
-from tests.support.http import fetch
-from tests.support.league import batch, open_league, truth
-
-
-@pytest.fixture
-async def front(tmp_path):
-    with bind("127.0.0.1:0") as listener:
-        async with open_league(tmp_path) as league, background() as nursery:
-            nursery.start_soon(serve_http, listener, league.conductor.office)
-            league.port = listener.getsockname()[1]
-            league.get = lambda *more: trio.to_thread.run_sync(fetch, league.port, *more)
-            yield league
+from tests.support.league import batch
 
 
 async def scrape(front, token):
@@ -44,17 +32,12 @@ async def test_all_but_healthz_needs_a_token_that_is_not_revoked(front):
     assert (await front.get("/metrics", token))[0] == 200
     assert (await front.get("/nothing", token))[0] == 404
     assert token not in str(front.store.query("SELECT * FROM tokens"))
-    revoke_token(front.store, *list_tokens(front.store))
+    await front.client.revoke(find_token(front.store, token))
     assert (await front.get("/metrics", token))[0] == 401
 
 
-async def test_metrics_follow_a_run(front):
-    token, release = create_token(front.store), trio.Event()
-
-    async def held(request):
-        await release.wait()
-        return truth(request.prompt)
-
+async def test_metrics_follow_a_run(front, held):
+    token = front.token
     await front.worker('secret "name"', held, trusted=True, model="secret-model")
     async with trio.open_nursery() as nursery:
         nursery.start_soon(lambda: front.run(batch(10, "secret"), price="job=0.01"))
@@ -62,7 +45,7 @@ async def test_metrics_follow_a_run(front):
             while (during := await scrape(front, token))["frlm_queue_depth worker"] != 8:
                 await trio.sleep(0.02)
         now = await front.client.status()
-        release.set()
+        held.release.set()
     assert (now.queued, now.workers[0].queued) == (8, 8)
     assert during["frlm_runs_live"] == during["frlm_workers worker busy edge"] == 1
     assert during["frlm_slots worker busy edge"] == during["frlm_slots_used worker busy edge"] == 2

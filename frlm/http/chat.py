@@ -1,0 +1,193 @@
+"""`/v1/chat/completions` and `/v1/models`: a run, as OpenAI's clients see a model."""
+
+import json
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import trio
+from msgspec import UNSET, Struct, UnsetType
+from starlette.requests import Request
+from starlette.responses import Response
+
+from frlm.http.callers import Caller
+from frlm.http.chat_requests import ChatRequest
+from frlm.http.replies import Problem, reply
+from frlm.http.streams import Emit, EventStream, unless_left
+from frlm.result import Result
+from frlm_protocol.runs import Program
+
+MODEL = "frlm"
+NO_ANSWER = "The text does not say."
+
+_PROGRAM = Program("chat.py", Path(__file__).with_name("chat_program.py").read_text("utf-8"))
+_Finish = Literal["stop", "length"]
+
+
+class Model(Struct, tag_field="object", tag="model"):
+    id: str
+    created: int
+    owned_by: str
+
+
+class ModelList(Struct, tag_field="object", tag="list"):
+    data: list[Model]
+
+
+class Usage(Struct):
+    """Of all the run's model calls."""
+
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class Said(Struct):
+    role: Literal["assistant"] | UnsetType = UNSET
+    content: str | UnsetType | None = UNSET
+    refusal: str | UnsetType | None = UNSET
+
+
+class Choice(Struct):
+    """`length` means that the run was partial."""
+
+    message: Said
+    finish_reason: _Finish
+    index: int = 0
+    logprobs: None = None
+
+
+class ChunkChoice(Struct):
+    delta: Said
+    finish_reason: _Finish | None = None
+    index: int = 0
+    logprobs: None = None
+
+
+class Completion(Struct, tag_field="object", tag="chat.completion"):
+    """`frlm` is the run's whole result, with its sources and gaps."""
+
+    id: str
+    created: int
+    model: str
+    choices: list[Choice]
+    usage: Usage
+    frlm: Result
+
+
+class Chunk(Struct, tag_field="object", tag="chat.completion.chunk"):
+    id: str
+    created: int
+    model: str
+    choices: list[ChunkChoice]
+    usage: Usage | UnsetType | None = UNSET
+    frlm: Result | UnsetType = UNSET
+
+
+_CARD = Model(MODEL, 0, MODEL)
+
+
+async def models(request: Request, caller: Caller) -> Response:
+    return reply(ModelList([_CARD]))
+
+
+async def model(request: Request, caller: Caller) -> Response:
+    _check_model(request.path_params["model"])
+    return reply(_CARD)
+
+
+async def complete(request: Request, caller: Caller) -> Response:
+    chat = await _start(request, caller)
+    cancel = partial(caller.client.cancel, chat.run)
+    if chat.streams:
+        return EventStream(chat.stream, on_left=cancel)
+    completion = await unless_left(request.receive, chat.completion)
+    if completion is None:
+        await cancel()
+    return reply(completion)
+
+
+def _check_model(name: str) -> None:
+    if name != MODEL:
+        message = f"there is no model {name!r:.80} here; ask for {MODEL!r}"
+        raise Problem(404, "model_not_found", message, "model")
+
+
+async def _start(request: Request, caller: Caller) -> "_Chat":
+    """The body is let go when this returns."""
+    async with caller.front.bodies.read(request, ChatRequest) as asked:
+        _check_model(asked.model)
+        asked.check()
+        schema = asked.answer_schema()
+        question, context = await trio.to_thread.run_sync(asked.question_and_context)
+        options = {"schema": schema, "seed": None if asked.seed is None else asked.seed % 2**32}
+        program = _PROGRAM if schema or not context else None
+        return _Chat(
+            caller,
+            await caller.start(question, program, context, options),
+            int(time.time()),
+            stops=[asked.stop] if isinstance(asked.stop, str) else asked.stop or [],
+            wants_json=schema is not None,
+            streams=bool(asked.stream),
+            streams_usage=bool(asked.stream_options and asked.stream_options.include_usage),
+        )
+
+
+@dataclass(frozen=True)
+class _Chat:
+    caller: Caller
+    run: str
+    created: int
+    stops: list[str]
+    wants_json: bool
+    streams: bool
+    streams_usage: bool
+
+    async def completion(self) -> Completion:
+        result = await self.caller.client.attach(self.run)
+        if result.status == "failed" or result.error:
+            raise _failure(result)
+        choice = Choice(self._said(result), "stop" if result.status == "complete" else "length")
+        read, written = result.usage.input_tokens, result.usage.output_tokens
+        return Completion(*self._head(), [choice], Usage(read, written, read + written), result)
+
+    async def stream(self, emit: Emit) -> None:
+        """A run has no answer until it ends, so the text comes in one chunk."""
+        chunk = partial(Chunk, *self._head(), usage=None if self.streams_usage else UNSET)
+        await emit(chunk([ChunkChoice(Said("assistant"))]))
+        whole = await self.completion()
+        said, finish = whole.choices[0].message, whole.choices[0].finish_reason
+        await emit(chunk([ChunkChoice(Said(content=said.content, refusal=said.refusal))]))
+        await emit(chunk([ChunkChoice(Said(), finish)], frlm=whole.frlm))
+        if self.streams_usage:
+            await emit(chunk([], usage=whole.usage))
+        await emit("[DONE]")
+
+    def _head(self) -> tuple[str, int, str]:
+        return f"chatcmpl-{self.run}", self.created, MODEL
+
+    def _said(self, result: Result) -> Said:
+        answer, is_whole = result.answer, result.status == "complete"
+        if answer is None:
+            text = NO_ANSWER if is_whole else "No answer in what could be read."
+            if self.wants_json:
+                return Said("assistant", None, text)
+        elif self.wants_json:
+            return Said("assistant", json.dumps(answer, ensure_ascii=False), None)
+        else:
+            text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+            text = text[: min((text.index(s) for s in self.stops if s and s in text), default=None)]
+        if not is_whole:  # few chat programs show a finish_reason
+            why = f"was stopped by {result.stopped_by}" if result.stopped_by else "has gaps"
+            text += f"\n\n[Incomplete: run {result.run} {why}.]"
+        return Said("assistant", text, None)
+
+
+def _failure(result: Result) -> Problem:
+    headers = {"X-Should-Retry": "false"}  # OpenAI's clients would pay for the run twice more
+    if result.stopped_by in ("quota", "team-quota"):
+        message = f"run {result.run} met this token's {result.stopped_by}; try after midnight UTC"
+        return Problem(429, "insufficient_quota", message, headers=headers)
+    return Problem(502, "run_failed", f"run {result.run} failed: {result.error}", headers=headers)

@@ -1,0 +1,72 @@
+"""The OpenAPI description, made from the table of routes and the types that it names."""
+
+import re
+from functools import cache
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from frlm.http.replies import ErrorReply
+from frlm.http.routes import OPERATIONS, Operation
+
+_ANY_ROUTE = (401, 429, 503)
+_ANY_BODY = (400, 408, 413)
+_TEXT = {"type": "string"}
+
+
+@cache
+def description() -> dict[str, Any]:
+    named = [shape for each in OPERATIONS for shape in (each.takes, each.gives, *each.events)]
+    shapes = list(dict.fromkeys(filter(None, named)))
+    references, schemas = msgspec.json.schema_components(
+        shapes, ref_template="#/components/schemas/{name}"
+    )
+    by_shape = dict(zip(shapes, references, strict=True))
+    paths: dict[str, dict[str, Any]] = {}
+    for each in OPERATIONS:
+        paths.setdefault(each.path, {})[each.method.lower()] = _operation(each, by_shape)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "frlm", "version": "1"},
+        "paths": paths,
+        "security": [{"token": []}],
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _operation(operation: Operation, by_shape: dict[Any, Any]) -> dict[str, Any]:
+    def content(shape: Any) -> dict[str, Any]:
+        return {"application/json": {"schema": by_shape[shape]}} if shape else {}
+
+    good = content(operation.gives)
+    if operation.events:
+        # OpenAPI 3.1 has no way to say what a stream's events hold.
+        names = ", ".join(shape.__name__ for shape in operation.events)
+        good["text/event-stream"] = {"schema": {"description": f"Each event is one of: {names}"}}
+    contents = {operation.status: good}
+    for status in (*operation.errors, *_ANY_ROUTE, *(_ANY_BODY if operation.takes else ())):
+        contents[status] = content(ErrorReply)
+    responses = {
+        str(status): {"description": HTTPStatus(status).phrase, "content": contents[status]}
+        for status in sorted(contents)
+    }
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": _TEXT}
+        for name in re.findall(r"{(\w+)}", operation.path)
+    ]
+    if operation.resumes:
+        parameters.append({"name": "Last-Event-ID", "in": "header", "schema": _TEXT})
+        responses["204"] = {"description": "That event was the last"}
+    described = {
+        "operationId": operation.name,
+        "summary": operation.summary,
+        "parameters": parameters,
+        "responses": responses,
+    }
+    if operation.takes:
+        described["requestBody"] = {"required": True, "content": content(operation.takes)}
+    return described

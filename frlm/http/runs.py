@@ -1,0 +1,192 @@
+"""`/v1/runs`: runs that outlive the request."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import trio
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+from starlette.requests import Request
+from starlette.responses import Response
+
+from frlm.client.client import Client
+from frlm.client.events import Event
+from frlm.client.inputs import MAX_PROGRAM_BYTES
+from frlm.http.bodies import ABSENT, Schema, schema_in
+from frlm.http.callers import Caller
+from frlm.http.replies import Problem, invalid, reply
+from frlm.http.streams import Emit, EventStream
+from frlm.programs import NAMES
+from frlm.result import Result
+from frlm_protocol import control
+from frlm_protocol.calls import Count, Positive, Venue
+from frlm_protocol.checks import Tier
+from frlm_protocol.runs import Dollars, Program, RunSummary, RunUsage, Seconds
+from frlm_protocol.tasks import background
+
+POLL_S = 0.5
+_END = "end"
+
+_Name = Annotated[str, Meta(min_length=1, max_length=1024)]
+_BuiltIn = Annotated[str, Meta(extra_json_schema={"enum": list(NAMES)})]
+
+
+class RunOptions(Struct, forbid_unknown_fields=True):
+    """All that a request may set. Each means what the flag of that name does."""
+
+    # None of these may be a path, a model's spec or a URL.
+    only_model: _Name | None = None
+    venue: Annotated[tuple[Venue, ...], Meta(max_length=3)] = ()
+    trusted_only: bool | None = None
+    verify: Tier | None = None
+    agree: _Name | None = None
+    max_cost: Dollars | None = None
+    max_total_tokens: Count | None = None
+    max_calls: Count | None = None
+    max_depth: Count | None = None
+    max_turns: Positive | None = None
+    timeout: Seconds | None = None
+    seed: Count | None = None
+    no_cache: bool | None = None
+    labels: list[_Name] | dict[_Name, str] | None = None
+    column: _Name | None = None
+    gold: _Name | None = None
+    schema: Schema = ABSENT
+    sample: Positive | None = None
+
+
+class File(Struct, forbid_unknown_fields=True):
+    """Its name is only a label, but one that ends in .csv, .tsv or .jsonl makes it a table."""
+
+    name: _Name
+    text: str
+
+
+class NewRun(Struct, forbid_unknown_fields=True):
+    """The context is `files` and `text`. `program` names a built-in, and `source` is your own."""
+
+    query: str = ""
+    text: str | None = None
+    files: list[File] = []
+    program: _BuiltIn | None = None
+    source: Annotated[str, Meta(max_length=MAX_PROGRAM_BYTES)] | None = None
+    options: RunOptions | None = None
+
+
+class Run(RunSummary, frozen=True):
+    """`status` is running, interrupted, or that of the result, which is null until the end."""
+
+    result: Result | None
+
+
+class RunList(Struct):
+    runs: list[RunSummary]
+
+
+class Progress(Struct):
+    """The data of a `progress` event. The counts are of sub-queries."""
+
+    done: int
+    total: int
+    failed: int
+    cached: int
+    turns: int
+    usage: RunUsage
+    waiting: str | None
+    warnings: tuple[str, ...]
+
+
+class Rows(Struct):
+    """The data of a `rows` event. They take the place of all rows from number `first` on."""
+
+    first: int
+    rows: list[dict[str, Any]]
+
+
+async def start(request: Request, caller: Caller) -> Response:
+    async with caller.front.bodies.read(request, NewRun) as asked:
+        options = asdict(asked.options or RunOptions())
+        options["schema"] = schema_in(options["schema"], "options.schema")
+        program = _program(asked, confined=caller.front.confined)
+        run = await caller.start(asked.query, program, _texts(asked), options)
+    return reply(await _run(caller.client, run), 202, {"Location": f"/v1/runs/{run}"})
+
+
+async def listing(request: Request, caller: Caller) -> Response:
+    return reply(RunList(await caller.client.runs()))
+
+
+async def show(request: Request, caller: Caller) -> Response:
+    return reply(await _run(caller.client, await caller.find(request.path_params["run"])))
+
+
+async def cancel(request: Request, caller: Caller) -> Response:
+    run = await caller.find(request.path_params["run"])
+    await caller.client.cancel(run)
+    return reply(await _run(caller.client, run))
+
+
+async def events(request: Request, caller: Caller) -> Response:
+    run = await caller.find(request.path_params["run"])
+    last = request.headers.get("last-event-id") or "0"
+    if last == _END:
+        return Response(status_code=204)  # which tells an EventSource not to come back
+    if not re.fullmatch("[0-9]{1,10}", last) or int(last) >= 2**32:
+        raise invalid("Last-Event-ID is the id of one of this run's events; leave it out for all")
+    return EventStream(lambda emit: _follow(caller.client, run, int(last), emit))
+
+
+def _program(asked: NewRun, *, confined: bool) -> str | Program | None:
+    if asked.source is None:
+        return asked.program
+    if asked.program is not None:
+        raise invalid("give either program or source", "source")
+    if not confined:
+        message = "this conductor has --no-sandbox, so it takes no source; name a built-in program"
+        raise Problem(403, "no_sandbox", message, "source")
+    return Program("program.py", asked.source)
+
+
+def _texts(asked: NewRun) -> dict[str, str]:
+    files = asked.files + ([] if asked.text is None else [File("text", asked.text)])
+    texts = {file.name: file.text for file in files}
+    if len(texts) < len(files):
+        raise invalid("two files have the same name; give each its own", "files")
+    return texts
+
+
+async def _run(client: Client, run: str) -> Run:
+    summary = await client.describe(run)
+    return Run(**asdict(summary), result=await client.attach(run) if summary.ended else None)
+
+
+async def _follow(client: Client, run: str, after: int, emit: Emit) -> None:
+    """An event's id is a place among the journal's rows, so it holds across a restart."""
+    latest = sent = result = None
+    ended = trio.Event()
+
+    def hear(event: Event) -> None:
+        nonlocal latest
+        if isinstance(event, control.Progress):
+            latest = Progress(*(getattr(event, name) for name in Progress.__struct_fields__))
+
+    async def attach() -> None:
+        nonlocal result
+        result = await client.attach(run, on_event=hear)
+        ended.set()
+
+    async with background() as nursery:
+        nursery.start_soon(attach)
+        is_last = False
+        while not is_last:
+            is_last = ended.is_set()
+            while (page := await client.rows(run, after)).after != after:
+                after = page.after
+                rows = Rows(page.first, [json.loads(line) for line in page.lines])
+                await emit(rows, event="rows", id=after)
+            if latest != sent:
+                await emit(sent := latest, event="progress", id=after)
+            with trio.move_on_after(POLL_S):
+                await ended.wait()
+    await emit(result, event="result", id=_END)
