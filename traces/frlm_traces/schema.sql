@@ -88,7 +88,7 @@ CREATE TABLE invites (
 
 -- Bearer tokens for the HTTP front.
 CREATE TABLE tokens (
-    id      TEXT PRIMARY KEY,      -- the start of the hash
+    id      TEXT PRIMARY KEY,      -- that of the client's invite which it stands for
     hash    TEXT NOT NULL UNIQUE,  -- SHA-256 of the token, which is not kept
     created REAL NOT NULL
 );
