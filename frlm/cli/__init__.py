@@ -13,6 +13,7 @@ from frlm.cli import (
     doctor,
     explaining,
     invites,
+    mcp,
     pods,
     programs,
     receipts,
@@ -52,6 +53,7 @@ for command in (
     invites.invite,
     invites.join,
     invites.revoke,
+    mcp.mcp,
     pods.pods,
     programs.programs,
     receipts.receipts,
@@ -69,7 +71,9 @@ for command in explaining.COMMANDS:
 
 def main() -> None:
     tune_process()
-    sys.exit(_exit_status())
+    status = _exit_status()
+    gc.freeze()  # or Python spends a sixth of a short run on collecting as it exits
+    sys.exit(status)
 
 
 def tune_process() -> None:
@@ -79,7 +83,7 @@ def tune_process() -> None:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     # A batch keeps many objects alive and makes few cycles, so frequent collections only cost.
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(200_000, 20, 20)
 
 
 def _exit_status() -> int:
