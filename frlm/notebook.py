@@ -30,7 +30,7 @@ font-family:{{ font }}">{{ inert(text[:most_chars]) }}</div>
 <details open style="margin:8px 0"><summary>{{ title }}</summary>
 <table style="margin:4px 0;table-layout:auto">
 {% for left, right in rows %}
-<tr><td style="{{ cell }};min-width:12em">{{ left }}</td>
+<tr><td style="{{ cell }};min-width:18em">{{ left }}</td>
 <td style="{{ cell }}">{{ right }}</td></tr>
 {% endfor %}
 </table>

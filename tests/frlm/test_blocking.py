@@ -42,3 +42,10 @@ def test_only_no_sandbox_lets_a_program_read_other_files(local, spec):
 def test_an_exit_from_a_callback_reaches_the_caller(local, spec):
     with pytest.raises(SystemExit):
         frlm.run(local.program("pass"), model=spec, on_event=lambda _: sys.exit())
+
+
+def test_one_pattern_may_stand_alone(local, spec):
+    for name in ("a.md", "b.txt"):
+        (local.folder / name).write_text(name)
+    program = local.program("FINAL(context)")
+    assert frlm.run(program, local.folder, include="*.md", model=spec).answer == "a.md"
