@@ -4,8 +4,9 @@ import hashlib
 from enum import StrEnum
 from typing import Annotated, Literal
 
-import msgpack
 from msgspec import Meta, Struct
+
+from frlm_protocol.codec import encode
 
 Count = Annotated[int, Meta(ge=0, le=2**40)]
 Positive = Annotated[int, Meta(ge=1, le=2**40)]
@@ -43,7 +44,15 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
     bid_msats: Count | None = None  # only `swarm_query` sets it
 
     def chat(self) -> list[Turn]:
-        """The turns that a model reads. What a batch shares comes first, so it can be cached."""
+        """The turns that a model reads."""
+        return [*self.history, Turn("user", self._text())]
+
+    def size_bytes(self) -> int:
+        earlier = sum(len(turn.content.encode()) for turn in self.history) if self.history else 0
+        return earlier + len(self._text().encode())
+
+    def _text(self) -> str:
+        """What a batch shares comes first, so that a server can cache it."""
         parts = [self.prompt]
         if self.labels:
             parts.append(f"Answer with exactly one of these labels: {', '.join(self.labels)}.")
@@ -51,10 +60,7 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
             parts.append(f"Answer with only a JSON value that fits this schema: {self.schema}")
         if self.fragment is not None:
             parts.append(self.fragment)
-        return [*self.history, Turn("user", "\n\n".join(parts))]
-
-    def size_bytes(self) -> int:
-        return sum(len(turn.content.encode()) for turn in self.chat())
+        return "\n\n".join(parts)
 
     def digest(self) -> bytes:
         """SHA-256 of the canonical encoding, which `docs/architecture.md` specifies.
@@ -72,7 +78,7 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
             "schema": self.schema,
             "temperature": None if self.temperature is None else float(self.temperature),
         }
-        encoded = msgpack.packb({key: value for key, value in fields.items() if value is not None})
+        encoded = encode({key: value for key, value in fields.items() if value is not None})
         return hashlib.sha256(encoded).digest()
 
 

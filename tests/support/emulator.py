@@ -18,7 +18,7 @@ TOOLS = ("qemu-system-x86_64", "firecracker", "jailer", "busybox", "mke2fs")
 _DISTRIBUTIONS = (
     *("pytest", "pytest-trio", "psutil", "msgspec", "msgpack", "requests-unixsocket"),
     *("coincurve", "opentelemetry-sdk", "platformdirs", "pathspec", "stringzilla", "regex"),
-    *("click", "h11", "jsonschema", "filelock", "xlsxwriter"),
+    *("click", "httptools", "jsonschema", "filelock", "xlsxwriter"),
 )
 _PACKAGES = (
     *("frlm", "frlm_conductor", "frlm_validator", "frlm_worker", "frlm_traces", "frlm_protocol"),

@@ -21,7 +21,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-import h11
+import httptools
 import trio
 
 BACKLOG = 8192
@@ -189,23 +189,21 @@ class ModelServer:
         self.connections += 1
         if self.tls:
             stream = trio.SSLStream(stream, self.tls, server_side=True, https_compatible=True)
-        http = h11.Connection(h11.SERVER)
-        with contextlib.suppress(trio.BrokenResourceError, h11.RemoteProtocolError):
-            while await self._exchange(stream, http) and http.our_state is h11.DONE:
-                http.start_next_cycle()
+        with contextlib.suppress(trio.BrokenResourceError, httptools.HttpParserError):
+            while await self._exchange(stream):
+                pass
 
-    async def _exchange(self, stream, http):
+    async def _exchange(self, stream):
         """Serves one request. False ends the connection."""
-        head, body = await _receive(stream, http)
-        if head is None:
+        asked = _Incoming()
+        if not await asked.receive(stream):
             return False
-        path = head.target.decode().partition("?")[0]
-        headers = {name.decode(): value.decode() for name, value in head.headers}
+        path, headers = asked.target.partition("?")[0], asked.headers
         request = None
         if self.api_key and not self.dialect.admits(headers, self.api_key):
             answer = error(401, "Incorrect API key provided", code="invalid_api_key")
-        elif head.method == b"POST" and path == self.dialect.chat_path:
-            request = Received(json.loads(body), headers)
+        elif asked.body and path == self.dialect.chat_path:
+            request = Received(json.loads(asked.body), headers)
             answer = await self._complete(stream, request)
         else:
             found = self.routes.get(path, error(404, "Not found"))
@@ -213,8 +211,11 @@ class ModelServer:
             answer = answer if await _hold(stream, answer, 0) else None
         if answer is None or answer.drop == "at once":
             return False
-        await stream.send_all(self._encode(http, request, answer))
-        return not answer.drop
+        await stream.send_all(self._encode(request, answer))
+        return not answer.drop and "close" not in (
+            headers.get("connection"),
+            answer.headers.get("connection"),
+        )
 
     async def _complete(self, stream, request):
         if self.record:
@@ -235,7 +236,7 @@ class ModelServer:
         finally:
             self.active -= 1
 
-    def _encode(self, http, request, answer):
+    def _encode(self, request, answer):
         headers = {"content-type": "application/json"}
         if answer.body is not None or answer.status != 200:
             body = b"" if answer.body is None else answer.body
@@ -246,25 +247,37 @@ class ModelServer:
         if not isinstance(body, bytes):
             body = (body if isinstance(body, str) else json.dumps(body)).encode()
         headers |= answer.headers
-        events = [h11.Response(status_code=answer.status, headers=list(headers.items()))]
-        events.append(h11.Data(data=body))
-        if not answer.drop:
-            events.append(h11.EndOfMessage())
-        return b"".join(map(http.send, events))
+        if "content-length" not in headers:
+            headers["transfer-encoding"] = "chunked"
+            chunk = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
+            body = chunk if answer.drop else chunk + b"0\r\n\r\n"
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        return f"HTTP/1.1 {answer.status} Scripted\r\n{lines}\r\n".encode() + body
 
 
-async def _receive(stream, http):
-    head, body = None, bytearray()
-    while True:
-        event = http.next_event()
-        if event is h11.NEED_DATA:
-            http.receive_data(await stream.receive_some())
-        elif isinstance(event, h11.Request):
-            head = event
-        elif isinstance(event, h11.Data):
-            body += event.data
-        else:
-            return head, body
+class _Incoming:
+    """One request. The `on_` methods are the parser's."""
+
+    def __init__(self):
+        self.target, self.headers, self.body, self.whole = "", {}, bytearray(), False
+
+    async def receive(self, stream):
+        parser = httptools.HttpRequestParser(self)
+        while not self.whole and (data := await stream.receive_some()):
+            parser.feed_data(data)
+        return self.whole
+
+    def on_url(self, piece):
+        self.target += piece.decode()
+
+    def on_header(self, name, value):
+        self.headers[name.decode().lower()] = value.decode()
+
+    def on_body(self, piece):
+        self.body += piece
+
+    def on_message_complete(self):
+        self.whole = True
 
 
 async def _hold(stream, answer, extra_s):

@@ -41,26 +41,17 @@ class Span(ReadableSpan):
         cause: int | None,
     ) -> None:
         self.id = next(trace.ids)
+        self.key = span_key(trace.number, self.id)
         self.parent_id = parent
         self.cause = cause
         self.figures = dict(attributes)
-        self.notes: list[Event] = []
+        self.notes: list[tuple[str, int, Attributes]] = []
         self.payloads: dict[str, bytes] = {}
         self.error: str | None = None
         self._trace = trace
         self._ended: int | None = None
         trace.unwritten[self.id] = self
-        super().__init__(
-            name,
-            resource=_RESOURCE,
-            attributes=self.figures,
-            events=self.notes,
-            start_time=time_ns(),
-        )
-
-    @property
-    def key(self) -> int:
-        return span_key(self._trace.number, self.id)
+        super().__init__(name, None, None, _RESOURCE, self.figures, start_time=time_ns())
 
     def child(self, name: str, attributes: Attributes, cause: int | None = None) -> "Span":
         """`cause` is the span that led to this one, where that is not just its parent."""
@@ -70,7 +61,7 @@ class Span(ReadableSpan):
         self.figures.update(attributes)
 
     def event(self, name: str, attributes: Attributes | None = None) -> None:
-        self.notes.append(Event(name, attributes, time_ns()))
+        self.notes.append((name, time_ns(), attributes or {}))
 
     def show(self) -> None:
         """Writes it while it is still open, so that a live view and a crash both have it."""
@@ -100,6 +91,10 @@ class Span(ReadableSpan):
     @property
     def parent(self) -> SpanContext | None:
         return SpanContext(self._trace.id, self.parent_id, False) if self.parent_id else None
+
+    @property
+    def events(self) -> list[Event]:
+        return [Event(name, attributes, at_ns) for name, at_ns, attributes in self.notes]
 
     @property
     def end_time(self) -> int | None:
@@ -138,7 +133,6 @@ class Trace(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         assert isinstance(span, Span)
         self.unwritten.pop(span.id, None)
-        events = [(each.name, each.timestamp, each.attributes or {}) for each in span.notes]
         row = (
             span.key,
             span.parent_id,
@@ -148,6 +142,6 @@ class Trace(SpanProcessor):
             span.end_time,
             span.error,
             self._pack(span.figures),
-            self._pack(events),
+            self._pack(span.notes),
         )
         self._journal.add_span(row, dict(span.payloads))

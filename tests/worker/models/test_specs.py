@@ -76,4 +76,4 @@ def test_mlx_is_the_default_on_apple_silicon(monkeypatch, platform, machine, ins
 def test_parsing_imports_nothing_heavy():
     code = "import sys, frlm_worker.models.specs, frlm_protocol.answers; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"mlx", "trio", "h11", "numpy", "onnxruntime", "jsonschema"} & set(loaded)
+    assert not {"mlx", "trio", "httptools", "numpy", "onnxruntime", "jsonschema"} & set(loaded)

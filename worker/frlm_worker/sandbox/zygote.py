@@ -144,3 +144,4 @@ def main(control_descriptor: int, worker_pid: int, memory_bytes: int) -> None:
     child.libraries()  # worked out once, for every fork
     gc.freeze()  # so that a fork's collections do not copy the pages it shares
     _Zygote(socket.socket(fileno=control_descriptor), memory_bytes).serve(worker_pid)
+    os._exit(0)  # its worker is waiting, and there is nothing left to tidy

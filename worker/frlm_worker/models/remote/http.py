@@ -1,7 +1,8 @@
-"""A small HTTP/1.1 client for one server: h11 on trio, with a pool of idle connections.
+"""A small HTTP/1.1 client for one server: llhttp on trio, with a pool of idle connections.
 
-httpx spends tens of times the CPU on a request once hundreds are in flight. Redirects are not
-followed, so text and keys reach only the server that was named.
+httpx spends tens of times the CPU on a request once hundreds are in flight, and h11 alone was a
+quarter of a sub-query's cost. Redirects are not followed, so text and keys reach only the server
+that was named.
 """
 
 import functools
@@ -11,7 +12,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-import h11
+import httptools
 import trio
 
 from frlm_worker.models.remote.servers import Server
@@ -19,8 +20,10 @@ from frlm_worker.models.remote.servers import Server
 CONNECT_TIMEOUT_S = 10
 MAX_IDLE_S = 30  # routers forget a quiet connection without telling either end
 MAX_IDLE_CONNECTIONS = 1024
+MAX_HEAD_BYTES = 128 * 2**10
 MAX_BODY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20  # a stream spends some hundreds of bytes on each token
+_FRAMING = ("content-length", "transfer-encoding")  # with neither, a body ends with its connection
 
 
 class Unreachable(Exception):
@@ -35,54 +38,45 @@ class _Connection:
     def __init__(self, tcp: trio.SocketStream) -> None:
         self.tcp = tcp
         self.stream: trio.abc.Stream = tcp
-        self.http = h11.Connection(h11.CLIENT)
-        self.received_bytes = 0  # of the current response
         self.idle_since = 0.0
-
-    async def ask(self, head: h11.Request, body: bytes) -> "Response":
-        self.received_bytes = 0
-        events = (head, h11.Data(body), h11.EndOfMessage())
-        try:
-            await self.stream.send_all(b"".join(self.http.send(event) or b"" for event in events))
-        except trio.BrokenResourceError:
-            # A server may refuse a large request and close without reading it all.
-            self.http.send_failed()
-        while not isinstance(event := await self.next_event(), h11.Response):
-            pass
-        return Response(event, self)
-
-    async def next_event(self) -> object:
-        ended = False
-        try:
-            while (event := self.http.next_event()) is h11.NEED_DATA:
-                data = await self.stream.receive_some()
-                ended = not data
-                self.received_bytes += len(data)
-                if self.received_bytes > MAX_STREAM_BYTES:
-                    raise Broken(f"the response is over {MAX_STREAM_BYTES:,} bytes")
-                self.http.receive_data(bytes(data))
-        except trio.BrokenResourceError as error:
-            raise Broken("the connection was lost") from error
-        except h11.RemoteProtocolError as error:
-            raise Broken("the connection closed early" if ended else "it is not HTTP") from error
-        if event is h11.PAUSED or isinstance(event, h11.ConnectionClosed):
-            raise Broken("the connection closed early")
-        return event
 
     def close(self) -> None:
         self.tcp.socket.close()
 
 
 class Response:
-    def __init__(self, head: h11.Response, connection: _Connection) -> None:
-        self.status = head.status_code
-        self.headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
-        self._connection = connection
+    """What comes back for one request. The `on_` methods are the parser's."""
+
+    def __init__(self, connection: _Connection) -> None:
+        self.connection = connection
+        self.status = 0  # until the head has come
+        self.headers: dict[str, str] = {}
+        self.received_bytes = 0
+        self.leaves_connection_open = False
+        self._parser = httptools.HttpResponseParser(self)
+        self._pieces: list[bytes] = []
+        self._ended = False
+        self._fault: str | None = None  # raised once the pieces before it have been taken
+
+    async def begin(self, request: bytes) -> None:
+        """Sends the request, and waits for the head."""
+        sent = True
+        try:
+            await self.connection.stream.send_all(request)
+        except trio.BrokenResourceError:
+            sent = False  # a server may refuse a large request and close without reading it all
+        while not self.status:
+            if self.received_bytes > MAX_HEAD_BYTES:
+                raise Broken(f"the response's head is over {MAX_HEAD_BYTES:,} bytes")
+            await self._receive_more()
+        self.leaves_connection_open &= sent
 
     async def receive(self) -> bytes | None:
         """The next piece of the body, or None at its end."""
-        event = await self._connection.next_event()
-        return bytes(event.data) if isinstance(event, h11.Data) else None
+        while not (self._pieces or self._ended):
+            await self._receive_more()
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces) or None
 
     async def read(self) -> bytes:
         body = bytearray()
@@ -92,17 +86,56 @@ class Response:
                 raise Broken(f"the response is over {MAX_BODY_BYTES:,} bytes")
         return bytes(body)
 
+    async def _receive_more(self) -> None:
+        if self._fault:
+            raise Broken(self._fault)
+        try:
+            data = await self.connection.stream.receive_some()
+        except trio.BrokenResourceError as error:
+            raise Broken("the connection was lost") from error
+        self.received_bytes += len(data)
+        if self.received_bytes > MAX_STREAM_BYTES:
+            raise Broken(f"the response is over {MAX_STREAM_BYTES:,} bytes")
+        if data:
+            try:
+                self._parser.feed_data(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                self._fault, self.leaves_connection_open = "it is not HTTP", False
+        elif self.status and self.headers.keys().isdisjoint(_FRAMING):
+            self._ended = True
+        else:
+            raise Broken("the connection closed early")
+
+    def on_message_begin(self) -> None:
+        if self._ended:
+            raise Broken("a second response came unasked")  # which stops the parser
+        self.headers.clear()  # of an interim response
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.decode().lower()] = value.decode("latin-1").strip()
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status = status
+
+    def on_body(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self._ended, self.leaves_connection_open = True, self._parser.should_keep_alive()
+            del self._parser  # which refers back to this, so only a collection would free them
+
 
 class Client:
     def __init__(self, server: Server, headers: Mapping[str, str]) -> None:
+        """The server's URL and key have been checked to be printable ASCII."""
         self.server = server
         self.peer_address: str | None = None  # known after the first connection
-        self._headers = [
-            ("host", server.authority),
-            ("user-agent", "frlm"),
-            ("accept-encoding", "identity"),
-            *headers.items(),
-        ]
+        usual = {"host": server.authority, "user-agent": "frlm", "accept-encoding": "identity"}
+        self._headers = "".join(
+            f"{name}: {text}\r\n" for name, text in {**usual, **headers}.items()
+        )
         self._idle: deque[_Connection] = deque()
         self._closed = False
 
@@ -112,27 +145,29 @@ class Client:
 
         Leaving before the body's end closes the connection, which tells the server to stop.
         """
-        headers = self._headers
-        if json:
-            length = str(len(json))
-            headers = [*headers, ("content-type", "application/json"), ("content-length", length)]
         target = f"{path}?{self.server.query}" if self.server.query else path
-        head = h11.Request(method="POST" if json else "GET", target=target, headers=headers)
+        head = f"{'POST' if json else 'GET'} {target} HTTP/1.1\r\n{self._headers}"
+        if json:
+            head += f"content-type: application/json\r\ncontent-length: {len(json)}\r\n"
+        request = f"{head}\r\n".encode() + json
         pooled = self._take_idle()
-        connection = pooled or await self._connect()
+        response = Response(pooled or await self._connect())
         try:
             try:
-                response = await connection.ask(head, json)
+                await response.begin(request)
             except Broken:
-                if not pooled or connection.received_bytes:
+                if not pooled or response.received_bytes:
                     raise
                 # The server closed the idle connection just as we took it.
-                connection.close()
-                connection = await self._connect()
-                response = await connection.ask(head, json)
+                pooled.close()
+                response = Response(await self._connect())
+                await response.begin(request)
             yield response
         finally:
-            self._release(connection)
+            if response.leaves_connection_open:
+                self._keep(response.connection)
+            else:
+                response.connection.close()
 
     async def warm_up(self) -> None:
         """Connects, and keeps the connection for the next request. Raises Unreachable."""
@@ -147,14 +182,6 @@ class Client:
         while self._idle and trio.current_time() - self._idle[0].idle_since > MAX_IDLE_S:
             self._idle.popleft().close()
         return self._idle.pop() if self._idle else None
-
-    def _release(self, connection: _Connection) -> None:
-        http = connection.http
-        if http.our_state is http.their_state is h11.DONE and not http.trailing_data[0]:
-            http.start_next_cycle()
-            self._keep(connection)
-        else:
-            connection.close()
 
     def _keep(self, connection: _Connection) -> None:
         if self._closed or len(self._idle) >= MAX_IDLE_CONNECTIONS:

@@ -7,7 +7,7 @@ class EventParser:
     """Gives each event's data. Model servers repeat an event's name in there."""
 
     def __init__(self) -> None:
-        self._line = bytearray()
+        self._line = bytearray()  # whose end has yet to come
         self._data = bytearray()
         self._after_cr = False
 
@@ -15,21 +15,20 @@ class EventParser:
         if self._after_cr:
             piece = piece.removeprefix(b"\n")
         self._after_cr = piece.endswith(b"\r")
+        end = max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
         events = []
-        for part in piece.splitlines(keepends=True):
-            self._line += part
-            if len(self._line) + len(self._data) > MAX_BODY_BYTES:
-                raise Broken(f"an event is over {MAX_BODY_BYTES:,} bytes")
-            if not part.endswith((b"\n", b"\r")):
-                break
-            if self._line.startswith(b"data:"):
-                self._data += self._line[5:].strip() + b"\n"
-            elif self._line.isspace():
-                if data := self._data.strip():
-                    events.append(bytes(data))
-                self._data.clear()
+        if end:
+            for line in (bytes(self._line) + piece[:end]).splitlines():
+                if line[:5] == b"data:":
+                    self._data += line[5:].strip() + b"\n"
+                elif self._data and not line.strip():
+                    events.append(bytes(self._data).strip())
+                    self._data.clear()
             self._line.clear()
-        return events
+        self._line += piece[end:]
+        if len(self._line) + len(self._data) > MAX_BODY_BYTES:
+            raise Broken(f"an event is over {MAX_BODY_BYTES:,} bytes")
+        return list(filter(None, events))
 
     def finish(self) -> list[bytes]:
         """The last event, if the stream ended without the blank line after it."""
