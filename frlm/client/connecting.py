@@ -4,24 +4,26 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
-from frlm.client.client import Client
-from frlm.client.inputs import PathLike
-from frlm.client.orders import Where
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_protocol.errors import LinkClosed, UsageError
 from frlm_traces.store import Store
+
+if TYPE_CHECKING:
+    from frlm.client.client import Client
+    from frlm.client.inputs import PathLike
 
 _CONDUCTOR_WAIT_S = 10
 
 
 @asynccontextmanager
 async def connect(
-    *, home: PathLike | None = None, sandbox: bool = True, here: bool = False
-) -> AsyncIterator[Client]:
+    *, home: "PathLike | None" = None, sandbox: bool = True, here: bool = False
+) -> AsyncIterator["Client"]:
     """A client of the conductor that is running in FRLM_HOME or was joined, or else of a new one.
 
     With `sandbox=False`, a new one runs programs unconfined. With `here`, a joined one is not used.
@@ -34,19 +36,24 @@ async def connect(
     folder = Home(Path(home) if home else None)
     async with AsyncExitStack() as stack:
         store = stack.enter_context(Store(folder.path))
-        if folder.has_conductor():
-            where, access = Where.THIS_HOME, await _resident_access(folder)
-        elif not here and (code := folder.joined()):
-            where, access = Where.ELSEWHERE, Access.invited(code, folder.client_key())
+        resident = folder.has_conductor()
+        code = None if resident or here else folder.joined()
+        if resident:
+            access = await _resident_access(folder)
+        elif code:
+            access = Access.invited(code, folder.client_key())
         else:
             from frlm_worker.sandbox.process import open_sandboxes
 
-            # The sandbox's process warms up while this one imports the conductor.
+            # The sandbox's process warms up while this one imports the conductor and the client.
             sandboxes = await stack.enter_async_context(open_sandboxes(confined=sandbox))
             from frlm.nodes.conductor import open_local
 
             _, access = await stack.enter_async_context(open_local(folder, store, sandboxes))
-            where = Where.THIS_PROCESS
+        from frlm.client.client import Client
+        from frlm.client.orders import Where
+
+        where = Where.THIS_HOME if resident else Where.ELSEWHERE if code else Where.THIS_PROCESS
         yield Client(folder, store, access, where)
 
 

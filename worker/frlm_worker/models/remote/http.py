@@ -71,16 +71,20 @@ class Response:
             await self._receive_more()
         self.leaves_connection_open &= sent
 
-    async def receive(self) -> bytes | None:
-        """The next piece of the body, or None at its end."""
+    @property
+    def has_more(self) -> bool:
+        return bool(self._pieces) or not self._ended
+
+    async def receive(self) -> bytes:
+        """The next piece of the body, which is empty at its end."""
         while not (self._pieces or self._ended):
             await self._receive_more()
         pieces, self._pieces = self._pieces, []
-        return b"".join(pieces) or None
+        return b"".join(pieces)
 
     async def read(self) -> bytes:
         body = bytearray()
-        while (piece := await self.receive()) is not None:
+        while piece := await self.receive():
             body += piece
             if len(body) > MAX_BODY_BYTES:
                 raise Broken(f"the response is over {MAX_BODY_BYTES:,} bytes")

@@ -61,11 +61,13 @@ class Completion(ABC):
                 self._add([await response.read()])
                 return self.outcome()
             parser = _PARSERS[media_type]()
-            with trio.CancelScope() as tail:
-                while (piece := await response.receive()) is not None:
-                    self._add(parser.feed(piece))
-                    if self._finish_reason or self._error or self._done:
-                        tail.deadline = min(tail.deadline, trio.current_time() + TAIL_TIMEOUT_S)
+            while response.has_more and not (self._finish_reason or self._error or self._done):
+                self._add(parser.feed(await response.receive()))
+            if response.has_more:
+                with trio.move_on_after(TAIL_TIMEOUT_S):
+                    while response.has_more:
+                        self._add(parser.feed(await response.receive()))
+            if not response.has_more:
                 self._add(parser.finish())
         except Broken as cause:
             return self.outcome(cause)

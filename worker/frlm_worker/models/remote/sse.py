@@ -32,4 +32,4 @@ class EventParser:
 
     def finish(self) -> list[bytes]:
         """The last event, if the stream ended without the blank line after it."""
-        return self.feed(b"\n\n\n")
+        return self.feed(b"\n\n\n") if self._line or self._data else []
