@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from frlm_worker.models.local.manifest import Manifest
-from frlm_worker.models.local.network import Network
+from frlm_worker.models.local.network import Network, Piece
 from frlm_worker.models.local.quantise import balance, quantise
 from tests.support.tiny_model import GRANITE, LLAMA, LLAMA3_ROPE, naive_forward
 
@@ -11,6 +11,10 @@ TOKENS = np.random.default_rng(1).integers(256, size=60).tolist()
 
 def load(entry):
     return Network(entry, Manifest.read(entry).architecture)
+
+
+def read(network, lane, tokens):
+    return network.read({lane: Piece(tokens, len(tokens))})[lane]
 
 
 @pytest.mark.parametrize(
@@ -26,27 +30,37 @@ def load(entry):
 def test_chunks_and_steps_agree_with_the_naive_twin(build_tiny, config):
     entry, weights = build_tiny(config, shards=3)
     network = load(entry)
-    parts = [network.read(1, TOKENS[:30], range(30)), network.read(1, TOKENS[30:50], range(20))]
-    parts += [network.step({1: token}) for token in TOKENS[50:]]
+    parts = [TOKENS[:30], TOKENS[30:50], *([token] for token in TOKENS[50:])]
+    parts = [read(network, 1, part) for part in parts]
     assert np.abs(np.concatenate(parts) - naive_forward(config, weights, TOKENS)).mean() < 0.03
 
 
-def test_a_step_depends_on_no_other_lane_and_disturbs_none(build_tiny):
+def test_a_lane_depends_on_no_other_and_disturbs_none(build_tiny):
     network = load(build_tiny()[0])
-    alone = network.read(7, TOKENS, range(60))
+    alone = read(network, 7, TOKENS)
     for lane, length in {0: 5, 1: 20, 3: 40}.items():
-        network.read(lane, TOKENS[:length], [0])
-    together = network.step({3: TOKENS[40], 0: TOKENS[5]})
-    np.testing.assert_allclose(together, alone[[40, 5]], atol=0.02)
-    np.testing.assert_allclose(network.step({1: TOKENS[20]}), alone[[20]], atol=0.02)
+        network.read({lane: Piece(TOKENS[:length], 0)})
+    together = network.read(
+        {
+            3: Piece(TOKENS[40:50], 3),
+            0: Piece(TOKENS[5:7], 2),
+            4: Piece([9], 1),
+            5: Piece([1, 2], 0),
+        }
+    )
+    np.testing.assert_array_equal(together[3], alone[47:50])
+    np.testing.assert_array_equal(together[0], alone[5:7])
+    assert (len(together[4]), len(together[5])) == (1, 0)
+    np.testing.assert_array_equal(read(network, 1, TOKENS[20:]), alone[20:])
 
 
 def test_a_prefix_is_taken_from_another_lane(build_tiny):
     network = load(build_tiny()[0])
-    expected = network.read(0, TOKENS, [59])
-    network.read(2, [*TOKENS[:10], 1, 2, 3], [0])
-    assert network.recall(2, TOKENS[:45]) == 45
-    np.testing.assert_allclose(network.read(2, TOKENS[45:], [14]), expected, atol=0.02)
+    expected = read(network, 0, TOKENS)
+    read(network, 2, [*TOKENS[:10], 1, 2, 3])
+    network.recall(2, TOKENS[:45])
+    assert network.lanes[2] == TOKENS[:45]
+    np.testing.assert_array_equal(read(network, 2, TOKENS[45:]), expected[45:])
 
 
 def test_no_pair_of_weights_can_saturate_sixteen_bits():

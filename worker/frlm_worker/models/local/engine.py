@@ -1,24 +1,29 @@
 """Shares one network among many calls. It is synchronous, and does a bounded round at a time.
 
-A round reads one chunk of one prompt, then advances every reply by a token in a single pass.
-Prompts are read one after another, so each can reuse what it shares with the one before.
+A round is one pass. It takes the next token of every reply, and as much of the oldest prompts as
+fits, so short rows go through together. A beginning that several share is read by the first alone.
 """
 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from frlm_protocol.calls import Failure, Outcome, Request
 from frlm_worker.models.backend import Score
 from frlm_worker.models.local.decoding import Plan, Planner
 from frlm_worker.models.local.manifest import Manifest
-from frlm_worker.models.local.network import Network
+from frlm_worker.models.local.network import Network, Piece, shared_length
 from frlm_worker.models.local.quantise import Floats
 from frlm_worker.models.local.query import Query
 
 CHUNK_TOKENS = 256  # bounds a pass's memory, and how long a cancelled call goes on
+SHARED_TOKENS = 16  # a call waits a round rather than read this much that another is reading
+# A token that is read alone is rounded in another way, which int8 magnifies. No prompt's token is,
+# so an answer does not depend on how its prompt was cut, or on how much of it was remembered.
+LEAST_TOKENS = 2
 
 
 @dataclass
@@ -62,42 +67,46 @@ class Engine:
     def advance(self) -> None:
         self._waiting = deque(job for job in self._waiting if job.wanted())
         self._running = {lane: job for lane, job in self._running.items() if job.wanted()}
-        if self._waiting and not self._reading():
-            self._admit()
-        if reading := self._reading():
-            self._read(reading[0])
-        unread = {lane: self._unread(lane) for lane in self._running}
-        if singles := {lane: tokens[0] for lane, tokens in unread.items() if len(tokens) == 1}:
-            for lane, row in zip(singles, self._network.step(singles), strict=True):
-                self._resume(lane, row[None])
+        pieces: dict[int, Piece] = {}
+        room = CHUNK_TOKENS
+        admitted = iter(lambda: self._admit() if room > 0 else None, None)
+        for lane in chain(list(self._running), admitted):
+            if piece := self._next_piece(lane, room):
+                pieces[lane] = piece
+                room -= len(piece.tokens)
+        if pieces:
+            for lane, rows in self._network.read(pieces).items():
+                if len(rows):
+                    self._resume(lane, rows)
 
-    def _unread(self, lane: int) -> list[int]:
-        return self._running[lane].query.tokens[len(self._network.lanes[lane]) :]
+    def _next_piece(self, lane: int, room: int) -> Piece | None:
+        query = self._running[lane].query
+        unread = query.tokens[len(self._network.lanes[lane]) :]
+        ending = max(query.positions, LEAST_TOKENS)  # these are never cut apart
+        if len(unread) <= max(room, 1) or (room > 0 and len(unread) < ending + LEAST_TOKENS):
+            return Piece(unread, query.positions)
+        size = min(room, len(unread) - ending)
+        return Piece(unread[:size], 0) if size >= LEAST_TOKENS else None
 
-    def _reading(self) -> list[int]:
-        return [lane for lane in self._running if len(self._unread(lane)) > 1]
-
-    def _admit(self) -> None:
-        network, longest_tokens = self._network, self._waiting[0].plan.longest_tokens
+    def _admit(self) -> int | None:
+        """Gives a lane to the call at the head of the queue, if it can start now."""
+        if not self._waiting:
+            return None
+        network, job = self._network, self._waiting[0]
         if not self._running:
-            network.divide(longest_tokens)
+            network.divide(job.plan.longest_tokens)
         free = [lane for lane in range(len(network.lanes)) if lane not in self._running]
         # A call that needs longer lanes waits at the head of the queue until all have emptied.
-        if free and longest_tokens <= network.lane_tokens:
-            self._running[free[0]] = self._waiting.popleft()
-            self._recall(free[0])
-
-    def _recall(self, lane: int) -> None:
-        query = self._running[lane].query
-        self._network.recall(lane, query.tokens[: -query.positions])
-
-    def _read(self, lane: int) -> None:
-        unread, positions = self._unread(lane), self._running[lane].query.positions
-        if len(unread) > CHUNK_TOKENS + positions:
-            self._network.read(lane, unread[:CHUNK_TOKENS], rows=[0])
-        else:
-            rows = range(len(unread) - positions, len(unread))
-            self._resume(lane, self._network.read(lane, unread, rows))
+        if not free or job.plan.longest_tokens > network.lane_tokens:
+            return None
+        known = job.query.tokens[: -max(job.query.positions, LEAST_TOKENS)]
+        held = max(shared_length(tokens, known) for tokens in network.lanes)
+        for other in self._running.values():
+            if shared_length(other.query.tokens, known) >= held + SHARED_TOKENS:
+                return None
+        self._running[free[0]] = self._waiting.popleft()
+        network.recall(free[0], known)
+        return free[0]
 
     def _resume(self, lane: int, log_probabilities: Floats) -> None:
         job = self._running[lane]
@@ -107,5 +116,6 @@ class Engine:
             del self._running[lane]
             job.finish(end.value)
         else:
-            if job.query.tokens[: -job.query.positions] != self._network.lanes[lane]:
-                self._recall(lane)
+            known = job.query.tokens[: -job.query.positions]
+            if known != self._network.lanes[lane]:
+                self._network.recall(lane, known)

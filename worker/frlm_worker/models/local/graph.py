@@ -1,12 +1,18 @@
 """Writes a model's forward pass as an ONNX graph, from its safetensors.
 
-Inputs   embedded [lanes, tokens, hidden]   the new tokens' embeddings
-         last [lanes], longest []           each lane's last position, and the longest length
+The new tokens of all lanes lie end to end, so the weights are read once and nothing is padded.
+Only attention takes them apart, with a node for each lane. A node cannot be skipped, so an idle
+lane is given one token, whose result is dropped.
+
+Inputs   embedded [1, tokens, hidden]       the new tokens' embeddings
+         spread [places], sizes [lanes]     the token in each place, and the places in each lane
+         places [tokens]                    each token's own place
+         rows [n]                           which of the tokens need logits
+         last.L [1], length.L []            lane L's last position, and its length
          cos, sin [positions, head / 2]     the rotary tables
-         keys.N, values.N                   layer N's memory, [lanes, kv heads, positions, head]
-         rows [n]                           which of the lanes * tokens positions need logits
+         keys.N.L, values.N.L               layer N's memory, [1, kv heads, positions, head]
 Outputs  logits [n, vocabulary]
-         keys.N.out, values.N.out           bound to the inputs' buffers, so written in place
+         keys.N.L.out, values.N.L.out       bound to the inputs' buffers, so written in place
 """
 
 from collections.abc import Callable
@@ -22,7 +28,7 @@ from safetensors import safe_open
 
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.local.architecture import Architecture
-from frlm_worker.models.local.manifest import EMBEDDINGS_FILE, GRAPH_FILE, WEIGHTS_FILE
+from frlm_worker.models.local.manifest import EMBEDDINGS_FILE, GRAPH_FILE, LANES, WEIGHTS_FILE
 from frlm_worker.models.local.quantise import INT8_MAX, balance, quantise, rotation
 
 CONTRIB = "com.microsoft"
@@ -125,22 +131,30 @@ class Builder:
         return products
 
 
-def _attention(graph: Builder, x: str, layer: int, shape: Architecture, tensors: Checkpoint) -> str:
+def _attention(
+    graph: Builder, x: str, layer: int, shape: Architecture, tensors: Checkpoint, places: str
+) -> str:
     prefix = f"model.layers.{layer}"
     gains = tensors[f"{prefix}.input_layernorm"]
     matrices = [tensors[f"{prefix}.self_attn.{part}_proj"] for part in "qkv"]
     projected = graph.linear(graph.norm(x, gains, shape.norm_epsilon), *matrices, gains=gains)
-    keys, values = f"keys.{layer}", f"values.{layer}"
-    x, _, _ = graph.multi_op(
-        "GroupQueryAttention",
-        (*projected, keys, values, "last", "longest", "cos", "sin"),
-        [f"attended.{layer}", f"{keys}.out", f"{values}.out"],
-        domain=CONTRIB,
-        num_heads=shape.heads,
-        kv_num_heads=shape.kv_heads,
-        scale=shape.attention_multiplier,
-        do_rotary=1,
-    )
+    x = graph.op("Gather", graph.op("Concat", *projected, axis=2), "spread", axis=1)
+    parts = [f"projected.{layer}.{lane}" for lane in range(LANES)]
+    attended = [f"attended.{layer}.{lane}" for lane in range(LANES)]
+    graph.multi_op("Split", (x, "sizes"), parts, axis=1)
+    for lane in range(LANES):
+        keys, values = f"keys.{layer}.{lane}", f"values.{layer}.{lane}"
+        graph.multi_op(
+            "GroupQueryAttention",
+            (parts[lane], "", "", keys, values, f"last.{lane}", f"length.{lane}", "cos", "sin"),
+            [attended[lane], f"{keys}.out", f"{values}.out"],
+            domain=CONTRIB,
+            num_heads=shape.heads,
+            kv_num_heads=shape.kv_heads,
+            scale=shape.attention_multiplier,
+            do_rotary=1,
+        )
+    x = graph.op("Gather", graph.op("Concat", *attended, axis=1), places, axis=1)
     output = tensors[f"{prefix}.self_attn.o_proj"]
     return graph.linear(x, output, multiplier=shape.residual_multiplier)[0]
 
@@ -159,8 +173,6 @@ def _mlp(graph: Builder, x: str, layer: int, shape: Architecture, tensors: Check
 
 
 def _head(graph: Builder, x: str, shape: Architecture, tensors: Checkpoint) -> None:
-    x = graph.op("Reshape", x, graph.shape(1, -1, shape.hidden_size))
-    x = graph.op("Gather", x, "rows", axis=1)
     gains = tensors["model.norm"]
     x = graph.norm(x, gains, shape.norm_epsilon)
     matrix = tensors["model.embed_tokens" if shape.tied_embeddings else "lm_head"]
@@ -180,7 +192,13 @@ def write_graph(
         x = "embedded"
         for layer in range(shape.layers):
             on_step(layer, steps)
-            x = graph.op("Add", x, _attention(graph, x, layer, shape, tensors))
+            kept, places = x, "places"
+            if layer == shape.layers - 1:  # no later layer attends to the other tokens
+                kept, places = (
+                    graph.op("Gather", x, "rows", axis=1),
+                    graph.op("Gather", places, "rows"),
+                )
+            x = graph.op("Add", kept, _attention(graph, x, layer, shape, tensors, places))
             x = graph.op("Add", x, _mlp(graph, x, layer, shape, tensors))
         _head(graph, x, shape, tensors)
     (folder / GRAPH_FILE).write_bytes(_model(graph, shape).SerializeToString())
@@ -189,12 +207,20 @@ def write_graph(
 
 def _model(graph: Builder, shape: Architecture) -> onnx.ModelProto:
     value = helper.make_tensor_value_info
-    memories = [f"{kind}.{layer}" for layer in range(shape.layers) for kind in ("keys", "values")]
-    memory_shape: list[str | int] = ["lanes", shape.kv_heads, "capacity", shape.head_size]
+    memories = [
+        f"{kind}.{layer}.{lane}"
+        for kind in ("keys", "values")
+        for layer in range(shape.layers)
+        for lane in range(LANES)
+    ]
+    memory_shape = [1, shape.kv_heads, None, shape.head_size]
     inputs = [
-        value("embedded", TensorProto.FLOAT, ["lanes", "tokens", shape.hidden_size]),
-        value("last", TensorProto.INT32, ["lanes"]),
-        value("longest", TensorProto.INT32, []),
+        value("embedded", TensorProto.FLOAT, [1, "tokens", shape.hidden_size]),
+        value("spread", TensorProto.INT64, ["places"]),
+        value("sizes", TensorProto.INT64, [LANES]),
+        value("places", TensorProto.INT64, ["tokens"]),
+        *(value(f"last.{lane}", TensorProto.INT32, [1]) for lane in range(LANES)),
+        *(value(f"length.{lane}", TensorProto.INT32, []) for lane in range(LANES)),
         value("cos", TensorProto.FLOAT, ["positions", shape.head_size // 2]),
         value("sin", TensorProto.FLOAT, ["positions", shape.head_size // 2]),
         value("rows", TensorProto.INT64, ["rows"]),

@@ -8,7 +8,7 @@ from msgspec import Struct
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.local.architecture import Architecture
 
-FORMAT_VERSION = 2  # raise it with any change to these files, and every model is built again
+FORMAT_VERSION = 3  # raise it with any change to these files, and every model is built again
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "graph.onnx"
 WEIGHTS_FILE = "weights.bin"

@@ -5,9 +5,9 @@ its call has ended, so that a later call with the same beginning need not read t
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,11 @@ MAX_THREADS = 8
 FATAL_ONLY = 4  # onnxruntime's log level; its errors come as exceptions too
 
 
+class Piece(NamedTuple):
+    tokens: Sequence[int]
+    rows: int  # log-probabilities are wanted for what follows each of its last tokens, this many
+
+
 class Network:
     """A loaded model. One thread uses it at a time."""
 
@@ -29,6 +34,12 @@ class Network:
         self._shape = shape
         self._embeddings = np.load(folder / EMBEDDINGS_FILE, mmap_mode="r")
         self._session = open_session(folder / GRAPH_FILE)
+        self._binding = self._session.io_binding()
+        # What an idle lane's one token attends to, in place of all that the lane holds.
+        self._scratch = np.zeros(
+            (shape.layers, 2, 1, shape.kv_heads, 1, shape.head_size), np.float32
+        )
+        self._bound: dict[int, bool] = {}  # for each lane, whether to its memory or the scratch
         self.lane_tokens = 0
         self.lanes: list[list[int]] = []  # the tokens that each lane's memory stands for
         self.divide(MIN_LANE_TOKENS)
@@ -42,68 +53,83 @@ class Network:
         self.lane_tokens = lane_tokens
         self.lanes = [[] for _ in range(count)]
         self._memory = np.zeros(
-            (shape.layers, 2, count, shape.kv_heads, lane_tokens, shape.head_size), np.float32
+            (count, shape.layers, 2, 1, shape.kv_heads, lane_tokens, shape.head_size), np.float32
         )
+        self._bound.clear()
         angles = np.outer(np.arange(lane_tokens), _frequencies(shape))
         self._cos, self._sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
 
-    def recall(self, lane: int, tokens: Sequence[int]) -> int:
-        """Leaves in the lane the longest prefix of `tokens` that any lane has. Returns its size."""
-        shared = [_shared_length(held, tokens) for held in self.lanes]
+    def recall(self, lane: int, tokens: Sequence[int]) -> None:
+        """Leaves in the lane the longest prefix of `tokens` that any lane has."""
+        shared = [shared_length(held, tokens) for held in self.lanes]
         start, end = shared[lane], max(shared)
-        source = shared.index(end)
-        for layer in self._memory:
-            layer[:, lane, :, start:end] = layer[:, source, :, start:end]
+        new = ..., slice(start, end), slice(None)
+        self._memory[lane][new] = self._memory[shared.index(end)][new]
         self.lanes[lane] = list(tokens[:end])
-        return end
 
-    def read(self, lane: int, tokens: Sequence[int], rows: Sequence[int]) -> Floats:
-        """Appends tokens to a lane. Returns log-probabilities for what follows each of `rows`."""
-        result = self._forward(lane, [tokens], [len(self.lanes[lane])], rows)
-        self.lanes[lane].extend(tokens)
-        return result
+    def read(self, pieces: Mapping[int, Piece]) -> dict[int, Floats]:
+        """Appends a piece to each of these lanes, in one pass, and gives each its rows.
 
-    def step(self, tokens: dict[int, int]) -> Floats:
-        """Appends one token to each of these lanes, in one pass, and returns a row for each."""
-        span = range(min(tokens), max(tokens) + 1)
-        # A lane in between comes along with a filler, which lands past the tokens that it holds.
-        # There is room, because no call ever feeds the last token of its allowance.
-        result = self._forward(
-            span.start,
-            [[tokens.get(lane, 0)] for lane in span],
-            [len(self.lanes[lane]) for lane in span],
-            [lane - span.start for lane in tokens],
+        A lane's rows do not depend on the other lanes. Nor do they depend on where its tokens were
+        cut into pieces, unless one was a single token, which attention rounds in another way.
+        """
+        tokens: list[int] = []
+        spread: list[int] = []
+        places: list[int] = []
+        rows: list[int] = []
+        sizes, inputs = [], {}
+        for lane in range(LANES):
+            self._bind_memory(lane, busy=lane in pieces)
+            if piece := pieces.get(lane):
+                size = len(piece.tokens)
+                length = len(self.lanes[lane]) + size
+                assert length <= self.lane_tokens  # onnxruntime writes through raw pointers
+                places += range(len(spread), len(spread) + size)
+                spread += range(len(tokens), len(tokens) + size)
+                tokens += piece.tokens
+                rows += range(len(tokens) - piece.rows, len(tokens))
+            else:
+                size = length = 1
+                spread.append(0)
+            sizes.append(size)
+            inputs[f"last.{lane}"] = np.array([length - 1], np.int32)
+            inputs[f"length.{lane}"] = np.array(length, np.int32)
+        indices = {"spread": spread, "sizes": sizes, "places": places, "rows": rows or [0]}
+        scores = self._run(
+            tokens, inputs | {name: np.array(each, np.int64) for name, each in indices.items()}
         )
-        for lane, token in tokens.items():
-            self.lanes[lane].append(token)
-        return result
+        results = {}
+        for lane, piece in sorted(pieces.items()):
+            self.lanes[lane] += piece.tokens
+            results[lane], scores = scores[: piece.rows], scores[piece.rows :]
+        return results
 
-    def _forward(
-        self, first: int, tokens: list[Sequence[int]], starts: list[int], rows: Sequence[int]
-    ) -> Floats:
-        lengths = np.array(starts, np.int32) + len(tokens[0])
-        # onnxruntime writes through raw pointers.
-        assert lengths.max() <= self.lane_tokens and first + len(tokens) <= len(self.lanes)
-        embedded = self._embeddings[np.array(tokens)].astype(np.float32)
-        inputs: dict[str, NDArray[np.generic]] = {
-            "embedded": embedded * np.float32(self._shape.embedding_multiplier),
-            "last": lengths - 1,
-            "longest": np.array(lengths.max()),
-            "cos": self._cos,
-            "sin": self._sin,
-            "rows": np.array(rows, np.int64),
-        }
-        binding = self._session.io_binding()
-        for name, array in inputs.items():
-            binding.bind_cpu_input(name, array)
-        binding.bind_output("logits")
-        for layer, pair in enumerate(self._memory[:, :, first : first + len(tokens)]):
+    def _bind_memory(self, lane: int, *, busy: bool) -> None:
+        if self._bound.get(lane) == busy:
+            return
+        self._bound[lane] = busy
+        for layer, pair in enumerate(self._memory[lane] if busy else self._scratch):
             for kind, memory in zip(("keys", "values"), pair, strict=True):
                 buffer = ("cpu", 0, np.float32, memory.shape, memory.ctypes.data)
-                binding.bind_input(f"{kind}.{layer}", *buffer)
-                binding.bind_output(f"{kind}.{layer}.out", *buffer)
-        self._session.run_with_iobinding(binding)
-        return _log_softmax(binding.get_outputs()[0].numpy())
+                self._binding.bind_input(f"{kind}.{layer}.{lane}", *buffer)
+                self._binding.bind_output(f"{kind}.{layer}.{lane}.out", *buffer)
+
+    def _run(self, tokens: list[int], layout: dict[str, NDArray[Any]]) -> Floats:
+        embedded = self._embeddings[np.array([tokens])].astype(np.float32)
+        embedded *= self._shape.embedding_multiplier
+        for name, array in (
+            layout | {"embedded": embedded, "cos": self._cos, "sin": self._sin}
+        ).items():
+            self._binding.bind_cpu_input(name, array)
+        logits = np.empty((len(layout["rows"]), self._shape.vocab_size), np.float32)
+        self._binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
+        self._session.run_with_iobinding(self._binding)
+        return _log_softmax(logits)
+
+
+def thread_count() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
 
 
 def open_session(graph: Path) -> Any:
@@ -112,10 +138,8 @@ def open_session(graph: Path) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = min(cores, MAX_THREADS)
+    options.intra_op_num_threads = thread_count()
     options.log_severity_level = FATAL_ONLY
     # The graph is written with its fused operators, so optimising it would only slow the load.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -138,7 +162,7 @@ def _frequencies(shape: Architecture) -> NDArray[np.float64]:
     return plain
 
 
-def _shared_length(left: Sequence[int], right: Sequence[int]) -> int:
+def shared_length(left: Sequence[int], right: Sequence[int]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(left, right, strict=False)) if a != b)
     return next(differences, min(len(left), len(right)))
 
