@@ -1,4 +1,4 @@
-"""A real llama.cpp server on loopback, with a small model that is converted once and kept."""
+"""A real llama.cpp server on loopback, with a model that is converted once and kept."""
 
 import contextlib
 import json
@@ -13,30 +13,44 @@ from pathlib import Path
 import pytest
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GGUF = Path.home() / ".cache/frlm-tests/smollm2-135m-q8_0.gguf"
 START_TIMEOUT_S = 60
+# llama.cpp's names for each model's architecture, and for how it splits text before merging.
+KINDS = {MODEL: ("llama", "smollm"), "ibm-granite/granite-4.0-350m": ("granite", "dbrx")}
+
+
+def gguf_file(model=MODEL):
+    """The model at Q8_0, which is converted if need be."""
+    path = Path.home() / f".cache/frlm-tests/{model.rpartition('/')[2]}-q8_0.gguf"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            _convert(model, Path(scratch, path.name)).replace(path)
+    return path
 
 
 @contextlib.contextmanager
 def llama_server(*flags):
     """Gives the spec of its model."""
     program = shutil.which("llama-server") or pytest.skip("llama-server is not on PATH")
-    if not GGUF.exists():
-        GGUF.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=GGUF.parent) as scratch:
-            _convert(Path(scratch, GGUF.name)).replace(GGUF)
+    # Its threads spin while they wait for each other, which is ruinous beside other tests.
+    with serving([program, "-m", gguf_file(), "-t", "1", *flags]) as port:
+        yield f"openai:smollm2@http://127.0.0.1:{port}/v1"
+
+
+@contextlib.contextmanager
+def serving(command, **options):
+    """Runs a llama-server command on a free port, and gives that once the model has loaded."""
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-    # Its threads spin while they wait for each other, which is ruinous beside other tests.
-    command = [program, "-m", GGUF, "--host", "127.0.0.1", "--port", str(port), "-t", "1", *flags]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, **options) as process:
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not _is_healthy(port):
                 assert process.poll() is None, "llama-server ended"
                 assert time.monotonic() < deadline, "llama-server never became ready"
                 time.sleep(0.05)
-            yield f"openai:smollm2@http://127.0.0.1:{port}/v1"
+            yield port
         finally:
             process.kill()
 
@@ -50,17 +64,18 @@ def _is_healthy(port):
             return False
 
 
-def _convert(path):
+def _convert(model, path):
     import gguf
     import ml_dtypes  # noqa: F401 (it teaches numpy bfloat16)
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
     config, tokenizer, settings = (
-        json.loads(Path(hf_hub_download(MODEL, f"{name}.json")).read_bytes())
+        json.loads(Path(hf_hub_download(model, f"{name}.json")).read_bytes())
         for name in ("config", "tokenizer", "tokenizer_config")
     )
-    writer = gguf.GGUFWriter(path, "llama")
+    architecture, splitting = KINDS[model]
+    writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -69,24 +84,33 @@ def _convert(path):
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
+    if architecture == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
 
     vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
     tokens = sorted(vocabulary, key=vocabulary.get)
     added = {token["content"] for token in tokenizer["added_tokens"]}
     kinds = gguf.TokenType
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitting)
     writer.add_token_list(tokens)
     writer.add_token_types([kinds.CONTROL if token in added else kinds.NORMAL for token in tokens])
     writer.add_token_merges(merges)
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(settings["chat_template"])
+    writer.add_chat_template(
+        settings.get("chat_template")
+        or Path(hf_hub_download(model, "chat_template.jinja")).read_text(encoding="utf-8")
+    )
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     half_head = config["hidden_size"] // config["num_attention_heads"] // 2
-    for name, tensor in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
+    for name, tensor in _as_llama(load_file(hf_hub_download(model, "model.safetensors"))):
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring pairs, where Transformers pairs a head's two halves.
             halves = tensor.reshape(-1, 2, half_head, tensor.shape[1])
@@ -99,3 +123,15 @@ def _convert(path):
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def _as_llama(tensors):
+    """Granite 4 has other names for its MLP, and stores two of the matrices as one."""
+    for name, tensor in tensors.items():
+        if "shared_mlp.input_linear" in name:
+            for part, half in zip(
+                ("gate", "up"), tensor.reshape(2, -1, tensor.shape[1]), strict=True
+            ):
+                yield name.replace("shared_mlp.input_linear", f"mlp.{part}_proj"), half
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor

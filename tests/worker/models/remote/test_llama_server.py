@@ -4,7 +4,7 @@ import pytest
 
 from frlm_worker.models.backend import ModelOptions
 from frlm_worker.models.specs import open_backend, parse_spec
-from tests.support.llama_server import GGUF, llama_server
+from tests.support.llama_server import gguf_file, llama_server
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,7 @@ async def test_its_window_slots_and_model_are_discovered(spec):
     async with open_backend(parse_spec(spec), ModelOptions()) as backend:
         info = backend.info
     assert (info.window_tokens, info.pool_tokens, info.slots) == (1024, 1024, 4)
-    assert info.identity == GGUF.name
+    assert info.identity == gguf_file().name
 
 
 async def test_four_prompts_that_overflow_its_pool_together_all_finish(spec, local):
