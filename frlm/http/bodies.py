@@ -16,10 +16,10 @@ from frlm_protocol.tasks import background
 
 T = TypeVar("T")
 
-MAX_BODY_BYTES = 256 * 2**20
-MAX_HELD_BYTES = 512 * 2**20
-# Decoding holds the GIL. Long strings are quick, but millions of small values would stall the loop.
+# Decoding holds the GIL, and so the loop, even from a thread. These keep that well within a lease.
+MAX_BODY_BYTES = 128 * 2**20
 MAX_STRINGS = 500_000
+MAX_HELD_BYTES = 256 * 2**20
 STALL_S = 30.0
 LINGER_S = 5.0
 
@@ -34,6 +34,7 @@ class Bodies:
 
     def __init__(self) -> None:
         self._held_bytes = 0
+        self._decoding = trio.CapacityLimiter(1)  # so that the loop runs between two
 
     @asynccontextmanager
     async def read(self, request: Request, shape: type[T]) -> AsyncIterator[T]:
@@ -48,7 +49,7 @@ class Bodies:
                 quotes += piece.count(b'"') - piece.count(b'\\"')
                 if quotes > 2 * MAX_STRINGS:
                     raise _too_large(f"{MAX_STRINGS:,} JSON strings")
-            yield await trio.to_thread.run_sync(_decode, body, shape)
+            yield await trio.to_thread.run_sync(_decode, body, shape, limiter=self._decoding)
         finally:
             self._held_bytes -= len(body)
 
@@ -57,6 +58,11 @@ class Bodies:
             raise _too_large(f"{MAX_BODY_BYTES:,} bytes")
         if self._held_bytes + more_bytes > MAX_HELD_BYTES:
             raise busy(f"{MAX_HELD_BYTES:,} bytes of request bodies at once")
+
+
+def one_of(*values: object) -> msgspec.Meta:
+    """Only for the description. The route refuses any other, with a better error than msgspec's."""
+    return msgspec.Meta(extra_json_schema={"enum": list(values)})
 
 
 def schema_in(raw: msgspec.Raw, param: str) -> dict[str, Any] | None:
@@ -105,7 +111,8 @@ class DiscardUnread:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(raw=list(scope.get("headers", ())))
-        unread = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+        announced = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+        unread = announced or scope.get("http_version") == "2"  # which need announce none
 
         async def noting() -> Message:
             nonlocal unread

@@ -13,13 +13,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from frlm.http.callers import Caller
-from frlm.http.chat_requests import ChatRequest
+from frlm.http.chat_requests import MODEL, ChatRequest
 from frlm.http.replies import Problem, reply
 from frlm.http.streams import Emit, EventStream, unless_left
 from frlm.result import Result
 from frlm_protocol.runs import Program
 
-MODEL = "frlm"
 NO_ANSWER = "The text does not say."
 
 _PROGRAM = Program("chat.py", Path(__file__).with_name("chat_program.py").read_text("utf-8"))

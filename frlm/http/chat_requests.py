@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from frlm.http.bodies import ABSENT, NULL, Schema, schema_in
+from frlm.http.bodies import ABSENT, NULL, Schema, one_of, schema_in
 from frlm.http.replies import Problem, invalid
 
+MODEL = "frlm"
 MAX_QUESTION_CHARS = 8000  # a question goes whole into prompts, so a longer one is context
 END_CHARS = 500
 
@@ -33,13 +34,12 @@ _IGNORED = (
     *("parallel_tool_calls", "metadata", "store", "user", "safety_identifier", "service_tier"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
 )
+_READABLE = ("text", "refusal")
 _MAX_PLAIN_BYTES = 100
 
 
 class Part(Struct):
-    """Only text and refusal parts can be read."""
-
-    type: str
+    type: Annotated[str, one_of(*_READABLE)]
     text: str = ""
     refusal: str = ""
 
@@ -53,7 +53,7 @@ class Message(Struct):
         if not isinstance(self.content, list):
             return [self.content or ""]
         for part in self.content:
-            if part.type not in ("text", "refusal"):
+            if part.type not in _READABLE:
                 message = f"frlm cannot read a part of type {part.type!r:.40}; send it as text"
                 raise Problem(400, "unsupported_value", message, "messages")
         return [part.text or part.refusal for part in self.content]
@@ -74,14 +74,17 @@ class StreamOptions(Struct):
 
 
 _Others: Any = msgspec.defstruct(
-    "_Others", [(name, Raw, ABSENT) for name in (*_UNSUPPORTED, *_IGNORED)], kw_only=True
+    "_Others",
+    [(name, Annotated[Raw, one_of(None, *plain)], ABSENT) for name, plain in _UNSUPPORTED.items()]
+    + [(name, Annotated[Raw, Meta(description="Ignored.")], ABSENT) for name in _IGNORED],
+    kw_only=True,
 )
 
 
 class ChatRequest(_Others, forbid_unknown_fields=True):  # type: ignore[call-arg,misc]
     """The last user message is the question, and the other messages are the context."""
 
-    model: str
+    model: Annotated[str, one_of(MODEL)]
     messages: Annotated[list[Message], Meta(min_length=1)]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -93,8 +96,7 @@ class ChatRequest(_Others, forbid_unknown_fields=True):  # type: ignore[call-arg
 
     def check(self) -> None:
         for name, harmless in _UNSUPPORTED.items():
-            raw = getattr(self, name)
-            if len(raw) > _MAX_PLAIN_BYTES or _plain(raw) not in (None, *harmless):
+            if not _is_among(getattr(self, name), (None, *harmless)):
                 message = f"frlm does not support {name}; leave it out"
                 raise Problem(400, "unsupported_parameter", message, name)
         if self.stream_options and not self.stream:
@@ -130,11 +132,10 @@ class ChatRequest(_Others, forbid_unknown_fields=True):  # type: ignore[call-arg
         return question, context
 
 
-def _plain(raw: Raw) -> object:
-    try:
-        return msgspec.json.decode(raw)
-    except ValueError:
-        return raw
+def _is_among(raw: Raw, values: tuple[object, ...]) -> bool:
+    if len(raw) > _MAX_PLAIN_BYTES:
+        return False
+    return b"".join(bytes(raw).split()) in map(msgspec.json.encode, values)
 
 
 def _question_in(parts: list[str], whole: str) -> str:

@@ -68,5 +68,6 @@ def _operation(operation: Operation, by_shape: dict[Any, Any]) -> dict[str, Any]
         "responses": responses,
     }
     if operation.takes:
-        described["requestBody"] = {"required": True, "content": content(operation.takes)}
+        body = {"schema": by_shape[operation.takes], "example": operation.example}
+        described["requestBody"] = {"required": True, "content": {"application/json": body}}
     return described

@@ -12,6 +12,8 @@ from frlm.http.chat_requests import ChatRequest
 from frlm.http.replies import ErrorReply
 from frlm.result import Result
 
+_TEXT, _QUESTION = "The vault code is 7391.", "What is the vault code?"
+
 
 class Operation(NamedTuple):
     name: str
@@ -25,6 +27,7 @@ class Operation(NamedTuple):
     events: tuple[Any, ...] = ()  # the data of its server-sent events
     errors: tuple[int, ...] = ()  # but for those that any route, or any body, can meet
     resumes: bool = False  # by Last-Event-ID
+    example: dict[str, Any] | None = None  # of a body
 
 
 OPERATIONS = (
@@ -37,10 +40,14 @@ OPERATIONS = (
         "createChatCompletion", "POST", "/v1/chat/completions", chat.complete,
         "Answer the last user message from the others", chat.Completion,
         takes=ChatRequest, events=(chat.Chunk, ErrorReply), errors=(404, 502),
+        example={
+            "model": "frlm",
+            "messages": [{"role": "user", "content": text} for text in (_TEXT, _QUESTION)],
+        },
     ),
     Operation(
         "startRun", "POST", "/v1/runs", runs.start, "Start a run", runs.Run,
-        takes=runs.NewRun, status=202, errors=(403,),
+        takes=runs.NewRun, status=202, errors=(403,), example={"query": _QUESTION, "text": _TEXT},
     ),
     Operation(
         "listRuns", "GET", "/v1/runs", runs.listing, "List this token's runs, newest first",

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from frlm.client.client import Client
 from frlm.client.events import Event
 from frlm.client.inputs import MAX_PROGRAM_BYTES
-from frlm.http.bodies import ABSENT, Schema, schema_in
+from frlm.http.bodies import ABSENT, Schema, one_of, schema_in
 from frlm.http.callers import Caller
 from frlm.http.replies import Problem, invalid, reply
 from frlm.http.streams import Emit, EventStream
@@ -29,7 +29,6 @@ POLL_S = 0.5
 _END = "end"
 
 _Name = Annotated[str, Meta(min_length=1, max_length=1024)]
-_BuiltIn = Annotated[str, Meta(extra_json_schema={"enum": list(NAMES)})]
 
 
 class RunOptions(Struct, forbid_unknown_fields=True):
@@ -69,7 +68,7 @@ class NewRun(Struct, forbid_unknown_fields=True):
     query: str = ""
     text: str | None = None
     files: list[File] = []
-    program: _BuiltIn | None = None
+    program: Annotated[str, one_of(*NAMES)] | None = None
     source: Annotated[str, Meta(max_length=MAX_PROGRAM_BYTES)] | None = None
     options: RunOptions | None = None
 

@@ -20,7 +20,9 @@ async def status_of(stream):
 
 
 async def test_a_large_body_is_refused_before_it_has_come(front, monkeypatch):
-    assert await status_of(await begin(front, f"Content-Length: {2**28 + 1}")) == 413
+    assert (
+        await status_of(await begin(front, f"Content-Length: {bodies.MAX_BODY_BYTES + 1}")) == 413
+    )
     monkeypatch.setattr(bodies, "MAX_BODY_BYTES", 1000)
     chunk = b"200\r\n" + b" " * 512 + b"\r\n"
     assert await status_of(await begin(front, "Transfer-Encoding: chunked", start=chunk * 2)) == 413

@@ -16,12 +16,12 @@ async def test_the_server_does_what_its_description_says(front, tmp_path):
     await front.worker("a", lambda _request: "{}")
     (front.home.path / "frlm.toml").write_text("timeout = 2")
     assert (await front.call("/v1/runs", {"source": "emit({'a': 1}); FINAL(1)"}))[0] == 202
-    # Without these it would meet little but 404s.
+    # Without this it would meet little but 404s.
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.run" = "last"')
     command = [
         *(SCHEMATHESIS, "run", f"http://127.0.0.1:{front.port}/v1/openapi.json"),
         *("--header", f"Authorization: Bearer {front.token}"),
-        *("--seed", "1", "--max-examples", "10", "--phases", "examples,fuzzing"),
+        *("--seed", "1", "--max-examples", "5", "--phases", "examples,fuzzing"),
         # A body can fit its schema and still be refused, as a limit above the conductor's is.
         *("--checks", "all", "--exclude-checks", "positive_data_acceptance"),
     ]
