@@ -42,8 +42,8 @@ async def serve(home: Home, allowed: Allowed, flags: Options) -> None:
     # Never closed, since a thread may be left waiting on it.
     stdin = _Input(os.fdopen(os.dup(0), encoding="utf-8", errors="replace", closefd=False))
     # The SDK points descriptor 1 at stderr meanwhile, so no stray print reaches the agent.
-    async with open_nursery(), stdio_server(stdin) as streams:
-        await server.run(*streams, server.create_initialization_options())
+    async with open_nursery(), stdio_server(stdin) as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())
 
 
 class _Input(anyio.AsyncFile[str]):

@@ -55,7 +55,8 @@ def show(event: frlm.Event) -> None:
         print(event.done / event.total)
 
 cheap: frlm.Options = {"model": "ollama:qwen3", "max_cost": 1, "venue": ["edge"]}
-result = frlm.ask("Why?", "logs/", on_event=show, **cheap)
+result = frlm.ask("Why?", "logs/", **cheap)
+frlm.run("p.py", query="Why?", on_event=show)
 first: frlm.Source = result.sources[0]
 frlm.ask("Why?", max_cals=1)  # wrong
 frlm.run("p.py", max_calls="many")  # wrong
@@ -73,7 +74,7 @@ async def main() -> None:
 @pytest.mark.slow
 def test_mypy_rejects_a_typo_and_nothing_else(tmp_path):
     (tmp_path / "user.py").write_text(USER)
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
+    command = [sys.executable, "-m", "mypy", tmp_path / "user.py"]
     said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     wrong = {str(n) for n, line in enumerate(USER.splitlines(), 1) if line.endswith("# wrong")}
     assert set(re.findall(r"user\.py:(\d+): error", said)) == wrong, said
