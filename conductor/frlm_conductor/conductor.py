@@ -9,7 +9,7 @@ import trio
 
 from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.money.quotas import Quotas
-from frlm_conductor.nodes.admission import OWNER, Member, admit, revoke
+from frlm_conductor.nodes.admission import OWNER, Door, Member, revoke
 from frlm_conductor.nodes.clients import ClientChannel, Desk
 from frlm_conductor.nodes.dispatcher import Dispatcher
 from frlm_conductor.nodes.hosts import Hosts
@@ -37,6 +37,7 @@ class Conductor:
     ) -> None:
         self._services = services
         self._key = key
+        self._door = Door(services.store, key.public)
         self._nursery = nursery
         self.office = Office(services, nursery, export)
         self._desks: dict[ClientChannel, str] = {}
@@ -95,7 +96,7 @@ class Conductor:
             if key == self._key.public and hello.secret:  # the HTTP front, for a token's holder
                 member = await trio.to_thread.run_sync(admit_token, store, key, hello)
             else:
-                member = await trio.to_thread.run_sync(admit, store, self._key.public, key, hello)
+                member = await self._door.admit(key, hello)
         except StorageError as error:
             raise LinkClosed(str(error)) from error  # not a refusal: the node should try again
         return replace(member, relayed=relayed)

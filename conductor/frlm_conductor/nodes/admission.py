@@ -1,13 +1,15 @@
 """Invites, and who they let in. Keys are free, so the invite is the operator."""
 
 import secrets
+import sqlite3
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+import trio
 from msgspec import structs
 
 from frlm_protocol.calls import Venue
-from frlm_protocol.errors import Refused, UsageError
+from frlm_protocol.errors import Refused, StorageError, UsageError
 from frlm_protocol.handshake import Hello
 from frlm_protocol.invites import Role, invite_id
 from frlm_traces.store import Store
@@ -86,40 +88,93 @@ def revoke(store: Store, target: str) -> list[str]:
     return operators
 
 
-def admit(store: Store, conductor: str, key: str, hello: Hello) -> Member:
+@dataclass
+class _Crowd:
+    arrivals: list[tuple[str, Hello]] = field(default_factory=list)
+    verdicts: list[Member | Refused] = field(default_factory=list)
+    trouble: str = "the node could not be recorded"
+    judged: trio.Event = field(default_factory=trio.Event)
+
+
+class Door:
+    """Nodes that arrive together share one write to disk, which is most of a join's time."""
+
+    def __init__(self, store: Store, conductor: str) -> None:
+        self._store = store
+        self._conductor = conductor
+        self._crowd = _Crowd()
+        self._judging = trio.Lock()
+
+    async def admit(self, key: str, hello: Hello) -> Member:
+        """Raises Refused or StorageError."""
+        if hello.market:
+            if hello.role != "worker" or not hello.run:
+                raise Refused("only a client's own worker speaks for the market")
+            # The client holds the link, but others give the answers.
+            own = await self.admit(key, structs.replace(hello, market=None))
+            operator = f"swarm:{hello.market}"
+            return replace(own, operator=operator, venue="edge", trusted=False, buyer=own.operator)
+        if key == self._conductor:
+            return Member(key, hello.name, hello.role, OWNER, "local", trusted=True, run=hello.run)
+        crowd, place = self._crowd, len(self._crowd.arrivals)
+        crowd.arrivals.append((key, hello))
+        if not place:
+            await self._judge(crowd)
+        await crowd.judged.wait()
+        if not crowd.verdicts:
+            raise StorageError(crowd.trouble)
+        if isinstance(verdict := crowd.verdicts[place], Refused):
+            raise verdict
+        return verdict
+
+    async def _judge(self, crowd: _Crowd) -> None:
+        # The first to arrive does this for all, so its own time running out must not stop it.
+        with trio.CancelScope(shield=True):
+            async with self._judging:
+                self._crowd = _Crowd()
+                try:
+                    crowd.verdicts = await trio.to_thread.run_sync(self._verdicts, crowd)
+                except StorageError as error:
+                    crowd.trouble = str(error)
+                crowd.judged.set()
+
+    def _verdicts(self, crowd: _Crowd) -> list[Member | Refused]:
+        verdicts: list[Member | Refused] = []
+        with self._store.transaction() as db:
+            for key, hello in crowd.arrivals:
+                try:
+                    verdicts.append(_by_invite(db, key, hello))
+                except Refused as refusal:
+                    verdicts.append(refusal)
+        return verdicts
+
+
+def _by_invite(db: sqlite3.Connection, key: str, hello: Hello) -> Member:
     """Raises Refused. A key that an invite has admitted once may return after it expires."""
-    if hello.market:
-        if hello.role != "worker" or not hello.run:
-            raise Refused("only a client's own worker speaks for the market")
-        # The client holds the link, but others give the answers.
-        own = admit(store, conductor, key, structs.replace(hello, market=None))
-        operator = f"swarm:{hello.market}"
-        return replace(own, operator=operator, venue="edge", trusted=False, buyer=own.operator)
-    if key == conductor:
-        return Member(key, hello.name, hello.role, OWNER, "local", trusted=True, run=hello.run)
     invite = invite_id(hello.secret)
-    rows = store.query(
-        "SELECT role, venue, trusted, uses, expires, revoked FROM invites WHERE id = ?", invite
-    )
-    if not rows:
+    row = db.execute(
+        "SELECT role, venue, trusted, expires, revoked, "
+        "uses - (SELECT count(*) FROM members WHERE invite = ?1), "
+        "(SELECT name FROM members WHERE invite = ?1 AND key = ?2) FROM invites WHERE id = ?1",
+        (invite, key),
+    ).fetchone()
+    if row is None:
         raise Refused("this conductor does not know that invite; ask for a new one")
-    role, venue, trusted, uses, expires, revoked = rows[0]
+    role, venue, trusted, expires, revoked, uses_left, known_as = row
     if revoked:
         raise Refused("the invite was revoked; ask for a new one")
     clients_worker = role == "client" and hello.role != "client" and hello.run is not None
     if not clients_worker and (hello.role != role or hello.run is not None):
         raise Refused(f"the invite is for a {role}; ask for `frlm invite --role {hello.role}`")
-    with store.transaction() as db:
-        keys = {row[0] for row in db.execute("SELECT key FROM members WHERE invite = ?", (invite,))}
-        if key not in keys:
-            if time.time() > expires:
-                raise Refused("the invite has expired; ask for a new one")
-            if len(keys) >= uses:
-                raise Refused("the invite is used up; ask for a new one, or one with more --uses")
-        if not clients_worker:
-            db.execute("INSERT OR REPLACE INTO members VALUES (?,?,?)", (invite, key, hello.name))
-        elif key not in keys:
+    if known_as is None:
+        if time.time() > expires:
+            raise Refused("the invite has expired; ask for a new one")
+        if uses_left <= 0:
+            raise Refused("the invite is used up; ask for a new one, or one with more --uses")
+        if clients_worker:
             raise Refused("a client joins before its own worker does")
     if clients_worker:
         return Member(key, hello.name, hello.role, invite, "local", trusted=True, run=hello.run)
+    if known_as != hello.name:
+        db.execute("INSERT OR REPLACE INTO members VALUES (?,?,?)", (invite, key, hello.name))
     return Member(key, hello.name, role, invite, venue, bool(trusted))
