@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
+from frlm_conductor.scheduling.deadlines import LEASE_S
 from frlm_conductor.scheduling.hedging import ATTEMPTS_PER_HEDGE
-from frlm_conductor.scheduling.scheduler import LEASE_S, MAX_FAILURES
+from frlm_conductor.scheduling.scheduler import MAX_FAILURES
 from tests.support.cli import wait_until
 from tests.support.model_server import Answer, error, model_server
 from tests.support.swarm import batch, echoes, start_workers, workers

@@ -2,6 +2,9 @@
 
 Jobs that the same lanes can serve stand in one line, so a job that must wait holds up only its
 like. The next turn goes to the client, and then the run, with the fewest attempts in flight.
+
+A job that avoids some worker or operator gets a line apart only once that has held it up. Or else
+a large fleet's audits and retries would make a line each, and every turn looks at all lines.
 """
 
 import itertools
@@ -11,12 +14,15 @@ from collections.abc import Container
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import Job, State
 
-Line = tuple[Route, int, frozenset[str], frozenset[str], bool, bool]
+# The two sets are the workers and the operators that its jobs avoid.
+Line = tuple[Route, int, bool, bool, frozenset[str], frozenset[str]]
+
+_NOBODY: frozenset[str] = frozenset()
 
 
 def line_of(job: Job) -> Line:
     rivals = frozenset(op for op, holder in (job.rivals or {}).items() if holder is not job)
-    return job.route, job.size_class, job.shunned, rivals, job.urgent, job.optional
+    return job.route, job.size_class, job.urgent, job.optional, job.shunned, rivals
 
 
 class Backlog:
@@ -28,9 +34,10 @@ class Backlog:
         self._runs: Counter[str] = Counter()
         self._last_turn: dict[str, int] = {}
 
-    def add(self, job: Job, *, first: bool = False) -> None:
-        job.line = key = line_of(job)
-        line = self._lines.setdefault(key, deque())
+    def add(self, job: Job, now: float, *, first: bool = False) -> None:
+        if job.state is not State.QUEUED:
+            job.become(State.QUEUED, now)
+        line = self._line((job.route, job.size_class, job.urgent, job.optional, _NOBODY, _NOBODY))
         if first:
             job.ticket = -next(self._tickets)
             line.appendleft((job.ticket, job))
@@ -38,16 +45,23 @@ class Backlog:
             job.ticket = next(self._tickets)
             line.append((job.ticket, job))
 
-    def heads(self) -> list[Job]:
+    def set_apart(self, head: Job, key: Line) -> bool:
+        """Moves a line's first job to the line of those that avoid whom it does, unless it is."""
+        if (own := line_of(head)) == key:
+            return False
+        self._line(own).append(self._lines[key].popleft())
+        return True
+
+    def heads(self) -> dict[Job, Line]:
         """The first job of each line."""
-        heads = []
+        heads, queued = {}, State.QUEUED
         for key, line in list(self._lines.items()):
-            while line and (
-                line[0][1].state is not State.QUEUED or line[0][1].ticket != line[0][0]
-            ):
+            while line:
+                ticket, job = line[0]
+                if job.state is queued and job.ticket == ticket:
+                    heads[job] = key
+                    break
                 line.popleft()
-            if line:
-                heads.append(line[0][1])
             else:
                 del self._lines[key]
         return heads
@@ -60,9 +74,10 @@ class Backlog:
             )
         return depths
 
-    def next(self, blocked: Container[Job]) -> Job | None:
-        ready = [job for job in self.heads() if job not in blocked]
-        return ready[0] if len(ready) == 1 else min(ready, key=self._rank, default=None)
+    def turns(self, blocked: Container[Job]) -> list[tuple[Job, Line]]:
+        """The other heads in their order, which holds until an attempt starts."""
+        turns = [turn for turn in self.heads().items() if turn[0] not in blocked]
+        return turns if len(turns) < 2 else sorted(turns, key=lambda turn: self._rank(turn[0]))
 
     def count(self, route: Route, attempts: int) -> None:
         """Notes that attempts have started, or if negative, ended."""
@@ -74,6 +89,11 @@ class Backlog:
     def forget(self, run: str) -> None:
         del self._runs[run]
         self._last_turn.pop(run, None)
+
+    def _line(self, key: Line) -> deque[tuple[int, Job]]:
+        if (line := self._lines.get(key)) is None:
+            line = self._lines[key] = deque()
+        return line
 
     def _rank(self, job: Job) -> tuple[int, int, int, bool, int]:
         client, run = job.route.client, job.route.run

@@ -1,11 +1,12 @@
 """The workers that a conductor knows, and which of them may serve what."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from frlm_conductor.scheduling.breaker import PROBES, Breaker
+from frlm_conductor.scheduling.indexes import Roster, Tier, Vacancies
 from frlm_conductor.scheduling.standing import Standing
 from frlm_protocol.calls import MARKET, TOOL_PREFIX, ModelInfo, Request, Venue
 from frlm_protocol.money import Price
@@ -14,6 +15,8 @@ from frlm_protocol.work import Served
 _MAX_DEFAULT_CAP_TOKENS = 16_384
 _LABEL_CAP_TOKENS = 256
 _SMOOTHING = 0.2
+# A run that is refused or replayed is never forgotten. A roster that is dropped can be made again.
+_MAX_ROSTERS = 2048
 
 
 def reply_room(window_tokens: int) -> int:
@@ -42,6 +45,11 @@ class Route:
         """Equal for routes that the same lanes serve, so that their runs can share a job."""
         own_worker = self.run if self.has_own_worker else None
         return own_worker, self.model, self.root_serves, self.venues, self.trusted_only
+
+    @cached_property
+    def unrestricted(self) -> "Route":
+        """To whatever model the run could have asked for."""
+        return Route(self.client, self.run, self.started)
 
     def allows(self, venue: Venue, trusted: bool) -> bool:
         return (trusted or not self.trusted_only) and (not self.venues or venue in self.venues)
@@ -108,6 +116,10 @@ class Lane:
         out = worker.silent or worker.paused or self.disabled or worker.standing.quarantined
         return worker.left is None and not out
 
+    @property
+    def healthy(self) -> bool:
+        return self.present and self.breaker.closed
+
     def rests(self, now: float) -> bool:
         return now < self.resting_until or now < self.breaker.open_until
 
@@ -126,45 +138,32 @@ class Lane:
         room = min(reply_room(info.window_tokens), info.window_tokens - prompt_tokens)
         return max(1, min(usual, room, info.max_output_tokens or usual))
 
+    def note_late(self, taken_s: float) -> None:
+        """Or else a lane that never answers would stay unmeasured, and so the first choice."""
+        self.measure(taken_s)
+        self.worker.standing.note("on time", False)
+
     def measure(self, latency_s: float) -> None:
         before = latency_s if self.latency_s is None else self.latency_s
         self.latency_s = before + _SMOOTHING * (latency_s - before)
-
-
-class _Vacancies:
-    """Free lanes in tiers of one price and venue. In each, the longest unused comes first."""
-
-    def __init__(self, price: Callable[[Lane], Price | None]) -> None:
-        self.tiers: dict[tuple[Price | None, Venue], OrderedDict[Lane, None]] = {}
-        self._price = price
-        self._tier_of: dict[Lane, OrderedDict[Lane, None]] = {}
-
-    def add(self, lane: Lane) -> None:
-        if lane not in self._tier_of:
-            terms = self._price(lane), lane.worker.venue
-            self._tier_of[lane] = self.tiers.setdefault(terms, OrderedDict())
-        self._tier_of[lane][lane] = None
-
-    def discard(self, lane: Lane) -> None:
-        if tier := self._tier_of.get(lane):
-            tier.pop(lane, None)
 
 
 class Fleet:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
         self.regathering_until: float | None = None  # workers from before a restart may yet come
-        self.free: dict[Lane, None] = {}  # lanes that can take a job, the longest unused first
-        # The same for each route and size class, so that no job looks through lanes it cannot use.
-        self._free_for: dict[tuple[Route, int], _Vacancies] = {}
+        self._free: OrderedDict[Lane, None] = OrderedDict()  # the longest unused first
         self._resting: dict[Lane, None] = {}
-        self._serving: dict[Route, list[Lane]] = {}
+        # Each index is made when it is first asked for.
+        self._rosters: dict[Route, Roster] = {}
+        self._vacancies: dict[tuple[Route, int], Vacancies] = {}
 
     def join(self, worker: Worker) -> None:
-        if earlier := self.workers.get(worker.id):
-            worker.completed = earlier.completed
+        earlier = self.workers.get(worker.id)
         self.workers[worker.id] = worker
-        self._serving.clear()
+        if earlier:
+            worker.completed = earlier.completed
+            self.relist(earlier)
 
     def offer(self, worker: Worker, models: tuple[Served, ...]) -> None:
         """A worker's first offer names its models. Later ones change only their slots."""
@@ -174,7 +173,7 @@ class Fleet:
                 for index, served in enumerate(models)
                 if worker.trusted or not served.root
             ]
-            self._serving.clear()
+            self.relist(worker)
         for lane in worker.lanes:
             if lane.index < len(models):
                 lane.slots = models[lane.index].slots
@@ -182,31 +181,50 @@ class Fleet:
 
     def leave(self, worker: Worker, now: float, *, for_good: bool) -> None:
         worker.left = now
-        for lane in worker.lanes:
-            self.review(lane)
         if for_good and self.workers.get(worker.id) is worker:
             del self.workers[worker.id]
-        self._serving.clear()
+        self.relist(worker)
+        for lane in worker.lanes:
+            for vacancies in self._vacancies.values():
+                vacancies.forget(lane)
 
-    def bar(self, worker: Worker) -> None:
-        """Its operator has been quarantined."""
+    def relist(self, worker: Worker) -> None:
+        """To be called whenever something changes that bears on which routes it serves."""
+        known = self.workers.get(worker.id) is worker
         for lane in worker.lanes:
             self.review(lane)
-        self._serving.clear()
+            for route, roster in self._rosters.items():
+                roster.discard(lane)
+                if known and _is_listed(lane, route):
+                    roster.add(lane)
 
     def review(self, lane: Lane) -> None:
         """To be called whenever something changes that bears on whether the lane is free."""
-        if lane in self.free:
-            del self.free[lane]
-            for lanes in self._free_for.values():
-                lanes.discard(lane)
         slots = lane.worker.standing.slots(lane.slots)
         slots = slots if lane.breaker.closed else min(slots, PROBES)
         if lane.running < slots and lane.present and lane not in self._resting:
-            self.free[lane] = None
-            for (route, size_class), lanes in self._free_for.items():
-                if lane.info.window_tokens > size_class and lane.serves(route):
-                    lanes.add(lane)
+            if lane not in self._free:
+                self._free[lane] = None
+                for vacancies in self._vacancies.values():
+                    vacancies.add(lane)
+        elif lane in self._free:
+            del self._free[lane]
+            for vacancies in self._vacancies.values():
+                vacancies.remove(lane)
+
+    def occupy(self, lane: Lane, tokens: int) -> None:
+        """The lane must be free."""
+        lane.running += 1
+        lane.tokens += tokens
+        self._free.move_to_end(lane)
+        for vacancies in self._vacancies.values():
+            vacancies.send_to_back(lane)
+        self.review(lane)
+
+    def vacate(self, lane: Lane, tokens: int) -> None:
+        lane.running -= 1
+        lane.tokens -= tokens
+        self.review(lane)
 
     def rest(self, lane: Lane, now: float) -> None:
         """Reviews a lane that has failed, and sets it aside if it is to rest."""
@@ -223,31 +241,37 @@ class Fleet:
 
     def free_for(
         self, route: Route, size_class: int, price: Callable[[Lane], Price | None]
-    ) -> list[Collection[Lane]]:
-        """In tiers of one price and venue. A route is one run's, so its prices never change."""
-        vacancies = self._free_for.get((route, size_class))
+    ) -> list[Tier]:
+        vacancies = self._vacancies.get((route, size_class))
         if vacancies is None:
-            vacancies = self._free_for[route, size_class] = _Vacancies(price)
-            for lane in self.free:
-                if lane.info.window_tokens > size_class and lane.serves(route):
-                    vacancies.add(lane)
-        return [tier for tier in vacancies.tiers.values() if tier]
+            vacancies = self._vacancies[route, size_class] = Vacancies(route, size_class, price)
+            for lane in self._free:
+                vacancies.add(lane)
+        return list(filter(None, vacancies.tiers.values()))
 
     def lanes(self) -> Iterator[Lane]:
         return (lane for worker in self.workers.values() for lane in worker.lanes)
 
+    def roster(self, route: Route) -> Roster:
+        roster = self._rosters.get(route)
+        if roster is None:
+            if len(self._rosters) >= _MAX_ROSTERS:
+                del self._rosters[next(iter(self._rosters))]
+            roster = self._rosters[route] = Roster()
+            for lane in self.lanes():
+                if _is_listed(lane, route):
+                    roster.add(lane)
+        return roster
+
     def serving(self, route: Route) -> list[Lane]:
-        """The lanes for a route, here or expected back, the widest window first."""
-        if route not in self._serving:
-            lanes = [
-                lane
-                for lane in self.lanes()
-                if lane.serves(route)
-                and (lane.worker.left is None or lane.worker.left > route.started)
-            ]
-            self._serving[route] = sorted(lanes, key=lambda lane: -lane.info.window_tokens)
-        return self._serving[route]
+        """The roster's own list, which changes with the fleet."""
+        return self.roster(route).lanes
 
     def forget(self, run: str) -> None:
-        self._serving = {route: lanes for route, lanes in self._serving.items() if route.run != run}
-        self._free_for = {key: lanes for key, lanes in self._free_for.items() if key[0].run != run}
+        self._rosters = {route: each for route, each in self._rosters.items() if route.run != run}
+        self._vacancies = {key: each for key, each in self._vacancies.items() if key[0].run != run}
+
+
+def _is_listed(lane: Lane, route: Route) -> bool:
+    left = lane.worker.left
+    return lane.serves(route) and (left is None or left > route.started)

@@ -1,13 +1,13 @@
 """Which stragglers get a second attempt, on lanes that no queued job can use."""
 
 import itertools
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 
-from frlm_conductor.scheduling import routing
 from frlm_conductor.scheduling.backlog import Line, line_of
-from frlm_conductor.scheduling.fleet import Fleet, Lane, Route, Worker
+from frlm_conductor.scheduling.fleet import Fleet, Route, Worker
 from frlm_conductor.scheduling.jobs import Attempt, Job, State
+from frlm_conductor.scheduling.placement import Place, choose, free_tiers
 
 # An attempt is hedged once it has taken this many times what a free lane usually takes.
 HEDGE_AFTER = 3
@@ -22,7 +22,7 @@ class Hedging:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._credit: Counter[str] = Counter()  # for each run, in attempts
-        self._unhedged: dict[Route, OrderedDict[Attempt, None]] = {}  # the oldest first
+        self._unhedged: dict[Route, OrderedDict[Attempt, None]] = defaultdict(OrderedDict)
 
     def started(self, attempt: Attempt) -> None:
         job = attempt.job
@@ -31,7 +31,7 @@ class Hedging:
         self._credit[job.route.run] += 1
         # A second attempt at a job that has failed would only use up its tries the sooner.
         if not job.failures:
-            self._unhedged.setdefault(job.route, OrderedDict())[attempt] = None
+            self._unhedged[job.route][attempt] = None
 
     def ended(self, attempt: Attempt) -> None:
         if attempts := self._unhedged.get(attempt.job.route):
@@ -39,9 +39,10 @@ class Hedging:
 
     def forget(self, run: str) -> None:
         del self._credit[run]
-        self._unhedged = {route: each for route, each in self._unhedged.items() if route.run != run}
+        for route in [route for route in self._unhedged if route.run == run]:
+            del self._unhedged[route]
 
-    def due(self, now: float) -> Iterator[tuple[Job, Lane]]:
+    def due(self, now: float) -> Iterator[tuple[Job, Place]]:
         """The caller starts each hedge before it asks for the next."""
         for route, attempts in self._unhedged.items():
             # A job cannot be hedged on its own worker. Once older jobs of a line on two workers
@@ -56,12 +57,12 @@ class Hedging:
                 workers = missed.setdefault(line_of(job), set())
                 if len(workers) == 2 or attempt.lane.worker in workers:
                     continue
-                lane = routing.choose(self._fleet, job)
-                usual_s = lane and (lane.latency_s or attempt.lane.latency_s)
-                if lane and usual_s and taken_s > HEDGE_AFTER * usual_s:
+                place = choose(job, free_tiers(self._fleet, job))
+                usual_s = place and (place[0].latency_s or attempt.lane.latency_s)
+                if place and usual_s and taken_s > HEDGE_AFTER * usual_s:
                     del attempts[attempt]
                     # One more, as the hedge itself earns nothing.
                     self._credit[route.run] -= ATTEMPTS_PER_HEDGE + 1
-                    yield job, lane
+                    yield job, place
                 else:
                     workers.add(attempt.lane.worker)

@@ -13,7 +13,7 @@ settle from any state, by a late result, a cancellation or a timeout.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import StrEnum
 from typing import Protocol
 
 from frlm_conductor.scheduling.fleet import Lane, Route
@@ -24,7 +24,7 @@ _SMALLEST_CLASS_TOKENS = 512
 _NOTHING = Usage()
 
 
-class State(Enum):
+class State(StrEnum):
     NEW = "new"
     QUEUED = "queued"
     RUNNING = "running"
@@ -39,6 +39,7 @@ _NEXT = {
     State.PAUSED: (State.QUEUED, State.RUNNING, State.SETTLED),
     State.SETTLED: (),
 }
+_TICKING = (State.RUNNING, State.PAUSED)
 
 
 class Purse(Protocol):
@@ -70,7 +71,6 @@ class Job:
     passes: int = 1  # how many times a model may read it
     state: State = State.NEW
     attempts: list["Attempt"] = field(default_factory=list)  # those still open
-    line: object = None
     ticket: int = 0  # its place in the backlog
     failures: int = 0
     losses: int = 0
@@ -86,8 +86,11 @@ class Job:
         self.state, self.since = state, now
 
     def elapsed_s(self, now: float) -> float:
-        ticking = self.state is State.RUNNING or self.state is State.PAUSED
-        return self.spent_s + (now - self.since if ticking else 0.0)
+        return self.spent_s + (now - self.since if self.state in _TICKING else 0.0)
+
+    def fits(self, lane: Lane) -> bool:
+        wide = lane.info.window_tokens >= self.window_tokens
+        return wide and not lane.disabled and self.may_use(lane.worker.operator)
 
     def may_use(self, operator: str) -> bool:
         return not self.rivals or self.rivals.get(operator, self) is self
@@ -100,6 +103,11 @@ class Job:
             self.rivals[operator] = None
         elif all(attempt.lane.worker.operator != operator for attempt in self.attempts):
             del self.rivals[operator]
+
+    @property
+    def leased(self) -> bool:
+        workers = (attempt.lane.worker for attempt in self.attempts)
+        return any(not worker.silent and worker.left is None for worker in workers)
 
     @property
     def window_tokens(self) -> int:

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 PROOF = 9.0
 PROBATION_AUDITS = 8
 HALF_LIFE_S = 7 * 86_400
-_MEMORY = 200  # a measure forgets what lies further back than about this many events
+_KEPT = 1 - 1 / 200  # a measure forgets what lies further back than about 200 events
 _FULL_SLOTS_FROM = 0.5
 
 Measure = Literal["completed", "agreed", "passed", "on time"]
@@ -47,11 +47,13 @@ class Standing(Struct, eq=False):
         self._rescore()
 
     def note(self, measure: Measure, good: bool) -> None:
-        goods, total = self.counts.get(measure, (0.0, 0.0))
-        keep = 1 - 1 / _MEMORY
-        self.counts[measure] = goods * keep + good, total * keep + 1
+        self._count(measure, good)
         if not good or self.score < 1:
             self._rescore()
+
+    def note_answer(self) -> None:
+        self._count("completed", True)
+        self.note("on time", True)
 
     def weigh(self, evidence: Evidence, passed: bool, why: str) -> bool:
         """Takes an audit's finding. True if that proves the operator a cheat."""
@@ -98,6 +100,10 @@ class Standing(Struct, eq=False):
             start = prior_total if self.trusted else prior_good
             rates[name] = (goods + start) / (total + prior_total)
         return rates
+
+    def _count(self, measure: Measure, good: bool) -> None:
+        goods, total = self.counts.get(measure, (0.0, 0.0))
+        self.counts[measure] = goods * _KEPT + good, total * _KEPT + 1
 
     def _rescore(self) -> None:
         rates = self.rates()

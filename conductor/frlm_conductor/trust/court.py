@@ -49,15 +49,10 @@ class Court:
             if is_expected(lane, now) and (lane.worker.operator, lane.info.identity) != own
         ]
 
-    def operators(self, route: Route, enough: int) -> int:
-        """How many could vote, counting no further than `enough`. 0 while that is not known."""
-        operators: set[str] = set()
-        if self.fleet.regathering_until is None:
-            for lane in self.fleet.serving(route):
-                operators.add(lane.worker.operator)
-                if len(operators) == enough:
-                    break
-        return len(operators)
+    def operators(self, route: Route) -> int:
+        """How many could vote. 0 while that is not known."""
+        known = self.fleet.regathering_until is None
+        return len(self.fleet.roster(route).operators) if known else 0
 
     async def regathered(self) -> None:
         """After a restart, gives the validators their time to come back."""
@@ -71,9 +66,9 @@ class Court:
         rate = 0 if request.model == EMBEDDER else standing.audit_rate(self.audit_rate)
         if not rate or request.temperature or _LOTS.random() >= rate:
             return False
-        peers = self.fleet.serving(self.routes.workers(lane.info.identity))
+        peers = self.fleet.roster(self.routes.workers(lane.info.identity)).operators
         if not self.validators(None, lane) and not any(
-            peer.worker.operator != operator and peer.present for peer in peers
+            peer.present for other, lanes in peers.items() if other != operator for peer in lanes
         ):
             return False
         standing.audits += 1

@@ -157,7 +157,7 @@ class Inquiry:
             if audited:
                 span.set({"frlm.audit": True})
                 ballot.seed(audited)
-            elif 0 < (operators := self._court.operators(route, needed)) < needed:
+            elif 0 < (operators := self._court.operators(route)) < needed:
                 why = f"{needed} operators must agree, and this run has {operators}; invite more"
                 return Failure(Kind.UNVERIFIED, why)
             while not (winners := ballot.winners) and not ballot.lost:
@@ -222,12 +222,17 @@ class Inquiry:
 
     def _spare_uncheckable(self, rivals: Rivals) -> bool:
         """Keeps a job from the workers whose work no validator may check. False if that is all."""
-        lanes = self._court.fleet.serving(self._route)
-        own = [lane for lane in lanes if lane.worker.trusted]
-        barred = {lane.worker.operator for lane in own if not self._court.validators(None, lane)}
-        rivals.update(dict.fromkeys(barred))
-        others = not lanes or any(lane.worker.operator not in barred for lane in lanes)
-        return others and bool(self._court.validators(None, None))
+        court, operators = self._court, self._court.fleet.roster(self._route).operators
+        validators = court.validators(None, None)
+        if not validators:
+            return False
+        # Only an operator that runs every validator can lack one.
+        operator = validators[0].worker.operator
+        own = (lane for lane in operators.get(operator, ()) if lane.worker.trusted)
+        if any(not court.validators(None, lane) for lane in own):
+            rivals[operator] = None
+            return len(operators) > 1
+        return True
 
     async def _attest(self, answer: str, vote: Vote | None) -> Verdict:
         author = vote.lane if vote else None

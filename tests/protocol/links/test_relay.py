@@ -12,7 +12,7 @@ from unittest.mock import AsyncMock
 import pytest
 import trio
 
-from frlm_conductor.scheduling.scheduler import LEASE_S
+from frlm_conductor.scheduling.deadlines import LEASE_S
 from frlm_protocol.errors import LinkClosed
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import MAX_FRAME_BYTES

@@ -1,0 +1,78 @@
+"""The attempts that are open: all that one holds is taken and given back here, once."""
+
+import itertools
+from collections import defaultdict
+
+from frlm_conductor.scheduling.backlog import Backlog
+from frlm_conductor.scheduling.fleet import Fleet, Worker
+from frlm_conductor.scheduling.hedging import Hedging
+from frlm_conductor.scheduling.jobs import Attempt, Command, Ended, Job, Settled, Started, State
+from frlm_conductor.scheduling.placement import Place
+from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Usage, estimate_tokens
+
+# Failures that are the model's last word on a request.
+FINAL = (Kind.REFUSED, Kind.CUT_SHORT)
+
+
+class Attempts:
+    def __init__(self, fleet: Fleet, backlog: Backlog, hedging: Hedging, first_id: int) -> None:
+        self.open: dict[int, Attempt] = {}
+        self.commands: list[Command] = []
+        self._fleet = fleet
+        self._backlog = backlog
+        self._hedging = hedging
+        self._ids = itertools.count(first_id)
+        self._held: dict[Worker, dict[Attempt, None]] = defaultdict(dict)
+
+    def held_by(self, worker: Worker) -> list[Attempt]:
+        return list(self._held.get(worker, ()))
+
+    def start(self, job: Job, place: Place, now: float) -> None:
+        lane, cap = place
+        hedge = bool(job.attempts)
+        attempt = Attempt(next(self._ids), job, lane, cap, job.prompt_tokens + cap, now, hedge)
+        self.open[attempt.id] = attempt
+        self._held[lane.worker][attempt] = None
+        job.attempts.append(attempt)
+        job.purse.reserve(attempt)
+        if job.rivals is not None:
+            job.rivals[lane.worker.operator] = job
+        self._hedging.started(attempt)
+        self._fleet.occupy(lane, attempt.tokens)
+        self._backlog.count(job.route, +1)
+        self.commands.append(Started(attempt))
+
+    def end(
+        self, attempt: Attempt, outcome: Outcome, now: float, *, recall: bool = False
+    ) -> Failure | None:
+        """Gives a failure for the whole job, if the budget is what cut this attempt short."""
+        job, worker = attempt.job, attempt.lane.worker
+        held = self._held[worker]
+        del self.open[attempt.id], held[attempt]
+        if not held:
+            del self._held[worker]
+        job.attempts.remove(attempt)
+        if job.rivals:
+            answered = isinstance(outcome, Reply) or outcome.kind in FINAL
+            job.release(worker.operator, answered=answered)
+        self._hedging.ended(attempt)
+        self._fleet.vacate(attempt.lane, attempt.tokens)
+        self._backlog.count(job.route, -1)
+        self.commands.append(Ended(attempt, outcome, recall))
+        return job.purse.settle(attempt, outcome, now)
+
+    def drop(self, attempt: Attempt, kind: Kind, why: str, now: float) -> Failure:
+        """Ends one that will never report, and that has probably had its prompt read."""
+        failure = Failure(kind, why, Usage(estimate_tokens(attempt.job.size_bytes), estimated=True))
+        self.end(attempt, failure, now, recall=kind is Kind.CANCELLED)
+        return failure
+
+    def settle(self, job: Job, outcome: Outcome, now: float, by: Attempt | None = None) -> None:
+        """Gives the job its one outcome, and recalls whatever is still at work on it."""
+        while job.attempts:
+            loser = job.attempts[0]
+            if by is not None and loser.started < by.started:
+                loser.lane.note_late(now - loser.started)
+            self.drop(loser, Kind.CANCELLED, "no longer needed", now)
+        job.become(State.SETTLED, now)
+        self.commands.append(Settled(job, outcome, by))
