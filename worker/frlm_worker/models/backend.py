@@ -6,6 +6,9 @@ from typing import Protocol, runtime_checkable
 
 from frlm_protocol.calls import Failure, ModelInfo, Outcome, Request, Usage
 
+# Told (what, done, total) as slow preparation goes on, perhaps from another thread.
+Progress = Callable[[str, int, int], None]
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -20,8 +23,7 @@ class ModelSpec:
 class ModelOptions:
     window_tokens: int | None = None  # `--window`, which beats what the server reports
     api_key: str | None = None  # a key that the user chose to send to this very server
-    # Told (what, done, total) as slow preparation goes on, perhaps from another thread.
-    on_progress: Callable[[str, int, int], None] = lambda what, done, total: None
+    on_progress: Progress = lambda what, done, total: None
 
 
 class Backend(Protocol):

@@ -1,8 +1,8 @@
 import pytest
 
+from frlm_worker.models.inprocess.sources import Folder
 from frlm_worker.models.local.build import build
 from frlm_worker.models.local.cache import locate
-from frlm_worker.models.local.sources import Folder
 from tests.support.tiny_model import LLAMA, write_model
 
 

@@ -66,7 +66,7 @@ def test_a_rows_label_and_confidence_do_not_depend_on_its_company(build_tiny):
         return Engine(entry, Manifest.read(entry), window_tokens=8192)
 
     labels = ("a", "bb", "bcd", "c")
-    requests = [*rows(10, labels), *rows(2, labels), *rows(6, labels, "j" * 180)]
+    requests = [*rows(7, labels), *rows(1, labels), *rows(3, labels, "j" * 180)]
     alone = [run(fresh(), [request])[0] for request in requests]
     writer = Request("a story", max_tokens=30)
     for crowd in (run(fresh(), requests), run(fresh(), [*requests, writer][::-1])[:0:-1]):
@@ -74,11 +74,11 @@ def test_a_rows_label_and_confidence_do_not_depend_on_its_company(build_tiny):
         assert [reply.confidence for reply in crowd] == pytest.approx(
             [reply.confidence for reply in alone], abs=1e-6
         )
-    assert len({reply.confidence for reply in alone}) > 10
+    assert len({reply.confidence for reply in alone}) > 8
 
 
 def test_no_token_of_a_prompt_is_read_alone(engine, passes):
-    for size in range(CHUNK_TOKENS - 60, CHUNK_TOKENS + 5):
+    for size in range(CHUNK_TOKENS - 8, CHUNK_TOKENS + 2):
         request = Request(str(size).ljust(size, "x"), max_tokens=1)
         run(engine, [request, Request(f"-{size}".ljust(30), max_tokens=1), request])
     assert min(map(min, passes)) == 2

@@ -18,8 +18,9 @@ from onnx import TensorProto, helper
 from safetensors.numpy import load_file
 
 from frlm_protocol.errors import ModelError
-from frlm_worker.models.local.build import main, require
-from frlm_worker.models.local.cache import Progress
+from frlm_worker.models.backend import Progress
+from frlm_worker.models.inprocess.sources import Source, require
+from frlm_worker.models.local.build import main
 from frlm_worker.models.local.graph import CONTRIB, Builder
 from frlm_worker.models.local.manifest import (
     GRAPH_FILE,
@@ -27,7 +28,6 @@ from frlm_worker.models.local.manifest import (
     TOKENIZER_FILE,
     WEIGHTS_FILE,
 )
-from frlm_worker.models.local.sources import Source
 
 
 class Shape(msgspec.Struct, frozen=True):

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
+from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.local.manifest import GRAPH_FILE, MANIFEST_FILE, TOKENIZER_FILE
 from frlm_worker.models.local.network import open_session
-from frlm_worker.models.local.quantise import Floats
 
 # Short texts gain from sharing a pass. Past this size, padding and cache misses cost more.
 PASS_TOKENS = 512

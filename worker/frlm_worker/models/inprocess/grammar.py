@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
-from numpy.typing import NDArray
+
+from frlm_worker.models.inprocess.arrays import Floats
 
 
 class Grammar:
@@ -18,7 +19,7 @@ class Grammar:
     def complete(self) -> bool:
         return self._matcher.is_stopped()
 
-    def restrict(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+    def restrict(self, scores: Floats) -> Floats:
         """The scores, with minus infinity for each token that the schema does not allow next."""
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         allowed = np.unpackbits(mask, count=len(scores), bitorder="little")
@@ -29,7 +30,7 @@ class Grammar:
         self._matcher.consume_token(token)
         return not self._matcher.is_error()
 
-    def choose(self, scores: NDArray[np.float32]) -> int | None:
+    def choose(self, scores: Floats) -> int | None:
         """Takes the best token that the schema allows next, if it can."""
         token = int(self.restrict(scores).argmax())
         return token if self.take(token) else None

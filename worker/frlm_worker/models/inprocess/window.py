@@ -2,14 +2,20 @@
 
 from dataclasses import dataclass
 
-from jinja2 import TemplateError
-
-from frlm_protocol.calls import Failure, Kind, Request, Usage
+from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, Request, Usage
+from frlm_protocol.errors import UsageError
 from frlm_worker.models.inprocess.encoding import ChatEncoder
 
 MAX_LABEL_TOKENS = 128
 
 Spelling = tuple[int, ...]
+
+
+def choose_window(name: str, longest: int | None, asked: int | None) -> int:
+    """The window in tokens, from the model's own, if it is known, and from `--window`."""
+    if asked and longest and asked > longest:
+        raise UsageError(f"--window is {asked:,}, but {name} reads at most {longest:,} tokens")
+    return asked or min(longest or DEFAULT_WINDOW_TOKENS, DEFAULT_WINDOW_TOKENS)
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class Window:
 
     def fit_prompt(self, request: Request) -> list[int] | Failure:
         """The prompt's tokens, if they leave room for a reply."""
+        from jinja2 import TemplateError  # not at start-up, which needs only `choose_window`
+
         # Tokenising megabytes takes seconds, and such a prompt cannot fit whatever it holds.
         if request.size_bytes() > self.size_tokens * self.longest_token_bytes:
             return self.too_long(f"{request.size_bytes():,} bytes")

@@ -1,6 +1,6 @@
 """The `local:` backend: a model that runs in this process, on onnxruntime with int8 weights.
 
-Once:       cache → build → (download, architecture, graph)   in a child process
+Once:       cache → build → (sources, architecture, graph)    in a child process
 Each call:  engine → (chat, decoding, network)                on the engine's thread
 """
 
@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, ModelInfo
 from frlm_protocol.errors import UsageError
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
+from frlm_worker.models.inprocess.window import choose_window
 from frlm_worker.models.local.backend import LocalBackend
 from frlm_worker.models.local.cache import ensure_built
 from frlm_worker.models.local.manifest import LANES, MAX_OUTPUT_TOKENS, Manifest
@@ -43,11 +44,7 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
     folder = await ensure_built(spec.name, options.on_progress)
     manifest = Manifest.read(folder)
     longest = manifest.architecture.max_positions
-    window_tokens = options.window_tokens or min(longest, DEFAULT_WINDOW_TOKENS)
-    if window_tokens > longest:
-        raise UsageError(
-            f"--window is {window_tokens:,}, but {spec.name} reads at most {longest:,} tokens"
-        )
+    window_tokens = choose_window(spec.name, longest, options.window_tokens)
     backend = LocalBackend(describe(spec.name, window_tokens), folder, manifest)
     try:
         yield backend

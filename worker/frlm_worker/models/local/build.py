@@ -16,12 +16,19 @@ from filelock import FileLock, Timeout
 from tokenizers import Tokenizer
 
 from frlm_protocol.errors import ModelError
+from frlm_worker.models.backend import Progress
+from frlm_worker.models.inprocess.sources import (
+    Folder,
+    Repository,
+    Source,
+    require,
+    require_weights,
+)
 from frlm_worker.models.local.architecture import read_architecture
-from frlm_worker.models.local.cache import Progress, Report
+from frlm_worker.models.local.cache import Report
 from frlm_worker.models.local.chat import compile_template
 from frlm_worker.models.local.graph import write_graph
 from frlm_worker.models.local.manifest import MANIFEST_FILE, TOKENIZER_FILE, Manifest
-from frlm_worker.models.local.sources import Folder, Repository, Source
 
 MAX_FAILURE_CHARS = 400
 
@@ -60,11 +67,9 @@ def build(
 def _convert(source: Source, folder: Path, on_progress: Progress) -> None:
     # The small files come first, so that a model is refused before its weights are downloaded.
     manifest = _describe(source)
-    index = _settings(source, "model.safetensors.index.json")
-    names = sorted(set(index["weight_map"].values())) if index else ["model.safetensors"]
     write_graph(
         manifest.architecture,
-        [require(source, name) for name in names],
+        require_weights(source),
         folder,
         lambda done, total: on_progress(f"Converting {source.name}", done, total),
     )
@@ -112,12 +117,6 @@ def _chat_template(source: Source, settings: dict[str, Any]) -> str:
 def _settings(source: Source, filename: str) -> dict[str, Any]:
     path = source.find(filename)
     return json.loads(path.read_bytes()) if path else {}
-
-
-def require(source: Source, filename: str) -> Path:
-    if path := source.find(filename):
-        return path
-    raise ModelError(f"it has no {filename}; choose a model in the Transformers format")
 
 
 def main(name: str, entry: str, convert: Convert | None = None) -> None:

@@ -9,7 +9,6 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -17,9 +16,9 @@ import platformdirs
 import trio
 
 from frlm_protocol.errors import ModelError, UsageError
+from frlm_worker.models.backend import Progress
 from frlm_worker.models.local.manifest import FORMAT_VERSION, MANIFEST_FILE
 
-Progress = Callable[[str, int, int], None]
 Report = tuple[str, int, int] | str  # a line of the builder's output: progress, or why it failed
 
 REPO_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)

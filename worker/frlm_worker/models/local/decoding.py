@@ -15,11 +15,11 @@ import numpy as np
 
 from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Request, Usage
 from frlm_worker.models.backend import Score
+from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.inprocess.grammar import Grammar, Grammars
 from frlm_worker.models.inprocess.window import Spelling, Window, cut_short
 from frlm_worker.models.local.chat import Chat
 from frlm_worker.models.local.manifest import MAX_OUTPUT_TOKENS, TOKENIZER_FILE, Manifest
-from frlm_worker.models.local.quantise import Floats
 from frlm_worker.models.local.query import Query
 from frlm_worker.models.local.retracing import retrace
 
@@ -83,10 +83,10 @@ class Planner:
         spellings = self._window.fit_labels(labels, len(prompt))
         if isinstance(spellings, Failure):
             return spellings
-        longest = max(map(len, spellings))
+        longest_tokens = len(prompt) + max(map(len, spellings))
         if claimed is not None:
-            return Plan(_score_claim(prompt, spellings, claimed), len(prompt) + longest)
-        return Plan(score_labels(prompt, spellings), len(prompt) + longest)
+            return Plan(_score_claim(prompt, spellings, claimed), longest_tokens)
+        return Plan(score_labels(prompt, spellings), longest_tokens)
 
     def _write(
         self, prompt: list[int], cap: int, temperature: float | None, grammar: Grammar | None

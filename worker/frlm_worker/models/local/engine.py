@@ -5,18 +5,17 @@ fits, so short rows go through together. A beginning that several share is read 
 """
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from frlm_protocol.calls import Failure, Outcome, Request
-from frlm_worker.models.backend import Score
+from frlm_protocol.calls import Failure, Request
+from frlm_worker.models.inprocess.arrays import Floats
+from frlm_worker.models.inprocess.thread import Finish, Wanted
 from frlm_worker.models.local.decoding import Plan, Planner
 from frlm_worker.models.local.manifest import Manifest
 from frlm_worker.models.local.network import Network, Piece, shared_length
-from frlm_worker.models.local.quantise import Floats
 from frlm_worker.models.local.query import Query
 
 CHUNK_TOKENS = 256  # bounds a pass's memory, and how long a cancelled call goes on
@@ -30,8 +29,8 @@ LEAST_TOKENS = 2
 class _Job:
     plan: Plan
     query: Query
-    finish: Callable[[Outcome | Score], None]
-    wanted: Callable[[], bool]
+    finish: Finish
+    wanted: Wanted
 
 
 class Engine:
@@ -51,13 +50,9 @@ class Engine:
         return bool(self._waiting or self._running)
 
     def submit(
-        self,
-        request: Request,
-        finish: Callable[[Outcome | Score], None],
-        wanted: Callable[[], bool],
-        claimed: str | None = None,
+        self, request: Request, finish: Finish, wanted: Wanted, claimed: str | None = None
     ) -> None:
-        """`finish` is called once, unless `wanted` turns false first."""
+        """With a `claimed` answer, the call ends in a `Score` of that answer."""
         plan = self._planner.plan(request, claimed)
         if isinstance(plan, Failure):
             finish(plan)

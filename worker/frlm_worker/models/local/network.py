@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.local.architecture import Architecture
 from frlm_worker.models.local.manifest import EMBEDDINGS_FILE, GRAPH_FILE, LANES
-from frlm_worker.models.local.quantise import Floats
 
 MIN_LANE_TOKENS = 2048
 MEMORY_TOKENS = LANES * MIN_LANE_TOKENS  # unless one call alone needs more

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from frlm_worker.models.inprocess.arrays import Floats
 
 INT8_MAX = 127
 MAX_BLOCK = 64

@@ -8,9 +8,9 @@ from collections.abc import Generator
 
 from frlm_protocol.calls import Failure, Kind, Usage
 from frlm_worker.models.backend import Score
+from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.inprocess.grammar import Grammar
 from frlm_worker.models.local.chat import Chat
-from frlm_worker.models.local.quantise import Floats
 from frlm_worker.models.local.query import Query
 
 BLOCK_TOKENS = 64  # each takes a row as wide as the vocabulary

@@ -10,12 +10,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import msgspec
 import trio
 
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
-from frlm_worker.models.local.sources import Folder, Repository, Source
+from frlm_worker.models.inprocess.sources import (
+    Folder,
+    Repository,
+    Source,
+    require,
+    require_weights,
+)
 from frlm_worker.models.mlx.backend import MlxBackend
 from frlm_worker.models.specs import has_mlx
 
@@ -28,10 +33,6 @@ _OPTIONAL_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
-
-
-class _Index(msgspec.Struct):
-    weight_map: dict[str, str]
 
 
 @asynccontextmanager
@@ -59,19 +60,9 @@ def _fetch(name: str, options: ModelOptions) -> Path:
     """The folder that holds the model's files, which are downloaded if need be."""
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises for an unknown user)
     source: Source = Folder(path) if path.is_dir() else Repository(name, options.on_progress)
-
-    def need(filename: str) -> Path:
-        if found := source.find(filename):
-            return found
-        raise ModelError(f"it has no {filename}; name a model in the Transformers or MLX format")
-
-    folder = need("config.json").parent
-    need("tokenizer.json")
+    folder = require(source, "config.json").parent
+    require(source, "tokenizer.json")
     for filename in _OPTIONAL_FILES:
         source.find(filename)
-    weights = {"model.safetensors"}
-    if index := source.find("model.safetensors.index.json"):
-        weights = set(msgspec.json.decode(index.read_bytes(), type=_Index).weight_map.values())
-    for filename in sorted(weights):
-        need(filename)
+    require_weights(source)
     return folder

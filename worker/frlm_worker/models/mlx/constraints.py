@@ -5,9 +5,9 @@ mlx-lm works one token ahead, so a chooser is asked once more after it has chose
 
 from collections.abc import Iterable, Sequence
 
+from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.inprocess.grammar import Grammar
 from frlm_worker.models.inprocess.window import Spelling
-from frlm_worker.models.local.quantise import Floats
 
 
 class LabelChooser:

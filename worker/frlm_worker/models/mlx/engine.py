@@ -16,7 +16,6 @@ from mlx_lm import load
 from mlx_lm.generate import BatchGenerator
 
 from frlm_protocol.calls import (
-    DEFAULT_WINDOW_TOKENS,
     Failure,
     Kind,
     ModelInfo,
@@ -25,10 +24,11 @@ from frlm_protocol.calls import (
     Request,
     Usage,
 )
-from frlm_protocol.errors import ModelError, UsageError
+from frlm_protocol.errors import ModelError
+from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.inprocess.grammar import Grammars
-from frlm_worker.models.inprocess.window import Spelling, Window, cut_short
-from frlm_worker.models.local.quantise import Floats
+from frlm_worker.models.inprocess.thread import Finish, Wanted
+from frlm_worker.models.inprocess.window import Spelling, Window, choose_window, cut_short
 from frlm_worker.models.mlx.constraints import LabelChooser, SchemaChooser
 from frlm_worker.models.mlx.prompts import Prompts
 from frlm_worker.models.reasoning import without_thinking
@@ -54,8 +54,8 @@ def open_engine(name: str, folder: Path, window_tokens: int | None) -> Iterator[
 @dataclass
 class _Job:
     request: Request
-    finish: Callable[[Outcome], None]
-    wanted: Callable[[], bool]
+    finish: Finish
+    wanted: Wanted
     prompt_tokens: int = 0
     labels: dict[Spelling, str] = field(default_factory=dict)
     choose: Callable[[Floats], int] | None = None
@@ -69,7 +69,7 @@ class BatchEngine:
         )
         if not (tokenizer.has_chat_template and tokenizer.eos_token_ids):
             raise ModelError(f"{name} has no chat template or no end token; name an instruct model")
-        window_tokens = _choose_window(name, config, window_tokens)
+        window_tokens = choose_window(name, _longest_window(config), window_tokens)
         precision = f":mlx-{_precision(model, config)}"
         self.info = ModelInfo(
             name=name,
@@ -95,9 +95,7 @@ class BatchEngine:
     def busy(self) -> bool:
         return bool(self._jobs)
 
-    def submit(
-        self, request: Request, finish: Callable[[Outcome], None], wanted: Callable[[], bool]
-    ) -> None:
+    def submit(self, request: Request, finish: Finish, wanted: Wanted) -> None:
         if failure := self._admit(_Job(request, finish, wanted)):
             finish(failure)
 
@@ -169,12 +167,9 @@ def _sampler(job: _Job) -> Callable[[Any], Any] | None:
     return sample
 
 
-def _choose_window(name: str, config: dict[str, Any], asked: int | None) -> int:
+def _longest_window(config: dict[str, Any]) -> int | None:
     settings = config | config.get("text_config", {})
-    longest: int | None = next(filter(None, map(settings.get, _WINDOW_KEYS)), None)
-    if asked and longest and asked > longest:
-        raise UsageError(f"--window is {asked:,}, but {name} reads at most {longest:,} tokens")
-    return asked or min(longest or DEFAULT_WINDOW_TOKENS, DEFAULT_WINDOW_TOKENS)
+    return next(filter(None, map(settings.get, _WINDOW_KEYS)), None)
 
 
 def _precision(model: Any, config: dict[str, Any]) -> str:

@@ -4,8 +4,10 @@ import io
 from pathlib import Path
 from typing import Any, Protocol
 
+import msgspec
+
 from frlm_protocol.errors import ModelError
-from frlm_worker.models.local.cache import Progress
+from frlm_worker.models.backend import Progress
 
 NO_SUCH_MODEL = (
     "there is no such folder, and no such model on the Hugging Face hub; "
@@ -18,6 +20,24 @@ class Source(Protocol):
 
     def find(self, filename: str) -> Path | None:
         """The file on this machine, or None if the model has no such file."""
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+def require(source: Source, filename: str) -> Path:
+    if path := source.find(filename):
+        return path
+    raise ModelError(f"it has no {filename}; choose a model in the Transformers format")
+
+
+def require_weights(source: Source) -> list[Path]:
+    """The one safetensors file, or each of the shards."""
+    names = {"model.safetensors"}
+    if index := source.find("model.safetensors.index.json"):
+        names = set(msgspec.json.decode(index.read_bytes(), type=_Index).weight_map.values())
+    return [require(source, name) for name in sorted(names)]
 
 
 class Folder:

@@ -1,0 +1,6 @@
+"""The type of scores, activations and weights before they are rounded."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
