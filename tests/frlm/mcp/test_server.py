@@ -125,9 +125,9 @@ async def test_an_agent_keeps_to_what_the_user_allowed(machine, server):
     assert not server.requests
 
 
-@pytest.mark.parametrize("mode", ["auto", pytest.param("legacy", marks=pytest.mark.slow)])
-async def test_cancelling_a_call_stops_its_run(machine, server, mode):
-    async with agent(machine, "docs", "--model", server.spec(), mode=mode) as client:
+async def test_cancelling_a_call_stops_its_run(machine, server):
+    """Over the older handshake; the test of a joined conductor cancels over the newer one."""
+    async with agent(machine, "docs", "--model", server.spec(), mode="legacy") as client:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(client.call_tool, "run", {"source": "llm_query('hang')"})
             await server.until(lambda: server.requests)
@@ -160,9 +160,8 @@ def send(process, method, params, **more):
     print(json.dumps(message), file=process.stdin, flush=True)
 
 
-@pytest.mark.parametrize(
-    "ending", ["close", *(pytest.param(e, marks=pytest.mark.slow) for e in ("signal", "flood"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["close", "signal", "flood"])
 def test_stdout_is_all_protocol_and_the_server_ends_with_its_runs(machine, server, ending):
     machine.write("docs/a.txt", "text")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
