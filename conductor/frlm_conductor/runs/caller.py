@@ -31,8 +31,9 @@ class Call:
     digest: bytes
     route: Route
     span: Span
-    on_done: Callable[["Call", str | Failure], None]  # told once, just before the span ends
-    shareable: bool  # an answer to the same request will do
+    # Told once, just before the span ends.
+    on_done: Callable[["Call", str | Failure], None] = lambda call, value: None
+    shareable: bool = False  # an answer to the same request will do
     policy: Policy | None = None  # None: best effort, with no objective check
     claimed: str | None = None  # an answer to give a verdict on
     earlier: Hit | None = None  # the answer in the run whose program this one's is an edit of
@@ -102,6 +103,23 @@ class Caller:
                     self._reuse(call, hits[key])
                 else:
                     self._share(call, key)
+
+    async def ask(self, call: Call) -> str | Failure:
+        """For a call that a task waits on. Cancelling the task cancels the call."""
+        values: list[str | Failure] = []
+        ended = trio.Event()
+
+        def done(_call: Call, value: str | Failure) -> None:
+            values.append(value)
+            ended.set()
+
+        call.on_done = done
+        self.start([call])
+        try:
+            await ended.wait()
+        finally:
+            self.cancel(call)
+        return values[0]
 
     def cancel(self, call: Call, failure: Failure = CANCELLED) -> None:
         if call.job:

@@ -7,8 +7,9 @@ import trio
 from frlm_conductor.nodes.hosts import HostedSandbox, SandboxDied
 from frlm_conductor.runs.caller import CANCELLED
 from frlm_conductor.runs.lookups import Lookups
+from frlm_conductor.runs.places import Places
 from frlm_conductor.runs.shared import Diverged, Shared
-from frlm_conductor.runs.subqueries import Places, SubQueries
+from frlm_conductor.runs.subqueries import SubQueries
 from frlm_protocol import sessions
 from frlm_protocol.calls import Failure
 from frlm_traces.tracing import Span

@@ -8,27 +8,19 @@ from frlm_protocol.checks import CHECKER
 
 _MAX_ROUTES = 256
 
+_Key = tuple[str | None, bool, tuple[Venue, ...]]  # the model, whether it is a check, and venues
+
 
 class Routes:
     def __init__(self, usual: Route, root_model: str | None, *, resumed: bool) -> None:
         self.usual = usual
         self.root = replace(usual, root=True, model=root_model)
         self._resumed = resumed
-        self._routes: dict[tuple[str | None, bool], Route] = {(None, False): usual}
-        self._narrowed: dict[tuple[str | None, tuple[Venue, ...]], Route] = {}
+        self._routes: dict[_Key, Route] = {(None, False, ()): usual}
 
     def workers(self, model: str | None, venues: tuple[Venue, ...] = ()) -> Route:
         """`venues` are some of the run's own: see `refusal`."""
-        route = self._route(model, validator=False)
-        if venues in ((), route.venues):
-            return route
-        # A program may try the premium lane, and must not then wait for one that nobody runs.
-        narrowed = self._narrowed.get((model, venues)) or replace(
-            route, venues=venues, patient=False
-        )
-        if len(self._narrowed) < _MAX_ROUTES:
-            self._narrowed[model, venues] = narrowed
-        return narrowed
+        return self._route((model, False, () if venues == self.usual.venues else venues))
 
     def refusal(self, venue: Venue | None) -> Failure | None:
         """Where a run's text may go is its user's choice, which no program can widen."""
@@ -40,21 +32,30 @@ class Routes:
         return None
 
     def validators(self, model: str | None) -> Route:
-        return self._route(model, validator=True)
+        return self._route((model, True, ()))
 
-    def _route(self, model: str | None, *, validator: bool) -> Route:
-        route = self._routes.get((model, validator))
-        if route is None:
-            # After a restart the workers are still on their way back; otherwise this is a typo.
-            # A program may try a tool that no worker ever had, and must not then wait for it.
-            patient = self._resumed and not (validator or (model or "").startswith(TOOL_PREFIX))
-            route = replace(self.usual, model=model, validator=validator, patient=patient)
-            if model == MARKET:
-                # Consent is for one run, so no other shares its jobs.
-                route = replace(route, has_own_worker=True, patient=False)
-            if validator and model == CHECKER and route.venues:
-                # A check function is a part of the program, which runs locally in any venue.
-                route = replace(route, venues=(*route.venues, "local"))
-            if len(self._routes) < _MAX_ROUTES:
-                self._routes[model, validator] = route
+    def _route(self, key: _Key) -> Route:
+        route = self._routes.get(key) or self._make(*key)
+        if len(self._routes) < _MAX_ROUTES:
+            self._routes[key] = route
         return route
+
+    def _make(self, model: str | None, validator: bool, venues: tuple[Venue, ...]) -> Route:
+        # After a restart the workers are still on their way back; otherwise this is a typo.
+        # A program may also try a venue, a tool or the market, and must not then wait for one.
+        optional = validator or venues or model == MARKET or (model or "").startswith(TOOL_PREFIX)
+        if venues and model is None:
+            model = self.usual.model
+        venues = venues or self.usual.venues
+        if validator and model == CHECKER and venues:
+            # A check function is a part of the program, which runs locally in any venue.
+            venues = (*venues, "local")
+        return replace(
+            self.usual,
+            model=model,
+            validator=validator,
+            venues=venues,
+            patient=self._resumed and not optional,
+            # Consent to the market is for one run, so no other shares its jobs.
+            has_own_worker=self.usual.has_own_worker or model == MARKET,
+        )

@@ -11,9 +11,9 @@ from trio.to_thread import run_sync as in_thread
 from frlm_conductor.contexts.search.index import FUSION_DEPTH, Index, Unembedded, fused
 from frlm_conductor.contexts.search.passages import PASSAGE_TOKENS
 from frlm_conductor.contexts.search.vectors import Maker
+from frlm_conductor.runs.call_spans import keep_request
 from frlm_conductor.runs.caller import Call
 from frlm_conductor.runs.shared import Shared
-from frlm_conductor.runs.subqueries import keep_request
 from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.contexts import Extent
 from frlm_protocol.control import Indexing
@@ -124,13 +124,6 @@ class Searches:
         request = Request(prompt_of(texts), model=EMBEDDER, max_tokens=_MAX_TOKENS)
         if refusal := shared.admit_call():
             raise NoVectors(refusal)
-        values: list[str | Failure] = []
-        ended = trio.Event()
-
-        def done(_call: Call, value: str | Failure) -> None:
-            values.append(value)
-            ended.set()
-
         # It has no place in the journal, since a replay needs only what the search found.
         asked: dict[str, str | int] = {
             "gen_ai.request.model": EMBEDDER,
@@ -139,13 +132,8 @@ class Searches:
         span = parent.child("SubQuery.Submit", {**asked, "frlm.size": len(texts)})
         keep_request(span, request)
         # The index is these calls' cache.
-        call = Call(request, request.digest(), self._route, span, done, shareable=False)
-        shared.caller.start([call])
-        try:
-            await ended.wait()
-        finally:
-            shared.caller.cancel(call)
-        [value] = values
+        call = Call(request, request.digest(), self._route, span)
+        value = await shared.caller.ask(call)
         if isinstance(value, Failure):
             raise NoVectors(self._explained(value))
         if call.author is None:

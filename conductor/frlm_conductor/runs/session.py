@@ -16,8 +16,8 @@ from frlm_conductor.root.loop import Brief, Ending, run_root
 from frlm_conductor.runs.checkpoints import END, START
 from frlm_conductor.runs.console import Console
 from frlm_conductor.runs.lookups import Lookups
+from frlm_conductor.runs.places import Places
 from frlm_conductor.runs.shared import NOT_RECORDED, Diverged, Shared, limit_failure
-from frlm_conductor.runs.subqueries import Places
 from frlm_conductor.runs.turns import Turns
 from frlm_conductor.scheduling.seats import Guest
 from frlm_protocol import sessions

@@ -1,8 +1,7 @@
 """What the sessions of one run share: its limits and counts, its routes, and its journal."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Self
 
 import msgspec
@@ -18,6 +17,7 @@ from frlm_conductor.runs.confirmation import Confirmation
 from frlm_conductor.runs.output import Output
 from frlm_conductor.runs.routes import Routes
 from frlm_conductor.runs.services import Services
+from frlm_conductor.runs.tally import Tally
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.routing import waiting_for
 from frlm_conductor.trust.court import Court
@@ -37,37 +37,6 @@ NOT_RECORDED = Failure(
     Kind.NO_WORKER, "the journal has no answer to this, and a replay asks no model"
 )
 _HALTS = ("timeout", "confirm-above")
-
-
-@dataclass(slots=True)
-class Portion:
-    """What one session has added to the tally."""
-
-    done: int = 0
-    failed: int = 0
-    cancelled: int = 0  # admitted, but the journal will not answer them
-    turns: int = 0
-
-
-@dataclass
-class Tally:
-    asked: int = 0  # sub-queries, with those of a batch that the sandbox still holds back
-    admitted: int = 0  # those that count towards --max-calls
-    done: int = 0
-    failed: int = 0
-    cached: int = 0
-    turns: int = 0
-    portions: defaultdict[str, Portion] = field(default_factory=lambda: defaultdict(Portion))
-
-    def take_back(self, path: str) -> None:
-        """Uncounts a session that has no call open, and its children, before it starts over."""
-        for each in [each for each in self.portions if f"{each}/".startswith(f"{path}/")]:
-            portion = self.portions.pop(each)
-            self.asked -= portion.done
-            self.done -= portion.done
-            self.failed -= portion.failed
-            self.admitted -= portion.cancelled
-            self.turns -= portion.turns
 
 
 class Diverged(FrlmError):

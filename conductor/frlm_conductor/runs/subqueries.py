@@ -1,42 +1,32 @@
 """One session's sub-queries: each has a place in the journal, and is durable before it is seen."""
 
-import hashlib
-from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from functools import partial
 
-from msgspec import json, structs
+from msgspec import structs
 
 from frlm_conductor.nodes.hosts import HostedSandbox, SandboxDied
+from frlm_conductor.runs.call_spans import open_span
 from frlm_conductor.runs.caller import Call
 from frlm_conductor.runs.earlier import POLICY, policy_hash, with_earlier_answers
+from frlm_conductor.runs.places import Places
+from frlm_conductor.runs.retractions import Retractions
 from frlm_conductor.runs.shared import Shared
 from frlm_protocol import sessions
-from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind, Request
+from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind
 from frlm_protocol.checks import Policy
-from frlm_protocol.codec import encode
 from frlm_traces.tracing import Span
 
-_PLACE_BYTES = 12
 _MAX_OPEN_BATCHES = 4096
-# Older unchecked results cannot be taken back from the sandbox, and are reported as suspect.
-MAX_RETRACTABLE = 100_000
 _RESULTS_FRAME_CHARS = 2**20
 
 
-class Places:
-    """A call's place is its session's path, its request's hash, and which such request it is."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.rewound = False  # at a replay's prompt, each call is taken for the first of its kind
-        self._seen: Counter[bytes] = Counter()
-
-    def next(self, digest: bytes) -> tuple[str, int]:
-        short = digest[:_PLACE_BYTES]
-        occurrence = 0 if self.rewound else self._seen[short]
-        self._seen[short] += 1
-        return f"{self.path}/{short.hex()}.{occurrence}", occurrence
+@dataclass(slots=True)
+class _Placed:
+    digest: bytes
+    place: str
+    occurrence: int = 0
+    again: bool = False  # its first answer was retracted
 
 
 @dataclass
@@ -56,10 +46,7 @@ class SubQueries:
         self._batches: dict[int | None, _Batch] = {}
         self._held = 0
         self._group: tuple[int, list[sessions.Result]] = (-1, [])
-        # Both by call id: the operator whose word the answer rests on, and the call's place.
-        self._unchecked: OrderedDict[int, tuple[str, str]] = OrderedDict()
-        self._retracted: dict[int | None, tuple[str, str]] = {}
-        shared.services.on_conviction.append(self._retract)
+        self._retractions = Retractions(shared, sandbox)
 
     def expect(self, held: int) -> None:
         self._shared.tally.asked += held - self._held
@@ -79,53 +66,29 @@ class SubQueries:
             shared.halt("confirm-above")
 
     def submit(self, calls: list[sessions.Call], cell: Span) -> None:
+        """Each is answered by the journal, or refused, or else goes to the caller."""
         shared, recording = self._shared, self._shared.recording
         if len(self._open) > 2 * sessions.MAX_OPEN_CALLS:
             raise SandboxDied("the sandbox was ended: it had too many calls open")
-        digests = [call.request.digest() for call in calls]
-        places = [self._place(call, digest) for call, digest in zip(calls, digests, strict=True)]
-        recorded = recording.at([place for place, _ in places]) if recording else []
+        placed = [self._place(call) for call in calls]
+        places = [each.place for each in placed]
+        recorded = recording.at(places) if recording else [None] * len(calls)
         live, at_once = [], []
-        for index, asked in enumerate(calls):
-            request, (place, occurrence) = asked.request, places[index]
-            again = self._retracted.pop(asked.replaces, None)
-            if again:
-                shared.unchecked[again[0]] -= 1
-                shared.tally.done -= 1
-                self._portion.done -= 1
-                shared.tally.admitted -= 1
-            elif asked.batch in self._batches:
-                self._batches[asked.batch].unsent -= 1
-            else:
-                shared.tally.asked += 1
-            if shared.checkpoint.reached(place):
-                stop = recorded[index]
-                order = stop.attributes["frlm.order"] if stop else shared.next_order()
+        for asked, where, earlier in zip(calls, placed, recorded, strict=True):
+            if shared.checkpoint.reached(where.place):
+                order = earlier.attributes["frlm.order"] if earlier else shared.next_order()
                 at_once.append(self._result(asked.id, order, sessions.CHECKPOINT))
-            elif recording and (earlier := recorded[index]) and not again:
-                self._rest_on(earlier.attributes.get("frlm.unchecked"), asked.id, place)
-                order, value = earlier.attributes["frlm.order"], recording.value(earlier)
-                worker = earlier.attributes.get("frlm.worker.name")
-                at_once.append(self._result(asked.id, order, value, worker))
+            elif recording and earlier and not where.again:
+                figures, value = earlier.attributes, recording.value(earlier)
+                self._retractions.note(asked.id, where.place, figures.get("frlm.unchecked"))
+                worker = figures.get("frlm.worker.name")
+                at_once.append(self._result(asked.id, figures["frlm.order"], value, worker))
             elif refusal := (
                 _malformed(asked) or shared.routes.refusal(asked.venue) or shared.admit_call()
             ):
                 at_once.append(self._result(asked.id, shared.next_order(), refusal))
             else:
-                span = _open_span(self.parent_of(asked.batch, cell), place, asked)
-                done = partial(self._done, asked.id, place)
-                route = shared.routes.workers(request.model, (asked.venue,) if asked.venue else ())
-                # Asking again at a temperature above 0 is asking for another sample.
-                fresh = shared.options.no_cache or again or (occurrence and request.temperature)
-                call = Call(request, digests[index], route, span, done, shareable=not fresh)
-                call.policy, call.informed = shared.policy(asked.policy), asked.informed
-                if asked.claimed is not None:
-                    call.claimed, call.shareable = asked.claimed, False
-                    call.policy = shared.policy(_for_verify(asked.policy or Policy()))
-                if call.policy:
-                    span.set({POLICY: policy_hash(call.policy)})
-                self._open[asked.id] = call
-                live.append(call)
+                live.append(self._open_call(asked, where, cell))
         self._send(at_once)
         if shared.earlier:
             live = with_earlier_answers(
@@ -156,39 +119,46 @@ class SubQueries:
 
     def close(self) -> None:
         self.expect(0)
-        self._shared.services.on_conviction.remove(self._retract)
+        self._retractions.close()
         for call_id in list(self._open):
             self.cancel(call_id)
         for batch_id in list(self._batches):
             self.end_batch(batch_id)
 
-    def _place(self, call: sessions.Call, digest: bytes) -> tuple[str, int]:
-        """A call that is asked again takes the place of the first, and so does its answer."""
-        if call.replaces in self._retracted:
-            return self._retracted[call.replaces][1], 0
-        if call.claimed is not None:
-            digest = hashlib.sha256(encode([digest, call.claimed, call.policy])).digest()
-        if call.venue:
-            digest = hashlib.sha256(encode([digest, call.venue])).digest()
-        return self._places.next(digest)
+    def _place(self, asked: sessions.Call) -> _Placed:
+        """Counts it, too."""
+        tally, digest = self._shared.tally, asked.request.digest()
+        if place := self._retractions.take_place(asked):
+            tally.done -= 1
+            self._portion.done -= 1
+            tally.admitted -= 1
+            return _Placed(digest, place, again=True)
+        if asked.batch in self._batches:
+            self._batches[asked.batch].unsent -= 1
+        else:
+            tally.asked += 1
+        return _Placed(digest, *self._places.of_call(asked, digest))
 
-    def _rest_on(self, operator: str | None, call_id: int, place: str) -> None:
-        if operator:
-            self._shared.unchecked[operator] += 1
-            self._unchecked[call_id] = operator, place
-            if len(self._unchecked) > MAX_RETRACTABLE:
-                self._unchecked.popitem(last=False)
-
-    def _retract(self, cheat: str) -> None:
-        ids = [call_id for call_id, (operator, _) in self._unchecked.items() if operator == cheat]
-        self._retracted.update({call_id: self._unchecked.pop(call_id) for call_id in ids})
-        # Some of these results are still on their way to the disk, and must get there first.
-        if ids:
-            self._shared.journal.when_durable(partial(self._sandbox.post, sessions.Retract(ids)))
+    def _open_call(self, asked: sessions.Call, where: _Placed, cell: Span) -> Call:
+        shared, request = self._shared, asked.request
+        span = open_span(self.parent_of(asked.batch, cell), where.place, asked)
+        route = shared.routes.workers(request.model, (asked.venue,) if asked.venue else ())
+        # Asking again at a temperature above 0 is asking for another sample.
+        fresh = shared.options.no_cache or where.again or (where.occurrence and request.temperature)
+        done = partial(self._done, asked.id, where.place)
+        call = Call(request, where.digest, route, span, done, shareable=not fresh)
+        call.policy, call.informed = shared.policy(asked.policy), asked.informed
+        if asked.claimed is not None:
+            call.claimed, call.shareable = asked.claimed, False
+            call.policy = shared.policy(_for_verify(asked.policy or Policy()))
+        if call.policy:
+            span.set({POLICY: policy_hash(call.policy)})
+        self._open[asked.id] = call
+        return call
 
     def _done(self, call_id: int, place: str, call: Call, value: str | Failure) -> None:
         self._open.pop(call_id, None)
-        self._rest_on(call.unchecked, call_id, place)
+        self._retractions.note(call_id, place, call.unchecked)
         shared, journal = self._shared, self._shared.journal
         shared.tally.cached += call.cached
         self._portion.cancelled += isinstance(value, Failure) and value.kind is Kind.CANCELLED
@@ -237,35 +207,3 @@ def _malformed(call: sessions.Call) -> Failure | None:
     if len(request.prompt) + len(request.fragment or "") > MAX_PROMPT_BYTES:
         return Failure(Kind.TOO_LONG, f"a prompt is at most {MAX_PROMPT_BYTES:,} bytes")
     return None
-
-
-def _open_span(parent: Span, place: str, call: sessions.Call) -> Span:
-    request = call.request
-    attributes = {
-        "frlm.place": place,
-        "frlm.fragment": call.fragment_id,
-        "frlm.request.venue": call.venue,
-        "gen_ai.request.model": request.model,
-        "gen_ai.request.max_tokens": request.max_tokens,
-        "gen_ai.request.temperature": request.temperature,
-        "frlm.bid_msats": request.bid_msats,
-    }
-    span = parent.child(
-        "SubQuery.Submit", {name: value for name, value in attributes.items() if value is not None}
-    )
-    keep_request(span, request)
-    if call.claimed is not None:
-        span.payloads["claimed"] = call.claimed.encode()
-    return span
-
-
-def keep_request(span: Span, request: Request) -> None:
-    span.payloads["prompt"] = request.prompt.encode()
-    if request.fragment is not None:
-        span.payloads["fragment"] = request.fragment.encode()
-    if request.schema is not None:
-        span.payloads["schema"] = request.schema.encode()
-    if request.labels is not None:
-        span.payloads["labels"] = json.encode(request.labels)
-    if request.history:
-        span.payloads["history"] = json.encode(request.history)

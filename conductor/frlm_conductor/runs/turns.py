@@ -1,12 +1,11 @@
 """A session's root turns. The journal knows each by its number."""
 
-import trio
 from msgspec.structs import replace
 
+from frlm_conductor.runs.call_spans import keep_request
 from frlm_conductor.runs.caller import Call
 from frlm_conductor.runs.earlier import with_earlier_answers
 from frlm_conductor.runs.shared import Diverged, Shared, limit_failure
-from frlm_conductor.runs.subqueries import keep_request
 from frlm_protocol.calls import Failure, Request
 from frlm_traces.tracing import Span
 
@@ -48,25 +47,10 @@ class Turns:
         keep_request(span, request)
         span.show()
         self.last_span_id = span.id
-        value = await self._call(request, digest, span)
+        # A user who asks again wants the root to try again, so its turns are never shareable.
+        call = Call(request, digest, shared.routes.root, span)
+        if shared.earlier:
+            with_earlier_answers(shared.earlier, [call], shared.services.reputations.is_quarantined)
+        value = await shared.caller.ask(call)
         await shared.journal.durable()
         return value
-
-    async def _call(self, request: Request, digest: bytes, span: Span) -> str | Failure:
-        values: list[str | Failure] = []
-        ended = trio.Event()
-
-        def done(_call: Call, value: str | Failure) -> None:
-            values.append(value)
-            ended.set()
-
-        # A user who asks again wants the root to try again, so its turns are never cached.
-        call = Call(request, digest, self._shared.routes.root, span, done, shareable=False)
-        if earlier := self._shared.earlier:
-            with_earlier_answers(earlier, [call], self._shared.services.reputations.is_quarantined)
-        self._shared.caller.start([call])
-        try:
-            await ended.wait()
-        finally:
-            self._shared.caller.cancel(call)
-        return values[0]

@@ -1,4 +1,4 @@
-from frlm_conductor.runs.shared import Portion, Tally
+from frlm_conductor.runs.tally import Portion, Tally
 
 
 def test_a_session_that_starts_over_is_uncounted_with_its_children_alone():
