@@ -92,6 +92,8 @@ class Store:
         )
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA cache_size = -32768")
+        # Each cache entry dirties a page of its own, so a longer log saves many rewrites.
+        db.execute("PRAGMA wal_autocheckpoint = 8192")
         return db
 
     def _prepare(self) -> None:
