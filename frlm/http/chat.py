@@ -189,4 +189,6 @@ def _failure(result: Result) -> Problem:
     if result.stopped_by in ("quota", "team-quota"):
         message = f"run {result.run} met this token's {result.stopped_by}; try after midnight UTC"
         return Problem(429, "insufficient_quota", message, headers=headers)
-    return Problem(502, "run_failed", f"run {result.run} failed: {result.error}", headers=headers)
+    why = (result.error or "").strip().rpartition("\n")[2]  # the end of a traceback
+    message = f"the run failed: {why} (GET /v1/runs/{result.run} has more)"
+    return Problem(502, "run_failed", message, headers=headers)

@@ -20,7 +20,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "functions": ([],),
     "function_call": ("none", "auto"),
     "logprobs": (False,),
-    "top_logprobs": (0,),
+    "top_logprobs": (),
     "logit_bias": ({},),
     "modalities": (["text"],),
     "audio": (),
