@@ -37,7 +37,9 @@ class Task:
     rows: list[tuple[str, str]]  # (label, text)
 
 
-def load_tasks(data: Path) -> list[Task]:
+def load_tasks(data: Path, count: int | None = None) -> list[Task]:
+    """`count` sets the size of the samples of SST-2 and TREC."""
+
     def rows(name: str, encoding: str = "utf-8") -> list[list[str]]:
         with (data / name).open(encoding=encoding) as lines:
             return [line.strip().split(maxsplit=1) for line in lines]
@@ -54,7 +56,7 @@ def load_tasks(data: Path) -> list[Task]:
             "SST-2",
             "What is the sentiment of this sentence from a film review?",
             tuple(SENTIMENTS.values()),
-            sample(reviews, 100),
+            sample(reviews, count or 100),
         ),
         Task(
             "SMS, balanced",
@@ -67,7 +69,7 @@ def load_tasks(data: Path) -> list[Task]:
             "TREC",
             "What kind of answer does this question ask for?",
             tuple(QUESTION_KINDS.values()),
-            sample(questions, 120),
+            sample(questions, count or 120),
         ),
     ]
 
