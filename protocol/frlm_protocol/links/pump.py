@@ -2,8 +2,10 @@
 
 The reader never waits for the writer, so two peers that send at once cannot deadlock. Only the
 pump touches the stream, and callers touch only its queues, so cancelling them cannot corrupt it.
+One watch keeps the time limits, as a cancel scope for each read and write would cost more than it.
 """
 
+import math
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -70,6 +72,8 @@ class _WebSocketLink:
         self._outbox = bytearray()
         self._ending: PeerError | None = None  # the first reason that the link had to end
         self._reader_done = False
+        # Each is finite only while the reader or the writer is in the wait that it limits.
+        self._hear_by = self._send_by = self._ping_at = math.inf
         # Each of four parties sleeps in its own lot, and checks its condition again on waking.
         self._senders = trio.lowlevel.ParkingLot()
         self._receivers = trio.lowlevel.ParkingLot()
@@ -97,7 +101,8 @@ class _WebSocketLink:
             await self._receivers.park()
         frame = self._inbox.popleft()
         self._inbox_bytes -= len(frame) + FRAME_OVERHEAD_BYTES
-        self._reader.unpark()
+        if self._reader:
+            self._reader.unpark()
         return frame
 
     async def aclose(self) -> None:
@@ -111,6 +116,7 @@ class _WebSocketLink:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._read, early)
                     nursery.start_soon(self._write)
+                    await self._watch()
         finally:
             self._end(LinkClosed("the link was closed at this end"))
             self._stopped.set()
@@ -138,14 +144,12 @@ class _WebSocketLink:
         while not (self._protocol.close_rcvd or self._protocol.parser_exc):
             while self._inbox_bytes >= QUEUE_BYTES and not self._ending:
                 await self._reader.park()
-            with trio.move_on_after(SILENCE_TIMEOUT_S) as silence:
-                try:
-                    data = await self._stream.receive_some(SLICE_BYTES)
-                except trio.BrokenResourceError:
-                    data = b""
-            if silence.cancelled_caught:
-                self._end(LinkClosed(f"the peer was silent for {SILENCE_TIMEOUT_S} s"), grace_s=0)
-                return
+            self._hear_by = trio.current_time() + SILENCE_TIMEOUT_S
+            try:
+                data = await self._stream.receive_some(SLICE_BYTES)
+            except trio.BrokenResourceError:
+                data = b""
+            self._hear_by = math.inf
             if not data:
                 self._end(LinkClosed("the connection was lost"), grace_s=0)
                 return
@@ -189,26 +193,35 @@ class _WebSocketLink:
     async def _write(self) -> None:
         while self._outbox or not self._reader_done:
             if not self._outbox:
-                await self._idle()
+                self._ping_at = trio.current_time() + PING_INTERVAL_S
+                await self._writer.park()
+                self._ping_at = math.inf
                 continue
             data = self._outbox[:SLICE_BYTES]
             del self._outbox[:SLICE_BYTES]  # a bytearray drops its head in constant time
-            if len(self._outbox) < QUEUE_BYTES:
+            if self._senders and len(self._outbox) < QUEUE_BYTES:
                 self._senders.unpark_all()
+            self._send_by = trio.current_time() + SEND_TIMEOUT_S
             try:
-                with trio.fail_after(SEND_TIMEOUT_S):
-                    await self._stream.send_all(data)
-            except trio.TooSlowError:
-                self._end(LinkClosed(f"the peer took nothing for {SEND_TIMEOUT_S} s"), grace_s=0)
-                return
+                await self._stream.send_all(data)
             except trio.BrokenResourceError:
                 self._end(LinkClosed("the connection was lost"), grace_s=0)
                 return
+            self._send_by = math.inf
+        self._pumping.cancel()  # both goodbyes have been said
 
-    async def _idle(self) -> None:
-        """Both ends ping when idle, so each is heard even while its own reader is held up."""
-        with trio.move_on_after(PING_INTERVAL_S) as quiet:
-            await self._writer.park()
-        if quiet.cancelled_caught and not self._ending:
-            self._protocol.send_ping(b"")
-            self._queue_output()
+    async def _watch(self) -> None:
+        while (now := trio.current_time()) < min(self._hear_by, self._send_by):
+            # Both ends ping when idle, so each is heard even while its own reader is held up.
+            if now >= self._ping_at:
+                self._ping_at = math.inf
+                if not self._ending:
+                    self._protocol.send_ping(b"")
+                    self._queue_output()
+            # No limit that is set meanwhile falls sooner than a ping's interval from now.
+            due = min(self._hear_by, self._send_by, self._ping_at, now + PING_INTERVAL_S)
+            await trio.sleep_until(due)
+        if now >= self._hear_by:
+            self._end(LinkClosed(f"the peer was silent for {SILENCE_TIMEOUT_S} s"), grace_s=0)
+        else:
+            self._end(LinkClosed(f"the peer took nothing for {SEND_TIMEOUT_S} s"), grace_s=0)

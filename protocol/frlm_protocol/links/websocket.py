@@ -17,6 +17,7 @@ from frlm_protocol.errors import LinkClosed, PeerError, Refused, UsageError
 from frlm_protocol.links.link import MAX_FRAME_BYTES, Link
 from frlm_protocol.links.pump import pumped
 from frlm_protocol.links.tls import Certificate, dialing_context, pin_of
+from frlm_protocol.links.tls_stream import TlsStream
 from frlm_protocol.tasks import open_nursery
 
 CONNECT_TIMEOUT_S = 4
@@ -29,7 +30,6 @@ ACCEPT_PAUSE_S = 0.1
 MAX_PORT = 65_535
 
 Handler = Callable[[Link], Awaitable[object]]
-_TlsStream = trio.SSLStream[trio.SocketStream]
 
 
 @asynccontextmanager
@@ -92,7 +92,7 @@ async def serve(
             oldest = next(iter(opening))
             oldest.cancel()
             del opening[oldest]
-        stream = trio.SSLStream(socket, certificate.context, server_side=True)
+        stream = TlsStream(socket, certificate.context)
         try:
             with trio.move_on_after(OPEN_TIMEOUT_S) as scope:
                 opening[scope] = None
@@ -135,7 +135,7 @@ async def _arrivals(listener: trio.SocketListener) -> AsyncGenerator[trio.Socket
 
 async def _first_to_answer(
     addresses: Sequence[str], pin: bytes
-) -> tuple[_TlsStream, Protocol, bytes]:
+) -> tuple[TlsStream, Protocol, bytes]:
     failures: list[str] = []
     refusal: Refused | None = None
     for address in addresses:
@@ -151,17 +151,16 @@ async def _first_to_answer(
     )
 
 
-async def _open(address: str, pin: bytes) -> tuple[_TlsStream, Protocol, bytes]:
+async def _open(address: str, pin: bytes) -> tuple[TlsStream, Protocol, bytes]:
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and int(port) <= MAX_PORT):
         raise LinkClosed("not a HOST:PORT")
     with trio.fail_after(CONNECT_TIMEOUT_S):
         socket = await trio.open_tcp_stream(host.strip("[]"), int(port))  # sets TCP_NODELAY
-    stream = trio.SSLStream(socket, dialing_context())
+    stream = TlsStream(socket, dialing_context())
     try:
         with trio.fail_after(OPEN_TIMEOUT_S):
-            await stream.do_handshake()
-            if pin_of(stream.getpeercert(binary_form=True) or b"") != pin:
+            if pin_of(await stream.shake_hands()) != pin:
                 raise Refused(
                     f"the server at {address} has another certificate than the invite's; "
                     "ask for a new invite"
@@ -185,9 +184,10 @@ async def _ask_upgrade(stream: trio.abc.Stream, url: str = "wss://frlm/") -> tup
     return protocol, early
 
 
-async def _answer_upgrade(stream: _TlsStream) -> tuple[Protocol, bytes]:
+async def _answer_upgrade(stream: TlsStream) -> tuple[Protocol, bytes]:
     protocol = ServerProtocol()
     try:
+        await stream.shake_hands()
         early = await _read_head(stream, protocol)
         for event in protocol.events_received():
             if isinstance(event, Request):
