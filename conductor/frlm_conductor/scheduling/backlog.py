@@ -11,7 +11,7 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Container
 
-from frlm_conductor.scheduling.fleet import Route
+from frlm_conductor.scheduling.fleet import Fleet, Route
 from frlm_conductor.scheduling.jobs import Job, State
 
 # The two sets are the workers and the operators that its jobs avoid.
@@ -52,19 +52,9 @@ class Backlog:
         self._line(own).append(self._lines[key].popleft())
         return True
 
-    def heads(self) -> dict[Job, Line]:
+    def heads(self) -> list[Job]:
         """The first job of each line."""
-        heads, queued = {}, State.QUEUED
-        for key, line in list(self._lines.items()):
-            while line:
-                ticket, job = line[0]
-                if job.state is queued and job.ticket == ticket:
-                    heads[job] = key
-                    break
-                line.popleft()
-            else:
-                del self._lines[key]
-        return heads
+        return list(filter(None, map(self._head, list(self._lines))))
 
     def depths(self) -> Counter[Route]:
         depths: Counter[Route] = Counter()
@@ -74,10 +64,11 @@ class Backlog:
             )
         return depths
 
-    def turns(self, blocked: Container[Job]) -> list[tuple[Job, Line]]:
-        """The other heads in their order, which holds until an attempt starts."""
-        turns = [turn for turn in self.heads().items() if turn[0] not in blocked]
-        return turns if len(turns) < 2 else sorted(turns, key=lambda turn: self._rank(turn[0]))
+    def turns(self, blocked: Container[Job], fleet: Fleet) -> list[tuple[Job, Line]]:
+        """The heads that may find a lane, in an order that holds until an attempt starts."""
+        hopeful = [key for key in self._lines if not fleet.is_full(key[0], key[1])]
+        turns = [(job, key) for key in hopeful if (job := self._head(key)) and job not in blocked]
+        return turns if len(turns) < 2 else sorted(turns, key=self._rank)
 
     def count(self, route: Route, attempts: int) -> None:
         """Notes that attempts have started, or if negative, ended."""
@@ -95,7 +86,18 @@ class Backlog:
             line = self._lines[key] = deque()
         return line
 
-    def _rank(self, job: Job) -> tuple[int, int, int, bool, int]:
+    def _head(self, key: Line) -> Job | None:
+        line = self._lines[key]
+        while line:
+            ticket, job = line[0]
+            if job.ticket == ticket and job.state is State.QUEUED:
+                return job
+            line.popleft()
+        del self._lines[key]
+        return None
+
+    def _rank(self, turn: tuple[Job, Line]) -> tuple[int, int, int, bool, int]:
+        job = turn[0]
         client, run = job.route.client, job.route.run
-        turn = self._last_turn.get(run, 0)
-        return self._clients[client], self._runs[run], turn, not job.urgent, job.ticket
+        last = self._last_turn.get(run, 0)
+        return self._clients[client], self._runs[run], last, not job.urgent, job.ticket

@@ -249,6 +249,11 @@ class Fleet:
                 vacancies.add(lane)
         return list(filter(None, vacancies.tiers.values()))
 
+    def is_full(self, route: Route, size_class: int) -> bool:
+        """True only if `free_for` would give nothing."""
+        vacancies = self._vacancies.get((route, size_class))
+        return vacancies is not None and not any(vacancies.tiers.values())
+
     def lanes(self) -> Iterator[Lane]:
         return (lane for worker in self.workers.values() for lane in worker.lanes)
 

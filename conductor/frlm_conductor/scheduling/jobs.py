@@ -79,6 +79,18 @@ class Job:
     since: float = 0.0
     paused_s: float = 0.0
     paused_until: float = 0.0
+    window_tokens: int = field(init=False)  # the smallest window that it fits
+    # The largest power of two that it does not fit, as windows mostly come in those sizes.
+    size_class: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.resize(self.prompt_tokens)
+
+    def resize(self, prompt_tokens: int) -> None:
+        self.prompt_tokens = prompt_tokens
+        tokens = self.window_tokens = prompt_tokens + (self.request.max_tokens or 1)
+        is_small = tokens <= _SMALLEST_CLASS_TOKENS
+        self.size_class = 0 if is_small else 1 << ((tokens - 1).bit_length() - 1)
 
     def become(self, state: State, now: float) -> None:
         assert state in _NEXT[self.state], f"{self} cannot become {state}"
@@ -108,17 +120,6 @@ class Job:
     def leased(self) -> bool:
         workers = (attempt.lane.worker for attempt in self.attempts)
         return any(not worker.silent and worker.left is None for worker in workers)
-
-    @property
-    def window_tokens(self) -> int:
-        """The smallest window that it fits."""
-        return self.prompt_tokens + (self.request.max_tokens or 1)
-
-    @property
-    def size_class(self) -> int:
-        """The largest power of two that it does not fit, as windows mostly come in those sizes."""
-        tokens = self.window_tokens
-        return 1 << ((tokens - 1).bit_length() - 1) if tokens > _SMALLEST_CLASS_TOKENS else 0
 
 
 @dataclass(eq=False, slots=True)

@@ -193,17 +193,17 @@ class Scheduler:
         self._stirred = False
         blocked: set[Job] = set()
         kept: set[Lane] = set()  # for blocked jobs, whose turn came first
-        while turns := self._backlog.turns(blocked):
+        while turns := self._backlog.turns(blocked, self.fleet):
             for job, line in turns:
-                if tiers := placement.free_tiers(self.fleet, job):
-                    if place := placement.choose(job, tiers, kept, most_tried):
-                        self._deadlines.run(job, now)
-                        self._book.start(job, place, now)
-                        break
-                    if self._backlog.set_apart(job, line):
-                        break
-                    if lane := placement.lane_to_keep(job, tiers):
-                        kept.add(lane)
+                tiers = placement.free_tiers(self.fleet, job)
+                if place := placement.choose(job, tiers, kept, most_tried):
+                    self._deadlines.run(job, now)
+                    self._book.start(job, place, now)
+                    break
+                if self._backlog.set_apart(job, line):
+                    break
+                if lane := placement.lane_to_keep(job, tiers):
+                    kept.add(lane)
                 blocked.add(job)
             else:
                 return
@@ -229,7 +229,7 @@ class Scheduler:
     def _retry(self, attempt: Attempt, failure: Failure, now: float) -> None:
         job, kind = attempt.job, failure.kind
         if kind is Kind.TOO_LONG:
-            job.prompt_tokens = max(job.prompt_tokens, attempt.lane.info.window_tokens)
+            job.resize(max(job.prompt_tokens, attempt.lane.info.window_tokens))
         if kind in (Kind.BROKEN, Kind.INVALID):
             job.failures += 1
         if job.leased and job.failures < MAX_FAILURES:
