@@ -25,7 +25,7 @@ def describe(name: str, window_tokens: int) -> ModelInfo:
         name=name,
         identity=f"{name}:int8",
         window_tokens=window_tokens,
-        slots=LANES,
+        slots=2 * LANES,  # so the next pass is full without waiting for the conductor
         # Calls share the same cores, so more work in flight would only age towards its timeout.
         pool_tokens=max(window_tokens, DEFAULT_WINDOW_TOKENS),
         max_output_tokens=min(window_tokens, MAX_OUTPUT_TOKENS),
