@@ -1,3 +1,4 @@
+import numpy
 import pytest
 
 from frlm_protocol.contexts import Document, Table
@@ -36,7 +37,13 @@ def test_large_tables_stream_and_a_sample_is_seeded(tmp_path, monkeypatch):
     lazy = tables.read_rows(listed, None, 0)
     assert not isinstance(lazy, list)
     assert (list(lazy), len(lazy)) == (whole, 100)
-    for at in (0, 99, -1, -7, slice(3), slice(-3, None), slice(5, 50, 7)):
+    for at in (0, 99, -1, -7, -100, numpy.int64(4)):
+        assert lazy[at] == whole[at]
+    for at in (100, -101):
+        with pytest.raises(IndexError, match=f"no row {at}"):
+            lazy[at]
+    ends = (None, 0, 5, 50, 200, -3, -200)
+    for at in (slice(a, b, step) for a in ends for b in ends for step in (None, 7, -1, -7)):
         assert lazy[at] == whole[at]
     sample = tables.read_rows(listed, 10, seed=1)
     assert len(sample) == 10

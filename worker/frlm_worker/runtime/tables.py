@@ -78,13 +78,19 @@ class Rows(Sequence[Row]):
         return any(self)
 
     def __getitem__(self, at: int | slice) -> Any:
-        if isinstance(at, int):
-            for row in self[at : at + 1 or None]:
-                return row
-            raise IndexError(f"there is no row {at}")
-        if (at.start or 0) < 0 or (at.stop or 0) < 0:
-            at = slice(*at.indices(len(self)))
-        return list(islice(self, at.start, at.stop, at.step))
+        """Only what counts from the end takes a pass to find the length."""
+        if not isinstance(at, slice):
+            number = at if at >= 0 else at + len(self)
+            if number < 0 or (row := next(islice(self, number, None), None)) is None:
+                raise IndexError(f"there is no row {at}")
+            return row
+        if min(at.start or 0, at.stop or 0, at.step or 0) >= 0:
+            return list(islice(self, at.start, at.stop, at.step))
+        if not (numbers := range(len(self))[at]):
+            return []
+        first, last = sorted((numbers[0], numbers[-1]))
+        rows = list(islice(self, first, last + 1, abs(numbers.step)))
+        return rows if numbers.step > 0 else rows[::-1]
 
     def __repr__(self) -> str:
         return f"<the rows of {self.size_bytes:,} bytes of tables; loop over them, or slice them>"
