@@ -3,6 +3,7 @@
 import gzip
 import os
 import struct
+import subprocess
 import sys
 
 import pytest
@@ -35,6 +36,18 @@ def test_a_missing_or_stale_image_names_the_command_that_builds_one(tmp_path):
     (tmp_path / "image/runtime.sha256").write_text("of an older frlm")
     with pytest.raises(SandboxError, match="another version of frlm; run `frlm pods build`"):
         image.find(tmp_path)
+
+
+def test_an_image_goes_stale_with_any_module_that_its_guest_imports():
+    code = (
+        "import sys, frlm_worker.pods.guest\n"
+        "for name, module in sys.modules.items():\n"
+        "    if name.startswith('frlm') and not hasattr(module, '__path__'):\n"
+        "        print(module.__file__)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert any(path.endswith("seccomp.py") for path in imported)
+    assert set(imported) <= set(map(str, image.runtime_files()))
 
 
 def test_a_scratch_disk_is_copied_with_its_holes(tmp_path):

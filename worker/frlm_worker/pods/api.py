@@ -93,7 +93,9 @@ def library() -> ModuleType:
     """Only its `api` module: the package's own import prints, and makes folders in /var/lib."""
     spec = importlib.util.find_spec("firecracker")
     if spec is None:
-        raise SandboxError("firecracker-python is missing; run `pip install '.[firecracker]'`")
+        raise SandboxError(
+            "firecracker-python is missing; in frlm's checkout, run `pip install '.[firecracker]'`"
+        )
     package = sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
     package.__path__ = list(spec.submodule_search_locations or ())
     return importlib.import_module(f"{_PACKAGE}.api")

@@ -26,8 +26,9 @@ _FOR_RUNTIME = ("jsonschema", "msgpack", "msgspec", "stringzilla")
 _DRIVERS = ("virtio_mmio", "virtio_blk", "vmw_vsock_virtio_transport", "crc32c_generic", "ext4")
 _STAMP = "runtime.sha256"
 _OWN = [Path(package.__path__[0]) for package in (frlm_protocol, frlm_worker)]
+# All of frlm that a guest imports. An image with another version of any of it is refused.
 _SOURCES = (
-    *("frlm_protocol/sessions.py", "frlm_worker/runtime/*.py", "frlm_worker/sandbox/child.py"),
+    *("frlm_protocol/*.py", "frlm_worker/runtime/*.py", "frlm_worker/sandbox/*.py"),
     *("frlm_worker/pods/guest.py", "frlm_worker/pods/wire.py"),
 )
 _START = """\
@@ -81,6 +82,10 @@ def find(folder: Path) -> Path:
     return folder / "image"
 
 
+def runtime_files() -> list[Path]:
+    roots = dict.fromkeys(own.parent for own in _OWN)  # one folder, once frlm is installed
+    return [path for each in _SOURCES for root in roots for path in sorted(root.glob(each))]
+
+
 def _runtime_hash() -> str:
-    paths = [path for own in _OWN for each in _SOURCES for path in sorted(own.parent.glob(each))]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, dict.fromkeys(paths)))).hexdigest()
+    return hashlib.sha256(b"".join(map(Path.read_bytes, runtime_files()))).hexdigest()
