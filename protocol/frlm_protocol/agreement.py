@@ -1,31 +1,25 @@
-"""Whether two answers say the same, and whether one passes the checks that need no model.
+"""Whether two answers say the same.
 
 A false agreement is far worse than a false disagreement. A contradiction counts against a worker,
 so it takes more than a different wording. Between the two lies a wide middle that is neither.
 """
 
-import hashlib
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from decimal import Decimal
 from itertools import pairwise
 from typing import NamedTuple
 
 from frlm_protocol.calls import Request
-from frlm_protocol.checks import Policy
 from frlm_protocol.wording import NOT, Sort, Word, is_opposite, read_words
 
 MAX_COMPARED_CHARS = 32_768  # longer free text agrees only if it is the same
-MAX_QUOTES = 1000
 MAX_EXTRA_SHARE = 0.15  # of the longer answer's words, those that the shorter may lack
 BRIEF_WORDS = 12
-SHOWN_CHARS = 80
 
-_QUOTE_MARKS = "\"'`\u201c\u201d\u2018\u2019\u00ab\u00bb\u201e\u300c\u300d "
 _YES = "yes"
-_UNREADABLE = (ValueError, ArithmeticError, RecursionError)
+UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 
 
 class Comparison(NamedTuple):
@@ -45,27 +39,18 @@ def compare(request: Request, a: str, b: str) -> Comparison:
     if request.schema is not None:
         try:
             return _SAME if _value(a) == _value(b) else _DIFFERENT
-        except _UNREADABLE:
+        except UNREADABLE:
             return _DIFFERENT
     if request.labels:
         return _SAME if _normal(a) == _normal(b) else _DIFFERENT
-    return _compare_texts(_spaced(a), _spaced(b))
-
-
-def check_objectively(request: Request, policy: Policy, answer: str) -> str | None:
-    """Why the answer fails the policy's hash or quote, if it does."""
-    if policy.sha256 is not None:
-        digest = hashlib.sha256(answer.encode(errors="surrogatepass")).hexdigest()
-        if digest != policy.sha256:
-            return f"its SHA-256 is {digest}, not {policy.sha256}"
-    return None if policy.quote is False else _check_quotes(request, policy.quote, answer)
+    return _compare_texts(spaced(a), spaced(b))
 
 
 def _normal(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
-def _spaced(text: str) -> str:
+def spaced(text: str) -> str:
     return " ".join(_normal(text).split())
 
 
@@ -170,50 +155,3 @@ def _figures(words: list[Word]) -> set[Decimal]:
 
 def _texts(words: list[Word]) -> list[str]:
     return [word.text for word in words]
-
-
-# Quotes.
-
-
-def _check_quotes(request: Request, field: bool | str, answer: str) -> str | None:
-    value: object = answer
-    try:
-        if isinstance(field, str) or request.schema is not None:
-            value = json.loads(answer)
-        quotes = list(_fields(value, field) if isinstance(field, str) else _items(value))
-    except _UNREADABLE:
-        return "it is not a JSON value, so it holds no quote"
-    # An answer may rightly hold no such field, as in an empty list. But a misspelt name must show.
-    if not quotes and isinstance(field, str) and not _names(request.schema, field):
-        return f"it has no field {field[:SHOWN_CHARS]!r} with a quote"
-    if len(quotes) > MAX_QUOTES:
-        return f"it has {len(quotes):,} quotes, over the limit of {MAX_QUOTES:,}"
-    where = "prompt" if request.fragment is None else "fragment"
-    source = _spaced(request.prompt if request.fragment is None else request.fragment)
-    for quote in quotes:
-        if not isinstance(quote, str):
-            return f"the quote {quote!r:.{SHOWN_CHARS}} is not text"
-        if not (bare := _spaced(quote).strip(_QUOTE_MARKS)):
-            return "a quote is empty"
-        if bare not in source:
-            return f"the quote {bare[:SHOWN_CHARS]!r} is not in the {where}"
-    return None
-
-
-def _names(schema: str | None, field: str) -> bool:
-    spellings = (json.dumps(field), json.dumps(field, ensure_ascii=False))
-    return any(spelling in (schema or "") for spelling in spellings)
-
-
-def _items(value: object) -> list[object]:
-    return value if isinstance(value, list) and value else [value]
-
-
-def _fields(value: object, name: str) -> Iterator[object]:
-    if isinstance(value, dict):
-        if name in value:
-            yield from _items(value[name])
-        value = list(value.values())
-    if isinstance(value, list):
-        for each in value:
-            yield from _fields(each, name)

@@ -17,16 +17,15 @@ from frlm_protocol.calls import (
     Request,
 )
 from frlm_protocol.checks import CHECKER, Function, Status
-from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import ProtocolError, SandboxError
 from frlm_validator.opinions import Opinion
+from frlm_worker.errands import run_errand
 from frlm_worker.sandbox.sandbox import SandboxEnded, Sandboxes
 
 TIMEOUT_S = 5.0  # of the function's own computing
 DEADLINE_S = 30.0  # for everything, the sandbox's start included
 MAX_SLOTS = 4
 
-_FRAMES: Decoder[sessions.FromSandbox] = Decoder(sessions.FromSandbox)
 
 # Everything from outside arrives as data in `query`. What goes wrong before the function is called
 # is no fault of the answer's, so it is left to end the cell.
@@ -73,14 +72,15 @@ class Checker:
     async def replay(self, request: Request, check: Function) -> Opinion:
         is_json = request.schema is not None
         given = json.encode([check.source, check.answer, is_json, request.prompt, request.fragment])
+        cell = sessions.Exec(_HARNESS, "<harness>", 1000)
         try:
             with trio.fail_after(DEADLINE_S):
-                done = await self._run(given.decode())
+                done = await run_errand(self._sandboxes, cell, given.decode(), TIMEOUT_S)
         except trio.TooSlowError:
             return _unchecked(f"it did not end within {DEADLINE_S:g} s")
         except (SandboxError, SandboxEnded, ProtocolError) as error:
             return _unchecked(str(error))
-        if not isinstance(done, sessions.CellDone):
+        if done is None:
             return _unchecked("it has no context, and cannot ask sub-queries")
         if done.error:
             return _unchecked(done.error.strip().rpartition("\n")[2])
@@ -89,12 +89,6 @@ class Checker:
         except ValueError:
             return _unchecked("it ended without a verdict")
         return Opinion("function", status, reason)
-
-    async def _run(self, given: str) -> sessions.FromSandbox:
-        async with self._sandboxes.start((), TIMEOUT_S) as sandbox:
-            await sandbox.send(encode(sessions.Open(given, (), 0, TIMEOUT_S, False)))
-            await sandbox.send(encode(sessions.Exec(_HARNESS, "<harness>", 1000)))
-            return _FRAMES.decode(await sandbox.receive())
 
 
 def _unchecked(why: str) -> Opinion:

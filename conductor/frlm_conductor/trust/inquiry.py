@@ -10,10 +10,11 @@ from frlm_conductor.scheduling.standing import Evidence
 from frlm_conductor.trust.ballot import Ballot
 from frlm_conductor.trust.bench import Bench, Vote
 from frlm_conductor.trust.court import Court
-from frlm_protocol.agreement import check_objectively, compare
+from frlm_protocol.agreement import compare
 from frlm_protocol.answers import read_answer
 from frlm_protocol.calls import TOOL_PREFIX, Failure, Kind, Request
 from frlm_protocol.checks import CHECKER, Audit, Function, Grade, Policy, Verdict
+from frlm_protocol.objective import check_objectively
 from frlm_traces.tracing import Span
 
 MAX_ROUNDS = 3  # operators asked in turn, while each one's answer fails its checks

@@ -8,6 +8,7 @@ from frlm_protocol.codec import printable
 from frlm_protocol.errors import LinkClosed, Refused
 from frlm_protocol.nostr.events import Event
 from frlm_protocol.nostr.pool import Pool
+from frlm_protocol.nostr.relay import REFUSED_FOR_NOW
 
 DELIVERY_S = 20.0
 _LOOK_EVERY_S = 0.05
@@ -22,7 +23,7 @@ async def deliver(pool: Pool, event: Event, timeout_s: float = DELIVERY_S) -> No
     def hear(url: str, ok: bool, why: str) -> None:
         if ok or why.startswith("duplicate"):
             accepted.set()
-        elif not why.startswith(("rate-limited", "auth-required")):  # those are sent again
+        elif not why.startswith(REFUSED_FOR_NOW):
             refusals[url] = printable(why)
 
     for relay in pool.relays:

@@ -32,6 +32,7 @@ MAX_QUEUED_EVENTS = 256  # past this the oldest are dropped; whoever needs one s
 FIRST_RETRY_S = 0.1
 MAX_RETRY_S = 5.0
 MAX_GAP_S = 3.0  # under a lease, so that a worker which is slowed down is still heard
+REFUSED_FOR_NOW = ("rate-limited", "auth-required")  # an event that is refused so is sent again
 _MIN_GAP_S = 0.02
 _AUTH = 22242
 _USUAL_EVENT_BYTES = 65_536
@@ -200,7 +201,7 @@ class Relay:
         outgoing = self._unconfirmed.pop(event_id, None)
         if event_id in self.awaited:
             self.awaited[event_id](accepted, why)
-            if not accepted and not why.startswith(("rate-limited", "auth-required")):
+            if not accepted and not why.startswith(REFUSED_FOR_NOW):
                 return  # its sender deals with that
         if event_id == self._auth_id:
             if not accepted:
@@ -208,7 +209,7 @@ class Relay:
             self._subscribe_all()
         elif accepted or why.startswith("duplicate"):
             self._gap_s = 0.95 * self._gap_s if self._gap_s >= _MIN_GAP_S else 0.0
-        elif why.startswith(("rate-limited", "auth-required")):
+        elif why.startswith(REFUSED_FOR_NOW):
             # A burst that was already on its way counts once.
             if not outgoing or outgoing.sent > self._slowed:
                 self._slow_down()

@@ -24,9 +24,9 @@ from frlm_protocol.calls import (
     Reply,
     Request,
 )
-from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import ProtocolError, SandboxError, UsageError
 from frlm_protocol.work import MAX_FAILURE_CHARS
+from frlm_worker.errands import run_errand
 from frlm_worker.sandbox.sandbox import SandboxEnded, Sandboxes
 
 MAX_SOURCE_BYTES = 2**20
@@ -35,7 +35,6 @@ TIMEOUT_S = 60.0
 MAX_SLOTS = 4
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_FRAMES: Decoder[sessions.FromSandbox] = Decoder(sessions.FromSandbox)
 
 
 @dataclass(frozen=True)
@@ -78,19 +77,16 @@ class Tool:
     async def complete(self, request: Request) -> Outcome:
         text = "\n\n".join(filter(None, (request.prompt, request.fragment)))
         code, query = (text, "") if self._spec.source is None else (self._spec.source, text)
+        cell = sessions.Exec(code, f"<{self.info.name}>", 2 * MAX_OUTPUT_CHARS)
         try:
-            async with self._sandboxes.start((), TIMEOUT_S) as sandbox:
-                await sandbox.send(encode(sessions.Open(query, (), 0, TIMEOUT_S, False)))
-                cell = sessions.Exec(code, f"<{self.info.name}>", 2 * MAX_OUTPUT_CHARS)
-                await sandbox.send(encode(cell))
-                message = _FRAMES.decode(await sandbox.receive())
+            done = await run_errand(self._sandboxes, cell, query, TIMEOUT_S)
         except SandboxError as error:
             return Failure(Kind.BROKEN, str(error))
         except (SandboxEnded, ProtocolError) as error:
             return Failure(Kind.REFUSED, f"the tool failed: {error}")
-        if not isinstance(message, sessions.CellDone):
+        if done is None:
             return Failure(Kind.REFUSED, "a tool has no context, and cannot ask sub-queries")
-        return _outcome(message)
+        return _outcome(done)
 
 
 def _outcome(done: sessions.CellDone) -> Outcome:

@@ -6,8 +6,8 @@ from typing import Any, NoReturn, get_args
 
 from frlm_protocol.contexts import MAX_WHOLE_BYTES
 from frlm_protocol.sessions import MAX_SEARCH_CHARS, Buffer, Locate, Ranking, Search
+from frlm_worker.runtime.arguments import checked_count, checked_name
 from frlm_worker.runtime.chunking import chunks_of
-from frlm_worker.runtime.jobs import checked_count, checked_name
 from frlm_worker.runtime.matching import PatternLike, collected, matching_lines
 from frlm_worker.runtime.merging import reduce
 from frlm_worker.runtime.output import shortened

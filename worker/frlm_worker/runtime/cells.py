@@ -6,7 +6,6 @@ import linecache
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
 from types import CodeType, ModuleType
 
 from msgspec.structs import asdict
@@ -14,6 +13,7 @@ from msgspec.structs import asdict
 from frlm_protocol.sessions import CellDone, Exec
 from frlm_worker.runtime import api
 from frlm_worker.runtime.determinism import Clock, program_builtins
+from frlm_worker.runtime.functions import nested
 from frlm_worker.runtime.output import Output, shortened
 from frlm_worker.runtime.session import Session
 from frlm_worker.runtime.texts import Files
@@ -76,7 +76,7 @@ class Cells:
             self._refill_reserve()
             codes = self._compile(cell)
             session.functions.add_cell(codes, cell.code)
-            names = {name for code in codes for name in _names(code)}
+            names = {name for top in codes for code in nested(top) for name in code.co_names}
             if "context" in names or (names & _INDIRECT and "context" in cell.code):
                 session.namespace["context"] = session.reserved["context"] = session.context
             with session.watchdog.watching(session.opened.cell_timeout_s):
@@ -163,10 +163,3 @@ class Cells:
             unvisited += [other for other in linked if other]
         text = "".join(report.format())
         return text.replace(f"{CellTimeout.__module__}.", "").replace("frlm.env.Sub", "Sub")
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)

@@ -55,7 +55,7 @@ class Functions:
     def _definition(self, code: CodeType) -> str | None:
         """Text that binds `_function`. None for code that no cell holds."""
         for codes, source in reversed(self._cells):
-            for parent in (each for top in codes for each in _nested(top)):
+            for parent in (each for top in codes for each in nested(top)):
                 if any(constant is code for constant in parent.co_consts):
                     return _bare(_node(code, parent, source))
         return None
@@ -127,11 +127,11 @@ def _arguments(function: FunctionType) -> str:
     raise TypeError(f"a check takes (result) or (result, prompt, fragment), not {signature}")
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested(constant)
 
 
 def _node(code: CodeType, parent: CodeType, source: str) -> ast.stmt | ast.expr:
@@ -178,7 +178,7 @@ def _used(function: FunctionType) -> dict[str, object]:
 @functools.lru_cache(MAX_CACHED_FUNCTIONS)
 def _global_names(code: CodeType) -> list[str]:
     names = []
-    for instruction in (each for part in _nested(code) for each in dis.get_instructions(part)):
+    for instruction in (each for part in nested(code) for each in dis.get_instructions(part)):
         if instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             raise TypeError(
                 f"the check assigns the global `{instruction.argval}`, but it runs on a validator "
@@ -195,7 +195,7 @@ def _is_library(module_name: str) -> bool:
 
 def _submodules(module: ModuleType, user: CodeType) -> Iterator[str]:
     """Such as `urllib.parse`, which importing `urllib` does not load."""
-    for name in sorted({name for code in _nested(user) for name in code.co_names}):
+    for name in sorted({name for code in nested(user) for name in code.co_names}):
         part = vars(module).get(name)
         if isinstance(part, ModuleType) and part.__name__ == f"{module.__name__}.{name}":
             yield part.__name__

@@ -1,19 +1,23 @@
-"""Turns a program's arguments into jobs that the conductor will accept, or raises in its frame."""
+"""Sub-queries and child runs, made from a program's arguments into what the conductor accepts."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral, Real
-from typing import Any, TypedDict, Unpack, cast, get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
 
 from msgspec import Struct
 
 from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind, Request, Venue
 from frlm_protocol.checks import Policy
 from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES, Part
+from frlm_worker.runtime.arguments import (
+    checked_count,
+    checked_labels,
+    checked_model,
+    checked_number,
+    checked_venue,
+)
 from frlm_worker.runtime.values import Failed, Fragment, checked_text, json_text, size_bytes
 
-MAX_COUNT = 2**40
-MAX_NAME_CHARS = 256
 MAX_CHILD_BYTES = MAX_SESSION_FRAME_BYTES - 1024
 _PART_OVERHEAD_BYTES = 24
 
@@ -98,13 +102,13 @@ class Template:
         if policy and isinstance(policy.quote, str) and schema is None:
             raise ValueError(f"quote names the field {policy.quote!r}, but there is no schema")
         self._policy = policy
-        self._venue = _checked_venue(options.get("venue"))
+        self._venue = checked_venue(options.get("venue"))
         self._check_bytes = size_bytes(policy.function or "") if policy else 0
         max_tokens, temperature = options.get("max_tokens"), options.get("temperature")
         self._shared = (
             checked_model(options.get("model")),
             None if schema is None else json.dumps(json.loads(json_text(schema))),
-            _checked_labels(options.get("labels")),
+            checked_labels(options.get("labels")),
             None if max_tokens is None else checked_count("max_tokens", max_tokens),
             None if temperature is None else checked_number("temperature", temperature, 2),
         )
@@ -153,63 +157,3 @@ def _part(name: str, text: object) -> Part:
     if isinstance(text, Fragment):
         return Part(text.file, text, text.lines[0], text.page)
     return Part(name, checked_text("the context", text))
-
-
-def pairs(name: str, items: Iterable[object]) -> Iterable[Sequence[object]]:
-    """A batch's items, each as a prompt and what goes with it."""
-    for item in checked_items(name, items):
-        if not isinstance(item, tuple | list):
-            yield item, None
-        elif len(item) == 2:
-            yield item
-        else:
-            raise TypeError(f"each of {name} must be a str or a pair, not {len(item)} values")
-
-
-def checked_items(name: str, items: Iterable[object]) -> Iterable[object]:
-    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-        raise TypeError(f"{name} must be a list, not {type(items).__name__}")
-    return items
-
-
-def checked_count(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
-    if not 1 <= int(value) <= MAX_COUNT:
-        raise ValueError(f"{name} must be from 1 to {MAX_COUNT:,}, not {value}")
-    return int(value)
-
-
-def checked_number(name: str, value: object, highest: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    if not 0 <= float(value) <= highest:
-        raise ValueError(f"{name} must be from 0 to {highest}, not {value}")
-    return float(value)
-
-
-def checked_name(name: str, value: object) -> str:
-    text = checked_text(name, value)
-    if not 1 <= len(text) <= MAX_NAME_CHARS:
-        raise ValueError(f"{name} must have 1 to {MAX_NAME_CHARS} characters, not {len(text):,}")
-    return text
-
-
-def checked_model(model: object) -> str | None:
-    return None if model is None else checked_name("model", model)
-
-
-def _checked_venue(venue: object) -> Venue | None:
-    name = None if venue is None else checked_name("venue", venue)
-    if name not in (None, *get_args(Venue)):
-        raise ValueError(f"venue is {name!r}, and must be one of {', '.join(get_args(Venue))}")
-    return cast(Venue | None, name)
-
-
-def _checked_labels(labels: Iterable[object] | None) -> tuple[str, ...] | None:
-    if labels is None:
-        return None
-    checked = [checked_text("a label", label) for label in checked_items("labels", labels)]
-    if not checked:
-        raise ValueError("labels is empty; give at least one, or leave it out")
-    return tuple(sorted(checked) if isinstance(labels, set | frozenset) else checked)

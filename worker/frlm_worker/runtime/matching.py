@@ -7,8 +7,8 @@ from itertools import islice, pairwise
 import stringzilla
 
 from frlm_protocol.contexts import Document, Extent
+from frlm_worker.runtime.arguments import checked_count
 from frlm_worker.runtime.documents import Documents
-from frlm_worker.runtime.jobs import checked_count
 from frlm_worker.runtime.needles import Needles
 from frlm_worker.runtime.values import Fragment
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from frlm_protocol.calls import BYTES_PER_TOKEN, MAX_PROMPT_BYTES, Kind
 from frlm_protocol.sessions import Window
-from frlm_worker.runtime.jobs import checked_items, checked_model
+from frlm_worker.runtime.arguments import checked_items, checked_model
 from frlm_worker.runtime.queries import llm_query, llm_query_batched
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, SubQueryError, checked_text, json_text, size_bytes

@@ -13,7 +13,8 @@ from frlm_protocol import checks
 from frlm_protocol.calls import MAX_REPLY_BYTES, Failure, Request
 from frlm_protocol.checks import MAX_VOTERS, Policy, Status, Tier
 from frlm_worker.runtime.answers import job_of
-from frlm_worker.runtime.jobs import Job, PolicyLike, Template, checked_count, checked_name
+from frlm_worker.runtime.arguments import checked_count, checked_name
+from frlm_worker.runtime.jobs import Job, PolicyLike, Template
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import checked_text, json_text, size_bytes
 

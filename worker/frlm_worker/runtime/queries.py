@@ -8,19 +8,15 @@ from msgspec.structs import replace
 
 from frlm_protocol.calls import MARKET, MAX_PROMPT_BYTES, TOOL_PREFIX, Failure
 from frlm_worker.runtime.answers import answer_to, forgetful
-from frlm_worker.runtime.groups import Group, Outcome
-from frlm_worker.runtime.jobs import (
-    Job,
-    Options,
-    Template,
+from frlm_worker.runtime.arguments import (
     checked_count,
     checked_items,
     checked_name,
     checked_number,
-    child_job,
     pairs,
-    parts_of,
 )
+from frlm_worker.runtime.groups import Group, Outcome
+from frlm_worker.runtime.jobs import Job, Options, Template, child_job, parts_of
 from frlm_worker.runtime.lazy import LazyText
 from frlm_worker.runtime.policies import checked_policy
 from frlm_worker.runtime.session import current

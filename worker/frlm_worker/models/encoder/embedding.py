@@ -22,6 +22,7 @@ from frlm_protocol.embeddings import EMBEDDER, MAX_TEXTS, MODEL, SEPARATOR
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import ModelOptions, ModelSpec, Progress
 from frlm_worker.models.encoder import BUILDER
+from frlm_worker.models.encoder.faults import broken
 from frlm_worker.models.local.cache import ensure_built
 
 if TYPE_CHECKING:
@@ -59,9 +60,7 @@ class Embedding:
             except ModelError as error:
                 return Failure(Kind.BROKEN, str(error))
             except Exception as error:  # onnxruntime and tokenizers raise nothing narrower
-                cause = " ".join(f"{type(error).__name__}: {error}".split())
-                advice = f"if it goes on, delete {self._folder} to rebuild it"
-                return Failure(Kind.BROKEN, f"{EMBEDDER} failed ({cause:.300}); {advice}")
+                return broken(EMBEDDER, error, self._folder)
         return Reply(reply, Usage(estimate_tokens(request.size_bytes()), estimated=True))
 
     def _embed(self, folder: Path, texts: list[str]) -> str:

@@ -13,6 +13,7 @@ from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import Progress
 from frlm_worker.models.encoder import BUILDER
 from frlm_worker.models.encoder.batching import MAX_BATCH, Batcher
+from frlm_worker.models.encoder.faults import broken
 from frlm_worker.models.local.cache import ensure_built
 
 if TYPE_CHECKING:
@@ -59,9 +60,7 @@ class Relevance:
         try:
             return Reply(f"{await self._score((question, passage)):.2f}")
         except Exception as error:  # onnxruntime and tokenizers raise nothing narrower
-            cause = " ".join(f"{type(error).__name__}: {error}".split())
-            advice = f"if it goes on, delete {self._folder} to rebuild it"
-            return Failure(Kind.BROKEN, f"{NAME} failed ({cause:.300}); {advice}")
+            return broken(NAME, error, self._folder)
 
     def _score_all(self, pairs: list[tuple[str, str]]) -> list[float]:
         from frlm_worker.models.encoder.network import Encoder
