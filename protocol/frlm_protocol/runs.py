@@ -88,10 +88,16 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     rootless: Program  # what answers a bare question when there is no root model
     arguments: Arguments = Arguments()
     unserved: str | None = None  # why no model can be asked, in a run that reuses another's answers
+    transient: bool = False  # its caller cannot come back for it, so a restart cancels it
     # The conductor fills these in as the run starts.
     root_model: str | None = None
     hosted: bool = False  # its sandboxes are on invited workers, and never step down to this one
     root_serves: bool = False  # no other model was there for sub-queries
+
+    @property
+    def top_program(self) -> Program | None:
+        """What the top session runs. None: the root loop."""
+        return self.program or (None if self.root_model else self.rootless)
 
     @property
     def has_own_worker(self) -> bool:

@@ -32,8 +32,7 @@ class Catalog:
         self._store = store
 
     def add(self, run: str, client: str, spec: RunSpec) -> Entry:
-        program = spec.program or (None if spec.root_model else spec.rootless)
-        name = program.name if program else "root loop"
+        name = spec.top_program.name if spec.top_program else "root loop"
         with self._store.transaction() as db:
             added = db.execute(
                 "INSERT OR IGNORE INTO runs (id, client, query, program, started, spec) "

@@ -7,7 +7,7 @@ earlier rows from that number on, which is how a resumed run puts right what it 
 from collections.abc import Iterator
 from itertools import pairwise
 
-from frlm_traces.spans import Spans, StoredSpan, span_key
+from frlm_traces.spans import Spans, StoredSpan, keys_around
 from frlm_traces.store import Store
 
 _PAGE_SPANS = 1024
@@ -22,7 +22,7 @@ class Emitted:
         self._number = run_number
 
     def spans(self, after_id: int = 0) -> Iterator[StoredSpan]:
-        after, end = span_key(self._number, after_id), span_key(self._number + 1, 0)
+        after, end = keys_around(self._number, after_id)
         while keys := [key for (key,) in self._store.query(_KEYS, after, end, _PAGE_SPANS)]:
             found = self._spans.get(keys)
             yield from (found[key] for key in keys if key in found)

@@ -74,14 +74,14 @@ class Evidence:
 
     def _check_answer(self, call: StoredSpan) -> None:
         request, digest = self._request(call.key)
-        answer, origin = self._text(call, "answer"), self._first_to_ask(call)
+        answer, origin = self._spans.text(call, "answer"), self._first_to_ask(call)
         attempt = self._beside(origin, origin.attributes["frlm.answered_by"])
         _require(
             self._request(self._call_of(attempt).key)[1] == digest,
             "its answer is from a reply to another request",
         )
         self._check_result(attempt)
-        meant = read_answer(request, self._text(attempt, "reply") or "")
+        meant = read_answer(request, self._spans.text(attempt, "reply") or "")
         _require(meant == answer, "its answer does not follow from the signed reply")
 
     def _check_attestation(self, span: StoredSpan) -> None:
@@ -99,9 +99,9 @@ class Evidence:
         check = _CHECK.decode(asked)
         if not isinstance(check, Grade):  # which compares two answers, and vouches for neither
             if span.cause:
-                text = self._text(self._beside(span, span.cause), "reply")
+                text = self._spans.text(self._beside(span, span.cause), "reply")
             else:
-                text = self._text(call, "claimed")
+                text = self._spans.text(call, "claimed")
             about_it = read_answer(request, text or "") == check.answer
             _require(about_it, "its attestation is about another answer")
 
@@ -127,7 +127,7 @@ class Evidence:
             figures.get(f"frlm.claimed.{name}", figures.get(f"gen_ai.usage.{name}", 0))
             for name in ("input_tokens", "output_tokens")
         )
-        if (reply := self._text(attempt, "reply")) is not None:
+        if (reply := self._spans.text(attempt, "reply")) is not None:
             return Reply(reply, Usage(read, written))
         return Failure(Kind(figures["error.type"]), attempt.error or "", Usage(read, written))
 
@@ -154,9 +154,6 @@ class Evidence:
         """Another span of the same run."""
         return self._span(span_key(split_key(span.key)[0], span_id))
 
-    def _text(self, span: StoredSpan, name: str) -> str | None:
-        return self._spans.payload(span, name).decode() if name in span.payloads else None
-
     def _load_span(self, key: int) -> StoredSpan:
         if not (found := self._spans.get([key])):
             raise Absent
@@ -164,13 +161,13 @@ class Evidence:
 
     def _load_request(self, key: int) -> tuple[Request, bytes]:
         call = self._span(key)
-        labels, history = self._text(call, "labels"), self._text(call, "history")
+        labels, history = self._spans.text(call, "labels"), self._spans.text(call, "history")
         request = Request(
-            self._text(call, "prompt") or "",
-            self._text(call, "fragment"),
+            self._spans.text(call, "prompt") or "",
+            self._spans.text(call, "fragment"),
             json.decode(history, type=tuple[Turn, ...]) if history else (),
             call.attributes.get("gen_ai.request.model"),
-            self._text(call, "schema"),
+            self._spans.text(call, "schema"),
             json.decode(labels, type=tuple[str, ...]) if labels else None,
             call.attributes.get("gen_ai.request.max_tokens"),
             call.attributes.get("gen_ai.request.temperature"),

@@ -8,12 +8,11 @@ from frlm_protocol.codec import Decoder
 from frlm_protocol.contexts import Document, Manifest
 from frlm_traces.blobs import Blobs
 from frlm_traces.catalog import Catalog, Entry
-from frlm_traces.spans import span_key
+from frlm_traces.spans import pages_of
 from frlm_traces.store import Store
 
 _PAGE_ROWS = 16_384
 _MANIFEST = Decoder(Manifest)
-_PAYLOADS = "SELECT key, payloads FROM spans WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
 
 
 @dataclass
@@ -25,14 +24,12 @@ class Holdings:
 def holdings_of(store: Store, entry: Entry) -> Holdings:
     held = Holdings(documents=set(Catalog(store).spec(entry.run).manifest.documents))
     manifests: set[bytes | str] = set()
-    after, end = span_key(entry.number, 0), span_key(entry.number + 1, 0)
-    while rows := store.query(_PAYLOADS, after, end, _PAGE_ROWS):
+    for rows in pages_of(store, "SELECT key, payloads FROM spans", entry.number, _PAGE_ROWS):
         for _, packed in rows:
             payloads = msgpack.unpackb(packed)
             held.blobs.update(value for value in payloads.values() if isinstance(value, str))
             if "manifest" in payloads:
                 manifests.add(payloads["manifest"])
-        after = rows[-1][0]
     for value in manifests:
         data = value if isinstance(value, bytes) else Blobs(store).read(value)
         held.documents.update(_MANIFEST.decode(data).documents)

@@ -8,12 +8,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from frlm_traces.spans import span_key, split_key
+from frlm_traces.spans import SpanId, span_key, split_key
 from frlm_traces.store import Store
 
 MAX_REUSES = 1000  # between an answer and the call that first got it
-
-SpanId = Annotated[int, Meta(ge=0, lt=2**32)]
 
 
 class Origin(Struct, frozen=True, array_like=True):

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 import trio
 
-from frlm_traces.spans import Spans, StoredSpan, from_row, span_key
+from frlm_traces.spans import Spans, StoredSpan, from_row, pages_of, span_key
 from frlm_traces.store import Store
 
 if TYPE_CHECKING:
@@ -168,11 +168,8 @@ class Export:
         for start in range(0, len(keys), BATCH_SPANS):
             found = self._spans.get(keys[start : start + BATCH_SPANS])
             yield from (span for span in found.values() if span.end_ns is not None)
-        sql = "SELECT * FROM spans WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
-        end = span_key(cursor.number + 1, 0)
-        while rows := self._store.query(
-            sql, span_key(cursor.number, cursor.after_id), end, BATCH_SPANS
-        ):
+        select = "SELECT * FROM spans"
+        for rows in pages_of(self._store, select, cursor.number, BATCH_SPANS, cursor.after_id):
             for span in map(from_row, rows):
                 cursor.awaited.update(range(cursor.after_id + 1, span.id + 1))
                 cursor.after_id = span.id
@@ -190,13 +187,10 @@ class Export:
         # The rest of the address may hold a secret.
         host = urlsplit(_setting("ENDPOINT")).netloc.rpartition("@")[2] or "the endpoint"
         said = self._complaint.removeprefix("Transient error ")
-        why = (
-            "it refuses connections"
-            if "refused" in said
-            else f"{said!r:.200}"
-            if said
-            else "it does not answer"
-        )
+        if "refused" in said:
+            why = "it refuses connections"
+        else:
+            why = f"{said!r:.200}" if said else "it does not answer"
         self._report(
             f"the collector at {host} is not taking them: {why}. The journal has them all."
         )

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from frlm_protocol.errors import ProtocolError
 from frlm_protocol.money import Receipts
-from frlm_traces.spans import DAMAGE, Spans, StoredSpan, from_row, span_key, split_key
+from frlm_traces.spans import DAMAGE, Spans, StoredSpan, from_row, keys_around, split_key
 from frlm_traces.store import Store
 
 _PAGE_SPANS = 256
@@ -75,9 +75,7 @@ def each_line(
             "WHERE json_extract(CAST(record AS TEXT), '$.quarantined') IS NOT NULL"
         )
     }
-    after, end = 0, _LAST_KEY
-    if run_number is not None:
-        after, end = span_key(run_number, 0), span_key(run_number + 1, 0)
+    after, end = (0, _LAST_KEY) if run_number is None else keys_around(run_number)
     sql = (
         "SELECT id, spans.* FROM spans INDEXED BY receipts JOIN runs ON number = key >> 32 "
         "WHERE name = 'Receipt.Emit' AND key > ? AND key < ? AND NOT EXISTS "

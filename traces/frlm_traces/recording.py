@@ -51,9 +51,8 @@ class Recording:
                 self._count(figures)
             for _, _, host in span.events:
                 if host.get("frlm.sandbox.hosted"):
-                    self.readers[Reader(host["frlm.worker.name"], host["frlm.operator"], None)] = (
-                        None
-                    )
+                    reader = Reader(host["frlm.worker.name"], host["frlm.operator"], None)
+                    self.readers[reader] = None
 
     def _count(self, attempt: dict[str, Any]) -> None:
         operator, server = attempt["frlm.operator"], attempt.get("server.address")
@@ -74,7 +73,7 @@ class Recording:
         return self._spans.payload(span, name)
 
     def text(self, span: StoredSpan, name: str) -> str | None:
-        return self.payload(span, name).decode() if name in span.payloads else None
+        return self._spans.text(span, name)
 
     def value(self, span: StoredSpan) -> str | Failure:
         """How a sub-query or a root turn ended."""

@@ -12,7 +12,7 @@ from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import ProtocolError
 from frlm_protocol.identity import NodeKey, verify
 from frlm_protocol.runs import RunResult
-from frlm_traces.spans import span_key, split_key
+from frlm_traces.spans import keys_around, span_key, split_key
 from frlm_traces.store import Row, Store
 
 STRETCH_SPANS = 4096
@@ -81,8 +81,7 @@ def seal_run(store: Store, key: NodeKey, run_number: int, result: RunResult) -> 
     ((newest, spec),) = store.query(
         "SELECT (SELECT max(key) FROM digests WHERE key > ? AND key < ?), spec "
         "FROM runs WHERE number = ?",
-        span_key(run_number, 0),
-        span_key(run_number + 1, 0),
+        *keys_around(run_number),
         run_number,
     )
     end = split_key(newest or 0)[1] + 1

@@ -3,10 +3,10 @@
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgpack
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from frlm_protocol.errors import FrlmError, StorageError
 from frlm_traces.blobs import Blobs
@@ -17,6 +17,8 @@ _PAGE_ROWS = 4096
 # What reading a span can raise, once something other than frlm has written to it.
 DAMAGE = (FrlmError, ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
+SpanId = Annotated[int, Meta(ge=0, lt=2**_ID_BITS)]
+
 
 def span_key(run_number: int, span_id: int) -> int:
     return run_number << _ID_BITS | span_id
@@ -25,6 +27,22 @@ def span_key(run_number: int, span_id: int) -> int:
 def split_key(key: int) -> tuple[int, int]:
     """The run's number and the span's id."""
     return divmod(key, 1 << _ID_BITS)
+
+
+def keys_around(run_number: int, after_id: int = 0) -> tuple[int, int]:
+    """The keys of a run's later spans lie strictly between these two."""
+    return span_key(run_number, after_id), span_key(run_number + 1, 0)
+
+
+def pages_of(
+    store: Store, select: str, run_number: int, page_rows: int, after_id: int = 0
+) -> Iterator[list[Row]]:
+    """A run's rows, in order. `select` has no WHERE, and its first column is a span's key."""
+    after, end = keys_around(run_number, after_id)
+    sql = f"{select} WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
+    while rows := store.query(sql, after, end, page_rows):
+        yield rows
+        after = rows[-1][0]
 
 
 class StoredSpan(Struct, gc=False):
@@ -59,11 +77,8 @@ class Spans:
 
     def of_run(self, run_number: int) -> Iterator[StoredSpan]:
         """Every span of a run, in the order in which they started, a page in memory at a time."""
-        after, end = span_key(run_number, 0), span_key(run_number + 1, 0)
-        sql = "SELECT * FROM spans WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
-        while rows := self.store.query(sql, after, end, _PAGE_ROWS):
+        for rows in pages_of(self.store, "SELECT * FROM spans", run_number, _PAGE_ROWS):
             yield from map(from_row, rows)
-            after = rows[-1][0]
 
     def latest(self, name: str, among: int) -> list[StoredSpan]:
         """Those with this name among so many of the newest spans, of any runs."""
@@ -83,7 +98,7 @@ class Spans:
     def _whose(
         self, run_number: int, column: str, values: Sequence[object], after_id: int = 0
     ) -> Iterator[StoredSpan]:
-        after, end = span_key(run_number, after_id), span_key(run_number + 1, 0)
+        after, end = keys_around(run_number, after_id)
         sql = (
             f"SELECT * FROM spans WHERE key > ? AND key < ? AND {column} "
             f"IN ({','.join('?' * len(values))}) ORDER BY key LIMIT ?"
@@ -99,6 +114,9 @@ class Spans:
     def payload(self, span: StoredSpan, name: str) -> bytes:
         value = span.payloads[name]
         return value if isinstance(value, bytes) else self._blobs.read(value)
+
+    def text(self, span: StoredSpan, name: str) -> str | None:
+        return self.payload(span, name).decode() if name in span.payloads else None
 
 
 class IndexedSpans(Spans):
@@ -124,12 +142,11 @@ class IndexedSpans(Spans):
 
     def _links_of(self, run_number: int) -> Sequence[int]:
         if run_number not in self._links:
-            before, end = span_key(run_number, 0), span_key(run_number + 1, 0)
             sql = (
                 f"SELECT (parent << {_ID_BITS}) + key - ?1 FROM spans "
                 "WHERE key > ?1 AND key < ?2 AND parent < key - ?1 ORDER BY 1"
             )
-            rows = self.store.query(sql, before, end)
+            rows = self.store.query(sql, *keys_around(run_number))
             self._links[run_number] = array("q", (link for (link,) in rows))
         return self._links[run_number]
 

@@ -14,7 +14,7 @@ from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.evidence import Absent, Evidence
 from frlm_traces.origins import Origins
 from frlm_traces.seals import STRETCH_SPANS, Seal, Stretch, read_seal, row_digest, stretch_hash
-from frlm_traces.spans import DAMAGE, Spans, from_row, span_key, split_key
+from frlm_traces.spans import DAMAGE, Spans, from_row, pages_of, span_key, split_key
 from frlm_traces.store import Row, Store
 
 MAX_PROBLEMS = 10_000
@@ -109,17 +109,16 @@ class _Verifier:
     def _check_unsealed(self, last_sealed: int) -> None:
         """The spans that no stretch covers, among which is the id 0."""
         number = self._entry.number
-        after, end = span_key(number, last_sealed), span_key(number + 1, 0)
         closed = self._seal and self._entry.result
         for (key,) in self._store.query("SELECT key FROM spans WHERE key = ?", span_key(number, 0)):
             self._note(key, "it was added")
-        sql = "SELECT * FROM spans WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
-        while rows := self._store.query(sql, after, end, STRETCH_SPANS):
+        for rows in pages_of(
+            self._store, "SELECT * FROM spans", number, STRETCH_SPANS, last_sealed
+        ):
             for row in rows:
                 if closed:
                     self._note(row[0], "it was added")
                 self._check_span(row)
-            after = rows[-1][0]
 
     def _check_span(self, row: Row) -> None:
         self._report.spans += 1

@@ -126,8 +126,7 @@ def _setup(blobs: Blobs, a: RunSpec, b: RunSpec) -> Iterator[Difference]:
 
 
 def _code(spec: RunSpec) -> str:
-    program = spec.program or (None if spec.root_model else spec.rootless)
-    return program.source if program else "(the root loop)"
+    return spec.top_program.source if spec.top_program else "(the root loop)"
 
 
 def _identity(document: Document | None) -> tuple[str, str | None] | None:

@@ -13,7 +13,8 @@ from msgspec import Struct
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import ProtocolError, StorageError
 from frlm_protocol.runs import RunId
-from frlm_traces.origins import Origin, SpanId
+from frlm_traces.origins import Origin
+from frlm_traces.spans import SpanId
 
 VERSION = 1
 MAX_FRAME_BYTES = 256 * 2**20

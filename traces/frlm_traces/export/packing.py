@@ -18,7 +18,7 @@ from frlm_traces.holdings import holdings_of
 from frlm_traces.marker import Marker
 from frlm_traces.origins import Origin, Origins
 from frlm_traces.seals import Seal, read_seal, signed
-from frlm_traces.spans import span_key, split_key
+from frlm_traces.spans import keys_around, pages_of, split_key
 from frlm_traces.store import Row, Store
 
 _PAGE_ROWS = 2048
@@ -53,7 +53,7 @@ def _head(store: Store, entry: Entry, key: NodeKey) -> frames.Head:
 
     origins = Origins(store).of_run(number)
     sql = "SELECT max(key) FROM spans WHERE key > ? AND key < ?"
-    ((newest,),) = store.query(sql, span_key(number, 0), span_key(number + 1, 0))
+    ((newest,),) = store.query(sql, *keys_around(number))
     last_span = split_key(newest or 0)[1]
     if not origins or last_span > origins[-1].last_span:
         origins = [*origins, Origin(last_span, number, key.public)]
@@ -77,11 +77,8 @@ def _without_credentials(spec: RunSpec) -> RunSpec:
 
 
 def _pages(store: Store, table: str, number: int) -> Iterator[list[Row]]:
-    after, end = span_key(number, 0), span_key(number + 1, 0)
-    sql = f"SELECT * FROM {table} WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
-    while rows := store.query(sql, after, end, _PAGE_ROWS):
+    for rows in pages_of(store, f"SELECT * FROM {table}", number, _PAGE_ROWS):
         yield [(split_key(row[0])[1], *row[1:]) for row in rows]
-        after = rows[-1][0]
 
 
 def _texts(blobs: Blobs, digests: Iterable[str]) -> Iterator[frames.Record]:

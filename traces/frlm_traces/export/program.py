@@ -13,8 +13,8 @@ _PUT_BACK = re.compile(r"^\[`([A-Za-z_]+)` is predefined and was put back", re.M
 
 def as_program(store: Store, entry: Entry) -> str:
     spec, spans = Catalog(store).spec(entry.run), Spans(store)
-    if program := spec.program or (None if spec.root_model else spec.rootless):
-        return program.source
+    if spec.top_program:
+        return spec.top_program.source
     parts = [
         f'"""The cells that the root model wrote in run {entry.run}."""',
         f"query = query or {spec.query!r}",

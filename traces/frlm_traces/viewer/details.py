@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from frlm_traces.analysis import diff, explain, search
+from frlm_traces.analysis import explain, search
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.spans import Spans
 from frlm_traces.store import Store
@@ -26,10 +26,6 @@ def matches(store: Store, entry: Entry, text: str) -> object:
 def other_runs(store: Store, entry: Entry) -> object:
     others = [each for each in Catalog(store).newest_first() if each.run != entry.run]
     return [(each.run, each.query or each.program) for each in others[:MAX_OTHER_RUNS]]
-
-
-def difference(store: Store, entry: Entry, other: str) -> object:
-    return diff(store, entry, other)
 
 
 def _cut(value: Any, max_chars: int) -> Any:

@@ -15,7 +15,7 @@ from msgspec import Struct, field, json, msgpack
 
 from frlm_protocol.money import NANOS_PER_USD
 from frlm_traces.catalog import Catalog, Entry
-from frlm_traces.spans import Spans, from_row, span_key
+from frlm_traces.spans import Spans, from_row, keys_around, span_key
 from frlm_traces.store import Row, Store
 
 MAX_SPANS = 2_000_000
@@ -114,7 +114,7 @@ def read_reel(store: Store, entry: Entry, after: int = 0, again: Sequence[int] =
         "title": entry.query or entry.program,
         "started": entry.started,
         "maxCost": None if after else catalog.spec(entry.run).options.max_cost,
-        "cut": bool(store.query(beyond, base + MAX_SPANS, span_key(entry.number + 1, 0))),
+        "cut": bool(store.query(beyond, *keys_around(entry.number, MAX_SPANS))),
         "rows": len(columns["id"]),
         "columns": _TYPES,
         "kinds": _KIND_NAMES,

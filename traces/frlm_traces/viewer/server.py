@@ -23,9 +23,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.tasks import open_nursery
+from frlm_traces.analysis import diff
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.marker import Marker
-from frlm_traces.spans import DAMAGE, Spans
+from frlm_traces.spans import DAMAGE, SpanId, Spans
 from frlm_traces.store import Store
 from frlm_traces.viewer import details
 from frlm_traces.viewer.reel import MAX_SPANS, read_reel
@@ -41,8 +42,6 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
-
-SpanId = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
 
 
 class _Asked(msgspec.Struct):
@@ -105,7 +104,7 @@ def _application(store: Store, run: str, token: str, reels: _Reels) -> Starlette
         "span": lambda entry, asked: details.of_span(Spans(store), entry, asked.span),
         "search": lambda entry, asked: details.matches(store, entry, asked.text),
         "runs": lambda entry, _asked: details.other_runs(store, entry),
-        "diff": lambda entry, asked: details.difference(store, entry, asked.text),
+        "diff": lambda entry, asked: diff(store, entry, asked.text),
     }
     routes = [
         Route(f"/data/{name}", _endpoint(store, run, answer), methods=["POST"])

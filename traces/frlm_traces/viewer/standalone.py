@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Raw, json
 
 from frlm_traces.catalog import Catalog, Entry
-from frlm_traces.spans import IndexedSpans, span_key, split_key
+from frlm_traces.spans import IndexedSpans, keys_around, split_key
 from frlm_traces.store import Store
 from frlm_traces.viewer.details import of_span
 from frlm_traces.viewer.reel import read_reel
@@ -54,8 +54,7 @@ def page(store: Store, run: str | Entry) -> str:
 
 def _texts(store: Store, entry: Entry) -> tuple[dict[int, Raw], int]:
     """As many steps as fit, by span id, and how many there are."""
-    bounds = span_key(entry.number, 0), span_key(entry.number + 1, 0)
-    rows, indexed = store.query(_STEPS, *bounds, MAX_STEPS), IndexedSpans(store)
+    rows, indexed = store.query(_STEPS, *keys_around(entry.number), MAX_STEPS), IndexedSpans(store)
     spans, size_bytes = {}, 0
     for key, _ in rows:
         span_id = split_key(key)[1]
