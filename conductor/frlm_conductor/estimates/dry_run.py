@@ -7,25 +7,24 @@ import msgspec
 import trio
 
 from frlm_conductor.contexts.context import Context
-from frlm_conductor.estimates.speeds import Speed, Speeds
-from frlm_conductor.estimates.stand_ins import ROOT_TURNS, reply_tokens, stand_in
-from frlm_conductor.root.loop import Ending
+from frlm_conductor.estimates.forecast import MAX_DRY_RUN_S, Forecast
+from frlm_conductor.estimates.speeds import Speeds
+from frlm_conductor.estimates.stand_ins import stand_in
+from frlm_conductor.runs.cache import Cache
 from frlm_conductor.runs.caller import Call, Caller
 from frlm_conductor.runs.services import Services
 from frlm_conductor.runs.session import Session
 from frlm_conductor.runs.shared import Shared
-from frlm_conductor.scheduling.fleet import Lane, Route
+from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.routing import waiting_for
-from frlm_protocol.calls import BYTES_PER_TOKEN, MARKET, Failure, Kind, estimate_tokens
+from frlm_protocol.calls import MARKET, Failure, Kind, estimate_tokens
 from frlm_protocol.checks import Verdict
 from frlm_protocol.errors import FrlmError, UsageError
-from frlm_protocol.money import NANOS_PER_USD
 from frlm_protocol.runs import Estimate, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.journal import Journal
 from frlm_traces.tracing import Trace
 
-MAX_DRY_RUN_S = 120
 _PASSED = msgspec.json.encode(Verdict("passed", "")).decode()
 
 
@@ -38,7 +37,8 @@ async def dry_run(services: Services, spec: RunSpec, route: Route) -> Estimate:
     journal = Journal(None)
     shared = Shared(services, spec, route, journal, None, lambda reason: None, replaying=False)
     speeds = await trio.to_thread.run_sync(Speeds, services.store)
-    shared.caller = counter = Counting(shared, speeds)
+    forecast = Forecast(shared, speeds)
+    shared.caller = _StandInCaller(shared, forecast)
     span = Trace(route.run, 0, journal).start("Run.Init", {})
     session = Session(shared, "", 0, spec.query, Context(spec.manifest, services.store), span)
     ending = None
@@ -51,24 +51,17 @@ async def dry_run(services: Services, spec: RunSpec, route: Route) -> Estimate:
         raise UsageError(str(error)) from error
     finally:
         services.dispatcher.scheduler.forget(route.run)
-    return counter.estimate(ending)
+    return forecast.estimate(ending)
 
 
-class Counting(Caller):
+class _StandInCaller(Caller):
     """Looks in the cache as any caller does, and answers the rest with stand-ins."""
 
-    def __init__(self, shared: Shared, speeds: Speeds) -> None:
-        super().__init__(shared.caller._court, shared.caller._cache, {}, shared.journal)
-        self._shared = shared
-        self._speeds = speeds
+    def __init__(self, shared: Shared, forecast: Forecast) -> None:
+        cache = Cache(shared.services.store, shared.services.reputations)
+        super().__init__(shared.court, cache, {}, shared.journal)
+        self._forecast = forecast
         self._given: dict[bytes, int] = {}  # by cache key, the number of its stand-in
-        self._stand_ins = self._too_long = 0
-        self._calls = self._input_tokens = self._output_tokens = self._cost_nanos = 0
-        self._unpriced: set[str] = set()
-        self._timings: dict[Route, list[tuple[Lane, int, Speed]]] = {}
-        # A round is the calls that a program makes before it reads an answer.
-        self._rounds: list[tuple[float, float]] = []  # its longest call, and its time when spread
-        self._round_began = self._asked = -1
         self._turn: Counter[tuple[str, ...] | None] = Counter()
 
     def _share(self, call: Call, key: bytes) -> None:
@@ -86,113 +79,12 @@ class Counting(Caller):
         elif not lanes:
             self._finish(call, Failure(Kind.NO_WORKER, f"no worker serves {request.model}"))
         elif estimate_tokens(request.size_bytes()) >= lanes[0].info.window_tokens:
-            self._too_long += 1
+            self._forecast.too_long += 1
             self._finish(call, Failure(Kind.TOO_LONG, "the prompt is longer than any window"))
         else:
-            self._count(call, lanes)
+            self._forecast.count(call, lanes)
             number = self._turn[request.labels]
             self._turn[request.labels] += 1
-            self._stand_ins += 1
             if key:
                 self._given[key] = number
             self._finish(call, stand_in(request, number) if call.claimed is None else _PASSED)
-
-    def _count(self, call: Call, lanes: list[Lane]) -> None:
-        size_bytes, written = call.request.size_bytes(), reply_tokens(call.request)
-        read, copies = estimate_tokens(size_bytes), _copies(call)
-        size_bytes += written * BYTES_PER_TOKEN
-        if call.route not in self._timings:
-            self._timings[call.route] = [
-                (lane, lane.slots if lane.info.server else 1, self._speeds.of(lane.info))
-                for lane in lanes
-            ]
-        # Each lane takes a share of the calls in proportion to how many it ends in a second.
-        per_s = cost_per_s = slots_in_all = 0.0
-        for lane, slots, speed in self._timings[call.route]:
-            seconds = speed.seconds(read, written)
-            per_s += slots / seconds
-            slots_in_all += slots
-            if price := self._court.account.price(lane):
-                cost = price.cost(read, written, size_bytes, int(seconds * 1e6))
-                cost_per_s += cost * slots / seconds
-            else:
-                self._unpriced.add(lane.info.name)
-        self._calls += copies
-        self._input_tokens += copies * read
-        self._output_tokens += copies * written
-        self._cost_nanos += copies * round(cost_per_s / per_s)
-        if copies:
-            self._take_time(call, slots_in_all / per_s, copies / per_s)
-
-    def _take_time(self, call: Call, alone_s: float, spread_s: float) -> None:
-        # A large batch arrives in parts, but adds to `asked` only once.
-        asked = self._shared.tally.asked + self._shared.tally.turns
-        is_later = asked != self._asked and self._journal.group != self._round_began
-        if not self._rounds or (call.informed and is_later):
-            self._rounds.append((0.0, 0.0))
-            self._round_began = self._journal.group
-        self._asked = asked
-        longest_s, total_s = self._rounds[-1]
-        self._rounds[-1] = max(longest_s, alone_s), total_s + spread_s
-
-    def estimate(self, ending: Ending | None) -> Estimate:
-        if ending and ending.error and not self._stand_ins:
-            raise UsageError(f"the program failed before any call:\n{ending.error.rstrip()}")
-        unsure = self._why_unsure(ending)
-        return Estimate(
-            calls=self._calls,
-            cached=self._shared.tally.cached,
-            input_tokens=self._input_tokens,
-            output_tokens=self._output_tokens,
-            cost=None if self._unpriced else self._cost_nanos / NANOS_PER_USD,
-            seconds=round(sum(map(max, self._rounds)), 1),
-            so_far=unsure is not None,
-            notes=(*filter(None, [unsure]), *self._notes()),
-        )
-
-    def _why_unsure(self, ending: Ending | None) -> str | None:
-        if ending is None:
-            return f"This is the estimate so far: the dry run was stopped after {MAX_DRY_RUN_S} s."
-        if self._shared.stopped_by:
-            return f"This is the estimate so far: the run would reach --{self._shared.stopped_by}."
-        if ending.error:  # which may quote a stand-in
-            return "This is the estimate so far: the program could not go on without real answers."
-        if self._shared.tally.turns:
-            return (
-                "A root's program is not known beforehand. This is for one full read of the "
-                f"context, and {ROOT_TURNS} turns."
-            )
-        if len(self._rounds) > 1:
-            return (
-                "This is the estimate so far: the program asks more after it has read answers, "
-                "and real ones may lead it to ask more or less."
-            )
-        return None
-
-    def _notes(self) -> list[str]:
-        options, notes = self._shared.options, []
-        if gaps := self._shared.spec.manifest.gaps:
-            notes.append(f"Gaps in the input, which `frlm inspect` lists: {len(gaps):,}.")
-        if self._too_long:
-            notes.append(f"Left out, as too long for the window: {self._too_long:,} prompts.")
-        if self._unpriced:
-            notes.append(f"No price is known for {', '.join(sorted(self._unpriced))}; see --price.")
-        notes += self._shared.account.unmatched()
-        if self._cost_nanos > options.max_cost * NANOS_PER_USD:
-            notes.append(f"The run would stop at --max-cost {options.max_cost:g}.")
-        if self._input_tokens + self._output_tokens > (options.max_total_tokens or float("inf")):
-            notes.append(f"The run would stop at --max-total-tokens {options.max_total_tokens}.")
-        slots_of: Counter[tuple[str, str]] = Counter()
-        for lane, slots, speed in {each for timings in self._timings.values() for each in timings}:
-            slots_of[lane.info.name, speed.basis] += slots
-        for (model, basis), slots in sorted(slots_of.items()):
-            notes.append(f"Time for {model}: {slots:,} at a time, at {basis}.")
-        return notes
-
-
-def _copies(call: Call) -> int:
-    """The calls that its tier takes if all goes well. `verify` has one answer already."""
-    policy, given = call.policy, call.claimed is not None
-    if policy and policy.tier == "redundant" and policy.agree:
-        return policy.agree[0]
-    return (not given) + bool(policy and policy.tier == "attested")

@@ -97,7 +97,7 @@ class Shared:
             self.note_limit,
             sets_prices=route.client == OWNER,
         )
-        court = Court(
+        self.court = court = Court(
             services.dispatcher,
             self.routes,
             self.account,
