@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from frlm import programs
 from frlm.client.events import OnEvent, Preparing
 from frlm.client.orders import Line, exchange
+from frlm_conductor.contexts import extractions
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import from_named_texts, gather
 from frlm_protocol import control
@@ -69,7 +70,7 @@ def read_context(
         include=include,
         exclude=exclude,
         encoding=encoding,
-        extracted=store.home / "extracted",
+        extracted=store.home / extractions.FOLDER,
     )
     if text is None:
         return manifest

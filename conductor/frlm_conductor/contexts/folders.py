@@ -68,7 +68,11 @@ class Filters:
 
 def walk(root: Path, filters: Filters) -> Iterator[Path | Skip | Gap]:
     """Everything under `root`: a folder's files by name, then its folders by name."""
-    stack = [(root, _inherited_ignores(root.resolve()))]
+    try:
+        stack = [(root, _inherited_ignores(root.resolve()))]
+    except OSError as error:
+        yield Gap(name_of(root), f"a .gitignore above it cannot be read: {error.strerror}")
+        return
     while stack:
         folder, ignores = stack.pop()
         try:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from frlm_conductor.contexts.keeping import Memory
-from frlm_conductor.contexts.search.index import forget
+from frlm_conductor.contexts import extractions
+from frlm_conductor.contexts.search import index
 from frlm_traces.deleting import Freed
 
 
 def forget_freed(home: Path, freed: Freed) -> None:
-    Memory.forget(home / "extracted", freed.blobs)
-    forget(home, freed.documents)
+    extractions.forget(home, freed.blobs)
+    index.forget(home, freed.documents)

@@ -10,11 +10,12 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from frlm_conductor.contexts.buckets import is_url
+from frlm_conductor.contexts.extractions import Extractions
 from frlm_conductor.contexts.folders import Filters, Skip, name_of
-from frlm_conductor.contexts.keeping import Keeper, Memory
+from frlm_conductor.contexts.keeping import Keeper
 from frlm_conductor.contexts.loading import Found, Loader
 from frlm_conductor.contexts.readers import FORMATS, PLAIN, is_costly
-from frlm_conductor.contexts.readers.text import Unreadable, not_a_table
+from frlm_conductor.contexts.readers.outcomes import Unreadable, not_a_table
 from frlm_conductor.contexts.sources import File, Root, root_of
 from frlm_protocol.contexts import Document, Gap, Manifest
 from frlm_protocol.errors import UsageError
@@ -46,8 +47,8 @@ def gather(
     """
     keeper = Keeper(blobs)
     loader = Loader(keeper.keep, encoding)
-    memory = Memory(extracted, blobs, loader.encoding) if extracted else None
-    by_root = survey(paths, Filters(include, exclude), loader, memory)
+    extractions = Extractions(extracted, blobs, loader.encoding) if extracted else None
+    by_root = survey(paths, Filters(include, exclude), loader, extractions)
     keeper.commit()
     everything = [each for _, found in by_root for each in found]
     for root, found in by_root:
@@ -65,7 +66,7 @@ def gather(
 
 
 def survey(
-    paths: Sequence[str], filters: Filters, loader: Loader, memory: Memory | None = None
+    paths: Sequence[str], filters: Filters, loader: Loader, extractions: Extractions | None = None
 ) -> list[tuple[Root, list[Found]]]:
     """What each path gave, in a stable order."""
     roots = [root_of(path, filters) for path in dict.fromkeys(paths)]
@@ -75,11 +76,11 @@ def survey(
     loaded: dict[File, list[Found]] = {}
 
     def load(file: File) -> None:
-        remembers = memory if is_costly(file.name) else None
-        if not (found := remembers.recall(file) if remembers else None):
+        kept = extractions if is_costly(file.name) else None
+        if not (found := kept.recall(file) if kept else None):
             found = loader.load(file, in_place=file in in_place)
-            if remembers:
-                remembers.remember(file, found)
+            if kept:
+                kept.remember(file, found)
         loaded[file] = found
 
     with closing(loader):

@@ -13,7 +13,7 @@ from frlm_conductor.contexts.folders import Skip
 from frlm_conductor.contexts.readers import PLAIN, Format, format_of, is_gzipped
 from frlm_conductor.contexts.readers.archives import Gunzipped
 from frlm_conductor.contexts.readers.isolation import Converters
-from frlm_conductor.contexts.readers.text import Text, Unreadable, not_a_table
+from frlm_conductor.contexts.readers.outcomes import Text, Unreadable, not_a_table
 from frlm_conductor.contexts.sources import File
 from frlm_protocol.contexts import Document, Gap
 from frlm_protocol.errors import UsageError
@@ -66,14 +66,14 @@ class Loader:
             raise Unreadable("it has NUL bytes; remove them, or try --encoding utf-16")
         raw = chain([head], _pieces(stream))
         # Only an array is converted, and any other JSON is text like any other.
-        if kind.module == "json_array" and not self._decode_head(head).lstrip().startswith("["):
+        if kind.module == "json_array" and self._start_of(head).lstrip()[:1] != b"[":
             kind = PLAIN
         if kind.is_converted:
             return self._convert(file, kind, self._as_utf8(raw))
         document = Document(file.name, 0)
         if in_place:
             # Only the start is checked, so that opening takes no longer for a larger file.
-            self._decode_head(head)
+            self._start_of(head)
             document = Document(file.name, file.size_bytes, None, file.location, file.version)
             pieces: Iterator[bytes] = raw
         else:
@@ -109,8 +109,9 @@ class Loader:
         has_mark = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return b"\0" in head and not (is_wide or has_mark)
 
-    def _decode_head(self, head: bytes) -> str:
-        return codecs.getincrementaldecoder(self.encoding)().decode(head).removeprefix("\ufeff")
+    def _start_of(self, head: bytes) -> bytes:
+        """Lets pass a character that the head cuts in two."""
+        return next(self._as_utf8([head]))
 
     def _as_utf8(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         texts = codecs.iterdecode(pieces, self.encoding)

@@ -63,6 +63,17 @@ def test_gitignore_files_nest_and_are_inherited(blobs):
     assert names(gather(["r/out"], blobs)) == ["r/out/c.log"]
 
 
+def test_a_folder_under_a_gitignore_that_cannot_be_read_is_a_gap(blobs, monkeypatch):
+    def refuse(*_args, **_options):
+        raise PermissionError(13, "Permission denied")
+
+    write("r/.git/HEAD", "r/.gitignore", "r/s/a.txt", "b.txt")
+    monkeypatch.setattr(Path, "read_text", refuse)  # no mode keeps root out
+    manifest = gather(["r/s", "b.txt"], blobs)
+    assert names(manifest) == ["b.txt"]
+    assert [(gap.what, ".gitignore" in gap.why) for gap in manifest.gaps] == [("r/s", True)]
+
+
 @pytest.mark.parametrize(
     ("filters", "expected"),
     [

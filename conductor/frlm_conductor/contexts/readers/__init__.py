@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from frlm_conductor.contexts.readers.text import Converted, Unreadable
+from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
 from frlm_protocol.contexts import Table
 
 

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from typing import TYPE_CHECKING, BinaryIO
 
-from frlm_conductor.contexts.readers.text import Unreadable
+from frlm_conductor.contexts.readers.outcomes import Unreadable
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

@@ -45,8 +45,10 @@ def shown(value: object, code: str | None) -> str:
         case int() | float():
             return _number(value, _sections(code)).strip()
         case timedelta():
-            minutes, seconds = divmod(round(value.total_seconds()), 60)
-            return f"{minutes // 60}:{minutes % 60:02}" + f":{seconds:02}" * ("s" in code.lower())
+            total_s = round(value.total_seconds())
+            minutes, seconds = divmod(abs(total_s), 60)
+            text = "-" * (total_s < 0) + f"{minutes // 60}:{minutes % 60:02}"
+            return f"{text}:{seconds:02}" if "s" in code.lower() else text
         case date() | time():
             return value.strftime(_strftime_pattern(code)) or value.isoformat()
     return str(value)

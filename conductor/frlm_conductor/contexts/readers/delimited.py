@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from frlm_conductor.contexts.readers.text import Unreadable
+from frlm_conductor.contexts.readers.outcomes import Unreadable
 from frlm_protocol.contexts import Table
 
 _SAMPLE_ROWS = 200

@@ -13,7 +13,7 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import qn
 
 from frlm_conductor.contexts.readers.archives import office_package
-from frlm_conductor.contexts.readers.text import Converted, Text, Unreadable
+from frlm_conductor.contexts.readers.outcomes import Converted, Text, Unreadable
 
 Element = Any
 

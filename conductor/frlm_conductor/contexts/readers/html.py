@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from frlm_conductor.contexts.readers.text import Converted, Text
+from frlm_conductor.contexts.readers.outcomes import Converted, Text
 
 _UNSEEN = {"script", "style", "template", "noscript", "iframe"}
 _UNSEEN_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from frlm_conductor.contexts.readers import Format
-from frlm_conductor.contexts.readers.text import Converted, Unreadable
+from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
 
 TIMEOUT_S = 60
 TIMEOUT_PER_MEGABYTE_S = 10

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from frlm_conductor.contexts.readers.text import Converted, Text
+from frlm_conductor.contexts.readers.outcomes import Converted, Text
 from frlm_protocol.contexts import Table
 
 

@@ -4,7 +4,7 @@ import codecs
 
 import msgspec
 
-from frlm_conductor.contexts.readers.text import Unreadable
+from frlm_conductor.contexts.readers.outcomes import Unreadable
 from frlm_protocol.contexts import Table
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])

@@ -7,7 +7,7 @@ from itertools import accumulate
 import pypdfium2 as pdfium
 from pypdfium2.raw import FPDF_ERR_PASSWORD, FPDF_ERR_SECURITY, FPDF_PAGEOBJ_IMAGE
 
-from frlm_conductor.contexts.readers.text import Converted, Text, Unreadable
+from frlm_conductor.contexts.readers.outcomes import Converted, Text, Unreadable
 from frlm_protocol.contexts import Gap
 
 _MAX_STAMP_CHARACTERS = 100  # a scanner or a signing service adds about a line of real text

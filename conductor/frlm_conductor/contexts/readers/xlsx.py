@@ -13,7 +13,7 @@ from frlm_conductor.contexts.folders import Skip
 from frlm_conductor.contexts.readers import delimited
 from frlm_conductor.contexts.readers.archives import office_package
 from frlm_conductor.contexts.readers.cell_formats import shown
-from frlm_conductor.contexts.readers.text import Converted, Text, Unreadable, not_a_table
+from frlm_conductor.contexts.readers.outcomes import Converted, Text, Unreadable, not_a_table
 from frlm_protocol.contexts import Gap
 
 # A formula's cell with no result saved. One of type "str" may have the empty text as its result.

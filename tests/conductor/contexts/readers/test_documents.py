@@ -16,7 +16,7 @@ from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
 from frlm_conductor.contexts.readers import FORMATS, isolation
-from frlm_conductor.contexts.readers.text import Unreadable
+from frlm_conductor.contexts.readers.outcomes import Unreadable
 
 SCAN = object()
 

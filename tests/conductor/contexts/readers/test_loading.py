@@ -9,7 +9,7 @@ from frlm_conductor.contexts import gather as gathering
 from frlm_conductor.contexts.gather import gather
 from frlm_conductor.contexts.loading import Loader
 from frlm_conductor.contexts.readers import archives
-from frlm_conductor.contexts.readers.text import Unreadable
+from frlm_conductor.contexts.readers.outcomes import Unreadable
 from frlm_protocol.errors import UsageError
 from frlm_traces.blobs import Blobs
 

@@ -7,7 +7,7 @@ import pytest
 
 from frlm_conductor.contexts.readers.cell_formats import shown
 from frlm_conductor.contexts.readers.delimited import layout
-from frlm_conductor.contexts.readers.text import Unreadable
+from frlm_conductor.contexts.readers.outcomes import Unreadable
 
 HEADER = ["id", "text", "cost"]
 ROWS = [["007", 'He said "no", twice;\nthen left', "1,5"], ["8", "café", "2,5"], ["9", "", "3,5"]]
@@ -123,6 +123,7 @@ def test_json_is_a_table_when_it_holds_records(read):
         (date(2024, 2, 1), "[$-409]mmmm d, yyyy;@", "February 1, 2024"),
         (time(0, 4, 5), "mm:ss", "04:05"),
         (timedelta(hours=26, minutes=3), "[h]:mm", "26:03"),
+        (timedelta(minutes=-30), "[h]:mm:ss", "-0:30:00"),
     ],
 )
 def test_a_cell_is_the_text_that_its_user_sees(value, code, text):
