@@ -15,6 +15,7 @@ from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import InviteCode
 
 DEFAULT_PORT = 7465
+VERSION = 1  # of conductor.json and joined.json
 
 
 class Listening(msgspec.Struct):
@@ -24,12 +25,17 @@ class Listening(msgspec.Struct):
     port: int
     addresses: tuple[str, ...]  # for invites; the first works from this machine
     relays: tuple[str, ...] = ()
-    version: int = 1
+    confined: bool = True  # false with --no-sandbox
+    version: int = VERSION
 
 
 class _Joined(msgspec.Struct):
     code: str
-    version: int = 1
+    version: int = VERSION
+
+
+class _Versioned(msgspec.Struct):
+    version: int = VERSION
 
 
 class Home:
@@ -77,7 +83,7 @@ class Home:
 
     def listening(self) -> Listening | None:
         try:
-            return msgspec.json.decode((self.path / "conductor.json").read_bytes(), type=Listening)
+            return msgspec.json.decode(_read(self.path / "conductor.json"), type=Listening)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
@@ -90,7 +96,7 @@ class Home:
         """The invite with which this machine joined another's conductor as a client."""
         path = self.keys / "joined.json"
         try:
-            return InviteCode.decode(msgspec.json.decode(path.read_bytes(), type=_Joined).code)
+            return InviteCode.decode(msgspec.json.decode(_read(path), type=_Joined).code)
         except FileNotFoundError:
             return None
         except msgspec.DecodeError as error:
@@ -112,6 +118,16 @@ def split_address(text: str, flag: str) -> tuple[str, int]:
     if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
         raise UsageError(f"{flag} takes HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}, not {text!r}")
     return host.strip("[]"), int(port)
+
+
+def _read(path: Path) -> bytes:
+    """A JSON file, unless a later release wrote it and may have meant something else."""
+    data = path.read_bytes()
+    if (version := msgspec.json.decode(data, type=_Versioned).version) > VERSION:
+        raise StorageError(
+            f"{path} has format {version}, and this frlm reads up to {VERSION}. Upgrade frlm."
+        )
+    return data
 
 
 @contextmanager
