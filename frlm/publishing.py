@@ -66,7 +66,7 @@ def attestations(spans: Spans, run: str, run_number: int) -> Iterator[Record]:
 
 
 async def publish(key: NodeKey, relays: Sequence[str], found: Sequence[Record]) -> bool:
-    """Returns once every relay has accepted every event. Raises PeerError if one does not."""
+    """True once every relay has accepted every event. Raises PeerError if one does not."""
     for url in dict.fromkeys(relays):
         async with open_pool([url], key.secret) as pool:
             for name, fields in found:

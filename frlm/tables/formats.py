@@ -4,7 +4,6 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from frlm.tables.cells import as_text
@@ -49,11 +48,6 @@ def write_xlsx(file: BinaryIO, columns: Sequence[str], lines: Iterable[bytes]) -
                 _write_row(sheet, row + 1, _cells(columns, line), text)
     except XlsxFileError as error:
         raise StorageError(str(error)) from error
-
-
-def partial_of(workbook: Path) -> Path:
-    """Where a workbook's rows are kept until it can be written whole."""
-    return workbook.with_name(f"{workbook.name}.partial.jsonl")
 
 
 def _write_row(sheet: Any, row: int, cells: Sequence[str], style: Any) -> None:

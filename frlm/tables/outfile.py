@@ -28,7 +28,7 @@ class OutFile:
             raise UsageError(f"--out {self.name} must end in one of {', '.join(EXTENSIONS)}")
         self._path = Path(os.path.realpath(self.name))
         # A workbook can only be written whole, so its spool is a file that outlives a crash.
-        self.partial = formats.partial_of(self._path) if self._kind == ".xlsx" else None
+        self.partial = Path(f"{self._path}.partial.jsonl") if self._kind == ".xlsx" else None
         self._spool: BinaryIO | None = None
         self._offsets = array("Q", [0])  # where each row starts in the spool, and the last ends
         self._columns: dict[str, int] = {}  # each with the first row that has it
