@@ -89,7 +89,7 @@ def _block(act: Callable[[Client], Awaitable[T]], no_sandbox: bool) -> T:
         token.set_result(trio.lowlevel.current_trio_token())
         try:
             with scope:
-                async with connect(sandbox=not no_sandbox) as client:
+                async with connect(no_sandbox=no_sandbox) as client:
                     ended = await act(client)
                 result.set_result(ended)
         except BaseException as error:

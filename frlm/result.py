@@ -3,7 +3,7 @@
 import json
 import reprlib
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import msgspec
 
@@ -36,10 +36,6 @@ class Result:
     sample: int | None = None
     """The size of the random part that was read, if `sample=` was given."""
 
-    @classmethod
-    def of(cls, result: RunResult) -> Self:
-        return cls(**{**msgspec.structs.asdict(result), "answer": json.loads(result.answer)})
-
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return dict(msgspec.to_builtins(self))
@@ -55,3 +51,7 @@ class Result:
         from frlm.notebook import as_html
 
         return as_html(self)
+
+
+def result_of(result: RunResult) -> Result:
+    return Result(**{**msgspec.structs.asdict(result), "answer": json.loads(result.answer)})

@@ -32,5 +32,5 @@ class Detacher:
         for stream in (sys.stdin, sys.stdout, sys.stderr):
             os.dup2(nowhere, stream.fileno())
         os.write(self._tell_started, b".")
-        if not started.held_here:
+        if not started._held_here:
             os._exit(0)

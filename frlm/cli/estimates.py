@@ -26,7 +26,7 @@ def show_estimate(
     from frlm.client.connecting import connect
 
     async def main() -> "Estimate":
-        async with connect(sandbox=not no_sandbox) as client:
+        async with connect(no_sandbox=no_sandbox) as client:
             return await client.estimate(query, *paths, on_event=display, **given)
 
     with Display() as display:

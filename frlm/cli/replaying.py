@@ -34,7 +34,7 @@ def replay_run(
     if flag := next((name for name, value in flags.items() if value not in (None, ())), None):
         raise UsageError(f"--{flag.replace('_', '-')} needs --program; a replay asks no model")
     if until:
-        return _prompt(run, until, allow_paths=allow_paths, sandbox=not no_sandbox)
+        return _prompt(run, until, allow_paths=allow_paths, no_sandbox=no_sandbox)
     return follow(
         lambda client, on_event: client.replay(
             run, allow_paths=allow_paths, out=out, on_event=on_event
@@ -47,14 +47,14 @@ def replay_run(
     )
 
 
-def _prompt(run: str, span: int, *, allow_paths: bool, sandbox: bool) -> int:
+def _prompt(run: str, span: int, *, allow_paths: bool, no_sandbox: bool) -> int:
     from frlm.cli.prompt import converse
     from frlm.client.connecting import connect
 
     async def main() -> bool:
         async with (
-            connect(sandbox=sandbox, here=here) as client,
-            client.replay_until(run, span, allow_paths=allow_paths) as (where, evaluate),
+            connect(no_sandbox=no_sandbox, here=here) as client,
+            client._replay_until(run, span, allow_paths=allow_paths) as (where, evaluate),
         ):
             await converse(where, evaluate)
         return True

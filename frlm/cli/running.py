@@ -165,7 +165,7 @@ def follow(
             detacher.leave(event)
 
     async def main() -> "Result":
-        async with connect(sandbox=not no_sandbox, here=here) as client:
+        async with connect(no_sandbox=no_sandbox, here=here) as client:
             return await act(client, on_event)
 
     with Display() as display:

@@ -13,7 +13,7 @@ from frlm.client.swarm import Consent, join_swarm
 from frlm.nodes.access import Access
 from frlm.nodes.outlines import embedded_outlines
 from frlm.nodes.worker import open_models
-from frlm.result import Result
+from frlm.result import Result, result_of
 from frlm.tables.outfile import OutFile
 from frlm_protocol import control
 from frlm_protocol.errors import FrlmError
@@ -67,8 +67,8 @@ async def watch(
     started = Started(order.run, held_here or out is not None)
     wait = partial(follow, access, order, started, on_event)
     if out is None:
-        return Result.of(await wait())
-    return Result.of(await Copier(access, order.run, out, on_event).beside(wait))
+        return result_of(await wait())
+    return result_of(await Copier(access, order.run, out, on_event).beside(wait))
 
 
 @asynccontextmanager

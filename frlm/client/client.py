@@ -1,7 +1,6 @@
 """What a user can ask of a conductor."""
 
 import os
-import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,7 +15,7 @@ from frlm.client.attending import carry_out, own_worker, watch
 from frlm.client.events import Event, Notice, OnEvent, Started, ignore
 from frlm.client.inputs import PathLike, built_in, read_program
 from frlm.client.keywords import Options, Overrides
-from frlm.client.orders import Where, exchange, give, open_line
+from frlm.client.orders import Where, exchange, give, new_run_id, open_line
 from frlm.client.output import out_file
 from frlm.client.specifying import Specifier
 from frlm.client.swarm import Consent, take_consent
@@ -86,7 +85,7 @@ class Client:
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
         self._consent(given)  # a dry run publishes nothing
         spec = await self._specify(query, chosen, paths, given, on_event)
-        order = control.DryRun(secrets.token_hex(6), spec)
+        order = control.DryRun(new_run_id(), spec)
         async with own_worker(self._access, order.run, spec.options, on_event, dry=True):
             return (await give(self._access, order, control.Estimated)).estimate
 
@@ -131,16 +130,6 @@ class Client:
         order = partial(control.Replay, allow_paths=allow_paths)
         return await self._watch(order, run, out, on_event)
 
-    @asynccontextmanager
-    async def replay_until(
-        self, run: str, span: int, *, allow_paths: bool = False
-    ) -> AsyncIterator[tuple[str, Callable[[str], Awaitable[control.Evaluated]]]]:
-        """Stops a replay at a span. Gives where that is, and what runs code in its sandbox."""
-        order = control.ReplayUntil(await self._id(run), span, allow_paths)
-        async with open_line(self._access) as line:
-            where = (await exchange(line, order, control.Done)).message
-            yield where, lambda code: exchange(line, control.Evaluate(code), control.Evaluated)
-
     async def rerun(
         self,
         run: str,
@@ -156,7 +145,7 @@ class Client:
         edited, consent = read_program(Path(program)), self._consent(given)
         found = await self._describe(run)
         options, file = settings.override(found.options, given), out_file(out, found.files)
-        run_id, earlier = secrets.token_hex(6), found.summary.run
+        run_id, earlier = new_run_id(), found.summary.run
         order = control.Rerun(run_id, earlier, edited, options, allow_paths=allow_paths)
         if options.model or options.root or self._where is not Where.THIS_PROCESS:
             try:
@@ -188,10 +177,6 @@ class Client:
         """A run as `runs` lists it."""
         return (await self._describe(run)).summary
 
-    async def rows(self, run: str, after: int = 0) -> control.Rows:
-        """The next of the rows that a run has emitted. `after` is as in the last reply."""
-        return await give(self._access, control.GetRows(await self._id(run), after), control.Rows)
-
     async def runs(self) -> list[RunSummary]:
         """The newest first."""
         return (await give(self._access, control.ListRuns(), control.Runs)).runs
@@ -203,6 +188,16 @@ class Client:
     async def revoke(self, target: str) -> str:
         """Revokes the invite that an operator's id, or a node's name or id, leads to."""
         return (await give(self._access, control.Revoke(target), control.Done)).message
+
+    @asynccontextmanager
+    async def _replay_until(
+        self, run: str, span: int, *, allow_paths: bool = False
+    ) -> AsyncIterator[tuple[str, Callable[[str], Awaitable[control.Evaluated]]]]:
+        """For the command line. Gives where a replay stopped, and what runs code there."""
+        order = control.ReplayUntil(await self._id(run), span, allow_paths)
+        async with open_line(self._access) as line:
+            where = (await exchange(line, order, control.Done)).message
+            yield where, lambda code: exchange(line, control.Evaluate(code), control.Evaluated)
 
     async def _start(
         self, query: str, program: Program | None, paths: Sequence[PathLike], options: Options
@@ -220,7 +215,7 @@ class Client:
             spec = await self._specify(query, program, paths, given, on_event)
             if file:
                 file.refuse_inputs(spec.manifest.files())
-            order = control.Start(secrets.token_hex(6), spec)
+            order = control.Start(new_run_id(), spec)
             return await self._carry_out(order, spec.options, file, heard, consent)
 
     def _consent(self, given: dict[str, Any]) -> Consent | None:

@@ -22,11 +22,11 @@ _CONDUCTOR_WAIT_S = 10
 
 @asynccontextmanager
 async def connect(
-    *, home: "PathLike | None" = None, sandbox: bool = True, here: bool = False
+    *, home: "PathLike | None" = None, no_sandbox: bool = False, here: bool = False
 ) -> AsyncIterator["Client"]:
     """A client of the conductor that is running in FRLM_HOME or was joined, or else of a new one.
 
-    With `sandbox=False`, a new one runs programs unconfined. With `here`, a joined one is not used.
+    With `no_sandbox`, a new one runs programs unconfined. With `here`, a joined one is not used.
     """
     if not trio.lowlevel.in_trio_task():
         raise UsageError(
@@ -46,7 +46,7 @@ async def connect(
             from frlm_worker.sandbox.process import open_sandboxes
 
             # The sandbox's process warms up while this one imports the conductor and the client.
-            sandboxes = await stack.enter_async_context(open_sandboxes(confined=sandbox))
+            sandboxes = await stack.enter_async_context(open_sandboxes(confined=not no_sandbox))
             from frlm.nodes.conductor import open_local
 
             _, access = await stack.enter_async_context(open_local(folder, store, sandboxes))

@@ -1,7 +1,7 @@
 """What a client hears while a run goes on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from frlm_protocol.control import Printed, Progress
 
@@ -18,7 +18,8 @@ class Preparing:
 @dataclass(frozen=True)
 class Started:
     run: str
-    held_here: bool  # it needs this process, for its conductor, its own worker or `--out`
+    # For `--detach`: it needs this process, for its conductor, its own worker or `--out`.
+    _held_here: bool = field(repr=False)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """A client's side of its link: one order, or following a run across lost links."""
 
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from enum import Enum, auto
@@ -29,6 +30,10 @@ class Where(Enum):
     THIS_PROCESS = auto()
     THIS_HOME = auto()
     ELSEWHERE = auto()
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(6)
 
 
 @asynccontextmanager

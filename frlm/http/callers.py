@@ -7,19 +7,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from msgspec import structs
+
 from frlm import settings
 from frlm.client.client import Client
-from frlm.client.events import Event, Started
-from frlm.client.orders import Where
+from frlm.client.events import ignore
+from frlm.client.orders import Where, give, new_run_id
+from frlm.client.specifying import Specifier
 from frlm.home import Home
 from frlm.http.bodies import Bodies
 from frlm.http.replies import Problem, busy, invalid
 from frlm.nodes.access import Access
 from frlm_conductor.runs.office import MAX_LIVE_RUNS, Office
+from frlm_protocol import control
 from frlm_protocol.errors import StorageError, UsageError
 from frlm_protocol.runs import Program
+from frlm_traces.pins import Pin
 
-LIMITS = ("max_cost", "max_total_tokens", "max_calls", "max_depth", "max_turns", "timeout")
+_LIMITS = ("max_cost", "max_total_tokens", "max_calls", "max_depth", "max_turns", "timeout")
 # The conductor already serves the models in its settings. A run that took them as its own would
 # open them again, and end with the request.
 _NO_MODELS = {"model": [], "root": "", "price": []}
@@ -36,40 +41,36 @@ class Front:
     bodies: Bodies = field(default_factory=Bodies)
 
 
-class _Detach(Exception):
-    pass
-
-
 class Caller:
     def __init__(self, front: Front, token: bytes) -> None:
         assert token, "with no secret, the conductor's key is the owner's"
         self.front = front
-        access = replace(front.access, secret=token)
-        self.client = Client(front.home, front.office.services.store, access, Where.ELSEWHERE)
+        self._access = replace(front.access, secret=token)
+        self._store = front.office.services.store
+        self.client = Client(front.home, self._store, self._access, Where.ELSEWHERE)
 
     async def start(
         self,
         query: str,
-        program: str | Program | None,
+        program: Program | None,
         texts: Mapping[str, str],
         options: Mapping[str, Any],
+        *,
+        transient: bool = False,
     ) -> str:
-        """Gives the run's id once it is in the journal. A `str` program is a built-in's name."""
+        """Gives the run's id once it is in the journal."""
         self._check_limits(options)
         if self.front.office.count_live() >= MAX_LIVE_RUNS:
             raise busy(f"{MAX_LIVE_RUNS} runs")
+        specifier = Specifier(self.front.home, self._store, self._access, Where.ELSEWHERE)
+        given = {**options, **_NO_MODELS, "text": texts}
+        async with Pin(self._store):
+            spec = await specifier.specify(query, program, (), given, ignore)
+            order = control.Start(new_run_id(), structs.replace(spec, transient=transient))
+            return (await give(self._access, order, control.Progress)).run
 
-        def leave(event: Event) -> None:
-            if isinstance(event, Started):
-                raise _Detach(event.run)
-
-        given: dict[str, Any] = {**options, **_NO_MODELS, "text": texts, "on_event": leave}
-        try:
-            if isinstance(program, Program):
-                return (await self.client.run(program, query=query, **given)).run
-            return (await self.client.ask(query, program=program, **given)).run
-        except _Detach as started:
-            return str(started)
+    async def rows(self, run: str, after: int) -> control.Rows:
+        return await give(self._access, control.GetRows(run, after), control.Rows)
 
     async def find(self, name: str) -> str:
         try:
@@ -83,7 +84,7 @@ class Caller:
             allowed = settings.resolve(self.front.home, {})
         except UsageError as error:
             raise StorageError(str(error)) from None  # the operator's to mend, not the caller's
-        for name in LIMITS:
+        for name in _LIMITS:
             asked, most = options.get(name), getattr(allowed, name)
             if asked is not None and most is not None and asked > most:
                 message = f"{name} is at most {most:,} here; only the conductor's settings raise it"

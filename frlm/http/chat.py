@@ -125,7 +125,7 @@ async def _start(request: Request, caller: Caller) -> "_Chat":
         program = _PROGRAM if schema or not context else None
         return _Chat(
             caller,
-            await caller.start(question, program, context, options),
+            await caller.start(question, program, context, options, transient=True),
             int(time.time()),
             stops=[asked.stop] if isinstance(asked.stop, str) else asked.stop or [],
             wants_json=schema is not None,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 import trio
@@ -12,7 +13,7 @@ from starlette.responses import Response
 
 from frlm.client.client import Client
 from frlm.client.events import Event
-from frlm.client.inputs import MAX_PROGRAM_BYTES
+from frlm.client.inputs import MAX_PROGRAM_BYTES, built_in, parse_program
 from frlm.http.bodies import ABSENT, Schema, one_of, schema_in
 from frlm.http.callers import Caller
 from frlm.http.replies import Problem, invalid, reply
@@ -133,18 +134,20 @@ async def events(request: Request, caller: Caller) -> Response:
         return Response(status_code=204)  # which tells an EventSource not to come back
     if not re.fullmatch("[0-9]{1,10}", last) or int(last) >= 2**32:
         raise invalid("Last-Event-ID is the id of one of this run's events; leave it out for all")
-    return EventStream(lambda emit: _follow(caller.client, run, int(last), emit))
+    return EventStream(lambda emit: _follow(caller, run, int(last), emit))
 
 
-def _program(asked: NewRun, *, confined: bool) -> str | Program | None:
+def _program(asked: NewRun, *, confined: bool) -> Program | None:
     if asked.source is None:
-        return asked.program
+        if not asked.query.strip():
+            raise invalid("give a query, or a program's source", "query")
+        return built_in(asked.program) if asked.program else None
     if asked.program is not None:
         raise invalid("give either program or source", "source")
     if not confined:
         message = "this conductor has --no-sandbox, so it takes no source; name a built-in program"
         raise Problem(403, "no_sandbox", message, "source")
-    return Program("program.py", asked.source)
+    return parse_program(Path("program.py"), asked.source)
 
 
 def _texts(asked: NewRun) -> dict[str, str]:
@@ -160,7 +163,7 @@ async def _run(client: Client, run: str) -> Run:
     return Run(**asdict(summary), result=await client.attach(run) if summary.ended else None)
 
 
-async def _follow(client: Client, run: str, after: int, emit: Emit) -> None:
+async def _follow(caller: Caller, run: str, after: int, emit: Emit) -> None:
     """An event's id is a place among the journal's rows, so it holds across a restart."""
     latest = sent = result = None
     ended = trio.Event()
@@ -172,7 +175,7 @@ async def _follow(client: Client, run: str, after: int, emit: Emit) -> None:
 
     async def attach() -> None:
         nonlocal result
-        result = await client.attach(run, on_event=hear)
+        result = await caller.client.attach(run, on_event=hear)
         ended.set()
 
     async with background() as nursery:
@@ -180,7 +183,7 @@ async def _follow(client: Client, run: str, after: int, emit: Emit) -> None:
         is_last = False
         while not is_last:
             is_last = ended.is_set()
-            while (page := await client.rows(run, after)).after != after:
+            while (page := await caller.rows(run, after)).after != after:
                 after = page.after
                 rows = Rows(page.first, [json.loads(line) for line in page.lines])
                 await emit(rows, event="rows", id=after)

@@ -45,6 +45,7 @@ class Service:
         options.update({"include": asked.include, "exclude": asked.exclude, "on_event": listener})
         # A connection for each call, since a conductor may start or stop while the agent works.
         async with background() as nursery, connect(home=self._home.path) as client:
+            self._check_confined()
             nursery.start_soon(listener.keep_reporting, report)
             if isinstance(asked, Run):
                 program = parse_program(Path("program.py"), asked.source)
@@ -55,6 +56,15 @@ class Service:
                 options["schema"] = asked.schema or None
                 result = await client.ask(asked.question, *paths, program=asked.program, **options)
         return result.to_dict() | {"printed": listener.printed, "notices": list(listener.notices)}
+
+    def _check_confined(self) -> None:
+        """`ask` too, since a question can steer a root model's code."""
+        listening = self._home.listening() if self._home.has_conductor() else None
+        if listening and not listening.confined:
+            raise UsageError(
+                "the conductor has --no-sandbox, so a run could read outside the folders. "
+                "Ask the user to start it without that, or to give this server another FRLM_HOME."
+            )
 
     def _remember(self, run: str) -> None:
         self._runs.append(run)

@@ -67,7 +67,7 @@ async def serve_conductor(
         host, listeners = await _listen(home, listen)
         port = listeners[0].socket.getsockname()[1]
         listening = Listening(
-            host, port, tuple(_join(each, port) for each in _reachable(host)), relays
+            host, port, tuple(_join(each, port) for each in _reachable(host)), relays, confined
         )
         home.record(listening)
         async with (

@@ -41,7 +41,7 @@ def verified(local, run):
 
 
 async def printed(client, run, span, *lines):
-    async with client.replay_until(run, span) as (_, evaluate):
+    async with client._replay_until(run, span) as (_, evaluate):
         answers = [await evaluate(line) for line in lines]
     return [(each.error or each.output).strip().rpartition("\n")[2] for each in answers]
 

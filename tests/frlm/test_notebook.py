@@ -10,12 +10,13 @@ from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from selectolax.lexbor import LexborHTMLParser
 
-from frlm import Gap, Result, Source
+from frlm import Gap, Source
+from frlm.result import result_of
 from frlm_protocol.runs import RunResult
 from tests.support.cli import WAIT_S
 from tests.support.model_server import Answer, model_server
 
-PLAIN = Result.of(RunResult("0123456789ab", "complete"))
+PLAIN = result_of(RunResult("0123456789ab", "complete"))
 
 
 class Kernel:

@@ -169,12 +169,13 @@ class Office:
             if self.is_imported(entry):
                 continue
             self._fleet.regathering_until = trio.current_time() + REGATHER_S
-            if self.progress(entry) is None and not self.catalog.spec(entry.run).has_own_worker:
-                try:
-                    await self.resume(entry)
-                    log.info("resumed run %s", entry.run)
-                except FrlmError as error:
-                    log.info("cannot resume run %s: %s", entry.run, error)
+            if self.progress(entry) or (spec := self.catalog.spec(entry.run)).has_own_worker:
+                continue
+            try:
+                await (self.cancel(entry) if spec.transient else self.resume(entry))
+                log.info("%s run %s", "cancelled" if spec.transient else "resumed", entry.run)
+            except FrlmError as error:
+                log.info("cannot resume run %s: %s", entry.run, error)
 
     async def replay(self, entry: Entry) -> Run:
         if entry.result is None:
