@@ -2,7 +2,8 @@ import datetime
 import ipaddress
 import json
 import ssl
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlsplit
 
 import pytest
 import trio
@@ -12,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from frlm_protocol.calls import MAX_REPLY_BYTES, Kind, Reply, Request, Usage
 from frlm_protocol.errors import ModelError
+from frlm_protocol.tasks import background
 from frlm_worker.models.backend import ModelOptions
 from frlm_worker.models.remote import probes
 from frlm_worker.models.specs import open_backend, parse_spec
@@ -249,9 +251,11 @@ def certificate(tmp_path):
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=test")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    hosts = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("models.invalid")]
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    signed = builder.add_extension(loopback, critical=False).sign(key, hashes.SHA256())
+    signed = builder.add_extension(x509.SubjectAlternativeName(hosts), critical=False).sign(
+        key, hashes.SHA256()
+    )
     pem = serialization.Encoding.PEM
     private = key.private_bytes(
         pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
@@ -271,3 +275,57 @@ async def test_tls_is_verified(certificate, monkeypatch):
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         async with opening(server) as backend:
             assert (await ask(backend)).text == "four"
+
+
+@asynccontextmanager
+async def proxy_to(port, monkeypatch, answer=b"HTTP/1.1 200 Connection established\r\n\r\n"):
+    """Sets HTTPS_PROXY to a proxy that leads only to this port. Gives all that it is sent."""
+    seen = bytearray()
+
+    async def copy(source, target):
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for data in source:
+                seen.extend(data)
+                await target.send_all(data)
+        await target.aclose()
+
+    async def tunnel(client):
+        seen.extend(await client.receive_some())
+        await client.send_all(answer)
+        async with await trio.open_tcp_stream("127.0.0.1", port) as server, background() as both:
+            both.start_soon(copy, server, client)
+            await copy(client, server)
+
+    async with background() as nursery:
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        await nursery.start(trio.serve_listeners, tunnel, listeners)
+        own_port = listeners[0].socket.getsockname()[1]
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:p%40ss@127.0.0.1:{own_port}")
+        yield seen
+
+
+async def test_a_proxy_carries_tls_to_the_server_and_reads_nothing(certificate, monkeypatch):
+    def behind(host):
+        spec = parse_spec(f"openai:m@https://{host}/v1")
+        return open_backend(spec, ModelOptions(api_key="the-secret-key"))
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with model_server(tls=context) as server:
+        port = urlsplit(parse_spec(server.spec()).base_url).port
+        async with proxy_to(port, monkeypatch) as seen:
+            async with behind("models.invalid") as backend:
+                assert (await ask(backend, "a private text")).text == "a private text"
+                assert backend.info.hosted
+            with pytest.raises(ModelError, match="certificate is not trusted"):
+                async with behind("another.invalid"):
+                    pass
+        assert seen.startswith(b"CONNECT models.invalid:443 HTTP/1.1\r\n")
+        assert b"proxy-authorization: Basic bWU6cEBzcw==\r\n" in seen
+        assert b"the-secret-key" not in seen
+        assert b"a private text" not in seen
+        async with proxy_to(port, monkeypatch, b"HTTP/1.1 407 Who\r\n\r\n"):
+            with pytest.raises(ModelError, match=r"HTTPS_PROXY, 127[\d.:]+ the proxy answered 407"):
+                async with behind("models.invalid"):
+                    pass

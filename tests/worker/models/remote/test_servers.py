@@ -5,7 +5,8 @@ import pytest
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_worker.models.backend import ModelOptions, ModelSpec
 from frlm_worker.models.remote.openai import OPENAI
-from frlm_worker.models.remote.servers import choose_server, is_public
+from frlm_worker.models.remote.proxies import is_public
+from frlm_worker.models.remote.servers import choose_server
 
 LOCAL = "http://127.0.0.1:8000/v1"
 
@@ -59,3 +60,31 @@ def test_which_addresses_are_public():
         map(is_public, ["127.0.0.1", "::1", "10.1.2.3", "::ffff:10.0.0.1", "100.64.0.1"])
     )
     assert is_public("11.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("url", "environ", "port"),
+    [
+        ("https://a.models.invalid", {}, 3128),
+        ("https://a.models.invalid", {"https_proxy": "proxy.invalid:8080"}, 8080),
+        ("https://a.models.invalid", {"https_proxy": ""}, None),
+        ("https://a.models.invalid", {"NO_PROXY": "other.invalid, .models.invalid"}, None),
+        ("https://a.models.invalid", {"no_proxy": "a.models.invalid:443"}, None),
+        ("https://a.models.invalid", {"NO_PROXY": "dels.invalid"}, 3128),
+        ("https://a.models.invalid", {"NO_PROXY": "*"}, None),
+        ("http://a.models.invalid", {}, None),
+        ("https://localhost", {}, None),
+        ("https://[::1]", {}, None),
+        ("https://192.168.1.2", {}, None),
+    ],
+)
+def test_which_servers_are_reached_through_a_proxy(url, environ, port):
+    proxy = choose(url, HTTPS_PROXY="http://proxy.invalid:3128", **environ).proxy
+    assert (proxy and proxy.port) == port
+
+
+@pytest.mark.parametrize("proxy", ["socks5://me:secret@p.invalid", "https://p.invalid", "a b"])
+def test_a_proxy_that_cannot_be_used_is_not_passed_over(proxy):
+    with pytest.raises(UsageError, match=r"add models\.invalid to NO_PROXY") as raised:
+        choose("https://models.invalid", HTTPS_PROXY=proxy)
+    assert "secret" not in str(raised.value)

@@ -1,6 +1,6 @@
 """A small HTTP/1.1 client for one server: llhttp on trio, with a pool of idle connections.
 
-httpx spends tens of times the CPU on a request once hundreds are in flight, and h11 alone was a
+httpx spends tens of times the CPU on a request once hundreds are in flight, and h11 alone is a
 quarter of a sub-query's cost. Redirects are not followed, so text and keys reach only the server
 that was named.
 """
@@ -195,12 +195,16 @@ class Client:
             self._idle.append(connection)
 
     async def _connect(self) -> _Connection:
-        origin = self.server.origin
+        origin, proxy = self.server.origin, self.server.proxy
+        hop = proxy or origin
+        through = f"through HTTPS_PROXY, {proxy.host}:{proxy.port}: " if proxy else ""
         try:
             with trio.fail_after(CONNECT_TIMEOUT_S):
-                connection = _Connection(await trio.open_tcp_stream(origin.host, origin.port))
+                connection = _Connection(await trio.open_tcp_stream(hop.host, hop.port))
                 try:
                     self.peer_address = connection.tcp.socket.getpeername()[0]
+                    if proxy:
+                        await _tunnel(connection, proxy.tunnel_request(origin.host, origin.port))
                     if origin.tls:
                         connection.stream = tls = trio.SSLStream(
                             connection.tcp,
@@ -213,9 +217,9 @@ class Client:
                     connection.close()
                     raise
         except trio.TooSlowError:
-            raise Unreachable(f"no connection within {CONNECT_TIMEOUT_S} s") from None
-        except (OSError, trio.BrokenResourceError) as error:
-            raise Unreachable(_root_cause(error)) from error
+            raise Unreachable(f"{through}no connection within {CONNECT_TIMEOUT_S} s") from None
+        except (OSError, trio.BrokenResourceError, Broken) as error:
+            raise Unreachable(through + _root_cause(error)) from error
         return connection
 
     @functools.cached_property
@@ -223,7 +227,16 @@ class Client:
         return ssl.create_default_context()
 
 
+async def _tunnel(connection: _Connection, request: bytes) -> None:
+    response = Response(connection)
+    await response.begin(request)
+    if response.status >= 300:
+        raise Broken(f"the proxy answered {response.status}")
+
+
 def _root_cause(error: BaseException) -> str:
+    if isinstance(error, Broken):
+        return str(error)
     if isinstance(error, BaseExceptionGroup):
         return _root_cause(error.exceptions[0])
     if error.__cause__:

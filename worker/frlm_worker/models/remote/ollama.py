@@ -48,7 +48,7 @@ class _Shown(Struct):
 
 @asynccontextmanager
 async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[Backend]:
-    environ = {OLLAMA.url_variable: host_url(os.environ.get(OLLAMA.url_variable, ""))}
+    environ = os.environ | {OLLAMA.url_variable: host_url(os.environ.get(OLLAMA.url_variable, ""))}
     server = choose_server(OLLAMA, spec, options, environ)
     with closing(Client(server, server.authorization())) as client:
         hosted = await reach(client)

@@ -8,7 +8,7 @@ import trio
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.remote.faults import Complaint, rejected, unreachable
 from frlm_worker.models.remote.http import Broken, Client, Unreachable
-from frlm_worker.models.remote.servers import is_public
+from frlm_worker.models.remote.proxies import is_public
 
 PROBE_TIMEOUT_S = 2.0
 MAX_WINDOW_TOKENS = 2**40
@@ -22,7 +22,8 @@ async def reach(client: Client) -> bool:
     except Unreachable as cause:
         raise ModelError(unreachable(server, cause).message) from cause
     assert client.peer_address
-    return server.is_provider or is_public(client.peer_address)
+    # A proxy hides the server's address, and a wrong guess of "free" would void the budget.
+    return server.is_provider or bool(server.proxy) or is_public(client.peer_address)
 
 
 async def probe(client: Client, path: str, *, judges_key: bool) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Which server a spec means, and which key may be sent to it."""
 
-import base64
-import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_worker.models.backend import ModelOptions, ModelSpec
+from frlm_worker.models.remote.proxies import Proxy, basic_credentials, choose_proxy
 from frlm_worker.models.specs import MAX_NAME_CHARS, is_base_url
 
 OWN_KEY_VARIABLE = "FRLM_API_KEY"
@@ -38,6 +37,7 @@ class Origin:
 @dataclass(frozen=True)
 class Server:
     origin: Origin
+    proxy: Proxy | None
     authority: str  # the Host header
     path: str
     usual_path: str  # how the URLs of such servers tend to end
@@ -84,11 +84,9 @@ def choose_server(
     if key and not re.fullmatch(r"[ -~]+", key):
         raise UsageError(f"{variable} holds a line break or a character outside ASCII; set it anew")
 
-    basic = None
+    basic = basic_credentials(parts)
     password = unquote(parts.password or parts.username or "")
-    if password:
-        pair = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
-        basic = base64.b64encode(pair.encode()).decode()
+    if basic:
         advice = "check the user name and password in its URL"
     elif key:
         advice = f"check the key in {variable}"
@@ -107,6 +105,7 @@ def choose_server(
     authority, path = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
     return Server(
         origin=origin,
+        proxy=choose_proxy(origin.host, origin.port, environ) if origin.tls else None,
         authority=authority,
         path=path if usual_path else path.removesuffix("/v1"),
         usual_path=usual_path,
@@ -118,9 +117,3 @@ def choose_server(
         basic=basic,
         secrets=tuple(filter(None, (key, basic, password, parts.query))),
     )
-
-
-def is_public(address: str) -> bool:
-    """False for loopback, private and link-local addresses, and the shared range that VPNs use."""
-    ip = ipaddress.ip_address(address)
-    return (getattr(ip, "ipv4_mapped", None) or ip).is_global
