@@ -4,9 +4,10 @@ The mark is a lock, so it goes with a crash too.
 """
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from frlm_protocol.errors import UsageError
 from frlm_traces.store import Store
@@ -26,17 +27,12 @@ class Marker:
 
     @contextmanager
     def hold(self) -> Iterator[None]:
-        with self._store.explained():
-            self._folder.mkdir(exist_ok=True)
-            owner, live = self._owner.open("a"), self._live.open("a")
-        with owner, live:
-            # Onlookers test the second lock, so that a look never costs anyone the first.
-            try:
-                fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(
-                    f"run {self._run} is still going; follow it with `frlm attach {self._run}`"
-                ) from None
+        with ExitStack() as held:
+            with self._store.explained():
+                self._folder.mkdir(exist_ok=True)
+                self._own(held)
+                live = held.enter_context(self._live.open("a"))
+            # Onlookers test this second lock, so that a look never costs anyone the first.
             fcntl.flock(live, fcntl.LOCK_EX)
             self._stop.unlink(missing_ok=True)
             try:
@@ -44,6 +40,19 @@ class Marker:
             finally:
                 for path in (self._news, self._stop, self._live, self._watched, self._owner):
                     path.unlink(missing_ok=True)
+
+    def _own(self, held: ExitStack) -> None:
+        while True:
+            owner = held.enter_context(self._owner.open("a"))
+            try:
+                fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(
+                    f"run {self._run} is still going; follow it with `frlm attach {self._run}`"
+                ) from None
+            # The last owner removes the file as it ends, and a lock on that one keeps nobody out.
+            if os.fstat(owner.fileno()).st_nlink:
+                return
 
     def is_held(self) -> bool:
         try:
