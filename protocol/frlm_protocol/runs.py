@@ -16,8 +16,11 @@ Dollars = Annotated[float, Meta(ge=0, le=10**9)]
 MAX_DEPTH = 16
 
 
-class Options(Struct, frozen=True, omit_defaults=True):
-    """A run's options. Each has the name of its flag."""
+class Options(Struct, frozen=True):
+    """A run's options. Each has the name of its flag.
+
+    Defaults are stored too, so that changing one changes no run that is on record.
+    """
 
     # The caller's own worker, which runs in the caller's process.
     root: str | None = None

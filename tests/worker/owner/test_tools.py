@@ -36,3 +36,10 @@ def test_editing_a_tool_changes_its_identity():
 def test_a_bad_tool_is_refused(text):
     with pytest.raises(UsageError, match="tool"):
         ToolSpec.parse(text)
+
+
+@pytest.mark.parametrize("name", ["python", "embedding", "relevance", "check"])
+def test_a_tool_cannot_take_the_name_of_a_built_in_lane(name, tmp_path):
+    (tmp_path / "tool.py").write_text("FINAL(1)")
+    with pytest.raises(UsageError, match="none of"):
+        ToolSpec.parse(f"{name}={tmp_path / 'tool.py'}")

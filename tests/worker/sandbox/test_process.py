@@ -13,7 +13,7 @@ import trio
 from frlm_protocol.errors import SandboxError
 from frlm_worker.sandbox import process
 from frlm_worker.sandbox.process import open_sandboxes
-from frlm_worker.sandbox.sandbox import SandboxEnded
+from frlm_worker.sandbox.sandbox import SandboxEnded, SandboxLost
 from tests.support.cells import open_session
 
 WHEREABOUTS = "import os; print(os.getppid(), os.getpid(), os.getcwd())"
@@ -75,7 +75,7 @@ async def test_a_killed_zygote_takes_its_sandboxes_and_is_replaced():
         async with open_session(sandboxes) as session:
             whereabouts = await session.output(WHEREABOUTS)
             os.kill(int(whereabouts.split()[0]), 9)
-            with pytest.raises(SandboxEnded, match="lost"):
+            with pytest.raises(SandboxLost, match="lost"):
                 await session.sandbox.receive()
         await wait_until_gone(whereabouts)
         async with open_session(sandboxes) as session:

@@ -10,6 +10,7 @@ from pathlib import Path
 from frlm_protocol.errors import StorageError
 from frlm_protocol.nostr.events import Event
 
+VERSION = 1  # of its database
 MAX_AGE_S = 60  # either way, since clocks differ
 KEY_SHARE = 4  # one unlisted key gets at most this fraction of the rate
 _MINUTE_S = 60
@@ -57,7 +58,10 @@ class Gate:
 def open_gate(audience: Audience, path: Path) -> Iterator[Gate]:
     try:
         with closing(sqlite3.connect(path)) as db:
+            if db.execute("PRAGMA user_version").fetchone()[0] > VERSION:
+                raise StorageError(f"{path} is from a later frlm; upgrade this one")
             db.executescript(
+                f"PRAGMA user_version = {VERSION};"
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                 "CREATE TABLE IF NOT EXISTS taken (id TEXT PRIMARY KEY, key TEXT, time REAL);"
                 "CREATE INDEX IF NOT EXISTS by_time ON taken (time);"

@@ -35,6 +35,7 @@ TIMEOUT_S = 60.0
 MAX_SLOTS = 4
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_RESERVED = ("python", "embedding", "relevance", "check")  # frlm's own lanes have these
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,10 @@ class ToolSpec:
         if text == "python":
             return cls(text)
         name, _, path = text.partition("=")
-        if not (_NAME.fullmatch(name) and path) or name in ("python", "embedding"):
+        if not (_NAME.fullmatch(name) and path) or name in _RESERVED:
             raise UsageError(
-                f"--tool cannot be {text!r}; give python, embedding, or NAME=FILE.py with another "
-                "name of up to 64 letters, digits, - and _"
+                f"--tool cannot be {text!r}; give python, embedding, or NAME=FILE.py with a name of "
+                f"up to 64 letters, digits, - and _ that is none of {', '.join(_RESERVED)}"
             )
         try:
             with Path(path).expanduser().open(encoding="utf-8-sig") as file:

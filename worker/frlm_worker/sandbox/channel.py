@@ -15,7 +15,7 @@ import trio
 
 from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES
 from frlm_worker.sandbox.handshake import LENGTH, framed
-from frlm_worker.sandbox.sandbox import SandboxEnded
+from frlm_worker.sandbox.sandbox import SandboxEnded, SandboxLost
 
 GRACE_S = 3.0
 TICK_S = 0.25
@@ -180,7 +180,7 @@ class ProcessSandbox(WatchedSandbox):
                 await self._leash.stream.send_eof()
             seen = (await self._leash.receive()).decode()
             self.cleaned_up = True
-        return SandboxEnded(cause or seen)
+        return (SandboxEnded if cause or self.cleaned_up else SandboxLost)(cause or seen)
 
 
 def _cores() -> int:
