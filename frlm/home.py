@@ -28,6 +28,10 @@ class Listening(msgspec.Struct):
     confined: bool = True  # false with --no-sandbox
     version: int = VERSION
 
+    @property
+    def is_loopback(self) -> bool:
+        return self.host.startswith(("127.", "::1", "localhost"))
+
 
 class _Joined(msgspec.Struct):
     code: str

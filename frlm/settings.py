@@ -42,9 +42,11 @@ def _read(path: Path) -> dict[str, Any]:
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read {path}: {error}") from error
+        raise UsageError(f"cannot read {path}: {error}; mend it, or move it away") from error
     if (version := table.pop("version", VERSION)) != VERSION:
-        raise UsageError(f"{path} has version {version!r}, and this frlm reads {VERSION}")
+        raise UsageError(
+            f"{path} has version {version!r}, and this frlm reads {VERSION}; upgrade frlm"
+        )
     return {name.replace("-", "_"): value for name, value in table.items()}
 
 

@@ -41,6 +41,10 @@ def frlm() -> None:
     \b
     Example:
       frlm ask "Which outages mention DNS?" logs/
+
+    \b
+    For completion with Tab in bash (zsh and fish are alike):
+      eval "$(_FRLM_COMPLETE=bash_source frlm)"
     """
 
 

@@ -8,6 +8,7 @@ import click
 
 from frlm.cli.terminal import log_to_stderr, say, until_signalled
 from frlm_protocol.errors import UsageError
+from frlm_protocol.extras import missing_extra
 
 if TYPE_CHECKING:
     from frlm.home import Home, Listening
@@ -101,9 +102,9 @@ def ray(
     for spec in options.model:
         parse_spec(spec)
     if importlib.util.find_spec("ray") is None:
-        raise UsageError("this needs the ray extra; in frlm's checkout, run `pip install '.[ray]'`")
+        raise UsageError(missing_extra("ray", "`frlm cluster ray`"))
     listening = _running_conductor(home)
-    if not addresses and listening.host.startswith(("127.", "::1", "localhost")):
+    if not addresses and listening.is_loopback:
         say("The conductor listens on loopback, so actors on other machines cannot join it.")
     addresses = addresses or listening.addresses
 

@@ -2,14 +2,16 @@
 
 import click
 
-from frlm.cli.terminal import json_flag, one_line, plural, show, show_json
+from frlm.cli import completing
+from frlm.cli.terminal import json_flag, one_line, show, show_json
 from frlm_protocol.errors import UsageError
+from frlm_protocol.plurals import plural
 
 MAX_MATCHES = 20
 
 
 @click.command("show")
-@click.argument("run", default="last")
+@click.argument("run", default="last", shell_complete=completing.runs)
 @click.option("--all", "unfolded", is_flag=True, help="Give every span its own line.")
 @json_flag
 def show_run(run: str, unfolded: bool, as_json: bool) -> None:
@@ -48,7 +50,7 @@ def show_run(run: str, unfolded: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run", default="last")
+@click.argument("run", default="last", shell_complete=completing.runs)
 @click.option("--row", type=click.IntRange(1), metavar="N", help="Start from this emitted row.")
 @click.option("--grep", metavar="TEXT", help="Search the prompts and replies.")
 @click.option("--span", type=click.IntRange(1), metavar="ID", help="Show this span's texts whole.")
@@ -87,15 +89,15 @@ def why(run: str, row: int | None, grep: str | None, span: int | None, as_json: 
     elif not matches:
         show(f"No prompt, reply or cell of run {entry.run} holds {grep!r}.")
     else:
-        show(f"{'More than ' * more}{plural(len(matches), 'match', 'matches')}:")
+        show(f"{'More than ' * more}{plural(len(matches), 'match')}:")
         for match in matches:
             show(f"{match.span:>7}  {match.where:<8}  {one_line(match.excerpt, 200)}")
         explanations.show_evidence(calls[0], whole=False)
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b", default="last")
+@click.argument("a", shell_complete=completing.runs)
+@click.argument("b", default="last", shell_complete=completing.runs)
 @json_flag
 def diff(a: str, b: str, as_json: bool) -> None:
     """Show where two runs first part, and why.

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from msgspec import to_builtins
 
 from frlm.cli.report import place, source_lines
-from frlm.cli.terminal import inert, one_line, plural, show
+from frlm.cli.terminal import inert, one_line, show
 from frlm_protocol.money import NANOS_PER_USD, dollars
+from frlm_protocol.plurals import plural
 from frlm_traces.analysis.calls import Attempt
 from frlm_traces.analysis.diffing import Diff, Difference
 from frlm_traces.analysis.findings import Finding
@@ -108,7 +109,7 @@ def show_trail(trail: Trail, subject: str, *, whole: bool) -> None:
             show("\nIt cites:")
         for line in source_lines(trail.sources, _MAX_SOURCES, quote_chars=100):
             show(line)
-        calls = plural(len(trail.calls) + trail.more_calls, "sub-query", "sub-queries")
+        calls = plural(len(trail.calls) + trail.more_calls, "sub-query")
         last = f" The last {len(trail.calls)} follow." if trail.more_calls else ""
         if not trail.calls:
             show("\nNo sub-query leads to it.")

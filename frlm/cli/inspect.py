@@ -4,14 +4,15 @@ from typing import Any
 
 import click
 
-from frlm.cli import options
-from frlm.cli.terminal import json_flag, one_line, plural, show, show_json, table
+from frlm.cli import completing, options
+from frlm.cli.terminal import json_flag, one_line, show, show_json, table
+from frlm_protocol.plurals import plural
 
 _MAX_LISTED_SKIPS = 5  # for each reason
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True)
+@click.argument("paths", nargs=-1, required=True, shell_complete=completing.paths)
 @options.reading
 @json_flag
 def inspect(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:

@@ -1,5 +1,6 @@
 """Commands that let a node in, or put it out."""
 
+import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -34,9 +35,24 @@ def quota_of(quota: float | None, team: str | None, team_quota: float | None) ->
 
 
 @click.command()
-@click.option("--role", type=click.Choice(["worker", "validator", "client"]), default="worker")
-@click.option("--venue", type=click.Choice(["local", "edge", "datacenter"]), default="edge")
-@click.option("--via", type=click.Choice(["direct", "relay"]), default="direct")
+@click.option(
+    "--role",
+    type=click.Choice(["worker", "validator", "client"]),
+    default="worker",
+    help="A client submits runs, after `frlm join`.  [default: worker]",
+)
+@click.option(
+    "--venue",
+    type=click.Choice(["local", "edge", "datacenter"]),
+    default="edge",
+    help="Where the node is, for routing and prices.  [default: edge]",
+)
+@click.option(
+    "--via",
+    type=click.Choice(["direct", "relay"]),
+    default="direct",
+    help="How it reaches the conductor.  [default: direct]",
+)
 @click.option("--trusted", is_flag=True, help="It may serve root turns and --trusted-only runs.")
 @click.option(
     "--uses", type=click.IntRange(1, 10**6), default=1, help="Nodes that it admits.  [default: 1]"
@@ -113,6 +129,11 @@ def invite(
     else:
         code = InviteCode(key.public, secret, role, addresses or listening.addresses, pin)
     show(code.encode())
+    if sys.stdout.isatty():
+        command = "join" if role == "client" else role
+        say(f"On the other machine, run `frlm {command} CODE` with that code. Keep it secret.")
+    if via == "direct" and not addresses and listening.is_loopback and sys.stdout.isatty():
+        say("It works only here, until you restart the conductor with --listen 0.0.0.0:7465.")
 
 
 @click.command()

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from frlm.cli.terminal import one_line, plural, say, show
+from frlm.cli.terminal import one_line, say, show
+from frlm_protocol.plurals import plural
 
 _PLACE_AND_QUOTE = ("file", "page", "lines", "quote")
 _MAX_CHARS = 2000
@@ -29,7 +30,7 @@ def show_matches(answer: dict[str, Any]) -> None:
                 text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
                 show(f"  {one_line(f'{name}: {text}', _MAX_CHARS)}")
         show("")
-    show(plural(answer["count"], "match", "matches"))
+    show(plural(answer["count"], "match"))
     if answer["unverified"]:
         show(f"{answer['unverified']:,} more unverified: the model's quote is not in the text")
     if answer["count"] > len(answer["matches"]):

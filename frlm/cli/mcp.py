@@ -1,22 +1,24 @@
 """`frlm mcp`."""
 
 import importlib.util
-import shlex
 import sys
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from frlm.cli import options
+from frlm.cli import completing, options
 from frlm.cli.terminal import say, until_signalled
 from frlm_protocol.errors import UsageError
+from frlm_protocol.extras import missing_extra
 
 if TYPE_CHECKING:
     from frlm.client.keywords import Options
 
 
 @click.command()
-@click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
+@click.argument(
+    "folders", metavar="FOLDER...", nargs=-1, required=True, shell_complete=completing.folders
+)
 @options.models
 @options.routing
 @options.checks
@@ -31,10 +33,7 @@ def mcp(folders: tuple[str, ...], **given: Any) -> None:
       frlm mcp ~/logs ~/src/shop --model ollama:qwen3 --max-cost 1
     """
     if importlib.util.find_spec("mcp") is None:
-        raise UsageError(
-            "this needs the mcp extra; in frlm's checkout, run "
-            f"`{shlex.quote(sys.executable)} -m pip install '.[mcp]'`"
-        )
+        raise UsageError(missing_extra("mcp", "`frlm mcp`"))
     from frlm.client.specifying import resolve_options
     from frlm.home import Home
     from frlm.mcp.allowed import Allowed

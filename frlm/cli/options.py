@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
+from frlm.cli import completing
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -42,7 +44,12 @@ models = together(
 
 routing = together(
     _value("--only-model", "NAME", "Send sub-queries only to workers with this model."),
-    _value("--venue", "LIST", "Only to these venues: local, edge, datacenter."),
+    _value(
+        "--venue",
+        "LIST",
+        "Only to these venues: local, edge, datacenter.",
+        shell_complete=completing.words("local", "edge", "datacenter"),
+    ),
     _switch("--trusted-only", "Only to trusted workers."),
 )
 
@@ -55,7 +62,12 @@ price = _value(
 )
 
 checks = together(
-    _value("--verify", "TIER", "best-effort, redundant or attested.  [default: best-effort]"),
+    _value(
+        "--verify",
+        "TIER",
+        "best-effort, redundant or attested.  [default: best-effort]",
+        shell_complete=completing.words("best-effort", "redundant", "attested"),
+    ),
     _value("--agree", "N/M", "Operators that must agree, of those asked.  [default: 2/3]"),
     _switch("--judge", "Let a validator's model say whether two free texts agree."),
     _value(
@@ -109,7 +121,12 @@ allow_paths = click.option(
 
 detach = click.option("--detach", is_flag=True, help="Print the run's id, and leave it going.")
 
-out = _value("--out", "FILE", "Write the run's rows to a .csv, .jsonl or .xlsx file.")
+out = _value(
+    "--out",
+    "FILE",
+    "Write the run's rows to a .csv, .jsonl or .xlsx file.",
+    shell_complete=completing.paths,
+)
 
 arguments = together(
     _value(
@@ -120,7 +137,12 @@ arguments = together(
     ),
     _value("--column", "NAME", "The column that the model reads.  [default: the whole row]"),
     _value("--gold", "COLUMN", "Labels that you already have, to score the model against."),
-    _value("--schema", "JSON_OR_FILE", "A JSON Schema for what the program asks."),
+    _value(
+        "--schema",
+        "JSON_OR_FILE",
+        "A JSON Schema for what the program asks.",
+        shell_complete=completing.paths,
+    ),
     _value("--sample", "N", "Try a random part: this many rows or fragments."),
 )
 

@@ -9,7 +9,12 @@ from frlm.cli.terminal import say
 
 @click.group()
 def pods() -> None:
-    """Set up this machine for `--sandbox firecracker`."""
+    """Set up this machine for `--sandbox firecracker`.
+
+    \b
+    Example:
+      frlm pods build
+    """
 
 
 @pods.command()

@@ -2,11 +2,13 @@
 
 import click
 
+from frlm.cli import completing
 from frlm.cli.terminal import json_flag, show, show_json
+from frlm.programs import NAMES, source
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completing.words(*NAMES))
 @json_flag
 def programs(name: str | None, as_json: bool) -> None:
     """List the built-in programs, or print one to copy and change.
@@ -15,8 +17,6 @@ def programs(name: str | None, as_json: bool) -> None:
     Example:
       frlm programs classify > mine.py
     """
-    from frlm.programs import NAMES, source
-
     if name is not None and as_json:
         show_json({"name": name, "source": source(name)})
     elif name is not None:

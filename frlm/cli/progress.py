@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
-from frlm.cli.terminal import inert, plural, say
+from frlm.cli.terminal import inert, say
 from frlm.client.events import Event, Notice, Preparing, Question, Started
 from frlm_protocol.control import Printed, Progress
+from frlm_protocol.plurals import plural
 
 if TYPE_CHECKING:
     import rich.progress
@@ -100,7 +101,7 @@ class Display:
             samples.popleft()
         parts = [f"turn {progress.turns}"] if progress.turns else []
         if progress.total:
-            parts.append(f"{progress.done:,}/{plural(progress.total, 'sub-query', 'sub-queries')}")
+            parts.append(f"{progress.done:,}/{plural(progress.total, 'sub-query')}")
         if progress.failed:
             parts.append(f"{progress.failed:,} failed")
         if progress.usage.cost:

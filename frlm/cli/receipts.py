@@ -7,15 +7,17 @@ from typing import Any
 
 import click
 
-from frlm.cli.terminal import json_flag, plural, say, show, show_json, table, until_signalled
+from frlm.cli import completing
+from frlm.cli.terminal import json_flag, say, show, show_json, table, until_signalled
 from frlm_protocol.errors import UsageError
+from frlm_protocol.plurals import plural
 
 _MAX_BAD_LISTED = 20
 _NANOS = "_nanos"
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=completing.runs)
 @click.option(
     "--by", type=click.Choice(["run", "worker", "day"]), help="What to sum by.  [default: worker]"
 )
@@ -129,7 +131,7 @@ def _copied(path: Path, columns: Sequence[str], rows: Iterable[Any]) -> Iterable
                 writer.writerow(map(cell, columns, row if isinstance(row, tuple) else astuple(row)))
                 yield row
     except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+        raise UsageError(f"cannot write {path}: {error.strerror}; give another --out") from error
 
 
 def _table(columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> str:

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from frlm.cli.figures import as_figures
 from frlm.cli.matches import are_matches, show_matches
 from frlm.cli.progress import Display
-from frlm.cli.terminal import one_line, plural, say, show
+from frlm.cli.terminal import one_line, say, show
 from frlm.result import Result
 from frlm_protocol.contexts import Source
 from frlm_protocol.money import dollars, nanos
+from frlm_protocol.plurals import plural
 
 _MAX_LISTED = 20
 
@@ -54,6 +55,8 @@ def _show_answer(result: Result, no_answer: str | None) -> None:
         show(result.answer if prose else json.dumps(result.answer, indent=2, ensure_ascii=False))
     elif no_answer and result.status != "failed" and not result.error:
         show(no_answer if result.status == "complete" else "No answer in what could be read.")
+    elif result.status == "complete":
+        say(f"The answer is None. `frlm trace why {result.run}` shows how the program came to it.")
     # Sources follow prose, but stay out of JSON that another program may be reading.
     write = show if prose else say
     if result.sources:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from frlm.cli import options
+from frlm.cli import completing, options
 from frlm.cli.estimates import show_estimate
 from frlm.cli.terminal import json_flag, say, show_json, until_signalled, with_client
+from frlm.programs import NAMES
 
 if TYPE_CHECKING:
     from frlm.client.client import Client
@@ -20,8 +21,13 @@ _EXIT_STATUS = {"complete": 0, "failed": 1, "partial": 3}
 
 @click.command()
 @click.argument("question")
-@click.argument("paths", nargs=-1, required=True)
-@click.option("--program", metavar="NAME", help="A built-in program, instead of the root loop.")
+@click.argument("paths", nargs=-1, required=True, shell_complete=completing.paths)
+@click.option(
+    "--program",
+    metavar="NAME",
+    shell_complete=completing.words(*NAMES),
+    help="A built-in program, instead of the root loop.",
+)
 @options.run
 @json_flag
 def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
@@ -46,8 +52,8 @@ def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
 
 
 @click.command()
-@click.argument("program")
-@click.argument("paths", nargs=-1)
+@click.argument("program", shell_complete=completing.paths)
+@click.argument("paths", nargs=-1, shell_complete=completing.paths)
 @click.option("--query", default="", metavar="TEXT", help="What the program sees as `query`.")
 @options.run
 @json_flag
@@ -68,7 +74,7 @@ def run(program: str, paths: tuple[str, ...], **given: Any) -> int:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completing.runs)
 @click.option("--retry-failed", is_flag=True, help="Ask again where a sub-query had failed.")
 @options.models
 @options.swarm
@@ -93,7 +99,7 @@ def resume(run: str, **given: Any) -> int:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completing.runs)
 @options.out
 @json_flag
 def attach(run: str, out: str | None, as_json: bool) -> int:
@@ -111,7 +117,7 @@ def attach(run: str, out: str | None, as_json: bool) -> int:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completing.runs)
 @json_flag
 def cancel(run: str, as_json: bool) -> None:
     """Stop a run. What it has done is kept, for `frlm resume`.
@@ -156,9 +162,13 @@ def follow(
     from frlm.cli.progress import Display
     from frlm.cli.report import report
     from frlm.client.connecting import connect
-    from frlm.client.events import Started
+    from frlm.client.events import NotStopped, Started
+
+    goes_on = False
 
     def on_event(event: "Event") -> None:
+        nonlocal goes_on
+        goes_on |= isinstance(event, NotStopped)
         display(event)
         if detacher and isinstance(event, Started):
             display.close()
@@ -172,7 +182,8 @@ def follow(
         result = until_signalled(main)
     if result is None:
         stopped = "The run was not stopped." if then == "attach" else "Stopped."
-        say(f"{stopped} Go on with `frlm {then} {display.run}`." if display.run else stopped)
+        if not goes_on:
+            say(f"{stopped} Go on with `frlm {then} {display.run}`." if display.run else stopped)
         raise click.Abort
     if as_json:
         show_json(result.to_dict())

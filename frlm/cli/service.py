@@ -19,7 +19,7 @@ ROLES = ("worker", "conductor", "validator")
 
 @click.group()
 def service() -> None:
-    """Keep a worker or conductor running in the background, under systemd or launchd.
+    """Keep a worker, validator or conductor running in the background, under systemd or launchd.
 
     \b
     Example:
@@ -137,9 +137,7 @@ def _parse(words: tuple[str, ...]) -> "Service":
     role, arguments = words[0], words[1:]
     root = click.get_current_context().find_root()
     assert isinstance(root.command, click.Group)
-    if (command := root.command.get_command(root, role)) is None:
-        raise UsageError(f"this frlm has no {role} command; `frlm --help` lists those it has")
-    with command.make_context(role, list(arguments), parent=root) as context:
+    with root.command.commands[role].make_context(role, list(arguments), parent=root) as context:
         given = context.params
     if "code" in given and (invited := InviteCode.decode(given["code"]).role) != role:
         raise UsageError(f"that invite is for a {invited}; ask for `frlm invite --role {role}`")

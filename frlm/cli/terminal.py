@@ -50,10 +50,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def plural(count: int, noun: str, nouns: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
-
-
 def until_signalled(main: Callable[[], Awaitable[T]]) -> T | None:
     """Runs `main` under trio. Ctrl-C or SIGTERM cancels it, and then the result is None."""
     import signal

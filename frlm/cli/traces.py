@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from frlm.cli import options, transfers
-from frlm.cli.terminal import json_flag, one_line, plural, say, show, show_json, table, with_client
+from frlm.cli import completing, options, transfers
+from frlm.cli.terminal import json_flag, one_line, say, show, show_json, table, with_client
 from frlm.cli.viewing import view
+from frlm_protocol.plurals import plural
 
 
 @click.group()
@@ -52,14 +53,19 @@ def list_runs(as_json: bool) -> None:
 
 
 @trace.command()
-@click.argument("run", default="last")
+@click.argument("run", default="last", shell_complete=completing.runs)
 @click.option(
     "--until",
     type=click.IntRange(1, 2**32 - 1),
     metavar="SPAN",
     help="Stop at this span, and open a Python prompt in the sandbox.",
 )
-@click.option("--program", metavar="EDITED.py", help="Run this instead, as a new run.")
+@click.option(
+    "--program",
+    metavar="EDITED.py",
+    shell_complete=completing.paths,
+    help="Run this instead, as a new run.",
+)
 @options.models
 @options.swarm
 @options.limits
@@ -84,7 +90,7 @@ def replay(run: str, **given: Any) -> int:
 
 
 @trace.command()
-@click.argument("run", default="last")
+@click.argument("run", default="last", shell_complete=completing.runs)
 @json_flag
 def verify(run: str, as_json: bool) -> int:
     """Check a run's seal, texts, signatures, attestations and receipts, offline.

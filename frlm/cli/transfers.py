@@ -9,8 +9,10 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
-from frlm.cli.terminal import json_flag, plural, say, show, show_json
+from frlm.cli import completing
+from frlm.cli.terminal import json_flag, say, show, show_json
 from frlm_protocol.errors import UsageError
+from frlm_protocol.plurals import plural
 
 if TYPE_CHECKING:
     from frlm_traces.catalog import Entry
@@ -21,7 +23,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("run", default="last")
+@click.argument("run", default="last", shell_complete=completing.runs)
 @click.option("--out", required=True, type=_FILE, metavar="FILE", help="The file to write.")
 @click.option(
     "--format",
@@ -76,7 +78,7 @@ def import_file(file: Path, as_json: bool) -> None:
         with file.open("rb") as stream, Store(Home().path) as store:
             entry, is_new = import_run(store, stream, str(file), OWNER)
     except OSError as error:
-        raise UsageError(f"cannot import {file}: {error.strerror}") from None
+        raise UsageError(f"cannot import {file}: {error.strerror}; check the path") from None
     if as_json:
         show_json({"run": entry.run, "imported": is_new})
     elif is_new:
@@ -86,7 +88,7 @@ def import_file(file: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("runs", nargs=-1, required=True)
+@click.argument("runs", nargs=-1, required=True, shell_complete=completing.runs)
 @json_flag
 def delete(runs: tuple[str, ...], as_json: bool) -> None:
     """Delete runs, with their cache entries and the text that no other run uses.
@@ -142,7 +144,7 @@ def _write(kind: str, store: "Store", entry: "Entry", file: IO[bytes]) -> None:
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
     """The file is whole, or as it was."""
     if path.exists() and not path.is_file():
-        raise UsageError(f"--out {path} is not a regular file")
+        raise UsageError(f"--out {path} is not a regular file; name one that is")
     target = path.resolve()
     try:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".frlm-") as folder:
@@ -153,7 +155,7 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
                 os.fsync(file.fileno())
             draft.replace(target)
     except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+        raise UsageError(f"cannot write {path}: {error.strerror}; give another --out") from None
 
 
 COMMANDS = (export, import_file, delete)

@@ -4,11 +4,12 @@ from contextlib import suppress
 
 import click
 
+from frlm.cli import completing
 from frlm.cli.terminal import say, show
 
 
 @click.command()
-@click.argument("run", default="last")
+@click.argument("run", default="last", shell_complete=completing.runs)
 @click.option("--no-browser", is_flag=True, help="Only print the page's address.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=0, help="On loopback. By default, a free one."

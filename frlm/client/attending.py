@@ -6,7 +6,7 @@ from functools import partial
 
 import trio
 
-from frlm.client.events import Notice, OnEvent, Preparing, Started
+from frlm.client.events import Notice, NotStopped, OnEvent, Preparing, Started
 from frlm.client.orders import Where, follow, give
 from frlm.client.output import Copier
 from frlm.client.swarm import Consent, join_swarm
@@ -16,7 +16,7 @@ from frlm.nodes.worker import open_models
 from frlm.result import Result, result_of
 from frlm.tables.outfile import OutFile
 from frlm_protocol import control
-from frlm_protocol.errors import FrlmError
+from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_validator import validator_agent
@@ -48,12 +48,25 @@ async def carry_out(
             result = await watch(access, order, out, on_event, held_here=held_here)
         except BaseException as error:
             if where is not Where.THIS_PROCESS and not isinstance(error, Exception):
-                with trio.move_on_after(_CANCEL_WAIT_S, shield=True), suppress(FrlmError):
-                    await give(access, control.Cancel(order.run), control.Done)
+                await _cancel(access, order.run, on_event)
             raise
     if EMBEDDED in options.model and result.usage.output_tokens:  # its tools write none
         on_event(Notice(_SMALL_MODEL))
     return result
+
+
+async def _cancel(access: Access, run: str, on_event: OnEvent) -> None:
+    with trio.move_on_after(_CANCEL_WAIT_S, shield=True), suppress(FrlmError):
+        with suppress(UsageError):  # it never started
+            await give(access, control.Cancel(run), control.Done)
+        return
+    on_event(
+        NotStopped(
+            "The run was not stopped: its conductor does not answer, and will go on with it when "
+            f"it is back. Then use `frlm cancel {run}` or `frlm attach {run}`.",
+            at_once=True,
+        )
+    )
 
 
 async def watch(

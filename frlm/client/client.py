@@ -55,7 +55,7 @@ class Client:
     ) -> Result:
         """Answers a question: by the root loop if there is a root, else by a built-in program."""
         if not question.strip():
-            raise UsageError("the question is empty")
+            raise UsageError("the question is empty; give one before the paths")
         return await self._start(question, built_in(program) if program else None, paths, options)
 
     async def run(

@@ -36,7 +36,9 @@ def read_program(path: Path) -> Program:
         with path.open(encoding="utf-8-sig") as file:
             source = file.read(MAX_PROGRAM_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"cannot read the program {path}: {error.strerror}") from None
+        raise UsageError(
+            f"cannot read the program {path}: {error.strerror}; name a Python file"
+        ) from None
     except ValueError as error:
         raise UsageError(f"cannot read the program {path}: {error}") from None
     return parse_program(path, source)

@@ -37,7 +37,9 @@ class OutFile:
             with suppress(FileNotFoundError):
                 self._path.open("r+b").close()
         except OSError as error:
-            raise UsageError(f"cannot write --out {self.name}: {error.strerror}") from None
+            raise UsageError(
+                f"cannot write --out {self.name}: {error.strerror}; name another file"
+            ) from None
 
     @property
     def rows(self) -> int:

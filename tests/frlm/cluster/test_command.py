@@ -12,7 +12,7 @@ from frlm_protocol.errors import UsageError
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("--workers 2", r"pip install '\.\[ray\]'"),
+        ("--workers 2", r"ray extra.* install .*'ray\[client\]"),
         ("--workers 0", "both 0"),
         ("--workers 1 --gpus 1.5", "a whole number"),
         ("--workers 1 --cpus nan", "--cpus|a whole number"),

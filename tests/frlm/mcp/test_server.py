@@ -60,20 +60,22 @@ async def refusal(client, tool, **arguments):
     return result.content[0].text
 
 
-async def test_an_agent_asks_runs_and_reads_a_trace(machine, server):
+async def test_an_agent_asks_runs_reads_a_trace_and_cancels(machine, server):
+    """Over the older handshake. The other tests use the newer one."""
     steps = []
 
     async def on_progress(*step):
         steps.append(step)
 
-    async with agent(machine, "docs", "--root", server.spec(), "--slots", "1") as client:
+    flags = "--root", server.spec(), "--slots", "1"
+    async with agent(machine, "docs", *flags, mode="legacy") as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert list(tools) == ["ask", "run", "trace"]
         for tool in tools.values():
             jsonschema.Draft202012Validator.check_schema(tool.input_schema)
         assert tools["run"].input_schema["required"] == ["source"]
 
-        asked = await reply(client, "ask", question="When?")
+        asked = await reply(client, "ask", question="When?", paths=None)
         assert "THE LEASE ENDS IN MAY" in asked["answer"]
         assert asked["sources"][0]["file"] == str(machine.folder / "docs/a.txt")
 
@@ -96,13 +98,20 @@ async def test_an_agent_asks_runs_and_reads_a_trace(machine, server):
         assert "ZeroDivisionError" in await refusal(client, "run", source="1 / 0")
         assert "line 1: syntax error" in await refusal(client, "run", source="def")
 
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(client.call_tool, "run", {"source": "llm_query('hang')"})
+            await server.until(lambda: server.active)
+            assert (await reply(client, "run", source="FINAL(1)"))["answer"] == 1
+            nursery.cancel_scope.cancel()
+        await server.until(lambda: not server.active)
+        assert (await reply(client, "trace"))["status"] == "complete"
 
-async def test_an_agent_keeps_to_what_the_user_allowed(machine, server):
+
+async def test_an_agent_keeps_to_what_the_user_allowed(machine, local, server):
     private = machine.folder / machine.write("private/pay.txt", "salaries")
     machine.write("docs/.env", "salaries")
     (machine.folder / "docs/link").symlink_to(private.parent)
-    machine.write("p.py", "FINAL(context)")
-    other = machine.json("run", "p.py", "private", "--model", server.spec())["run"]
+    other = (await local.run("FINAL(context)", private, model=server.spec())).run
     machine.env["FRLM_NO_SANDBOX"] = "1"
 
     async with agent(machine, "docs", "--model", server.spec(), "--max-calls", "0") as client:
@@ -122,28 +131,25 @@ async def test_an_agent_keeps_to_what_the_user_allowed(machine, server):
         assert "PermissionError" in await refusal(client, "run", source=f"open('{private}')")
         limited = await client.call_tool("run", {"source": "llm_query('hello')"})
         assert limited.structured_content["stopped_by"] == "max-calls"
+
+        machine.conductor("--no-sandbox")
+        assert "has --no-sandbox" in await refusal(client, "run", source="FINAL(1)")
     assert not server.requests
-
-
-async def test_cancelling_a_call_stops_its_run(machine, server):
-    """Over the older handshake; the test of a joined conductor cancels over the newer one."""
-    async with agent(machine, "docs", "--model", server.spec(), mode="legacy") as client:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(client.call_tool, "run", {"source": "llm_query('hang')"})
-            await server.until(lambda: server.requests)
-            assert (await reply(client, "run", source="FINAL(1)"))["answer"] == 1
-            nursery.cancel_scope.cancel()
-        await server.until(lambda: not server.active)
-        assert (await reply(client, "trace"))["status"] == "complete"
 
 
 @pytest.mark.slow
 async def test_through_a_joined_conductor(machine, server, tmp_path):
+    steps = []
+
+    async def on_progress(*step):
+        steps.append(step)
+
     machine.conductor("--model", server.spec(), "--slots", "16")
     with Machine(tmp_path / "laptop") as laptop:
         assert laptop("join", machine.invite("--role", "client")).returncode == 0
         async with agent(laptop, "docs") as client:
-            ran = await reply(client, "run", source="FINAL(llm_query(context))")
+            ran = await reply(client, "run", on_progress, source="FINAL(llm_query(context))")
+            assert steps
             assert ran["answer"] == "THE LEASE ENDS IN MAY"
             assert (await reply(client, "trace", grep="lease"))["matches"]
             async with trio.open_nursery() as nursery:
@@ -203,4 +209,4 @@ def test_a_missing_extra_is_named_with_its_command(machine):
     command = [sys.executable, "-c", code, "mcp", "."]
     done = subprocess.run(command, env=machine.env, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "install '.[mcp]'" in done.stderr
+    assert "needs the mcp extra" in done.stderr

@@ -61,7 +61,7 @@ def endless():
 
 async def test_a_missing_extra_is_named(folder, monkeypatch):
     monkeypatch.setattr(mlx, "has_mlx", lambda: False)
-    with pytest.raises(ModelError, match=r"pip install -e '.\[mlx\]'"):
+    with pytest.raises(ModelError, match=r"mlx extra.* install .*mlx-lm=="):
         async with opening(folder):
             pass
 

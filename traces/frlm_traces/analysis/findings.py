@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from frlm_protocol.money import dollars
+from frlm_protocol.plurals import plural
 from frlm_traces.analysis.fragments import Fragments
 from frlm_traces.analysis.reading import (
     ATTEMPT,
@@ -19,7 +20,6 @@ from frlm_traces.analysis.reading import (
     SESSION,
     TURN,
     asked_in,
-    counted,
     lasting,
     require_span,
 )
@@ -123,7 +123,7 @@ def _failures(spans: Spans, run_number: int, steps: list[Step]) -> Finding | Non
     commonest = nlargest(MAX_NAMED, by_kind.values(), key=len)
     return Finding(
         "failures",
-        f"{sum(map(len, by_kind.values())):,} of {counted(len(calls), 'sub-query')} had no answer",
+        f"{sum(map(len, by_kind.values())):,} of {plural(len(calls), 'sub-query')} had no answer",
         [ids[0] for ids in commonest],
         [
             f"{len(ids):,} like span {ids[0]}: {require_span(spans, run_number, ids[0]).error}"
@@ -148,7 +148,7 @@ def _stragglers(steps: list[Step]) -> Finding | None:
             f"span {call.id} took {lasting(ms)} on {longest.worker} ({longest.model}){tries}; "
             f"the median is {lasting(usual_ms)}"
         )
-    summary = f"{counted(len(slow), 'sub-query')} took over {STRAGGLER_FACTOR} times the median"
+    summary = f"{plural(len(slow), 'sub-query')} took over {STRAGGLER_FACTOR} times the median"
     return Finding("stragglers", summary, [call.id for call, _, _ in worst], details)
 
 
@@ -176,7 +176,7 @@ def _repeats(spans: Spans, run_number: int, steps: list[Step]) -> Finding | None
         return None
     again = [call for calls in groups for call in calls[1:]]
     cached, cost = sum(call.cached for call in again), sum(call.cost_nanos for call in again)
-    summary = f"{counted(len(again), 'sub-query')} asked what the run had already asked"
+    summary = f"{plural(len(again), 'sub-query')} asked what the run had already asked"
     summary += f"; the cache answered {cached:,}" if cached else ""
     summary += f"; they cost {dollars(cost)}" if cost else ""
     worst = nlargest(MAX_NAMED, groups, key=len)
@@ -229,7 +229,7 @@ def _money(roots: list[Step], steps: list[Step]) -> Finding | None:
         written = sum(call.output_tokens for call in calls) // len(calls)
         details.append(
             f"{dollars(cost)} ({cost / total:.0%}) in {_NOUNS.get(step.name, 'span')} {step.id}: "
-            f"{counted(len(calls), 'call')} of {counted(read, 'token')} in and {written:,} out"
+            f"{plural(len(calls), 'call')} of {plural(read, 'token')} in and {written:,} out"
         )
     summary = f"{dollars(total)}: {_shares(by_use)}"
     return Finding("money", summary, [step.id for step, _ in dearest], details)

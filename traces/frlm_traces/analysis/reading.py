@@ -92,8 +92,3 @@ def lasting(ms: float) -> str:
     if ms < 1000:
         return f"{ms:.0f} ms"
     return f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms / 60_000:,.1f} min"
-
-
-def counted(count: int, noun: str) -> str:
-    nouns = "sub-queries" if noun == "sub-query" else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else nouns}"

@@ -13,6 +13,7 @@ from msgspec import Struct, json
 
 from frlm_protocol.contexts import Source
 from frlm_protocol.errors import UsageError
+from frlm_protocol.plurals import plural
 from frlm_traces.analysis.calls import Explanation, explain
 from frlm_traces.analysis.fragments import Fragments
 from frlm_traces.analysis.reading import (
@@ -21,7 +22,6 @@ from frlm_traces.analysis.reading import (
     DONE,
     TURN,
     asked_in,
-    counted,
     is_embedding,
     leaves,
     require_span,
@@ -106,11 +106,11 @@ class Trails:
         if not rows:
             ids = list({call.attributes["frlm.place"]: call.id for call in self._calls()}.values())
             if not 0 < row <= len(ids):
-                made = counted(len(ids), "sub-query")
+                made = plural(len(ids), "sub-query")
                 raise UsageError(f"there is no row {row}: the run emitted none, and made {made}")
             return self.of_span(ids[row - 1])
         if holder is None or row > rows:
-            raise UsageError(f"there is no row {row}: the run emitted {counted(rows, 'row')}")
+            raise UsageError(f"there is no row {row}: the run emitted {plural(rows, 'row')}")
         index = row - 1 - first_row(holder)
         trail = Trail(run=self._entry.run, value=self._emitted.lines(holder)[index].decode())
         linked = text_of(self._spans, holder, "orders")

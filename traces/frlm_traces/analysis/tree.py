@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from frlm_protocol.plurals import plural
 from frlm_traces.analysis.reading import (
     ATTEMPT,
     BATCH,
@@ -14,7 +15,6 @@ from frlm_traces.analysis.reading import (
     SESSION,
     TURN,
     WINDOW,
-    counted,
     is_embedding,
     require_span,
 )
@@ -142,7 +142,7 @@ def _text(spans: Spans, span: StoredSpan, step: Step, resumed: bool) -> str:
         fewer = f", {sent:,} {'asked anew' if resumed else 'asked'}" if sent < size else ""
         return f"batch of {size:,}{fewer}"
     if is_embedding(span):
-        return f"embeds {counted(figure('frlm.size', 0), 'text')}"
+        return f"embeds {plural(figure('frlm.size', 0), 'text')}"
     if span.name == CALL and "answer" in span.payloads:
         asked = " ".join(start_of("fragment" if "fragment" in span.payloads else "prompt").split())
         return f"{asked[:24]}{'…' * (len(asked) > 24)} → {start_of('answer')}"
@@ -151,8 +151,8 @@ def _text(spans: Spans, span: StoredSpan, step: Step, resumed: bool) -> str:
     if span.name == CELL and not figure("frlm.file", "<").startswith("<"):
         return str(figure("frlm.file"))
     if "frlm.fragments" in span.attributes:
-        found = counted(figure("frlm.fragments", 0), "fragment")
+        found = plural(figure("frlm.fragments", 0), "fragment")
         return f"{found} for: {start_of('query')}" if span.name == SEARCH else found
     if "frlm.first_row" in span.attributes:
-        return counted(figure("frlm.size", 0), "row")
+        return plural(figure("frlm.size", 0), "row")
     return next((start_of(name) for name in _TEXTS if name in span.payloads), "")

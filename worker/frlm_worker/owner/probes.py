@@ -80,7 +80,7 @@ def on_power() -> bool:
     """A machine with no battery is on mains power."""
     battery = psutil.sensors_battery()
     if battery and battery.power_plugged is None:
-        raise UsageError("--only-on-power cannot tell whether this machine is plugged in")
+        raise UsageError("--only-on-power cannot tell whether this machine is plugged in; omit it")
     return not battery or bool(battery.power_plugged)
 
 

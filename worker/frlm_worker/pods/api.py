@@ -14,6 +14,7 @@ from typing import NamedTuple
 import trio
 
 from frlm_protocol.errors import SandboxError
+from frlm_protocol.extras import missing_extra
 from frlm_worker.pods.image import INITRAMFS, KERNEL, MEMORY_ARGUMENT, ROOT, SCRATCH
 
 VCPUS = 1
@@ -93,9 +94,7 @@ def library() -> ModuleType:
     """Only its `api` module: the package's own import prints, and makes folders in /var/lib."""
     spec = importlib.util.find_spec("firecracker")
     if spec is None:
-        raise SandboxError(
-            "firecracker-python is missing; in frlm's checkout, run `pip install '.[firecracker]'`"
-        )
+        raise SandboxError(missing_extra("firecracker", "a pod"))
     package = sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
     package.__path__ = list(spec.submodule_search_locations or ())
     return importlib.import_module(f"{_PACKAGE}.api")

@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 from frlm_protocol.errors import UsageError
+from frlm_protocol.extras import install_command
 from frlm_worker.pods import tools
 
 PYTHON = Path(sys.executable).resolve()
@@ -88,7 +89,9 @@ def _with_requirements(names: Iterable[str]) -> list[metadata.Distribution]:
         try:
             distribution = metadata.distribution(name := wanted.pop())
         except metadata.PackageNotFoundError:
-            raise UsageError(f"{name} is not installed beside frlm; `pip install` it") from None
+            raise UsageError(
+                f"{name} is not installed beside frlm. Add it with: {install_command(name)}"
+            ) from None
         if found.setdefault(distribution.name, distribution) is distribution:
             needs = map(Requirement, distribution.requires or ())
             wanted += [need.name for need in needs if not need.marker or need.marker.evaluate()]

@@ -4,8 +4,6 @@ Each call:  backend → engine → (prompts, constraints, mlx-lm's BatchGenerato
 """
 
 import os
-import shlex
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -13,6 +11,7 @@ from pathlib import Path
 import trio
 
 from frlm_protocol.errors import ModelError
+from frlm_protocol.extras import missing_extra
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 from frlm_worker.models.inprocess.sources import (
     Folder,
@@ -38,10 +37,7 @@ _OPTIONAL_FILES = (
 @asynccontextmanager
 async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[Backend]:
     if not has_mlx():
-        raise ModelError(
-            "mlx: models need the mlx extra; in frlm's checkout, run "
-            f"`{shlex.quote(sys.executable)} -m pip install -e '.[mlx]'`"
-        )
+        raise ModelError(missing_extra("mlx", "an mlx: model"))
     try:
         folder = await trio.to_thread.run_sync(_fetch, spec.name, options, abandon_on_cancel=True)
     except (ModelError, OSError, ValueError) as error:
