@@ -61,11 +61,15 @@ def speedup(
                 names = [f"w{n}" for n in range(joined, min(size, joined + STARTED_AT_ONCE))]
                 specs = dict.fromkeys(names, server.spec())
                 joined += len(start_workers(machine, specs, "--slots", SLOTS, code=code))
+            everyone = [psutil.Process(), *psutil.Process().children()]
+            before_s = sum(map(_cpu_s, everyone))
             taken_s = run_s(machine, size * SLOTS * calls, audit)
+            cpu_s = sum(map(_cpu_s, everyone)) - before_s
             one_s = one_s or taken_s
             lines.append(
                 f"{size:>6,} in {taken_s:.2f} s: {size * one_s / taken_s:.1f} times as fast, "
-                f"{one_s / taken_s:.1%} of the ideal; slots {calls * call_s / taken_s:.1%} busy"
+                f"{one_s / taken_s:.1%} of the ideal; slots {calls * call_s / taken_s:.1%} busy; "
+                f"{cpu_s:.1f} s of CPU in the conductor, the workers and the model server"
             )
     return "\n".join(lines)
 
