@@ -134,7 +134,7 @@ option = partial(click.option, show_default=True)
 @option("--family", type=click.Choice(FAMILIES), multiple=True, help="Only these.")
 @option("--setup", type=click.Choice(list(SETUPS)), multiple=True, help="Only these.")
 @option("--churn", type=SHARED, multiple=True, help="Repeat these under churn; else federated.")
-@option("--churn-every", type=SECONDS, default=5.0, help="Seconds from a rejoin to the next kill.")
+@option("--churn-every", type=SECONDS, default=10, help="Seconds from a rejoin to the next kill.")
 @option("--repository", type=FOLDER, help="Python code to ask about; else the installed click.")
 @option("--seed", default=0, help="For the draw of rows and questions.")
 def main(**options) -> None:

@@ -92,9 +92,13 @@ class Oolong:
     def counting(self, size: int | None, random: Random) -> Iterator[Task]:
         """Cut down, each task has rows of its own, so that their scores are independent."""
         for each in self._questions:
-            rows = random.sample(self.rows, size) if size else self.rows
             kind = each["task"].partition(".")[2]
             named = re.findall(r"label '(.+?)'", each["question"])
+            # A tie for the least common label would let most guesses through.
+            for _ in range(MAX_DRAWS):
+                rows = random.sample(self.rows, size) if size else self.rows
+                if len(right := tally(rows, kind, named)) == 1 or not size:
+                    break
             yield Task(
                 "OOLONG",
                 f"oolong-{each['id']}",
@@ -102,7 +106,7 @@ class Oolong:
                 self._context(rows),
                 "oolong",
                 {"kind": kind, "named": named},
-                partial(oolong_score, tally(rows, kind, named)),
+                partial(oolong_score, right),
                 [row[3] for row in rows],
             )
 

@@ -130,7 +130,8 @@ def _beside_the_paper(results: dict, counts: Counter[str]) -> list[str]:
     first = results["setups"][0]
     ours = {name: _accuracy(each) for name, each in scores(first).items() if name in PAPER_FAMILIES}
     rows = [{"System": k, **dict(zip(PAPER_FAMILIES, v, strict=True))} for k, v in PAPER.items()]
-    rows.append({"System": f"frlm, {first['name']}: {label(results)}", **ours})
+    if not results["rows"]:  # a few rows are so much easier that the score would mislead here
+        rows.append({"System": f"frlm, {first['name']}: {label(results)}", **ours})
     reasons = [
         results["rows"] and f"its contexts are cut to {results['rows']:,} rows",
         not results["root"] and "fixed programs did the tasks, where the paper's model writes them",
@@ -141,7 +142,7 @@ def _beside_the_paper(results: dict, counts: Counter[str]) -> list[str]:
     return [
         _table(rows),
         _prose(
-            'The first three rows are from Table 1 of Zhang, Kraska and Khattab, "Recursive '
+            'The GPT-5 and Qwen3 figures are from Table 1 of Zhang, Kraska and Khattab, "Recursive '
             f'Language Models", arXiv 2512.24601. {verdict} It has {counts["OOLONG"]} of the '
             f"paper's 50 OOLONG tasks, and {counts['OOLONG-Pairs']} of its 20 queries for pairs, "
             "which are reworded and asked of other rows."
