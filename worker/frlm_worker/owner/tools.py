@@ -51,8 +51,8 @@ class ToolSpec:
         name, _, path = text.partition("=")
         if not (_NAME.fullmatch(name) and path) or name in _RESERVED:
             raise UsageError(
-                f"--tool cannot be {text!r}; give python, embedding, or NAME=FILE.py with a name of "
-                f"up to 64 letters, digits, - and _ that is none of {', '.join(_RESERVED)}"
+                f"--tool cannot be {text!r}; give python, embedding, or NAME=FILE.py with a name "
+                f"of up to 64 letters, digits, - and _ that is none of {', '.join(_RESERVED)}"
             )
         try:
             with Path(path).expanduser().open(encoding="utf-8-sig") as file:
