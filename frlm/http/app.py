@@ -38,6 +38,7 @@ def make_app(front: Front) -> ASGIApp:
         middleware=[Middleware(_RequireToken, front)],
         exception_handlers=dict.fromkeys(errors, _explain),
     )
+    app.router.redirect_slashes = False  # behind a proxy, a redirect would lead away from TLS
     return DiscardUnread(app)
 
 
@@ -80,10 +81,10 @@ class _RequireToken:
     async def _admit(self, headers: Headers) -> Caller:
         scheme, _, given = headers.get("authorization", "").partition(" ")
         store, token = self._front.office.services.store, given.strip().encode()
-        if scheme.lower() != "bearer" or not await trio.to_thread.run_sync(identify, store, token):
-            raise unauthorized(
-                "this needs `Authorization: Bearer TOKEN`; make a token with `frlm token`"
-            )
+        if scheme.lower() != "bearer":
+            raise unauthorized("this needs `Authorization: Bearer TOKEN`; `frlm token` makes one")
+        if not await trio.to_thread.run_sync(identify, store, token):
+            raise unauthorized("that token is unknown or revoked; `frlm token` makes another")
         if self._requests >= MAX_REQUESTS:
             raise busy(f"{MAX_REQUESTS} requests at once")
         return Caller(self._front, token)

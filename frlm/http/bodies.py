@@ -16,7 +16,8 @@ from frlm_protocol.tasks import background
 
 T = TypeVar("T")
 
-# Decoding holds the GIL, and so the loop, even from a thread. These keep that well within a lease.
+# Decoding holds the GIL, and so the loop, even from a thread. These keep that to seconds, which
+# the scheduler counts against no worker.
 MAX_BODY_BYTES = 128 * 2**20
 MAX_STRINGS = 500_000
 MAX_HELD_BYTES = 256 * 2**20

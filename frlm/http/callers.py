@@ -76,7 +76,7 @@ class Caller:
         try:
             return (await self.client.describe(name)).run
         except UsageError:
-            message = f"this token has no one run {name!r:.80}; GET /v1/runs lists them"
+            message = f"this token has no run {name!r:.80}, or several; GET /v1/runs lists them"
             raise Problem(404, "run_not_found", message) from None
 
     def _check_limits(self, options: Mapping[str, Any]) -> None:

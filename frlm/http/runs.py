@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Annotated, Any
 
 import trio
@@ -13,7 +12,7 @@ from starlette.responses import Response
 
 from frlm.client.client import Client
 from frlm.client.events import Event
-from frlm.client.inputs import MAX_PROGRAM_BYTES, built_in, parse_program
+from frlm.client.inputs import MAX_PROGRAM_BYTES, built_in
 from frlm.http.bodies import ABSENT, Schema, one_of, schema_in
 from frlm.http.callers import Caller
 from frlm.http.replies import Problem, invalid, reply
@@ -147,7 +146,8 @@ def _program(asked: NewRun, *, confined: bool) -> Program | None:
     if not confined:
         message = "this conductor has --no-sandbox, so it takes no source; name a built-in program"
         raise Problem(403, "no_sandbox", message, "source")
-    return parse_program(Path("program.py"), asked.source)
+    # Only the sandbox compiles it, since a source can crash the compiler.
+    return Program("program.py", asked.source)
 
 
 def _texts(asked: NewRun) -> dict[str, str]:

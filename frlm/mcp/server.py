@@ -83,8 +83,10 @@ async def _call_tool(
 ) -> types.CallToolResult:
     if (kind := _TOOLS.get(call.name)) is None:
         raise MCPError(types.INVALID_PARAMS, f"there is no such tool; use {', '.join(_TOOLS)}")
+    # Many agents send null for what they leave out.
+    given = {name: value for name, value in (call.arguments or {}).items() if value is not None}
     try:
-        asked = msgspec.convert(call.arguments or {}, kind)
+        asked = msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
         return _refusal(f"{error}. {call.name} takes: {', '.join(kind.__struct_fields__)}.")
     try:

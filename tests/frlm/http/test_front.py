@@ -30,10 +30,12 @@ async def test_all_but_healthz_needs_a_token_that_is_not_revoked(front):
     for path, given in [("/metrics",) * 2, ("/metrics", None), ("/metrics", "é"), ("/v1", None)]:
         assert (await front.get(path, given))[0] == 401
     assert (await front.get("/metrics", token))[0] == 200
-    assert (await front.get("/nothing", token))[0] == 404
+    for path in ("/nothing", "/v1/runs/"):
+        assert (await front.get(path, token))[0] == 404
     assert token not in str(front.store.query("SELECT * FROM tokens"))
     await front.client.revoke(find_token(front.store, token))
-    assert (await front.get("/metrics", token))[0] == 401
+    status, text = await front.get("/metrics", token)
+    assert (status, "revoked" in text) == (401, True)
 
 
 async def test_metrics_follow_a_run(front, held):
