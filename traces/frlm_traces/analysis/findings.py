@@ -96,6 +96,9 @@ def _critical_path(roots: list[Step]) -> Finding | None:
             if child.end_ns <= until:
                 pending.append((child, doing))
                 own_ns, until = own_ns - (child.end_ns - child.start_ns), child.start_ns
+            elif child.name == ATTEMPT and child.start_ns < until:  # it overlaps its hedge
+                spent_ns[doing] += until - child.start_ns
+                own_ns, until = own_ns - (until - child.start_ns), child.start_ns
         is_cached = step.name == CALL and step.cached
         spent_ns["the cache" if is_cached else _OWN_TIME.get(step.name, doing)] += own_ns
     if not on_path or spent_ns.total() <= 0:
