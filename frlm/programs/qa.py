@@ -8,6 +8,7 @@ read. Where no worker has that tool, the model is taken to be a larger one, and 
 import math
 import re
 from collections import Counter
+from itertools import accumulate
 from typing import NoReturn
 
 from frlm.env import (
@@ -15,7 +16,9 @@ from frlm.env import (
     Fragment,
     SubQueryError,
     TooLargeToIndex,
+    chunks,
     cite,
+    files,
     grep,
     llm_query,
     llm_query_batched,
@@ -26,6 +29,8 @@ from frlm.env import (
 PASSAGES = 16
 PASSAGES_RANKED = 12
 PASSAGES_FOR_SMALL_MODEL = 3
+PASSAGE_TOKENS = 256
+SHORT_CHARS = 8000  # so little is read whole if it has none of the question's words
 MAX_QUOTES = 3
 COMMON_LINES = 5000  # words that are on this many lines between them are not all rare
 
@@ -174,8 +179,14 @@ def grepped() -> list[Fragment]:
     return sorted(lines, key=lambda line: -math.fsum(weights[w] for w in words(line) & asked))
 
 
+def whole_if_short() -> list[Fragment]:
+    if any(size > SHORT_CHARS for size in accumulate(map(len, files.values()))):
+        return []
+    return [part for part in chunks(PASSAGE_TOKENS) if part.strip()]
+
+
 try:
-    found = select_fragments(query, PASSAGES)
+    found = select_fragments(query, PASSAGES) or whole_if_short()
 except TooLargeToIndex:
     found = grepped()[:PASSAGES]
 if not found:

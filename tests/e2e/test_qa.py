@@ -71,6 +71,15 @@ async def test_passages_that_overfill_the_window_are_read_in_parts(ask, tmp_path
     assert len(prompts) > 1
 
 
+async def test_text_with_no_word_of_the_question_is_read_only_if_it_is_short(ask, tmp_path):
+    result, prompts = await ask("Any zebras?", saying("No."))
+    assert result.answer == "No."
+    assert QUOTE in prompts[0]
+    (tmp_path / "notes" / "long.txt").write_text("Soak the beans overnight.\n" * 400)
+    result, prompts = await ask("Any zebras?", saying("No."))
+    assert (result.status, result.answer, prompts) == ("complete", None, [])
+
+
 async def test_a_small_model_reads_only_the_best_passage_and_the_run_replays(ask, local):
     result, prompts = await ask(QUESTION, saying(ANSWER), embedded=True)
     assert (result.status, result.answer) == ("complete", ANSWER)
@@ -102,7 +111,7 @@ async def test_a_question_that_the_reranker_cannot_judge_goes_by_keywords(ask):
 @pytest.mark.parametrize(
     ("question", "script", "embedded"),
     [
-        ("Any zebras?", error(400), False),
+        ("Any zebras?", "Unanswerable.", False),
         (QUESTION, "Unanswerable.", False),
         ("Who won the World Cup in 2018?", error(400), True),
         (QUESTION, "It was Captain Nemo, in May.", True),
