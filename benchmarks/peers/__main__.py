@@ -101,7 +101,7 @@ def race(size: int, delay_s: float, peers: list[str], repeats: int) -> Callable[
 
 def jobs(machine: Machine) -> str:
     """Each system is up, and has done one batch, before it is timed."""
-    size, workers, repeats = 10_000, 2, 3
+    size, workers, repeats = 5000, 2, 3
     with Machine(machine.folder / "frlm") as own:
         own.conductor()
         start_empty_workers(own, workers)
