@@ -92,7 +92,9 @@ def _labels(given: Labels) -> dict[str, str]:
     if len({name.casefold() for name in labels}) < len(pairs):
         raise UsageError("--labels has the same label twice; give each once")
     if len(labels) > MAX_LABELS:
-        raise UsageError(f"--labels has {len(labels):,} labels, the limit {MAX_LABELS:,}")
+        raise UsageError(
+            f"--labels has {len(labels):,} labels, the limit {MAX_LABELS:,}; give fewer"
+        )
     return labels
 
 

@@ -47,7 +47,9 @@ def read_program(path: Path) -> Program:
 def parse_program(path: Path, source: str) -> Program:
     """`path` only names it."""
     if len(source) > MAX_PROGRAM_BYTES:
-        raise UsageError(f"{path} is over the limit of {MAX_PROGRAM_BYTES:,} bytes for a program")
+        raise UsageError(
+            f"{path} is over the limit of {MAX_PROGRAM_BYTES:,} bytes for a program; shorten it"
+        )
     try:
         compile(source, str(path), "exec", dont_inherit=True)
     except SyntaxError as error:

@@ -70,6 +70,8 @@ class Catalog:
             start,
             client,
         )
+        if not rows and name == "last":
+            raise UsageError("there is no run yet; start one with `frlm ask`")
         if not rows:
             raise UsageError(f"there is no run {name!r}; `frlm trace list` shows them")
         if start and len(rows) > 1:

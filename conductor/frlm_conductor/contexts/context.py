@@ -139,7 +139,9 @@ def _read_in_place(source: Document, start: int, end: int) -> bytes:
             # Taken after the read, so that a write during it is seen too.
             version = version_of(os.fstat(file.fileno()))
     except OSError as error:
-        raise UsageError(f"cannot read {source.name!r} any more: {error.strerror}") from None
+        raise UsageError(
+            f"cannot read {source.name!r} any more: {error.strerror}; put it back"
+        ) from None
     if version != source.version:
         raise UsageError(
             f"{source.name!r} has changed since the run began. Start a new run, "

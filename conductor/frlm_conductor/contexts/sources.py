@@ -82,5 +82,7 @@ def _in_bucket(url: str, filters: Filters) -> Iterator[File | Skip]:
 
 def _open_stdin() -> BinaryIO:
     if sys.stdin is None or sys.stdin.isatty():
-        raise UsageError("the path - stands for standard input, and nothing is piped to it")
+        raise UsageError(
+            "the path - stands for standard input, and nothing is piped to it; pipe text in"
+        )
     return os.fdopen(os.dup(sys.stdin.fileno()), "rb")

@@ -224,7 +224,9 @@ class Office:
             while spec.has_own_worker and len(own := self._own_workers(run_id)) < 2:
                 await trio.sleep(0.001)
         if wait.cancelled_caught:
-            raise UsageError("the run's own worker and validator did not join the conductor")
+            raise UsageError(
+                "the run's own worker and validator did not join the conductor; try `frlm doctor`"
+            )
         if spec.has_own_worker and spec.options.max_total_tokens is None:
             prices = {**self.services.prices, **parse_prices(spec.options.price)}
             for lane in own[0].lanes:

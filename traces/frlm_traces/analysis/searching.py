@@ -24,7 +24,7 @@ class Match(Struct, frozen=True):
 def search(spans: Spans, run_number: int, text: str, limit: int) -> list[Match]:
     """The first `limit` steps that hold `text` literally, whatever its case. Each comes once."""
     if not text:
-        raise UsageError("the text to search for is empty")
+        raise UsageError("the text to search for is empty; give a word from a prompt or reply")
     return list(islice(_matches(spans, run_number, text), limit))
 
 

@@ -14,7 +14,9 @@ Spelling = tuple[int, ...]
 def choose_window(name: str, longest: int | None, asked: int | None) -> int:
     """The window in tokens, from the model's own, if it is known, and from `--window`."""
     if asked and longest and asked > longest:
-        raise UsageError(f"--window is {asked:,}, but {name} reads at most {longest:,} tokens")
+        raise UsageError(
+            f"--window is {asked:,}, but {name} reads at most {longest:,} tokens; lower it"
+        )
     return asked or min(longest or DEFAULT_WINDOW_TOKENS, DEFAULT_WINDOW_TOKENS)
 
 

@@ -106,7 +106,9 @@ async def _choose_window(client: Client, name: str, shown: _Shown, asked: int | 
     facts = shown.model_info or {}
     longest = positive(facts.get(f"{facts.get('general.architecture')}.context_length"))
     if asked and longest and asked > longest:
-        raise UsageError(f"--window is {asked:,}, but {name} reads at most {longest:,} tokens")
+        raise UsageError(
+            f"--window is {asked:,}, but {name} reads at most {longest:,} tokens; lower it"
+        )
     written = re.search(r"^num_ctx\s+([0-9]{1,9})\s*$", shown.parameters, re.MULTILINE)
     window_tokens = (
         asked
