@@ -94,7 +94,7 @@ class Caller:
             else:
                 self._send(call)
         for route, some in shareable.items():
-            models = {lane.info.identity for lane in self._court.fleet.serving(route)}
+            models = {each.identity for each in self._court.fleet.roster(route).models}
             keys = [cache_key(route.client, call.digest, call.policy) for call in some]
             wanted = {key: call.policy for key, call in zip(keys, some, strict=True)}
             hits = self._cache.find(wanted, route, models)
