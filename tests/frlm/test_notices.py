@@ -3,7 +3,7 @@
 import pytest
 
 from frlm.cli import progress
-from frlm.client import client
+from frlm.client import attending
 from frlm.client.events import Notice
 from frlm_protocol.control import Progress
 from frlm_protocol.runs import RunUsage
@@ -22,7 +22,7 @@ def test_off_a_terminal_a_line_is_printed_only_with_figures(capsys, monkeypatch)
 async def test_the_small_model_is_mentioned_only_if_it_wrote(local, monkeypatch, written):
     events = []
     with model_server(lambda request: Answer("a" * written, usage=(9, written))) as server:
-        monkeypatch.setattr(client, "EMBEDDED", server.spec())
+        monkeypatch.setattr(attending, "EMBEDDED", server.spec())
         result = await local.run("llm_query('a')", model=server.spec(), on_event=events.append)
     assert result.usage.calls
     assert sum(isinstance(event, Notice) for event in events) == written
