@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -57,9 +58,14 @@ def verify(public: str, purpose: str, data: bytes, signature: bytes) -> bool:
     if not PUBLIC_KEY.fullmatch(public):
         return False
     try:
-        return PublicKeyXOnly(bytes.fromhex(public)).verify(signature, _digest(purpose, data))
+        return _point(public).verify(signature, _digest(purpose, data))
     except ValueError:  # not a point on the curve, or not 64 bytes of signature
         return False
+
+
+@lru_cache(maxsize=4096)  # to read a key takes a square root
+def _point(public: str) -> PublicKeyXOnly:
+    return PublicKeyXOnly(bytes.fromhex(public))
 
 
 def _digest(purpose: str, data: bytes) -> bytes:

@@ -10,7 +10,7 @@ from frlm_protocol.calls import Count, ModelInfo, Name, Outcome, Positive, Reply
 from frlm_protocol.checks import Check
 from frlm_protocol.codec import encode
 
-HEARTBEAT_S = 1.0
+HEARTBEAT_S = 1.25  # with nothing else to send; three fit in a lease
 MAX_RESULTS_PER_SIGNATURE = 1024
 MAX_FAILURE_CHARS = 2000
 RESULTS = "results"  # the purpose that a worker's signature names

@@ -1,4 +1,6 @@
 import pytest
+import trio
+import trio.testing
 
 from frlm_protocol.errors import StorageError
 from frlm_protocol.tasks import background
@@ -30,3 +32,17 @@ async def test_a_commit_that_fails_tells_nobody_that_it_is_durable(store):
         await journal.commit()
     assert not seen
     assert not store.query("SELECT * FROM blobs")
+
+
+@pytest.mark.parametrize("busy", [False, True])
+async def test_only_a_busy_run_pauses_between_commits(store, mock_clock, busy):
+    journal = Journal(store)
+    async with background() as nursery:
+        nursery.start_soon(journal.keep_committing, lambda: busy)
+        await journal.durable()
+        group, done = journal.group, trio.Event()
+        journal.when_durable(done.set)
+        await trio.testing.wait_all_tasks_blocked()
+        assert journal.group == (group if busy else group + 1)
+        mock_clock.jump(0.1)
+        await done.wait()

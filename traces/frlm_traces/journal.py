@@ -14,6 +14,7 @@ from frlm_traces.store import Row, Store, insert
 
 MAX_INLINE_BYTES = 256
 _IDLE_COMMIT_S = 0.25
+_BUSY_PAUSE_S = 0.05
 _INSERT_SPANS = "INSERT OR REPLACE INTO spans"
 _INSERT_DIGESTS = "INSERT OR REPLACE INTO digests"
 
@@ -47,12 +48,17 @@ class Journal:
         self.when_durable(event.set)
         await event.wait()
 
-    async def keep_committing(self) -> None:
-        """Raises StorageError, after which no callback comes."""
+    async def keep_committing(self, is_busy: Callable[[], bool] = lambda: False) -> None:
+        """Raises StorageError, after which no callback comes.
+
+        A commit costs as much as several calls, so a busy run leaves a pause between two.
+        """
         while True:
             with trio.move_on_after(_IDLE_COMMIT_S):
                 await self._wanted.wait()
             await self.commit()
+            if is_busy():
+                await trio.sleep(_BUSY_PAUSE_S)
 
     async def commit(self) -> None:
         await trio.lowlevel.checkpoint()

@@ -23,6 +23,7 @@ from frlm_protocol.identity import verify
 from frlm_traces.tracing import Span
 
 TICK_S = 0.1
+_WORKERS_PER_TURN = 8
 
 WorkerChannel = Channel[work.FromWorker, work.ToWorker]
 
@@ -46,6 +47,9 @@ class Dispatcher:
         self.channels: dict[Worker, WorkerChannel] = {}
         self.meter = Meter()
         self.ticks = 0  # goes up for as long as the loop turns
+        # trio runs all ready tasks a step at a time, so workers that answer together would all
+        # wait for the last of them, and then answer together again.
+        self.turnstile = trio.Semaphore(_WORKERS_PER_TURN)
         self._conductor = conductor
         self._errands: dict[Job, Errand] = {}
         self._spans: dict[Attempt, Span] = {}

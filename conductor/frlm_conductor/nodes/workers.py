@@ -51,7 +51,8 @@ async def attend_worker(channel: WorkerChannel, member: Member, services: Servic
             for message in messages:
                 match message:
                     case work.Results():
-                        dispatcher.take(worker, member.key, message)
+                        async with dispatcher.turnstile:
+                            dispatcher.take(worker, member.key, message)
                     case work.SessionStarted() | work.SessionFrame() | work.EndSession():
                         hosts.take(channel, message)
                     case work.Offer() if message.sessions and member.relayed:

@@ -81,6 +81,9 @@ class Caller:
             finally:
                 self._nursery = None
 
+    def count_open(self) -> int:
+        return len(self._open)
+
     def start(self, calls: Sequence[Call]) -> None:
         shareable = defaultdict(list)
         for call in calls:

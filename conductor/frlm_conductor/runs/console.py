@@ -16,7 +16,7 @@ from frlm_traces.tracing import Span
 
 _MAX_OPEN_CHILDREN = 256
 # A large `Submit` is taken in slices, so that heartbeats and other runs get their turn.
-_SLICE_CALLS = 256
+_SLICE_CALLS = 64
 
 Value = str | Failure
 Recurse = Callable[[sessions.Recurse, Span], Callable[[], Awaitable[Value]]]

@@ -32,6 +32,7 @@ log = logging.getLogger("frlm.conductor")
 TIMEOUT_GRACE_S = 2.0
 MAX_GAPS = 1000
 MAX_SOURCES = 100_000
+_BUSY_CALLS = 512
 
 
 class Run:
@@ -144,7 +145,7 @@ class Run:
         try:
             with self._scope:
                 async with background() as nursery:
-                    nursery.start_soon(self._journal.keep_committing)
+                    nursery.start_soon(self._journal.keep_committing, self._is_busy)
                     marker = Marker(shared.services.store, self.id)
                     nursery.start_soon(self._trace.keep_showing, marker.is_watched)
                     nursery.start_soon(self._keep_deadline)
@@ -166,6 +167,9 @@ class Run:
         return Ending(
             None, error=self._stop_reason or limit_failure("timeout", spec.options).message
         )
+
+    def _is_busy(self) -> bool:
+        return self._shared.caller.count_open() >= _BUSY_CALLS
 
     async def _keep_deadline(self) -> None:
         in_time = self._shared.replaying and self._shared.stopped_by != "timeout"
