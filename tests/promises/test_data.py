@@ -1,0 +1,73 @@
+import re
+import urllib.request
+
+import pytest
+
+import frlm
+from frlm import settings
+from frlm.home import Home
+from frlm_protocol.invites import InviteCode
+from frlm_protocol.links.tls import Certificate
+from tests.promises.releases import FILES, RELEASES, script, unpack
+from tests.support.model_server import model_server
+from tests.support.tracing import Tracer
+
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def assert_same(now, then):
+    """A later release may report more."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_same(now[key], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_same(*pair)
+    else:
+        assert now == then
+
+
+def assert_replays(machine, result):
+    status = 0 if result["status"] == "complete" else 3
+    replayed = machine.json("trace", "replay", result["run"], status=status)
+    assert_same(replayed, {key: result[key] for key in ("status", "answer", "sources", "gaps")})
+    assert Tracer(machine.home).json("verify", result["run"])["intact"]
+
+
+def test_its_runs_replay_and_its_ledger_is_whole(release, machine):
+    then = unpack(release, machine.folder)
+    assert len(then["runs"]) >= 3
+    for result in then["runs"].values():
+        assert_replays(machine, result)
+    assert_same(machine.json("receipts", "--by", "worker"), then["receipts"])
+
+
+def test_its_run_file_is_imported_and_replays(release, machine, tmp_path_factory):
+    then = unpack(release, tmp_path_factory.mktemp("elsewhere"))
+    Tracer(machine.home)("import", release / "run.frlm")
+    assert_replays(machine, next(iter(then["runs"].values())))
+
+
+async def test_its_stopped_run_resumes_and_its_cache_answers(release, local):
+    *_, stopped = unpack(release, local.folder)["runs"]
+    with model_server(script) as server:
+        async with frlm.connect(home=local.home) as client:
+            resumed = await client.resume(stopped, max_calls=10, model=server.spec())
+            again = await client.run(local.program(FILES["ten.py"]), model=server.spec())
+    assert resumed.answer == again.answer == list("ABCDEFGHIJ")
+    assert sorted(request.prompt for request in server.requests) == list("ghij")
+
+
+def test_its_keys_settings_and_token_hold(release, machine):
+    then = unpack(release, machine.folder)
+    home, invite = Home(machine.home), InviteCode.decode(then["invite"])
+    assert (invite.conductor, invite.pin) == (home.key().public, Certificate.load(home.keys).pin)
+    assert settings.resolve(home, {}).max_turns == 7
+
+    conductor = machine.conductor("--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
+    url = re.search(r"serving (http://\S+)", conductor.err)[1]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders = [("Authorization", f"Bearer {then['token']}")]
+    for path in ("/healthz", "/metrics", "/v1/openapi.json", "/v1/runs"):
+        with opener.open(url + path) as response:
+            assert response.status == 200
