@@ -63,7 +63,10 @@ def child(machine: Machine) -> str:
 
 
 def tracing(machine: Machine) -> str:
-    """frlm has no switch for it, so the untraced runs have their spans and commits patched out."""
+    """frlm has no switch for it, so the untraced runs have packing and commits patched out.
+
+    They still make their spans, which the run itself reads, so that part is not in the figure.
+    """
     size, slots, repeats = 800, 8, 3
     program = machine.folder / batch(machine, size)
 
@@ -83,6 +86,8 @@ def tracing(machine: Machine) -> str:
                     for name in ("tracing.Trace.on_end", "journal._write"):
                         patches.enter_context(patch(f"frlm_traces.{name}", lambda *_: None))
                 taken_s[traced].append(trio.run(run_s, machine.folder / str(turn), server.spec()))
+    with Store(machine.folder / "1") as untraced:
+        assert not untraced.query("SELECT 1 FROM spans"), "the patches did not stop the tracing"
     with Store(machine.folder / "0") as used, Store(machine.folder / "empty") as empty:
         each_bytes = (used.used_bytes() - empty.used_bytes()) / size
     on_s, off_s = map(statistics.median, taken_s.values())

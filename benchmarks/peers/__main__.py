@@ -27,6 +27,8 @@ from tests.support.roots import cell
 
 TIMEOUT_S = 900
 DRIVERS = Path(__file__).with_name("drivers.py")
+# As many as frlm will have in flight, and fewer, since a peer may be at its best well below that.
+RAISED = [f"{name} at {at_once}" for name in ("rlms", "dspy") for at_once in (64, MAX_SLOTS)]
 
 _tags = itertools.count()  # no run repeats a prompt, so no cache answers
 
@@ -81,6 +83,7 @@ def ask(machine: Machine, server: ModelServer, runtime: str, size: int) -> tuple
 def race(size: int, delay_s: float, peers: list[str], repeats: int) -> Callable[[Machine], str]:
     def case(machine: Machine) -> str:
         results: dict[str, list[tuple[float, int]]] = {name: [] for name in ("frlm", *peers)}
+        machine.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or a checkout compiles at every start
         with model_server(scripted(delay_s), record=False) as server:
             for name in results:
                 ask(machine, server, name, 1)  # so that each finds its files in memory
@@ -89,11 +92,11 @@ def race(size: int, delay_s: float, peers: list[str], repeats: int) -> Callable[
         if any(right != size for _, right in results["frlm"]):
             raise SystemExit(f"frlm's replies were wrong: {results['frlm']}")
         times = {name: statistics.median(s for s, _ in runs) for name, runs in results.items()}
-        lines = [
-            f"  {name}: {taken_s:.2f} s, {taken_s / times['frlm']:.1f} times frlm's; "
-            f"{min(right for _, right in results[name]):,} right"
-            for name, taken_s in times.items()
-        ]
+        lines = []
+        for name, taken_s in times.items():
+            right = min(right for _, right in results[name])
+            ratio = f"{taken_s / times['frlm']:.1f} times frlm's" if right == size else "unfinished"
+            lines.append(f"  {name}: {taken_s:.2f} s, {ratio}; {right:,} right")
         return "\n".join([f"{size:,} at {delay_s * 1000:g} ms, the median of {repeats}", *lines])
 
     return case
@@ -108,7 +111,8 @@ def jobs(machine: Machine) -> str:
         runs = [empty_batch(own, size, f"{repeat}") for repeat in range(repeats + 1)]
     rates = {
         "frlm": [size / taken_s for taken_s in runs[1:]],
-        "dask": peer(machine, "dask", size, workers, repeats),
+        "dask": peer(machine, "dask", size, workers, repeats, False),
+        "dask, unqueued": peer(machine, "dask", size, workers, repeats, True),
         "ray": peer(machine, "ray", size, workers, repeats, prefix=LOOPBACK_ONLY),
     }
     medians = {name: statistics.median(found) for name, found in rates.items()}
@@ -121,7 +125,7 @@ def jobs(machine: Machine) -> str:
 
 CASES = {
     "one": race(1, 0, ["rlms", "dspy"], 7),
-    "batch": race(2000, 0.1, ["rlms", "dspy", f"rlms at {MAX_SLOTS}", f"dspy at {MAX_SLOTS}"], 3),
+    "batch": race(2000, 0.1, ["rlms", "dspy", *RAISED], 3),
     "instant": race(10_000, 0, ["rlms"], 3),
     "large": race(40_000, 0.5, ["rlms"], 1),
     "jobs": jobs,

@@ -55,9 +55,12 @@ def rates(batch, size, repeats):
     return found[1:]
 
 
-def dask(size, workers, repeats):
+def dask(size, workers, repeats, unqueued):
+    from dask import config
     from distributed import Client, LocalCluster
 
+    if unqueued:  # by default a worker is sent two tasks at a time, where frlm's gets hundreds
+        config.set({"distributed.scheduler.worker-saturation": "inf"})
     options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
         return rates(lambda texts: client.gather(client.map(echo, texts)), size, repeats)
