@@ -23,7 +23,7 @@ import psutil
 
 from benchmarks.experiments import report
 from benchmarks.experiments.coding import Runner, coding_tasks
-from benchmarks.experiments.oolong import Oolong
+from benchmarks.experiments.oolong import Oolong, blind_scores
 from benchmarks.experiments.repository import repository_tasks
 from benchmarks.experiments.scoring import Task, as_text, differing
 from benchmarks.experiments.swarm import SETUPS, Models, open_swarm, run_in_sandbox
@@ -169,6 +169,7 @@ def main(**options) -> None:
             "machine": f"{psutil.cpu_count()} cores, {platform.machine()}, {platform.system()}",
             "prices": prices,
             "slots": slots,
+            "blind": blind_scores(tasks),
             **{key: options[key] for key in ("scripted", "rows", "churn_every", "seed")},
             "setups": [],
         }

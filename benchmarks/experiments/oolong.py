@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from random import Random
+from statistics import fmean
 
 from benchmarks.experiments.programs import LABELS, ROW, pair_up, tally
 from benchmarks.experiments.scoring import Task, oolong_score, pairs_score
@@ -72,6 +73,19 @@ def pairs_question(one: dict, other: dict) -> str:
         f"are not given, so judge each instance's by its meaning, from: {', '.join(LABELS)}. "
         "Give each pair once, on a line of its own, as (lower user id, higher user id)."
     )
+
+
+def blind_scores(tasks: list[Task]) -> dict[str, float]:
+    """By family, the best mean that a fixed program gets by giving every row the same label."""
+    scores = defaultdict(lambda: defaultdict(list))
+    for task in tasks:
+        for label in LABELS if task.labels else ():
+            rows = [(*row[:3], label) for row in ROW.findall(task.files["context.txt"])]
+            answer = (
+                tally(rows, **task.plan)[0] if "kind" in task.plan else pair_up(rows, **task.plan)
+            )
+            scores[task.family][label].append(task.score(str(answer)))
+    return {family: max(map(fmean, by_label.values())) for family, by_label in scores.items()}
 
 
 class Oolong:

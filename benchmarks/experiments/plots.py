@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from benchmarks.experiments.report import calls_s, label, scores, title
 from benchmarks.experiments.scoring import interval
@@ -32,6 +33,9 @@ def _latency(figure: Figure, setups: list[dict]) -> None:
     calls.set(xlabel="Seconds for a sub-query, with its wait", ylabel="Share answered by then")
     if calls.lines:
         calls.set_xscale("log")
+        calls.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        calls.xaxis.set_major_formatter("{x:g}")
+        calls.xaxis.set_minor_formatter(NullFormatter())
         calls.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, frameon=False)
 
 

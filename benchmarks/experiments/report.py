@@ -160,6 +160,9 @@ def tables(results: dict) -> list[str]:
         blocks.append(
             _table({"Set-up": title(s), **a} for s, a in zip(setups, accuracies, strict=True))
         )
+        if blind := [f"{100 * v:.0f} on {k}" for k, v in results.get("blind", {}).items()]:
+            said = "Giving every row the same label, without reading it, scores up to {}."
+            blocks.append(_prose(said.format(" and ".join(blind))))
         if counts.keys() & PAPER_FAMILIES:
             blocks += _beside_the_paper(results, counts)
     blocks += [f"Divergence from {setups[0]['name']}:", _table(map(_divergence, setups))]

@@ -61,7 +61,7 @@ def test_fixed_programs_in_two_setups(data):
     for each in (*local, *premium):
         assert each["budget"][-1][1:] == [pytest.approx(each["usage"]["cost"]), 0]
         assert each["usage"]["cost"] > 0 and each["stages_s"]["answers"] > 0
-    assert "not comparable" in report
+    assert "not comparable" in report and "scores up to 42 on OOLONG" in report
     images = re.findall(r"\((images/.+)\)", report)
     assert len(images) == 3 and all((data / "out" / image).stat().st_size for image in images)
 

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from benchmarks.experiments import coding, programs, traces
-from benchmarks.experiments.oolong import QUERIES, Oolong, pairs_question
+from benchmarks.experiments.oolong import QUERIES, Oolong, blind_scores, pairs_question
 from benchmarks.experiments.repository import BASE, RAISES, facts
 from benchmarks.experiments.scoring import (
     as_text,
@@ -132,3 +132,8 @@ def test_whole_oolong_is_the_published_text_with_the_published_answers(test_data
     for task, each in zip(Oolong(folder).counting(None, Random(0)), published, strict=True):
         assert task.files == {"context.txt": (folder / "context.txt").read_text(encoding="utf-8")}
         assert task.score.args == (ast.literal_eval(each["answer"]),)
+
+
+def test_one_label_for_every_row_solves_three_of_the_five_published_tasks(test_data):
+    tasks = list(Oolong(test_data / "data" / "oolong").counting(None, Random(0)))
+    assert blind_scores(tasks) == {"OOLONG": pytest.approx(0.6)}
