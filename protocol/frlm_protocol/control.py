@@ -210,7 +210,7 @@ class WorkerStatus(Struct):
     reputation: float
     operator: str
     detail: str | None = None  # why it is in that state
-    record: dict[str, float] = {}  # the rates that its reputation is made of
+    record: dict[str, float] = {}  # the rates behind its reputation, each once it is measured
     queued: int = 0  # of the jobs that wait for a slot, those that it could take
 
 

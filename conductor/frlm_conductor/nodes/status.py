@@ -36,6 +36,7 @@ def status(office: Office, client: str) -> Status:
 
 def _describe(worker: Worker, queued: Mapping[Route, int]) -> WorkerStatus:
     lanes, standing = worker.lanes, worker.standing
+    rates = standing.rates()
     accounts = [lane.disabled for lane in lanes]
     states = [condition(lane) for lane in lanes]
     return WorkerStatus(
@@ -50,6 +51,6 @@ def _describe(worker: Worker, queued: Mapping[Route, int]) -> WorkerStatus:
         reputation=round(standing.score, 3),
         operator=worker.operator,
         detail=standing.quarantined or worker.paused or next(filter(None, accounts), None),
-        record={name: round(rate, 3) for name, rate in standing.rates().items()},
+        record={name: round(rates[name], 3) for name in rates if name in standing.counts},
         queued=sum(n for route, n in queued.items() if any(lane.serves(route) for lane in lanes)),
     )

@@ -15,6 +15,7 @@ async def test_a_liar_is_quarantined_for_good_with_all_its_keys(tmp_path):
         await league.workers(honest, honest, honest)
         secret = league.invite(uses=2)
         cheat = await league.worker("cheat", liar, access=league.access(secret))
+        assert (await league.status())["cheat"].record == {}
         result = await league.run(batch(200))
         assert (result.status, result.answer) == ("complete", truths(200))
         assert cheat.jobs <= 30
