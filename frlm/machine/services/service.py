@@ -14,7 +14,7 @@ STOP_TIMEOUT_S = 330  # a draining worker may have just begun a sub-query of 300
 
 _OWN_KEY = "FRLM_API_KEY"
 _HUB = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT", "XDG_CACHE_HOME")
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_NETWORK = ("SSL_CERT_FILE", "SSL_CERT_DIR", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
 
 
 class _Provider(NamedTuple):
@@ -52,7 +52,7 @@ def carried_variables(specs: Iterable[ModelSpec], environ: Mapping[str, str]) ->
     """frlm's own settings, and whatever these models would read. No other key is copied."""
     names = {name for name in environ if _is_setting(name)} - {"FRLM_HOME"}
     for spec in specs:
-        names.update(_CERTIFICATES, _read_by(spec, environ))
+        names.update(_NETWORK, _read_by(spec, environ))
     return {name: environ[name] for name in sorted(names) if environ.get(name)}
 
 

@@ -153,3 +153,8 @@ def test_only_the_keys_that_a_model_reads_are_carried(spec, names):
     environ = dict.fromkeys(("FRLM_API_KEY", "OPENAI_API_KEY", "HF_TOKEN", "FRLM_SLOTS", "X"), "1")
     environ["OPENAI_BASE_URL"] = "http://127.0.0.1:2/v1"
     assert set(carried_variables([parse_spec(spec)], environ)) == {*names, "FRLM_SLOTS"}
+
+
+def test_a_service_reaches_its_model_through_the_same_proxy():
+    environ = {"https_proxy": "http://proxy.example:3128", "NO_PROXY": "inside.example"}
+    assert carried_variables([parse_spec("openai:a")], environ) == environ
