@@ -14,9 +14,10 @@ from frlm_protocol.errors import SandboxError
 from frlm_worker.pods.api import VCPUS
 from frlm_worker.pods.machine import Machine, Snapshot
 from frlm_worker.pods.wire import Ask, Attach
-from frlm_worker.sandbox.channel import GRACE_S, Frames, WatchedSandbox
+from frlm_worker.sandbox.frames import Frames
 from frlm_worker.sandbox.handshake import framed
 from frlm_worker.sandbox.sandbox import SandboxEnded, SandboxLost
+from frlm_worker.sandbox.watched import GRACE_S, WatchedSandbox
 
 ENTROPY_BYTES = 64
 CLOSED = "The sandbox has been closed."

@@ -18,12 +18,14 @@ import frlm_protocol
 import frlm_worker
 from frlm_protocol.errors import SandboxError
 from frlm_worker.sandbox import scratch
-from frlm_worker.sandbox.channel import DESTROY_TIMEOUT_S, TICK_S, Frames, ProcessSandbox
+from frlm_worker.sandbox.frames import Frames
 from frlm_worker.sandbox.handshake import Forked, Terms, framed
-from frlm_worker.sandbox.sandbox import Sandbox, Sandboxes
+from frlm_worker.sandbox.sandbox import Sandbox, SandboxEnded, Sandboxes, SandboxLost
+from frlm_worker.sandbox.watched import TICK_S, WatchedSandbox
 
 DEFAULT_MEMORY_BYTES = 4 * 2**30
 START_TIMEOUT_S = 60.0
+DESTROY_TIMEOUT_S = 10.0
 
 _BOOTSTRAP = """\
 import sys
@@ -59,6 +61,25 @@ async def open_sandboxes(
         yield sandboxes
     finally:
         await sandboxes.aclose()
+
+
+class ProcessSandbox(WatchedSandbox):
+    kind = "process"
+
+    def __init__(self, channel: Frames, leash: Frames, pid: int, cell_timeout_s: float) -> None:
+        super().__init__(channel, pid, os.cpu_count() or 1, cell_timeout_s)
+        self._leash = leash
+        self.cleaned_up = False
+
+    async def _dispose(self, cause: str | None) -> SandboxEnded:
+        """Has the zygote kill the process and remove its folder."""
+        seen = "The sandbox was lost with the process that started it."
+        with trio.move_on_after(DESTROY_TIMEOUT_S), suppress(EOFError):
+            with suppress(trio.BrokenResourceError):
+                await self._leash.stream.send_eof()
+            seen = (await self._leash.receive()).decode()
+            self.cleaned_up = True
+        return (SandboxEnded if cause or self.cleaned_up else SandboxLost)(cause or seen)
 
 
 class _Zygote:

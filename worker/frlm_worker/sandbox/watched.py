@@ -1,68 +1,23 @@
-"""The worker's end of a sandbox's sockets: its frames, and the time limit of last resort.
+"""A running sandbox, and the time limit of last resort.
+
 
 The runtime ends an overlong cell itself where it can. A cell that is stuck in C, or that swallows
 the interrupt, shows out here as silence: the runtime's empty frames, its signs of life, stop. One
 that keeps them coming shows as CPU time spent with no word from the worker.
 """
 
-import os
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from typing import NoReturn
 
 import psutil
 import trio
 
-from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES
-from frlm_worker.sandbox.handshake import LENGTH, framed
-from frlm_worker.sandbox.sandbox import SandboxEnded, SandboxLost
+from frlm_worker.sandbox.frames import Frames, check_size
+from frlm_worker.sandbox.handshake import framed
+from frlm_worker.sandbox.sandbox import SandboxEnded
 
 GRACE_S = 3.0
 TICK_S = 0.25
-DESTROY_TIMEOUT_S = 10.0
-_READ_BYTES = 256 * 1024
-
-
-class Frames:
-    """Length-prefixed frames on a stream socket. A cancelled `receive` loses nothing."""
-
-    def __init__(self, sock: trio.socket.SocketType) -> None:
-        self.stream = trio.SocketStream(sock)
-        self._buffer = bytearray()
-
-    async def receive(self) -> bytes:
-        """Raises EOFError when the peer is gone, and SandboxEnded for a frame that is too large."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        await self._fill(LENGTH.size)
-        (size,) = LENGTH.unpack_from(self._buffer)
-        _check_size(size, "from")
-        await self._fill(LENGTH.size + size)
-        frame = self.already_read()
-        assert frame is not None
-        # Yielding comes last, so that a busy worker's delay cannot pass for a sandbox's silence.
-        await trio.lowlevel.cancel_shielded_checkpoint()
-        return frame
-
-    def already_read(self) -> bytes | None:
-        """The next frame if it is whole in the buffer, so a burst takes one turn of the loop."""
-        if len(self._buffer) < LENGTH.size:
-            return None
-        end = LENGTH.size + LENGTH.unpack_from(self._buffer)[0]
-        if len(self._buffer) < end:
-            return None
-        frame = bytes(self._buffer[LENGTH.size : end])
-        del self._buffer[:end]
-        return frame
-
-    async def _fill(self, size: int) -> None:
-        while len(self._buffer) < size:
-            try:
-                data = await self.stream.receive_some(_READ_BYTES)
-            except (trio.BrokenResourceError, trio.ClosedResourceError):
-                raise EOFError from None
-            if not data:
-                raise EOFError
-            self._buffer += data
 
 
 class WatchedSandbox(ABC):
@@ -89,7 +44,7 @@ class WatchedSandbox(ABC):
         async with self._sending:
             try:
                 self._check_running()
-                _check_size(len(frame), "to")
+                check_size(len(frame), "to")
                 await self._channel.stream.send_all(framed(frame))
             except SandboxEnded as ended:
                 await self._end(str(ended))
@@ -162,34 +117,3 @@ class WatchedSandbox(ABC):
         await self.destroy(cause)
         assert self._ended
         raise type(self._ended)(*self._ended.args) from None
-
-
-class ProcessSandbox(WatchedSandbox):
-    kind = "process"
-
-    def __init__(self, channel: Frames, leash: Frames, pid: int, cell_timeout_s: float) -> None:
-        super().__init__(channel, pid, _cores(), cell_timeout_s)
-        self._leash = leash
-        self.cleaned_up = False
-
-    async def _dispose(self, cause: str | None) -> SandboxEnded:
-        """Has the zygote kill the process and remove its folder."""
-        seen = "The sandbox was lost with the process that started it."
-        with trio.move_on_after(DESTROY_TIMEOUT_S), suppress(EOFError):
-            with suppress(trio.BrokenResourceError):
-                await self._leash.stream.send_eof()
-            seen = (await self._leash.receive()).decode()
-            self.cleaned_up = True
-        return (SandboxEnded if cause or self.cleaned_up else SandboxLost)(cause or seen)
-
-
-def _cores() -> int:
-    return os.cpu_count() or 1
-
-
-def _check_size(size_bytes: int, direction: str) -> None:
-    if size_bytes > MAX_SESSION_FRAME_BYTES:
-        raise SandboxEnded(
-            f"The sandbox was stopped because a message {direction} it had {size_bytes:,} bytes, "
-            f"and the limit is {MAX_SESSION_FRAME_BYTES:,}. Send less at once."
-        )

@@ -7,9 +7,11 @@ from contextlib import ExitStack
 import pytest
 import trio
 
-from frlm_worker.sandbox.channel import GRACE_S, Frames, ProcessSandbox
+from frlm_worker.sandbox.frames import Frames
 from frlm_worker.sandbox.handshake import framed
+from frlm_worker.sandbox.process import ProcessSandbox
 from frlm_worker.sandbox.sandbox import SandboxEnded
+from frlm_worker.sandbox.watched import GRACE_S
 
 CELL_TIMEOUT_S = 10
 
