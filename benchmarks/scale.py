@@ -1,6 +1,7 @@
 """Times one conductor with more and more workers, on loopback, against scripted models.
 
     python -m benchmarks.scale [speedup] [crowd] [--sizes N...] [--call-s S] [--calls N] [--audit F]
+                               [--nice N]
 
 The journal, signatures and the sandbox are on, and every answer is checked. No worker is trusted.
 `benchmarks.scheduler` goes on from here, to fleets that one machine cannot hold.
@@ -50,8 +51,13 @@ def speedup(
     call_s: float = 1.0,
     calls: int = 20,
     audit: float | None = None,
+    nice: int = 0,
 ) -> str:
-    """`frlm worker` processes under one invite. A lone operator has no peer to be audited by."""
+    """`frlm worker` processes under one invite. A lone operator has no peer to be audited by.
+
+    When 64 wake together, the conductor and the model server each get a 66th of the processor,
+    which on machines of their own they would not share. `nice` lets those two go first.
+    """
     lines = [f"workers of {SLOTS} slots, {calls} calls of {call_s:g} s a slot (target 95%)"]
     with model_server(delay_s=call_s, record=False) as server:
         machine.conductor()
@@ -60,7 +66,9 @@ def speedup(
             while joined < size:
                 names = [f"w{n}" for n in range(joined, min(size, joined + STARTED_AT_ONCE))]
                 specs = dict.fromkeys(names, server.spec())
-                joined += len(start_workers(machine, specs, "--slots", SLOTS, code=code))
+                for worker in start_workers(machine, specs, "--slots", SLOTS, code=code).values():
+                    psutil.Process(worker.pid).nice(nice)
+                    joined += 1
             everyone = [psutil.Process(), *psutil.Process().children()]
             before_s = sum(map(_cpu_s, everyone))
             taken_s = run_s(machine, size * SLOTS * calls, audit)
@@ -80,17 +88,18 @@ def crowd(
     call_s: float = 1.0,
     calls: int = 20,
     audit: float | None = None,
+    nice: int = 0,
 ) -> str:
     """One-slot workers, each with an invite of its own, so that they audit one another."""
     lines = [f"{calls} calls of {call_s:g} s a slot (targets for 1,000: 90% busy, under 500 MB)"]
     for size in sizes:
         with Machine(machine.folder / str(size)) as fresh:
-            lines += _time_crowd(fresh, size, call_s, size * calls, audit)
+            lines += _time_crowd(fresh, size, call_s, size * calls, audit, nice)
     return "\n".join(lines)
 
 
 def _time_crowd(
-    machine: Machine, size: int, call_s: float, calls: int, audit: float | None
+    machine: Machine, size: int, call_s: float, calls: int, audit: float | None, nice: int
 ) -> list[str]:
     conductor = psutil.Process(machine.conductor().pid)
     codes = _invites(machine, size)
@@ -104,6 +113,7 @@ def _time_crowd(
         ]
         for number, host in enumerate(hosts):
             stack.callback(host.kill)
+            psutil.Process(host.pid).nice(nice)
             print(*codes[number::CROWD_PROCESSES], file=host.stdin, flush=True)
         if any(host.stdout.readline() != "joined\n" for host in hosts):
             raise SystemExit("some of the workers did not join")
@@ -168,4 +178,5 @@ if __name__ == "__main__":
         call_s={"type": float, "help": "how long the model takes; 1 unless given"},
         calls={"type": int, "help": "for each slot; 20 unless given"},
         audit={"type": float, "help": "as for `frlm run`, whose default holds unless given"},
+        nice={"type": int, "help": "lowers the workers' priority by this much"},
     )
