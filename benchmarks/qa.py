@@ -6,9 +6,7 @@
 An answer is right if it matches the accepted pattern. Its source is right if it lies in an
 accepted file, and the lines cited there hold both the quote and a match for that pattern.
 Options that this script does not know, such as --model, go to `frlm ask`.
-
-An earlier program scored 10/20 right and 5/10 declined on an earlier set, which was then used for
-development. These questions were written after that, and before the present program.
+These questions are held out: tune the program on others.
 """
 
 import argparse
