@@ -48,7 +48,9 @@ def _route(path: str) -> Route:
 
     async def respond(request: Request) -> Response:
         method = "GET" if request.method == "HEAD" else request.method
-        return await by_method[method](request, request.auth)
+        caller: Caller = request.auth
+        async with caller.noticing_revocation():
+            return await by_method[method](request, caller)
 
     return Route(path, respond, methods=list(by_method))
 

@@ -3,7 +3,8 @@
 The conductor holds that client to its own runs, uploads and quotas, as it does an invited one.
 """
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from msgspec import structs
 from frlm import settings
 from frlm.client.client import Client
 from frlm.client.events import ignore
-from frlm.client.orders import Where, give, new_run_id
+from frlm.client.orders import Where, give, new_run_id, open_line
 from frlm.client.specifying import Specifier
 from frlm.home import Home
 from frlm.http.bodies import Bodies
@@ -20,7 +21,7 @@ from frlm.http.replies import Problem, busy, invalid
 from frlm.nodes.access import Access
 from frlm_conductor.runs.office import MAX_LIVE_RUNS, Office
 from frlm_protocol import control
-from frlm_protocol.errors import StorageError, UsageError
+from frlm_protocol.errors import LinkClosed, StorageError, UsageError
 from frlm_protocol.runs import Program
 from frlm_traces.pins import Pin
 
@@ -48,6 +49,15 @@ class Caller:
         self._access = replace(front.access, secret=token)
         self._store = front.office.services.store
         self.client = Client(front.home, self._store, self._access, Where.ELSEWHERE)
+
+    @asynccontextmanager
+    async def noticing_revocation(self) -> AsyncIterator[None]:
+        """Revoking a token closes its links, which must not pass for a conductor that is away."""
+        try:
+            yield
+        except LinkClosed:
+            async with open_line(self._access):  # refused, if the token was revoked
+                raise
 
     async def start(
         self,

@@ -156,7 +156,8 @@ class _Chat:
         """A run has no answer until it ends, so the text comes in one chunk."""
         chunk = partial(Chunk, *self._head(), usage=None if self.streams_usage else UNSET)
         await emit(chunk([ChunkChoice(Said("assistant"))]))
-        whole = await self.completion()
+        async with self.caller.noticing_revocation():
+            whole = await self.completion()
         said, finish = whole.choices[0].message, whole.choices[0].finish_reason
         await emit(chunk([ChunkChoice(Said(content=said.content, refusal=said.refusal))]))
         await emit(chunk([ChunkChoice(Said(), finish)], frlm=whole.frlm))

@@ -178,7 +178,7 @@ async def _follow(caller: Caller, run: str, after: int, emit: Emit) -> None:
         result = await caller.client.attach(run, on_event=hear)
         ended.set()
 
-    async with background() as nursery:
+    async with caller.noticing_revocation(), background() as nursery:
         nursery.start_soon(attach)
         is_last = False
         while not is_last:

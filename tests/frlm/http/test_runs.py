@@ -3,9 +3,11 @@
 import pytest
 import trio
 
+from frlm.client import orders
 from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.nodes.admission import Quota
 from frlm_conductor.nodes.tokens import create_token, find_token
+from frlm_protocol import control
 from frlm_protocol.errors import Refused
 from tests.support.http import events, open_front, request, until
 from tests.support.league import batch, truth, truths
@@ -95,6 +97,21 @@ async def test_cancelling_and_revoking_end_runs_and_streams(front, held):
     assert heard[-1]["data"]["error"]["code"] == "invalid_api_key"
     assert (await front.client.describe(run)).status == "failed"
     assert (await front.call("/v1/runs"))[0] == 401
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_token_revoked_during_an_order_is_told_so(front, monkeypatch, streamed):
+    run, exchange = await start(front, source="FINAL(1)"), orders.exchange
+    await follow(front, run)
+
+    async def revoke_first(line, order, expected):
+        if expected is (control.Rows if streamed else control.Runs):
+            await front.client.revoke(find_token(front.store, front.token))
+        return await exchange(line, order, expected)
+
+    monkeypatch.setattr(orders, "exchange", revoke_first)
+    body = (await follow(front, run))[-1]["data"] if streamed else (await front.call("/v1/runs"))[1]
+    assert body["error"]["code"] == "invalid_api_key"
 
 
 async def test_a_token_has_its_own_cache_and_quota(front):
