@@ -57,7 +57,9 @@ async def backend(spec):
 
 
 def capital_of(country, **fields):
-    return Request(f"What is the capital of {country}?", max_tokens=64, temperature=0, **fields)
+    # Asked openly, a small model may run on to the cap, depending on how its server batches calls.
+    prompt = f"What is the capital of {country}? Answer in one word."
+    return Request(prompt, max_tokens=64, temperature=0, **fields)
 
 
 async def test_its_info_can_be_sent_and_heeds_the_window(backend):
