@@ -1,9 +1,11 @@
 """A QEMU guest with no network, whose emulated processor lets Firecracker run inside it."""
 
+import contextlib
 import shlex
 import shutil
 import subprocess
 import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -77,8 +79,22 @@ def run(folder, kernel, timeout_s):
         *("-append", f"console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests {clock}"),
         *("-drive", f"file={folder / 'disk'},format=raw,if=virtio,cache=unsafe"),
     ]
-    try:
-        subprocess.run(command, stdin=subprocess.DEVNULL, timeout=timeout_s, check=True)
-    except subprocess.TimeoutExpired:
-        print(f"QEMU was stopped after {timeout_s} s", file=sys.stderr)
+    with psutil.Popen(command, stdin=subprocess.DEVNULL) as qemu:
+        try:
+            print(f"QEMU {_outcome(qemu, timeout_s)}", file=sys.stderr)
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                qemu.kill()
     return log.read_text(errors="replace")
+
+
+def _outcome(process, timeout_s, still_s=60):
+    """Waits for it. On a busy host a guest can halt for good, timers and all, and use no CPU."""
+    deadline = time.monotonic() + timeout_s
+    while time.monotonic() < deadline:
+        used = process.cpu_times()
+        with contextlib.suppress(psutil.TimeoutExpired):
+            return f"ended with status {process.wait(still_s)}"
+        if process.cpu_times() == used:
+            return f"did nothing for {still_s} s"
+    return f"was still running after {timeout_s} s"
