@@ -7,11 +7,6 @@ from tests.support.cli import Machine
 from tests.support.local import Local
 
 
-def pytest_collection_modifyitems(items):
-    """Starts the pods first: they keep one core busy for minutes, while the rest use the others."""
-    items.sort(key=lambda item: not item.get_closest_marker("pods"))
-
-
 @pytest.fixture
 def machine(tmp_path):
     with Machine(tmp_path) as machine:
