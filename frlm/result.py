@@ -2,12 +2,12 @@
 
 import json
 import reprlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 
-from frlm_protocol.contexts import Gap, Source
+from frlm_protocol.contexts import Gap, Skip, Source
 from frlm_protocol.runs import Reader, RunResult, RunUsage
 
 _BRIEF = reprlib.Repr()
@@ -35,6 +35,14 @@ class Result:
     """Each machine that was sent some of the text."""
     sample: int | None = None
     """The size of the random part that was read, if `sample=` was given."""
+    skipped: tuple[Skip, ...] = ()
+    """Files in a folder that were left out on purpose, such as credentials and pictures."""
+    blanked: int = 0
+    """How many secrets were taken out of the text before anything read it."""
+    answered_by: dict[str, int] = field(default_factory=dict)
+    """For each model, how many sub-queries got its answer."""
+    unaudited: dict[str, int] = field(default_factory=dict)
+    """For each untrusted worker that nobody could audit, how many of its answers were used."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

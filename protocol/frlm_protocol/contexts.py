@@ -51,9 +51,19 @@ class Gap(Struct, frozen=True):
     count: int = 1
 
 
+class Skip(Struct, frozen=True):
+    """A file or folder that is left out on purpose. Unlike a gap, it leaves a run `complete`."""
+
+    what: str
+    why: str
+    may_hold_answer: bool = False  # a search that finds no answer names it
+
+
 class Manifest(Struct, frozen=True, omit_defaults=True):
     documents: tuple[Document, ...] = ()
     gaps: tuple[Gap, ...] = ()  # files that should have been read and could not be
+    skips: tuple[Skip, ...] = ()
+    blanked: int = 0  # secrets that were taken out of the documents' text
 
     def files(self) -> tuple[str, ...]:
         """What the user would call each input, whether or not it could be read."""

@@ -25,7 +25,7 @@ from frlm_protocol.links.link import MAX_FRAME_BYTES, Link
 
 T = TypeVar("T")
 
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 HANDSHAKE_TIMEOUT_S = 30
 NONCE_BYTES = 32
 MAX_NAME_CHARS = 256

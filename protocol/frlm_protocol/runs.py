@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from frlm_protocol.calls import Count, Positive, Venue
 from frlm_protocol.checks import MAX_VOTERS, Policy, Tier
-from frlm_protocol.contexts import Gap, Manifest, Source
+from frlm_protocol.contexts import Gap, Manifest, Skip, Source
 from frlm_protocol.errors import UsageError
 
 RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")]
@@ -133,6 +133,10 @@ class RunResult(Struct, frozen=True):
     usage: RunUsage = RunUsage()
     seen_by: tuple[Reader, ...] = ()
     sample: int | None = None  # the run had `--sample`
+    skipped: tuple[Skip, ...] = ()
+    blanked: int = 0  # secrets that were taken out of the text before anything read it
+    answered_by: dict[str, int] = {}  # for each model, how many sub-queries got its answer
+    unaudited: dict[str, int] = {}  # for each untrusted worker that nobody could audit, its answers
 
 
 class Estimate(Struct, frozen=True):

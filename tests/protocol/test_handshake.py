@@ -83,8 +83,8 @@ async def test_a_replayed_proof_is_refused(at):
 @pytest.mark.parametrize(
     ("at", "words"),
     [
-        (0, "version 9 and the node version 1; upgrade frlm on the node's"),
-        (1, "version 1 and the node version 9; upgrade frlm on the conductor's"),
+        (0, "version 9 and the node version 2; upgrade frlm on the node's"),
+        (1, "version 2 and the node version 9; upgrade frlm on the conductor's"),
     ],
 )
 async def test_a_version_mismatch_says_what_to_upgrade(at, words):

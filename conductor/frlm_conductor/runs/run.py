@@ -196,6 +196,8 @@ class Run:
             usage=shared.account.usage(),
             seen_by=tuple(shared.account.readers),
             sample=self.spec.arguments.sample,
+            skipped=self.spec.manifest.skips,
+            blanked=self.spec.manifest.blanked,
         )
 
     async def _commit(self, result: RunResult | None = None) -> str | None:
