@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
+from frlm_protocol.atomic import write_private
 from frlm_protocol.errors import StorageError, UsageError
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import InviteCode
@@ -92,9 +93,7 @@ class Home:
             return None
 
     def record(self, listening: Listening) -> None:
-        draft = self.path / "conductor.json.new"
-        draft.write_bytes(msgspec.json.encode(listening))
-        draft.replace(self.path / "conductor.json")
+        write_private(self.path / "conductor.json", msgspec.json.encode(listening))
 
     def joined(self) -> InviteCode | None:
         """The invite with which this machine joined another's conductor as a client."""
@@ -111,7 +110,7 @@ class Home:
         if code is None:
             path.unlink(missing_ok=True)
         else:
-            path.write_bytes(msgspec.json.encode(_Joined(code.encode())))
+            write_private(path, msgspec.json.encode(_Joined(code.encode())))
 
     def client_key(self) -> NodeKey:
         return NodeKey.load(self.keys / "client.key")

@@ -1,11 +1,9 @@
 """Files that hold a secret: written once, whole, and for their owner's eyes only."""
 
-import os
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
+from frlm_protocol.atomic import write_private
 from frlm_protocol.errors import StorageError
 
 
@@ -14,13 +12,7 @@ def read_or_create(path: Path, create: Callable[[], bytes]) -> bytes:
     try:
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent) as draft:  # mode 0600
-                draft.write(create())
-                draft.flush()
-                os.fsync(draft.fileno())
-                # Unlike a rename, a link never replaces a key that is already in use.
-                with suppress(FileExistsError):
-                    os.link(draft.name, path)
+            write_private(path, create(), replace=False)  # another's may be in use by now
         return path.read_bytes()
     except OSError as error:
         raise StorageError(

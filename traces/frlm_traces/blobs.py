@@ -1,11 +1,10 @@
 """Values stored once, by hash: small ones in the database, large ones as files beside it."""
 
 import hashlib
-import os
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from frlm_protocol.atomic import PRIVATE, open_draft
 from frlm_protocol.errors import StorageError
 from frlm_traces.store import Store, insert
 
@@ -83,14 +82,10 @@ class Blobs:
         sha = hashlib.sha256()
         with self._store.explained():
             self._folder.mkdir(exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                draft = Path(scratch, "draft")
-                with draft.open("wb") as file:
-                    for piece in pieces:
-                        sha.update(piece)
-                        file.write(piece)
-                    file.flush()
-                    os.fsync(file.fileno())
+            with open_draft(self._folder, PRIVATE) as draft:
+                for piece in pieces:
+                    sha.update(piece)
+                    draft.file.write(piece)
                 if not (self._folder / sha.hexdigest()).exists():
-                    draft.rename(self._folder / sha.hexdigest())
+                    draft.publish(self._folder / sha.hexdigest())
         return sha.hexdigest()

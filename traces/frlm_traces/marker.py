@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from frlm_protocol.atomic import write_private
 from frlm_protocol.errors import UsageError
 from frlm_traces.store import Store
 
@@ -67,9 +68,7 @@ class Marker:
     def post(self, news: bytes) -> None:
         # If the disk is full, it is for the journal to say so.
         with suppress(OSError):
-            draft = self._news.with_suffix(".draft")
-            draft.write_bytes(news)
-            draft.replace(self._news)
+            write_private(self._news, news, durable=False)
 
     def news(self) -> bytes | None:
         try:

@@ -1,7 +1,6 @@
 """What service managers have in common, and installing under one: wholly, or not at all."""
 
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from frlm.machine.services.service import STOP_TIMEOUT_S, Service
+from frlm_protocol.atomic import write_private
 from frlm_protocol.errors import FrlmError, UsageError
 
 COMMAND_TIMEOUT_S = STOP_TIMEOUT_S + 30
@@ -118,11 +118,7 @@ def _store(paths: Sequence[Path], files: Mapping[Path, bytes]) -> None:
             path.unlink(missing_ok=True)
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, "draft")
-            draft.touch(0o600)
-            draft.write_bytes(files[path])
-            draft.replace(path)
+        write_private(path, files[path])
 
 
 def _unwritable(unit: Path, error: OSError) -> ServiceError:
