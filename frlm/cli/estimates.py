@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from frlm.cli.terminal import say, show, show_json, until_signalled
+from frlm.cli.terminal import one_line, say, show, show_json, until_signalled
 
 if TYPE_CHECKING:
     from frlm_protocol.runs import Estimate
@@ -41,6 +41,9 @@ def show_estimate(
     show(f"Tokens  {estimate.input_tokens:,} read, {estimate.output_tokens:,} written")
     show(f"Cost    {_cost(estimate.cost)}")
     show(f"Time    about {_duration(estimate.seconds)}")
+    if estimate.seen_by:
+        names = ", ".join(one_line(reader.worker, 200) for reader in estimate.seen_by)
+        say(f"Text was sent to: {names}. None of it was kept.")
     for note in (*estimate.notes, "No model was called."):
         say(note)
     return 0

@@ -162,13 +162,9 @@ def follow(
     from frlm.cli.progress import Display
     from frlm.cli.report import report
     from frlm.client.connecting import connect
-    from frlm.client.events import NotStopped, Started
-
-    goes_on = False
+    from frlm.client.events import Started
 
     def on_event(event: "Event") -> None:
-        nonlocal goes_on
-        goes_on |= isinstance(event, NotStopped)
         display(event)
         if detacher and isinstance(event, Started):
             display.close()
@@ -176,14 +172,15 @@ def follow(
 
     async def main() -> "Result":
         async with connect(no_sandbox=no_sandbox, here=here) as client:
+            if detach:
+                client._detach_runs()
             return await act(client, on_event)
 
     with Display() as display:
         result = until_signalled(main)
     if result is None:
         stopped = "The run was not stopped." if then == "attach" else "Stopped."
-        if not goes_on:
-            say(f"{stopped} Go on with `frlm {then} {display.run}`." if display.run else stopped)
+        say(f"{stopped} Go on with `frlm {then} {display.run}`." if display.run else stopped)
         raise click.Abort
     if as_json:
         show_json(result.to_dict())

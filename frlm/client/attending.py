@@ -6,7 +6,7 @@ from functools import partial
 
 import trio
 
-from frlm.client.events import Notice, NotStopped, OnEvent, Preparing, Started
+from frlm.client.events import Event, Notice, OnEvent, Preparing, Started
 from frlm.client.orders import Where, follow, give
 from frlm.client.output import Copier
 from frlm.client.swarm import Consent, join_swarm
@@ -16,14 +16,14 @@ from frlm.nodes.worker import open_models
 from frlm.result import Result, result_of
 from frlm.tables.outfile import OutFile
 from frlm_protocol import control
-from frlm_protocol.errors import FrlmError, UsageError
+from frlm_protocol.errors import FrlmError
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
 from frlm_worker.models.specs import EMBEDDED
 
-_CANCEL_WAIT_S = 5
+_LEAVING_WAIT_S = 5
 _SMALL_MODEL = (
     "This used the small embedded model, whose answers are estimates. A larger one will do "
     "better: name it with --model, as in --model openai:qwen3@http://127.0.0.1:8000/v1"
@@ -38,35 +38,38 @@ async def carry_out(
     out: OutFile | None,
     on_event: OnEvent,
     consent: Consent | None,
+    *,
+    detach: bool = False,
 ) -> Result:
+    has_started = False
+
+    def heard(event: Event) -> None:
+        nonlocal has_started
+        has_started |= isinstance(event, Started)
+        on_event(event)
+
     async with (
         own_worker(access, order.run, options, on_event) as has_models,
         join_swarm(consent, access, order.run, on_event),
     ):
         held_here = has_models or consent is not None
         try:
-            result = await watch(access, order, out, on_event, held_here=held_here)
+            result = await watch(access, order, out, heard, held_here=held_here, detach=detach)
         except BaseException as error:
             if where is not Where.THIS_PROCESS and not isinstance(error, Exception):
-                await _cancel(access, order.run, on_event)
+                await _tell(access, control.Cancel(order.run))
+            elif where is not Where.THIS_PROCESS and has_started:
+                await _tell(access, control.Detach(order.run))
             raise
     if EMBEDDED in options.model and result.usage.output_tokens:  # its tools write none
         on_event(Notice(_SMALL_MODEL))
     return result
 
 
-async def _cancel(access: Access, run: str, on_event: OnEvent) -> None:
-    with trio.move_on_after(_CANCEL_WAIT_S, shield=True), suppress(FrlmError):
-        with suppress(UsageError):  # it never started
-            await give(access, control.Cancel(run), control.Done)
-        return
-    on_event(
-        NotStopped(
-            "The run was not stopped: its conductor does not answer, and will go on with it when "
-            f"it is back. Then use `frlm cancel {run}` or `frlm attach {run}`.",
-            at_once=True,
-        )
-    )
+async def _tell(access: Access, order: control.Cancel | control.Detach) -> None:
+    """A conductor that does not hear this stops the run, as it does any that nobody follows."""
+    with trio.move_on_after(_LEAVING_WAIT_S, shield=True), suppress(FrlmError):
+        await give(access, order, control.Done)
 
 
 async def watch(
@@ -76,9 +79,10 @@ async def watch(
     on_event: OnEvent,
     *,
     held_here: bool = False,
+    detach: bool = False,
 ) -> Result:
     started = Started(order.run, held_here or out is not None)
-    wait = partial(follow, access, order, started, on_event)
+    wait = partial(follow, access, order, started, on_event, detach=detach)
     if out is None:
         return result_of(await wait())
     return result_of(await Copier(access, order.run, out, on_event).beside(wait))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from frlm import settings
 from frlm.client.attending import carry_out, own_worker, watch
-from frlm.client.events import Event, Notice, OnEvent, Started, ignore
+from frlm.client.events import Notice, OnEvent, ignore
 from frlm.client.inputs import PathLike, built_in, read_program
 from frlm.client.keywords import Options, Overrides
 from frlm.client.orders import Where, exchange, give, new_run_id, open_line
@@ -23,10 +23,10 @@ from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm.result import Result
 from frlm_protocol import control
+from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_protocol.runs import Estimate, Program, RunSummary
 from frlm_protocol.runs import Options as RunOptions
-from frlm_traces.pins import Pin
 from frlm_traces.store import Store
 
 
@@ -40,11 +40,14 @@ class Client:
 
     def __init__(self, home: Home, store: Store, access: Access, where: Where) -> None:
         self._home = home
-        self._store = store
         self._access = access
         self._where = where
         self._specify = Specifier(home, store, access, where).specify
         self._carry_out = partial(carry_out, access, where)
+
+    def _detach_runs(self) -> None:
+        """For `--detach`: the runs that this client starts or resumes go on without it."""
+        self._carry_out = partial(self._carry_out, detach=True)
 
     async def ask(
         self,
@@ -84,9 +87,12 @@ class Client:
         options.pop("out", None)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
         self._consent(given)  # a dry run publishes nothing
-        spec = await self._specify(query, chosen, paths, given, on_event)
-        order = control.DryRun(new_run_id(), spec)
-        async with own_worker(self._access, order.run, spec.options, on_event, dry=True):
+        run = new_run_id()
+        async with (
+            self._specify(run, query, chosen, paths, given, on_event) as spec,
+            own_worker(self._access, run, spec.options, on_event, dry=True),
+        ):
+            order = control.DryRun(run, spec)
             return (await give(self._access, order, control.Estimated)).estimate
 
     async def resume(
@@ -173,6 +179,15 @@ class Client:
         await give(self._access, control.Cancel(run), control.Done)
         return await self.describe(run)
 
+    async def delete(self, run: str, *more: str) -> list[str]:
+        """Deletes runs, and the text that no other run holds, from the conductor. Gives their ids.
+
+        If one is unknown or still going, none is deleted.
+        """
+        runs = list({await self._id(each): None for each in (run, *more)})
+        await give(self._access, control.Delete(runs), control.Done)
+        return runs
+
     async def describe(self, run: str) -> RunSummary:
         """A run as `runs` lists it."""
         return (await self._describe(run)).summary
@@ -205,18 +220,15 @@ class Client:
         file = out_file(options.pop("out", None), paths)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
         consent = self._consent(given)
-        async with Pin(self._store) as pin:
 
-            def heard(event: Event) -> None:
-                if isinstance(event, Started):
-                    pin.release()  # the run now names its texts
-                on_event(event)
-
-            spec = await self._specify(query, program, paths, given, on_event)
+        def check(manifest: Manifest) -> None:
             if file:
-                file.refuse_inputs(spec.manifest.files())
-            order = control.Start(new_run_id(), spec)
-            return await self._carry_out(order, spec.options, file, heard, consent)
+                file.refuse_inputs(manifest.files())
+
+        run = new_run_id()
+        async with self._specify(run, query, program, paths, given, on_event, check) as spec:
+            order = control.Start(run, spec)
+            return await self._carry_out(order, spec.options, file, on_event, consent)
 
     def _consent(self, given: dict[str, Any]) -> Consent | None:
         listening = self._home.listening() if self._where is Where.THIS_HOME else None

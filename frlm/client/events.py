@@ -39,10 +39,6 @@ class Notice:
     at_once: bool = False  # it is of no use once the run has ended
 
 
-class NotStopped(Notice):
-    """The caller left, but the conductor could not be told to cancel the run."""
-
-
 Event = Preparing | Started | Progress | Printed | Question | Notice
 OnEvent = Callable[[Event], None]
 

@@ -19,7 +19,6 @@ from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Program
 from frlm_traces.blobs import Blobs
-from frlm_traces.store import Store
 
 MAX_PROGRAM_BYTES = 2**20
 _PIECE_BYTES = 4 * 2**20
@@ -60,21 +59,21 @@ def parse_program(path: Path, source: str) -> Program:
 
 
 def read_context(
-    store: Store,
+    home: Path,
+    blobs: Blobs,
     paths: Sequence[PathLike],
     text: str | Mapping[str, str] | None,
     include: Sequence[str],
     exclude: Sequence[str],
     encoding: str | None = None,
 ) -> Manifest:
-    blobs = Blobs(store)
     manifest = gather(
         [os.fspath(path) for path in paths],
         blobs,
         include=include,
         exclude=exclude,
         encoding=encoding,
-        extracted=store.home / extractions.FOLDER,
+        extracted=home / extractions.FOLDER,
     )
     if text is None:
         return manifest
@@ -82,7 +81,7 @@ def read_context(
     return Manifest(manifest.documents + more.documents, manifest.gaps + more.gaps)
 
 
-async def upload(line: Line, context: Context, on_event: OnEvent) -> Manifest:
+async def upload(line: Line, run: str, context: Context, on_event: OnEvent) -> Manifest:
     """Sends what the conductor lacks, and gives the manifest as it will know it."""
     documents = [
         document
@@ -93,7 +92,7 @@ async def upload(line: Line, context: Context, on_event: OnEvent) -> Manifest:
     indexes = {document.blob or "": index for index, document in enumerate(documents)}
     blobs, missing = list(indexes), []
     for start in range(0, len(blobs), control.MAX_BLOBS_PER_ORDER):
-        order = control.Have(blobs[start : start + control.MAX_BLOBS_PER_ORDER])
+        order = control.Have(run, blobs[start : start + control.MAX_BLOBS_PER_ORDER])
         missing += [indexes[blob] for blob in (await exchange(line, order, control.Missing)).blobs]
 
     total, sent = sum(documents[index].size_bytes for index in missing), 0

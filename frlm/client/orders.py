@@ -62,7 +62,12 @@ async def give(access: Access, order: control.FromClient, expected: type[T]) -> 
 
 
 async def follow(
-    access: Access, order: control.Following, started: Started, on_event: OnEvent
+    access: Access,
+    order: control.Following,
+    started: Started,
+    on_event: OnEvent,
+    *,
+    detach: bool = False,
 ) -> RunResult:
     """Once the run has started, this waits for a conductor that goes away to come back."""
     latest: control.Progress | None = None
@@ -82,6 +87,8 @@ async def follow(
                                 on_event(message)
                             case control.Progress():
                                 if latest is None:
+                                    if detach:
+                                        await give(access, control.Detach(order.run), control.Done)
                                     on_event(started)
                                 latest = message
                                 on_event(message)

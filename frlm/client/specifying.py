@@ -1,6 +1,7 @@
 """Turns a caller's paths and keywords into the spec of a run, refusing what cannot be used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -15,8 +16,12 @@ from frlm.client.orders import Where, open_line
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_conductor.contexts.context import Context
-from frlm_protocol.errors import UsageError
+from frlm_conductor.nodes.admission import OWNER
+from frlm_protocol.contexts import Manifest
+from frlm_protocol.errors import PeerError, UsageError
 from frlm_protocol.runs import Options, Program, RunSpec
+from frlm_protocol.tasks import background
+from frlm_traces.staging import Staging
 from frlm_traces.store import Store
 from frlm_worker.models.specs import EMBEDDED, parse_spec
 
@@ -38,15 +43,54 @@ class Specifier:
         self._access = access
         self._where = where
 
+    @asynccontextmanager
     async def specify(
         self,
+        run: str,
         query: str,
         program: Program | None,
         paths: Sequence[PathLike],
         given: dict[str, Any],
         on_event: OnEvent,
+        check: Callable[[Manifest], None] = lambda _: None,
+    ) -> AsyncIterator[RunSpec]:
+        """Reads the context too, and uploads it to a conductor that is elsewhere.
+
+        The text is only staged: unless `run` starts within the block, no machine keeps it.
+        `check` may refuse the context before any of it is sent.
+        """
+        async with background() as nursery:
+            with Staging(self._store, OWNER, run) as staging:
+                spec = await self._read(staging, query, program, paths, given)
+                check(spec.manifest)
+                if self._where is not Where.ELSEWHERE:
+                    yield spec
+                    return
+                context = Context(spec.manifest, staging)
+                uploaded = await nursery.start(self._upload, run, context, on_event)
+            yield replace(spec, manifest=uploaded)
+
+    async def _upload(
+        self, run: str, context: Context, on_event: OnEvent, task_status: trio.TaskStatus[Manifest]
+    ) -> None:
+        """Then holds the link open, since the conductor drops a staged upload when it closes."""
+        manifest = None
+        try:
+            async with open_line(self._access) as line:
+                task_status.started(manifest := await upload(line, run, context, on_event))
+                await trio.sleep_forever()
+        except PeerError:
+            if manifest is None:
+                raise
+
+    async def _read(
+        self,
+        staging: Staging,
+        query: str,
+        program: Program | None,
+        paths: Sequence[PathLike],
+        given: dict[str, Any],
     ) -> RunSpec:
-        """Reads the context too, and uploads it to a conductor that is elsewhere."""
         text, encoding = given.pop("text", None), given.pop("encoding", None)
         named = isinstance(text, Mapping) and all(
             isinstance(s, str) for s in (*text, *text.values())
@@ -60,12 +104,11 @@ class Specifier:
         query = query.encode(errors="replace").decode()
         if len(query.encode()) > MAX_QUERY_BYTES:
             raise UsageError(f"a question is at most {MAX_QUERY_BYTES:,} bytes; put text in a file")
-        read = partial(read_context, self._store, paths, text, include, exclude, encoding)
+        read = partial(
+            read_context, self._store.home, staging.blobs, paths, text, include, exclude, encoding
+        )
         manifest = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
         arguments = with_columns(arguments, manifest)
-        if self._where is Where.ELSEWHERE:
-            async with open_line(self._access) as line:
-                manifest = await upload(line, Context(manifest, self._store), on_event)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             options = replace(options, model=(EMBEDDED,))
         return RunSpec(query, manifest, options, program, built_in("qa"), arguments)

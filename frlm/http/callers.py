@@ -23,7 +23,6 @@ from frlm_conductor.runs.office import MAX_LIVE_RUNS, Office
 from frlm_protocol import control
 from frlm_protocol.errors import LinkClosed, StorageError, UsageError
 from frlm_protocol.runs import Program
-from frlm_traces.pins import Pin
 
 _LIMITS = ("max_cost", "max_total_tokens", "max_calls", "max_depth", "max_turns", "timeout")
 # The conductor already serves the models in its settings. A run that took them as its own would
@@ -74,10 +73,12 @@ class Caller:
             raise busy(f"{MAX_LIVE_RUNS} runs")
         specifier = Specifier(self.front.home, self._store, self._access, Where.ELSEWHERE)
         given = {**options, **_NO_MODELS, "text": texts}
-        async with Pin(self._store):
-            spec = await specifier.specify(query, program, (), given, ignore)
-            order = control.Start(new_run_id(), structs.replace(spec, transient=transient))
-            return (await give(self._access, order, control.Progress)).run
+        run = new_run_id()
+        async with specifier.specify(run, query, program, (), given, ignore) as spec:
+            order = control.Start(run, structs.replace(spec, transient=transient))
+            await give(self._access, order, control.Progress)
+        await give(self._access, control.Detach(run), control.Done)
+        return run
 
     async def rows(self, run: str, after: int) -> control.Rows:
         return await give(self._access, control.GetRows(run, after), control.Rows)

@@ -67,4 +67,9 @@ OPERATIONS = (
         "Stop a run. One that has ended stays as it is", runs.Run,
         errors=(404,),
     ),
+    Operation(
+        "deleteRun", "DELETE", "/v1/runs/{run}", runs.delete,
+        "Delete a run, and erase the text that no other run holds", runs.Deleted,
+        errors=(404, 409),
+    ),
 )  # fmt: skip

@@ -83,6 +83,10 @@ class RunList(Struct):
     runs: list[RunSummary]
 
 
+class Deleted(Struct):
+    deleted: str  # the run's id
+
+
 class Progress(Struct):
     """The data of a `progress` event. The counts are of sub-queries."""
 
@@ -124,6 +128,15 @@ async def cancel(request: Request, caller: Caller) -> Response:
     run = await caller.find(request.path_params["run"])
     await caller.client.cancel(run)
     return reply(await _run(caller.client, run))
+
+
+async def delete(request: Request, caller: Caller) -> Response:
+    run = await caller.find(request.path_params["run"])
+    if (await caller.client.describe(run)).status == "running":
+        message = f"run {run} is still going; POST /v1/runs/{run}/cancel first"
+        raise Problem(409, "run_is_live", message)
+    await caller.client.delete(run)
+    return reply(Deleted(run))
 
 
 async def events(request: Request, caller: Caller) -> Response:

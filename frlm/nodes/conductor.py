@@ -15,6 +15,7 @@ from frlm_conductor.conductor import Conductor, open_conductor
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
+from frlm_traces.staging import remove_unused
 from frlm_traces.store import Store
 from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
@@ -63,6 +64,7 @@ async def serve_conductor(
 
         check_urls(relays)
     with home.conducting(), Store(home.path) as store, _bind_http(http) as front:
+        remove_unused(home.path)
         certificate = Certificate.load(home.keys)
         host, listeners = await _listen(home, listen)
         port = listeners[0].socket.getsockname()[1]

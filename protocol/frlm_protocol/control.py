@@ -28,7 +28,10 @@ class _Message(Struct, tag=True, omit_defaults=True):
 
 
 class Start(_Message):
-    """Starts a run and follows it. Sent again after a lost link, it only follows."""
+    """Starts a run and follows it. Sent again after a lost link, it only follows.
+
+    Its text is what this client has staged for the run, by uploading it or in a shared home.
+    """
 
     run: RunId  # the client's choice, so that its own worker can join for the run beforehand
     spec: RunSpec
@@ -50,7 +53,7 @@ class Resume(_Message):
 
 class Attach(_Message):
     run: RunId
-    revive: bool = False  # the client has the run's own worker, so an interrupted run can go on
+    revive: bool = False  # the client started the run and is back, so an interrupted run goes on
 
 
 class Replay(_Message):
@@ -97,6 +100,18 @@ class Cancel(_Message):
     run: RunId
 
 
+class Detach(_Message):
+    """Lets a run go on with nobody following it, and after a restart. Otherwise it would stop."""
+
+    run: RunId
+
+
+class Delete(_Message):
+    """Deletes all of these runs or none, and erases the texts that no other run holds."""
+
+    runs: Annotated[list[RunId], Meta(min_length=1, max_length=10_000)]
+
+
 class Confirm(_Message):
     """The user's answer to `Progress.question`."""
 
@@ -128,8 +143,12 @@ class Revoke(_Message):
 
 
 class Have(_Message):
-    """Asks which of these blobs the client has yet to upload."""
+    """Asks which of these blobs the client has yet to upload for a run.
 
+    What it then uploads is erased when this link closes, unless that run has started.
+    """
+
+    run: RunId
     blobs: Annotated[list[str], Meta(max_length=MAX_BLOBS_PER_ORDER)]
 
 
@@ -154,6 +173,8 @@ FromClient = (
     | Export
     | GetPiece
     | Cancel
+    | Detach
+    | Delete
     | Confirm
     | Describe
     | GetRows

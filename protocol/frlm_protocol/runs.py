@@ -150,6 +150,7 @@ class Estimate(Struct, frozen=True):
     seconds: float
     so_far: bool  # real answers may lead the program to ask more or less
     notes: tuple[str, ...]  # what the figures rest on
+    seen_by: tuple[Reader, ...] = ()  # other machines that were sent the text for the estimate
 
 
 class RunSummary(Struct, frozen=True):

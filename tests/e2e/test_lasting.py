@@ -75,16 +75,6 @@ def test_ctrl_c_prints_the_command_that_goes_on(machine, resident):
         assert len(asked_twice(server)) == 4
 
 
-def test_ctrl_c_does_not_claim_to_stop_a_run_whose_conductor_is_down(machine):
-    conductor = machine.conductor()
-    run = machine.start("run", batch(machine, 10)).wait_for("0/10")
-    conductor.kill()
-    run.wait_for("waiting for the conductor").send_signal(signal.SIGINT)
-    assert run.wait() == 130
-    assert "The run was not stopped" in run.err
-    assert "Stopped." not in run.err
-
-
 @pytest.mark.parametrize("own_worker", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_after_kill_9_only_the_calls_in_flight_are_asked_again(machine, own_worker):
     gate = Gate(120)

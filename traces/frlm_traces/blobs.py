@@ -19,6 +19,7 @@ def hash_of(data: bytes) -> str:
 class Blobs:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.home = store.home
         self._folder = store.home / "blobs"
 
     def put(self, values: Sequence[bytes]) -> list[str]:

@@ -13,6 +13,7 @@ from frlm_traces.holdings import Holdings, holdings_of
 from frlm_traces.marker import Marker
 from frlm_traces.pins import Pin
 from frlm_traces.spans import DAMAGE, span_key
+from frlm_traces.staging import remove_unused
 from frlm_traces.store import Store
 
 _THESE = "hash IN (SELECT value FROM json_each(?))"
@@ -21,7 +22,7 @@ _THESE = "hash IN (SELECT value FROM json_each(?))"
 @dataclass(frozen=True)
 class Freed:
     blobs: set[str]
-    documents: list[Document]  # whose text no run has any more
+    kept: set[Document]  # those of the runs that are left
     size_bytes: int
     shrunk: bool  # False: beside a live run the database keeps its size, and the space is zeroed
 
@@ -46,8 +47,9 @@ def delete_runs(
         before_bytes = store.used_bytes()
         with store.transaction() as db:
             # No journal can write now, so none can come to name a blob that is found unused.
-            unused = _held_only_by(store, entries)
-            files = list(filter(None, map(Blobs(store).path, unused.blobs)))
+            kept = _held_by_all_but(store, entries)
+            unused = {digest for (digest,) in db.execute("SELECT hash FROM blobs")} - kept.blobs
+            files = list(filter(None, map(Blobs(store).path, unused)))
             db.execute("PRAGMA secure_delete = ON")
             for entry in entries:
                 keys = span_key(entry.number, 0), span_key(entry.number + 1, 0) - 1
@@ -56,29 +58,26 @@ def delete_runs(
                 for table, column in (("seals", "run"), ("origins", "run"), ("runs", "number")):
                     db.execute(f"DELETE FROM {table} WHERE {column} = ?", (entry.number,))
             for table in ("blobs", "uploads"):
-                db.execute(f"DELETE FROM {table} WHERE {_THESE}", (json.dumps([*unused.blobs]),))
+                db.execute(f"DELETE FROM {table} WHERE {_THESE}", (json.dumps([*unused]),))
         size_bytes = max(0, before_bytes - store.used_bytes())
         for file in files:
             with store.explained(), suppress(FileNotFoundError):
                 size_bytes += file.stat().st_size
                 file.unlink()
+        for entry in entries:
+            Marker(store, entry.run).untie()
+    remove_unused(store.home)
     # Rewriting the database would hold up a live run's journal.
     unfinished = Catalog(store).newest_first(unfinished=True)
     if shrunk := not any(Marker(store, entry.run).is_held() for entry in unfinished):
         store.query("VACUUM")
     store.query("PRAGMA wal_checkpoint(TRUNCATE)")
-    return Freed(unused.blobs, list(unused.documents), size_bytes, shrunk)
+    return Freed(unused, kept.documents, size_bytes, shrunk)
 
 
-def _held_only_by(store: Store, entries: Sequence[Entry]) -> Holdings:
-    theirs, catalog = Holdings(), Catalog(store)
-    for entry in entries:
-        # A damaged run can still be deleted, though its texts cannot be found.
-        with suppress(*DAMAGE):
-            held = holdings_of(store, entry)
-            theirs.blobs |= held.blobs
-            theirs.documents |= held.documents
-    going, kept_texts = {entry.run for entry in entries}, set[object]()
+def _held_by_all_but(store: Store, entries: Sequence[Entry]) -> Holdings:
+    """The runs that go are not read, so a damaged one is erased as fully as any other."""
+    kept, catalog, going = Holdings(), Catalog(store), {entry.run for entry in entries}
     for (run,) in store.query("SELECT id FROM runs ORDER BY number DESC"):
         if run not in going:
             try:
@@ -87,11 +86,6 @@ def _held_only_by(store: Store, entries: Sequence[Entry]) -> Holdings:
                 raise UsageError(
                     f"run {run} is damaged, so the texts that it needs are unknown; delete it too"
                 ) from None
-            theirs.blobs -= held.blobs
-            kept_texts.update(map(_text_of, held.documents))
-    theirs.documents = {each for each in theirs.documents if _text_of(each) not in kept_texts}
-    return theirs
-
-
-def _text_of(document: Document) -> object:
-    return document.blob or (document.path, document.version)
+            kept.blobs |= held.blobs
+            kept.documents |= held.documents
+    return kept

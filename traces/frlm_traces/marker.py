@@ -25,6 +25,7 @@ class Marker:
             self._folder / f"{run}.{part}" for part in ("owner", "live", "news", "stop")
         )
         self._watched = self._folder / f"{run}.watched"
+        self._tied = self._folder / f"{run}.tied"
 
     @contextmanager
     def hold(self) -> Iterator[None]:
@@ -87,6 +88,27 @@ class Marker:
             return time.time() - self._watched.stat().st_mtime < WATCHED_FOR_S
         except FileNotFoundError:
             return False
+
+    def tie(self) -> None:
+        """Records that the run goes on only while a client follows it. This outlasts a crash."""
+        with self._store.explained():
+            self._tied.touch()
+            self._sync()
+
+    def untie(self) -> None:
+        with self._store.explained(), suppress(FileNotFoundError):
+            self._tied.unlink()
+            self._sync()
+
+    def is_tied(self) -> bool:
+        return self._tied.exists()
+
+    def _sync(self) -> None:
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
     def ask_to_stop(self) -> None:
         with self._store.explained():

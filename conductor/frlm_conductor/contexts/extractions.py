@@ -27,7 +27,10 @@ class _Entry(msgspec.Struct):
 
 
 class Extractions:
-    """A small file for each extracted one. Losing any of them costs only time."""
+    """A small file for each extracted one. Losing any of them costs only time.
+
+    Entries are recalled from `folder`. A new one lies beside its text, which may be only staged.
+    """
 
     def __init__(self, folder: Path, blobs: Blobs, encoding: str) -> None:
         self._folder = folder
@@ -59,12 +62,20 @@ class Extractions:
         # A file that gave nothing is tried again, since the cause may have been the machine's.
         if file.version and entry.documents and all(each.blob for each in entry.documents):
             with suppress(OSError):
-                self._folder.mkdir(exist_ok=True)
-                self._path(file).write_bytes(msgspec.json.encode(entry))
+                (folder := self._blobs.home / FOLDER).mkdir(exist_ok=True)
+                (folder / self._path(file).name).write_bytes(msgspec.json.encode(entry))
 
     def _path(self, file: File) -> Path:
         key = f"{_READERS_VERSION} {self._encoding} {file.location}"
         return self._folder / hash_of(os.fsencode(key))
+
+
+def keep(staging: Path, home: Path) -> None:
+    """Moves the entries of a run that has started to where later runs find them."""
+    with suppress(OSError):
+        for path in (staging / FOLDER).iterdir():
+            (home / FOLDER).mkdir(exist_ok=True)
+            path.replace(home / FOLDER / path.name)
 
 
 def forget(home: Path, freed: set[str]) -> None:

@@ -19,16 +19,19 @@ from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.routing import waiting_for
 from frlm_protocol.calls import MARKET, Failure, Kind, estimate_tokens
 from frlm_protocol.checks import Verdict
+from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.runs import Estimate, RunSpec
 from frlm_protocol.tasks import background
+from frlm_traces.blobs import Blobs
 from frlm_traces.journal import Journal
+from frlm_traces.store import Store
 from frlm_traces.tracing import Trace
 
 _PASSED = msgspec.json.encode(Verdict("passed", "")).decode()
 
 
-async def dry_run(services: Services, spec: RunSpec, route: Route) -> Estimate:
+async def dry_run(services: Services, spec: RunSpec, route: Route, staging: Store) -> Estimate:
     route = replace(route, patient=False)
     if not services.dispatcher.scheduler.fleet.serving(route):
         raise UsageError(f"a run would be {waiting_for(route)}; name a --model to estimate for")
@@ -36,11 +39,13 @@ async def dry_run(services: Services, spec: RunSpec, route: Route) -> Estimate:
     spec = msgspec.structs.replace(spec, options=options)
     journal = Journal(None)
     shared = Shared(services, spec, route, journal, None, lambda reason: None, replaying=False)
+    shared.texts = staging
     speeds = await trio.to_thread.run_sync(Speeds, services.store)
     forecast = Forecast(shared, speeds)
     shared.caller = _StandInCaller(shared, forecast)
     span = Trace(route.run, 0, journal).start("Run.Init", {})
-    session = Session(shared, "", 0, spec.query, Context(spec.manifest, services.store), span)
+    context = await trio.to_thread.run_sync(_context, spec.manifest, services.store, staging)
+    session = Session(shared, "", 0, spec.query, context, span)
     ending = None
     try:
         with trio.move_on_after(MAX_DRY_RUN_S):
@@ -51,7 +56,13 @@ async def dry_run(services: Services, spec: RunSpec, route: Route) -> Estimate:
         raise UsageError(str(error)) from error
     finally:
         services.dispatcher.scheduler.forget(route.run)
-    return forecast.estimate(ending)
+    return msgspec.structs.replace(forecast.estimate(ending), seen_by=tuple(shared.account.readers))
+
+
+def _context(manifest: Manifest, store: Store, staging: Store) -> Context:
+    """The lasting search index, with its vectors, is used only for text that is kept already."""
+    is_kept = all(each.blob and Blobs(store).has(each.blob) for each in manifest.documents)
+    return Context(manifest, store if is_kept else staging)
 
 
 class _StandInCaller(Caller):

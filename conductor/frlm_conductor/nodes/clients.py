@@ -1,11 +1,13 @@
 """The conductor's side of one client's link."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import closing
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
 
 import trio
 from msgspec.structs import replace
 
+from frlm_conductor.contexts.forgetting import erase_runs
 from frlm_conductor.nodes.admission import OWNER
 from frlm_conductor.nodes.downloads import Downloads
 from frlm_conductor.nodes.status import status
@@ -16,12 +18,13 @@ from frlm_conductor.runs.run import Run
 from frlm_protocol import control
 from frlm_protocol.channel import Channel
 from frlm_protocol.errors import StorageError, UsageError
-from frlm_protocol.runs import Options
+from frlm_protocol.runs import Options, Reader, RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Entry
 from frlm_traces.emitted import Emitted
-from frlm_traces.pins import Pin
+from frlm_traces.marker import Marker
 from frlm_traces.spans import Spans
+from frlm_traces.staging import Staging
 
 PROGRESS_S = 0.2
 
@@ -74,17 +77,15 @@ class Desk:
             case control.Start(run, spec):
                 if office.catalog.has(run):
                     return await self._attach(office.find(client, run), revive=True)
-                async with Pin(office.services.store):
-                    if client != OWNER:
-                        await in_thread(self._uploads.check, spec.manifest)
-                    started = await office.start(client, run, spec)
+                async with self._staged(run, spec) as staging:
+                    started = await office.start(client, run, spec, staging=staging)
                 return await self._follow(started)
             case control.Rerun():
                 return await self._follow(await office.rerun(client, order))
             case control.DryRun(run, spec):
-                if client != OWNER:
-                    await in_thread(self._uploads.check, spec.manifest)
-                return control.Estimated(await office.estimate(client, run, spec))
+                async with self._staged(run, spec) as staging:
+                    estimate = await office.estimate(client, run, spec, staging)
+                return control.Estimated(replace(estimate, seen_by=self._with_us(estimate.seen_by)))
             case control.Resume(run, options, retry_failed, allow_paths):
                 entry = self._runnable(run, allow_paths)
                 if entry.client != client and (options.model or options.root):
@@ -106,6 +107,11 @@ class Desk:
                 return control.Piece(await in_thread(self._downloads.next_piece))
             case control.Cancel(run):
                 await office.cancel(office.find(client, run))
+            case control.Detach(run):
+                await in_thread(Marker(office.services.store, office.find(client, run).run).untie)
+            case control.Delete(runs):
+                entries = {each.run: each for each in (office.find(client, run) for run in runs)}
+                await in_thread(erase_runs, office.services.store, [*entries.values()])
             case control.Confirm(run, go_on):
                 if asking := office.live(office.find(client, run)):
                     asking.confirmation.answer(go_on)
@@ -127,13 +133,33 @@ class Desk:
                 if client != OWNER:
                     raise UsageError("invites can be revoked only on the conductor's machine")
                 return control.Done(await self._revoke(target))
-            case control.Have(blobs):
-                return control.Missing(await in_thread(self._uploads.missing, blobs))
+            case control.Have(run, blobs):
+                return control.Missing(await in_thread(self._uploads.missing, run, blobs))
             case control.Put(blobs):
                 await in_thread(self._uploads.put, blobs)
             case control.PutPiece(data):
                 await in_thread(self._uploads.put_piece, data)
         return control.Done()
+
+    @asynccontextmanager
+    async def _staged(self, run: str, spec: RunSpec) -> AsyncIterator[Staging]:
+        """The client's text for this run. What the block does not keep is gone when it ends."""
+        with Staging(self._office.services.store, self._client, run) as staging:
+            try:
+                if self._client != OWNER:
+                    await trio.to_thread.run_sync(self._uploads.check, spec.manifest, staging)
+                yield staging
+            finally:
+                staging.discard()
+
+    def _with_us(self, readers: tuple[Reader, ...]) -> tuple[Reader, ...]:
+        """To any client but its owner, the conductor is one of the machines that got the text."""
+        if self._client == OWNER:
+            return readers
+        return (Reader(f"the conductor on {socket.gethostname()}", OWNER, None), *readers)
+
+    def _finished(self, result: RunResult) -> control.Finished:
+        return control.Finished(replace(result, seen_by=self._with_us(result.seen_by)))
 
     async def _attach(self, entry: Entry, *, revive: bool) -> control.Finished:
         office = self._office
@@ -142,7 +168,7 @@ class Desk:
             await trio.sleep(PROGRESS_S)
         if run is None:
             if result := office.catalog.find(entry.run).result:
-                return control.Finished(result)
+                return self._finished(result)
             if not revive or office.is_imported(entry):
                 raise UsageError(f"run {entry.run} was interrupted; `frlm resume {entry.run}`")
             run = await office.resume(entry)
@@ -192,10 +218,9 @@ class Desk:
         finally:
             run.followers -= 1
             run.confirmation.attended = run.followers > 0
-            # The client's own worker goes with it, and nobody else can take its place.
-            if run.spec.has_own_worker and not run.followers:
-                run.interrupt()
+            if not run.followers:
+                self._office.note_unfollowed(run)
         self._channel.post(run.progress())
         if run.printed:
             self._channel.post(control.Printed(run.printed))
-        return control.Finished(run.result)
+        return self._finished(run.result)

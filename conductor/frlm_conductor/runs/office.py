@@ -7,6 +7,7 @@ from dataclasses import replace
 import msgspec
 import trio
 
+from frlm_conductor.contexts import extractions
 from frlm_conductor.contexts.search.index import disown
 from frlm_conductor.estimates.dry_run import dry_run
 from frlm_conductor.money.account import parse_provider_limits
@@ -30,12 +31,15 @@ from frlm_traces.otlp import Export
 from frlm_traces.pins import Pin
 from frlm_traces.recording import Recording
 from frlm_traces.seals import seal_run
+from frlm_traces.staging import Staging
 
 log = logging.getLogger("frlm.conductor")
 
 MAX_LIVE_RUNS = 256
 # For this long after a restart no call fails for want of a worker, such as one with a wider window.
 REGATHER_S = 30.0
+# A client whose link closes has this long to come back, or to cancel or detach its run.
+FOLLOWER_WAIT_S = 5.0
 _OWN_WORKER_WAIT_S = 30
 _NEWS_S = 0.5
 _CANCELLED = "the run was cancelled"
@@ -83,7 +87,13 @@ class Office:
         return _PROGRESS.decode(news) if (news := marker.news()) else Progress(entry.run)
 
     async def start(
-        self, client: str, run_id: str, spec: RunSpec, earlier: Recording | None = None
+        self,
+        client: str,
+        run_id: str,
+        spec: RunSpec,
+        earlier: Recording | None = None,
+        *,
+        staging: Staging | None = None,
     ) -> Run:
         self._check_room()
         check_options(spec.options)
@@ -92,9 +102,34 @@ class Office:
         spec = msgspec.structs.replace(spec, hosted=self.services.hosts.suit(route))
         with ExitStack() as held:
             held.enter_context(Marker(self.services.store, run_id).hold())
-            entry = await trio.to_thread.run_sync(self.catalog.add, run_id, client, spec)
+            entry = await trio.to_thread.run_sync(self._add, run_id, client, spec, staging)
             run = Run(self.services, entry, spec, _route(entry, spec), earlier=earlier)
             return self._launch(run, held)
+
+    def _add(self, run_id: str, client: str, spec: RunSpec, staging: Staging | None) -> Entry:
+        """Nothing refuses a run after this, so only now does its text enter the journal."""
+        store = self.services.store
+        if not spec.has_own_worker:
+            Marker(store, run_id).tie()
+        with Pin(store):
+            if staging:
+                staging.keep({each.blob for each in spec.manifest.documents if each.blob})
+                extractions.keep(staging.home, store.home)
+            return self.catalog.add(run_id, client, spec)
+
+    def note_unfollowed(self, run: Run) -> None:
+        """Only a detached run goes on alone: a client that cannot be heard may have stopped it."""
+
+        async def wait_for_follower() -> None:
+            with trio.move_on_after(FOLLOWER_WAIT_S):
+                await run.ended.wait()
+            if not run.followers and Marker(self.services.store, run.id).is_tied():
+                run.interrupt()
+
+        if run.spec.has_own_worker:
+            run.interrupt()  # that worker goes with its client, and no other can take its place
+        elif self._live.get(run.id) is run:
+            self._nursery.start_soon(wait_for_follower)
 
     async def rerun(self, client: str, order: Rerun) -> Run:
         store, is_cheat = self.services.store, self.services.reputations.is_quarantined
@@ -126,7 +161,7 @@ class Office:
                 "If it may open that here, add --allow-paths."
             )
 
-    async def estimate(self, client: str, run_id: str, spec: RunSpec) -> Estimate:
+    async def estimate(self, client: str, run_id: str, spec: RunSpec, staging: Staging) -> Estimate:
         self._check_room()
         check_options(spec.options)
         if self.catalog.has(run_id):
@@ -134,10 +169,17 @@ class Office:
         spec = await self._with_models(client, run_id, spec)
         route = _route(Entry(0, run_id, client, spec.query, "", 0, None, None), spec)
         hosted = self.services.hosts.suit(route)
-        return await dry_run(self.services, msgspec.structs.replace(spec, hosted=hosted), route)
+        return await dry_run(
+            self.services, msgspec.structs.replace(spec, hosted=hosted), route, staging
+        )
 
     async def resume(
-        self, entry: Entry, options: Options | None = None, *, retry_failed: bool = False
+        self,
+        entry: Entry,
+        options: Options | None = None,
+        *,
+        retry_failed: bool = False,
+        detached: bool = False,
     ) -> Run:
         """With no options, a run that is already live is left as it is."""
         spec = self.catalog.spec(entry.run)
@@ -151,7 +193,9 @@ class Office:
                 return run
             self._check_room()
             with ExitStack() as held:
-                held.enter_context(Marker(self.services.store, entry.run).hold())
+                held.enter_context((marker := Marker(self.services.store, entry.run)).hold())
+                if not (detached or spec.has_own_worker):
+                    await trio.to_thread.run_sync(marker.tie)
                 await trio.to_thread.run_sync(self.catalog.reopen, entry.run, spec)
                 recording = await trio.to_thread.run_sync(
                     Recording,
@@ -164,15 +208,17 @@ class Office:
                 return self._launch(run, held)
 
     async def resume_unfinished(self) -> None:
-        """A run with a worker of its own goes on only when its client is back with that worker."""
+        """Resumes detached runs. Any other, or one with its own worker, waits for its client."""
         for entry in reversed(self.entries(OWNER, unfinished=True)):
             if self.is_imported(entry):
                 continue
             self._fleet.regathering_until = trio.current_time() + REGATHER_S
             if self.progress(entry) or (spec := self.catalog.spec(entry.run)).has_own_worker:
                 continue
+            if Marker(self.services.store, entry.run).is_tied() and not spec.transient:
+                continue
             try:
-                await (self.cancel(entry) if spec.transient else self.resume(entry))
+                await (self.cancel(entry) if spec.transient else self.resume(entry, detached=True))
                 log.info("%s run %s", "cancelled" if spec.transient else "resumed", entry.run)
             except FrlmError as error:
                 log.info("cannot resume run %s: %s", entry.run, error)
@@ -195,8 +241,9 @@ class Office:
             while marker.is_held():
                 await trio.sleep(_NEWS_S / 10)
         elif self.catalog.find(entry.run).result is None:  # it may have ended since `entry`
-            result = RunResult(entry.run, "failed", error=_CANCELLED)
             store, key = self.services.store, self.services.key
+            readers = (await trio.to_thread.run_sync(Recording, store, entry.number, ())).readers
+            result = RunResult(entry.run, "failed", error=_CANCELLED, seen_by=tuple(readers))
             await trio.to_thread.run_sync(seal_run, store, key, entry.number, result)
             await trio.to_thread.run_sync(self.catalog.finish, result)
 
@@ -255,6 +302,9 @@ class Office:
                 async with background() as nursery:
                     nursery.start_soon(self._keep_marker, run)
                     await run.perform()
+                with suppress(StorageError):
+                    if self.catalog.find(run.id).ended:
+                        Marker(self.services.store, run.id).untie()
         finally:
             del self._live[run.id]
             run.ended.set()

@@ -257,7 +257,7 @@ class Session:
                 return limit_failure("timeout", shared.options)
         elif shared.halted:
             return shared.halted
-        store = shared.services.store
+        store = shared.texts
         async with Pin(store) as pin:
             if asked.parts is not None:
                 manifest = await trio.to_thread.run_sync(from_texts, asked.parts, Blobs(store))

@@ -69,6 +69,7 @@ class Shared:
         replaying: bool,
     ) -> None:
         self.services = services
+        self.texts = services.store  # where child runs' contexts are stored
         self.spec = spec
         self.options = spec.options
         self.journal = journal

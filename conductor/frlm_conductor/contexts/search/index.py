@@ -110,16 +110,19 @@ def fused(rankings: Iterable[Sequence[Extent]], k: int) -> list[Extent]:
     return sorted(scores, key=lambda extent: -scores[extent])[:k]
 
 
-def forget(home: Path, documents: Iterable[Document]) -> None:
-    """Erases these documents' words and vectors, once the searches under way have ended.
+def keep_only(home: Path, documents: Iterable[Document]) -> None:
+    """Erases all other texts' words and vectors, once the searches under way have ended.
 
-    Other documents keep their vectors, and have their words indexed again when next searched.
+    These documents keep their vectors, and have their words indexed again when next searched.
     """
+    for path in home.glob("search-[0-9]*.*"):
+        if path.stem != database_path(home).stem:  # another version's, which is never read
+            path.unlink(missing_ok=True)
     if not database_path(home).exists():
         return
     with connection(home, alone=True) as db:
-        named = "SELECT id FROM texts WHERE key IN (SELECT value FROM json_each(?))"
-        if texts := [text for (text,) in db.execute(named, [keys_of(documents)])]:
+        others = "SELECT id FROM texts WHERE key NOT IN (SELECT value FROM json_each(?))"
+        if texts := [text for (text,) in db.execute(others, [keys_of(documents)])]:
             vectors.drop_vectors(home, db, texts)
             drop_texts(db, texts)
 

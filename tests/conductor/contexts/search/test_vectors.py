@@ -1,4 +1,4 @@
-from frlm_conductor.contexts.search.index import forget, fused
+from frlm_conductor.contexts.search.index import fused, keep_only
 from frlm_conductor.contexts.search.vectors import Maker
 from frlm_protocol.embeddings import DIMENSIONS
 
@@ -57,7 +57,7 @@ def test_a_forgotten_document_leaves_nothing_and_the_rest_keep_their_vectors(con
         return b"".join(path.read_bytes() for path in store.home.glob("search-*"))
 
     assert b"zanzibar" in on_disk()
-    forget(store.home, both.manifest.documents[:1])
+    keep_only(store.home, both.manifest.documents[1:])
     assert b"zanzibar" not in on_disk()
     (matrix,) = store.home.glob("search-*.vectors")
     assert not any(matrix.read_bytes()[: DIMENSIONS * 4])
