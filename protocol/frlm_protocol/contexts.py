@@ -18,6 +18,7 @@ class Table(Struct, frozen=True):
     delimiter: str | None  # for Python's `csv`, with its default quoting; None for JSON Lines
     start: Count = 0  # the byte at which the records begin, past any title and the header
     first_line: int = 1  # the line that starts there
+    may_have_totals: bool = False  # if so, a row of totals is not a record
 
 
 class Document(Struct, frozen=True, omit_defaults=True):
@@ -32,6 +33,7 @@ class Document(Struct, frozen=True, omit_defaults=True):
     pages: tuple[Count, ...] = ()  # the byte at which each page starts, if it has pages
     table: Table | None = None
     page: int | None = None  # the parent's page, for a child run's document that is a part of one
+    fingerprint: str | None = None  # of a file read in place; appending to it leaves this the same
 
     def page_at(self, offset: int) -> int | None:
         """The page, counted from 1, that holds this byte."""

@@ -2,6 +2,7 @@
 
 FrlmError
 ├── UsageError          the user's: a bad path, flag, model spec or program
+│   └── InputChanged    a file that is read in place changed under the run
 ├── ModelError          a model's: it cannot be reached, opened or loaded
 ├── SandboxError        the machine's: no sandbox starts
 ├── StorageError        the machine's: the store cannot be read or written
@@ -18,6 +19,10 @@ class FrlmError(Exception):
 
 class UsageError(FrlmError):
     """The input cannot be used as given."""
+
+
+class InputChanged(UsageError):
+    """A source that is read in place is no longer what the run began with."""
 
 
 class ModelError(FrlmError):

@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from frlm_protocol.errors import UsageError
+from frlm_protocol.errors import InputChanged, UsageError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -110,7 +110,7 @@ def _explained(url: str) -> Iterator[None]:
     try:
         yield
     except PreconditionError:
-        raise UsageError(f"{url!r} has changed since the run began. Start a new run.") from None
+        raise InputChanged(f"{url!r} has changed since the run began. Start a new run.") from None
     except (BaseError, OSError, ValueError) as error:
         cause = " ".join(str(error).partition("Debug source")[0].split())[:400]
         raise UsageError(

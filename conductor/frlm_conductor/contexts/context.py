@@ -1,20 +1,18 @@
 """A manifest made readable: by range, as fragments, by fragment id and by search."""
 
-import os
 import re
 import threading
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import stringzilla
 from msgspec.structs import replace
 
-from frlm_conductor.contexts import buckets
+from frlm_conductor.contexts import buckets, in_place
 from frlm_conductor.contexts.cutting import cut
 from frlm_conductor.contexts.search.index import Index
 from frlm_protocol.calls import BYTES_PER_TOKEN
-from frlm_protocol.contexts import Document, Extent, Manifest, version_of
+from frlm_protocol.contexts import Document, Extent, Manifest
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import MAX_READ_BYTES
 from frlm_traces.blobs import MAX_ROW_BYTES, Blobs
@@ -31,6 +29,7 @@ class Context:
 
     def __init__(self, manifest: Manifest, store: Store) -> None:
         self.manifest = manifest
+        self.grown: set[str] = set()  # files that were found longer than when they were listed
         self._blobs = Blobs(store)
         self.index = Index(store.home, manifest.documents, self.read)
         self._lock = threading.Lock()
@@ -41,7 +40,7 @@ class Context:
         source = self._check_range(document, start, end)
         if source.blob is not None:
             return self._blobs.read(source.blob, start, end)
-        return _read_in_place(source, start, end)
+        return self._read_in_place(source, start, end)
 
     def direct(self) -> tuple[Document, ...]:
         """The documents, with `path` set wherever a file holds exactly their text."""
@@ -72,11 +71,20 @@ class Context:
         lines = self._line_at(document, start), self._line_at(document, max(start, end - 1))
         return Extent(document, start, end, *lines, source.page_at(start))
 
+    def _read_in_place(self, source: Document, start: int, end: int) -> bytes:
+        assert source.path is not None
+        if buckets.is_url(source.path):
+            return buckets.read(source.path, source.version, start, end)
+        data, has_grown = in_place.read(source, start, end)
+        if has_grown:
+            self.grown.add(source.name)
+        return data
+
     def _with_path(self, source: Document) -> Document:
         if source.blob is None:
             if buckets.is_url(source.path or ""):
                 return replace(source, path=None)
-            _read_in_place(source, 0, 0)  # whoever is given the path will not check its version
+            self._read_in_place(source, 0, 0)  # so that a changed file is named before any work
             return source
         path = self._blobs.path(source.blob) if source.size_bytes > MAX_ROW_BYTES else None
         return replace(source, path=str(path.resolve()) if path else None)
@@ -126,25 +134,3 @@ class Context:
                 f"which has {source.size_bytes} bytes"
             )
         return source
-
-
-def _read_in_place(source: Document, start: int, end: int) -> bytes:
-    assert source.path is not None
-    if buckets.is_url(source.path):
-        return buckets.read(source.path, source.version, start, end)
-    try:
-        with Path(source.path).open("rb") as file:
-            file.seek(start)
-            data = file.read(end - start)
-            # Taken after the read, so that a write during it is seen too.
-            version = version_of(os.fstat(file.fileno()))
-    except OSError as error:
-        raise UsageError(
-            f"cannot read {source.name!r} any more: {error.strerror}; put it back"
-        ) from None
-    if version != source.version:
-        raise UsageError(
-            f"{source.name!r} has changed since the run began. Start a new run, "
-            "on a copy if the file is still being written."
-        )
-    return data

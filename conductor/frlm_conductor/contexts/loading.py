@@ -9,7 +9,9 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
+from frlm_conductor.contexts.buckets import is_url
 from frlm_conductor.contexts.folders import Skip
+from frlm_conductor.contexts.in_place import fingerprint
 from frlm_conductor.contexts.readers import PLAIN, Format, format_of, is_gzipped
 from frlm_conductor.contexts.readers.archives import Gunzipped
 from frlm_conductor.contexts.readers.isolation import Converters
@@ -75,6 +77,10 @@ class Loader:
             # Only the start is checked, so that opening takes no longer for a larger file.
             self._start_of(head)
             document = Document(file.name, file.size_bytes, None, file.location, file.version)
+            if file.location and not is_url(file.location):
+                document = replace(
+                    document, fingerprint=fingerprint(file.location, file.size_bytes)
+                )
             pieces: Iterator[bytes] = raw
         else:
             pieces = self._as_utf8(raw)

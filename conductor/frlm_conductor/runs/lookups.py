@@ -9,7 +9,8 @@ from frlm_conductor.contexts.context import Context
 from frlm_conductor.runs.searches import NoVectors, Searches
 from frlm_conductor.runs.shared import Diverged, Shared
 from frlm_protocol.codec import Decoder, encode
-from frlm_protocol.errors import UsageError
+from frlm_protocol.contexts import Gap
+from frlm_protocol.errors import InputChanged, UsageError
 from frlm_protocol.sessions import (
     CHECKPOINT,
     MAX_READ_BYTES,
@@ -35,6 +36,7 @@ _SPAN_NAMES = {
     Locate: "Env.LoadFragment",
     Window: "Env.Window",
 }
+_GROWN = "the file changed: what was added after the run began is unread. A new run reads it"
 _FOUND = Decoder(Found)
 
 Journalled = Chunks | Search | Locate | Window
@@ -48,6 +50,14 @@ class Lookups:
         self._searches = Searches(shared, context.index)
 
     async def answer(self, lookup: Lookup, parent: Span) -> Found:
+        """Raises InputChanged or Diverged."""
+        found = await self._answer(lookup, parent)
+        if not self._shared.replaying:
+            gaps = [Gap(f"the end of {name}", _GROWN) for name in sorted(self._context.grown)]
+            self._shared.gaps += [gap for gap in gaps if gap not in self._shared.gaps]
+        return found
+
+    async def _answer(self, lookup: Lookup, parent: Span) -> Found:
         match lookup.what:
             case Sync():
                 return Found(lookup.id)
@@ -70,6 +80,8 @@ class Lookups:
         with span:
             try:
                 found = self._reuse(place, span) or await self._work_out(what, span, root)
+            except InputChanged:
+                raise  # it ends the run, where an error in `Found` could be caught
             except UsageError as error:
                 found = Found(0, error=str(error))
             except NoVectors as error:
@@ -116,5 +128,7 @@ class Lookups:
             return Found(lookup_id, error=f"one read is at most {MAX_READ_BYTES:,} bytes")
         try:
             return Found(lookup_id, data=tuple(self._context.read(*each) for each in ranges))
+        except InputChanged:
+            raise
         except UsageError as error:
             return Found(lookup_id, error=str(error))

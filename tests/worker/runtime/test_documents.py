@@ -25,7 +25,7 @@ def test_a_character_and_a_line_may_span_two_reads(connect):
     assert conductor.value(code) == ["é!\nlast", [[1, 1], [2, 2]]]
 
 
-def test_a_source_in_place_is_read_directly_and_must_not_change(connect, tmp_path):
+def test_a_source_in_place_is_read_directly_until_it_changes(connect, tmp_path):
     path = tmp_path / "log"
     path.write_text("a\nb\n")
     document = Document("log", 4, path=str(path), version=version_of(path.stat()), first_line=10)
@@ -33,7 +33,8 @@ def test_a_source_in_place_is_read_directly_and_must_not_change(connect, tmp_pat
     assert conductor.value("FINAL([files['log'], grep('b')[0].lines])") == ["a\nb\n", [11, 11]]
     assert conductor.sent(wire.Read) == []
     os.utime(path, (0, 0))
-    assert "log changed" in conductor.run("grep('b')").error
+    conductor.data = [b"a\nc\n"]
+    assert conductor.value("FINAL(grep('b|c'))") == ["c"]
 
 
 def test_fragments_know_their_place(conductor):

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document, Extent, version_of
-from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import MAX_READ_BYTES, Read
 from frlm_worker.runtime.channel import Channel
 from frlm_worker.runtime.values import Fragment
@@ -72,16 +71,25 @@ class Documents:
         remote = [each for each in ranges if self.listed[each[0]].path is None]
         fetched = iter(self._channel.look_up(Read(remote)).data if remote else ())
         for index, start, end in ranges:
-            document = self.listed[index]
-            if document.path is None:
+            if self.listed[index].path is None:
                 yield next(fetched)
-                continue
-            descriptor = os.open(document.path, os.O_RDONLY)
-            try:
-                data = os.pread(descriptor, end - start, start)
-                status = os.fstat(descriptor)
-                if document.version not in (None, version_of(status)):
-                    raise UsageError(f"{document.name} changed during the run; run again")
-            finally:
-                os.close(descriptor)
-            yield data
+            elif (data := _read_unchanged(self.listed[index], start, end)) is not None:
+                yield data
+            else:
+                # The conductor gives the bytes if the file has only grown, and else ends the run.
+                yield self._channel.look_up(Read([(index, start, end)])).data[0]
+
+
+def _read_unchanged(document: Document, start: int, end: int) -> bytes | None:
+    """None if the file is not as it was listed. A sandbox may not open one that took its place."""
+    assert document.path is not None
+    try:
+        descriptor = os.open(document.path, os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, end - start, start)
+            status = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data if document.version in (None, version_of(status)) else None

@@ -48,7 +48,8 @@ def layout(head: bytes, delimiter: str | None = None) -> Table | None:
     below = [row for row in rows if row.line >= header.line]
     width = max(_reach(row) for row in below if len(row.cells) <= len(header.cells))
     columns = _distinct(header.cells[:width])
-    return Table(columns, delimiter, header.end, head.count(b"\n", 0, header.end) + 1)
+    first_line = head.count(b"\n", 0, header.end) + 1
+    return Table(columns, delimiter, header.end, first_line, may_have_totals=True)
 
 
 def _sample(head: bytes, start: int, delimiter: str) -> list[_Row]:
