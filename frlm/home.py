@@ -3,8 +3,10 @@
 import fcntl
 import itertools
 import os
+import re
+import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -17,6 +19,16 @@ from frlm_protocol.invites import InviteCode
 
 DEFAULT_PORT = 7465
 VERSION = 1  # of conductor.json and joined.json
+
+# FRLM_HOME may hold the user's other files too, so its own mode is left alone, and frlm's entries
+# are closed to others one by one. A new file belongs in one of these folders, or in the pattern.
+_FOLDERS = ("keys", "blobs", "extracted", "running")
+_FILES = re.compile(
+    r"(journal|search-\d+|provider-[0-9a-f]{16})\.(db(-wal|-shm|-journal)?|vectors)"
+    r"|frlm\.toml|conductor\.json"
+)
+_KEY_FILES = re.compile(r"(conductor|client|.+-\d+)\.key|certificate\.pem|joined\.json")
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 class Listening(msgspec.Struct):
@@ -51,11 +63,27 @@ class Home:
         self.pods = self.path / "pods"
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.keys.mkdir(mode=0o700, exist_ok=True)
+            for name in _FOLDERS:
+                (self.path / name).mkdir(mode=0o700, exist_ok=True)
+            for path in self.exposed():
+                with suppress(OSError):  # it is another user's, which `frlm doctor` reports
+                    path.chmod(path.stat().st_mode & ~_OTHERS)
         except OSError as error:
             raise StorageError(
                 f"cannot use {self.path}: {error.strerror}. Set FRLM_HOME to another folder."
             ) from error
+
+    def exposed(self) -> list[Path]:
+        """Those of frlm's own files and folders to which other users have rights."""
+        own = [self.path / name for name in _FOLDERS]
+        for folder, pattern in ((self.path, _FILES), (self.keys, _KEY_FILES)):
+            own += sorted(path for path in folder.iterdir() if pattern.fullmatch(path.name))
+        found = []
+        for path in own:
+            with suppress(FileNotFoundError):  # SQLite's logs come and go
+                if path.stat().st_mode & _OTHERS:
+                    found.append(path)
+        return found
 
     def key(self) -> NodeKey:
         """The conductor's. Whoever can read it is the conductor's owner."""

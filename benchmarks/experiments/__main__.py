@@ -6,6 +6,7 @@ docs/experiments.md has the method.
 """
 
 import json
+import os
 import platform
 import re
 import time
@@ -27,7 +28,10 @@ from benchmarks.experiments.oolong import Oolong, blind_scores
 from benchmarks.experiments.repository import repository_tasks
 from benchmarks.experiments.scoring import Task, as_text, differing
 from benchmarks.experiments.swarm import SETUPS, Models, open_swarm, run_in_sandbox
+from frlm_conductor.money.prices import list_price, parse_prices
 from frlm_protocol.errors import UsageError
+from frlm_protocol.money import NANOS_PER_USD
+from frlm_worker.models.remote.providers import server_url
 from frlm_worker.models.specs import EMBEDDED, parse_spec
 from tests.support.cli import Machine
 from tests.support.model_server import Received, model_server
@@ -55,6 +59,19 @@ def stated_prices(usual: str, premium: str, root: str | None) -> list[str]:
         for spec, price in specs.items()
         if spec.base_url or spec.scheme not in ("openai", "anthropic")
     ]
+
+
+def edge_price(usual: str, prices: list[str]) -> list[str]:
+    """Untrusted workers are priced by their venue, so give it the price of the model they serve."""
+    spec, stated = parse_spec(usual), parse_prices(prices)
+    price = stated.get(spec.name)
+    if price is None and "" not in stated:
+        price = list_price(spec.name, server_url(spec, os.environ))
+    if price is None or "edge" in stated:
+        return []
+    units = ("input", "output", "job", "second", "megabyte")
+    terms = (f"{unit}={getattr(price, unit) / NANOS_PER_USD:.9f}" for unit in units)
+    return [f"edge:{','.join(terms)}"]
 
 
 def choose_tasks(options: dict, run_code: Runner) -> Iterator[Task]:
@@ -158,7 +175,8 @@ def main(**options) -> None:
         judge = stack.enter_context(Machine(out / "swarms" / "judge"))
         judge.conductor()
         prices = [*stated_prices(usual, premium, root), *options["price"]]
-        flags = [*(f"--price={price}" for price in prices), f"--max-cost={options['max_cost']}"]
+        flags = [f"--price={price}" for price in (*prices, *edge_price(usual, prices))]
+        flags.append(f"--max-cost={options['max_cost']}")
         models = Models(usual, premium, root, slots, options["window"], flags)
         repository = options["repository"]
         results = {

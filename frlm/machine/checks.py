@@ -2,10 +2,12 @@
 
 import shlex
 import shutil
+import stat
 import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +19,7 @@ from frlm.client.connecting import connect
 from frlm.home import Home
 from frlm.nodes.worker import OnPreparing, open_models
 from frlm_protocol.codec import Decoder, encode
-from frlm_protocol.errors import FrlmError, LinkClosed
+from frlm_protocol.errors import FrlmError, LinkClosed, UsageError
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import InviteCode
 from frlm_protocol.links.websocket import dial
@@ -89,14 +91,18 @@ async def store(subject: Subject) -> str:
 
 
 async def keys(subject: Subject) -> str:
-    folder = subject.home.keys
-    secrets = [path for path in sorted(folder.iterdir()) if path.suffix != ".lock"]
-    if exposed := [path for path in (folder, *secrets) if path.stat().st_mode & 0o077]:
+    home = subject.home
+    if exposed := home.exposed():
         raise Fault(
             f"other users have rights to {', '.join(path.name for path in exposed)}",
-            f"Run: chmod -R go= {shlex.quote(str(folder))}",
+            f"As their owner, run: chmod go= {shlex.join(map(str, exposed))}",
         )
-    return f"only their owner can read {folder} and its files"
+    if (mode := home.path.stat().st_mode) & stat.S_IWOTH and not mode & stat.S_ISVTX:
+        raise Fault(
+            f"any user can replace the keys and settings in {home.path}",
+            f"Run: chmod o-w {shlex.quote(str(home.path))}",
+        )
+    return f"only their owner can read the keys, journal and settings in {home.path}"
 
 
 async def saved_settings(subject: Subject) -> str:
@@ -187,7 +193,12 @@ async def model(spec: str, subject: Subject) -> str:
         where = "is on disk" if there else "is not on disk; its first use will download it"
         return f"the embedded model {where}"
     options = Options(model=(spec,), window=subject.options.window)
-    async with open_models(options, subject.on_preparing) as (opened,):
+    beside = []
+    for other in (*subject.options.model, subject.options.root):
+        with suppress(UsageError):  # which that model's own check reports
+            if other and parse_spec(other):
+                beside.append(other)
+    async with open_models(options, subject.on_preparing, beside=beside) as (opened,):
         info = opened.backend.info
     at = f" at {info.server}" if info.server else ""
     return f"{info.name}{at} opens, with a window of {info.window_tokens:,} tokens"

@@ -1,9 +1,8 @@
 """A worker, put together from model specs."""
 
-import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -53,16 +52,24 @@ def machine_name() -> str:
 
 @asynccontextmanager
 async def open_models(
-    options: Options, on_preparing: OnPreparing, max_job_tokens: int | None = None
+    options: Options,
+    on_preparing: OnPreparing,
+    max_job_tokens: int | None = None,
+    *,
+    beside: Sequence[str] = (),
 ) -> AsyncIterator[list[Model]]:
-    """The models that `--model` and `--root` name. The embedded one brings its two encoders."""
+    """The models that `--model` and `--root` name. The embedded one brings its two encoders.
+
+    `beside` holds specs that are not opened, but for which FRLM_API_KEY may have been set.
+    """
     if options.root == EMBEDDING:
         raise UsageError(f"{EMBEDDING} cannot be the --root; give it as a --model")
     named = (*options.model, EMBEDDING) if EMBEDDED in options.model else options.model
     wanted = [(parse_spec(text), False) for text in dict.fromkeys(named)]
     if options.root:
         wanted.append((parse_spec(options.root), True))
-    model_options = ModelOptions(options.window, os.environ.get("FRLM_API_KEY"), on_preparing)
+    specs = (*(spec for spec, _ in wanted), *map(parse_spec, beside))
+    model_options = ModelOptions(options.window, specs, on_preparing)
     async with AsyncExitStack() as stack:
         backends = {
             spec: await stack.enter_async_context(open_backend(spec, model_options))

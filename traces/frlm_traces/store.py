@@ -4,11 +4,12 @@ import fcntl
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from frlm_protocol.errors import StorageError
+from frlm_protocol.keyfiles import create_private
 
 VERSION = 1
 _BUSY_TIMEOUT_S = 60
@@ -98,8 +99,10 @@ class Store:
 
     def _prepare(self) -> None:
         # SQLite's busy timeout does not cover the switch to WAL, so first runs take turns.
-        with (self.home / "journal.lock").open("w") as lock, self._connection() as db:
+        with (self.home / "journal.lock").open("w") as lock, ExitStack() as held:
             fcntl.flock(lock, fcntl.LOCK_EX)
+            create_private(self._path)
+            db = held.enter_context(self._connection())
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version > VERSION:
                 raise StorageError(

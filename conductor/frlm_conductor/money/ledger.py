@@ -151,6 +151,12 @@ class Purse:
 
 
 def unpriced(lane: Lane) -> str:
+    if not (worker := lane.worker).trusted:
+        return (
+            f"the hosted model {lane.info.name} has no price on the untrusted worker "
+            f"{worker.name}; give one, as in --price '{worker.operator}:input=1,output=4', "
+            "or invite that worker with --trusted for the list price"
+        )
     return (
         f"the hosted model {lane.info.name} has no known price; give one, as in "
         f"--price '{lane.info.name}:input=1,output=4', or a limit with --max-total-tokens"

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
 from msgspec.structs import replace
 
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_protocol.errors import UsageError
+from frlm_protocol.makers import ClosedModel, closed_model
 from frlm_protocol.money import FREE, NANOS_PER_USD, Price
 
 _UNITS = ("input", "output", "job", "second", "megabyte")
@@ -42,8 +44,16 @@ def parse_prices(texts: Iterable[str]) -> dict[str, Price]:
 
 
 def priced_as(lane: Lane) -> tuple[str, ...]:
-    """The names by which --price can mean a lane, narrowest first."""
-    return lane.worker.operator, lane.info.identity, lane.info.name, lane.worker.venue, _ANY
+    """The names by which --price can mean a lane, narrowest first.
+
+    A worker can call its model anything, so an untrusted one is priced by its invite alone.
+    """
+    worker, info = lane.worker, lane.info
+    if not worker.trusted:
+        return worker.operator, worker.venue, _ANY
+    closed = closed_model(info.name) if info.hosted else None
+    plain_name = closed.name if closed else info.name
+    return worker.operator, info.identity, info.name, plain_name, worker.venue, _ANY
 
 
 def price_of(lane: Lane, prices: dict[str, Price]) -> Price | None:
@@ -52,19 +62,53 @@ def price_of(lane: Lane, prices: dict[str, Price]) -> Price | None:
     for who in priced_as(lane):
         if who in prices:
             return prices[who]
-    return list_price(info.name, info.server) if info.hosted else FREE
+    if not info.hosted:
+        return FREE
+    return list_price(info.name, info.server) if lane.worker.trusted else None
 
 
 @lru_cache(maxsize=1024)
 def list_price(model: str, server: str | None) -> Price | None:
-    """The provider's published price. The first call is slow, so make it from a thread."""
+    """The server's published price or else, for a closed model, its maker's.
+
+    The first call is slow, so make it from a thread.
+    """
+    if price := _published(model, url=server or ""):
+        return price
+    if not (closed := closed_model(model)):
+        return None
+    for name in _spellings(closed):
+        if price := _published(name, price_list=closed.price_list):
+            return price
+    return None
+
+
+def _spellings(closed: ClosedModel) -> list[str]:
+    """The name as a gateway has it, and then as the maker's price list may."""
+    # Ollama's `:cloud`, OpenRouter's `:nitro`, Vertex's `@20250929` and Bedrock's `-v1:0`.
+    plain = re.sub(r"(-v\d+)?[:@][\w.-]+$", "", closed.name)
+    match closed.price_list:
+        case "anthropic":
+            return [plain.replace(".", "-")]
+        case "aws":
+            return [f"{region}amazon.{plain}-v1:0" for region in ("", "regional.")]
+        case "openrouter":
+            return [f"qwen/{plain}"]
+        case _:
+            return [closed.name, plain.replace("gpt-35", "gpt-3.5")]  # as Azure has it
+
+
+def _published(model: str, url: str | None = None, price_list: str | None = None) -> Price | None:
     import genai_prices
     from genai_prices.types import TieredPrices
 
     def at(input_tokens: int, when: datetime) -> tuple[Price, list[int]]:
         usage = genai_prices.Usage(input_tokens=input_tokens)
+        where: dict[str, Any] = (
+            {"provider_id": price_list} if price_list else {"provider_api_url": url}
+        )
         listed = genai_prices.calc_price(
-            usage, model, provider_api_url=server or "", genai_request_timestamp=when
+            usage, model, genai_request_timestamp=when, **where
         ).model_price
         rates = [listed.input_mtok, listed.output_mtok]
         tiers = [tier for rate in rates if isinstance(rate, TieredPrices) for tier in rate.tiers]

@@ -62,7 +62,7 @@ async def attend_worker(channel: WorkerChannel, member: Member, services: Servic
                         channel.post(work.Dismiss(_NOT_TRUSTED))
                         channel.close()
                     case work.Offer():
-                        if not worker.lanes:
+                        if worker.trusted and not worker.lanes:  # no other gets a list price
                             await _look_up_prices(message)
                         if is_invited and not worker.lanes:
                             names = ", ".join(served.info.name for served in message.models)

@@ -48,7 +48,7 @@ def test_an_off_peak_rate_is_not_kept_for_the_whole_day(monkeypatch):
     assert list_price("deepseek-chat", "https://api.deepseek.com/v1").output == nanos(1.1)
 
 
-@pytest.mark.parametrize("where", [("no-such-model", OPENAI), ("gpt-5", "https://llm.example/v1")])
+@pytest.mark.parametrize("where", [("no-such-model", OPENAI), ("qwen3", "https://llm.example/v1")])
 def test_an_unpriced_hosted_model_needs_a_price_or_a_token_limit(where):
     def refusal(*pots, prices=()):
         purse = Purse(lambda lane: price_of(lane, parse_prices(prices)), lambda lane: pots)

@@ -41,7 +41,7 @@ def test_a_healthy_machine_and_its_links(machine, stand_in):
 def test_every_fault_is_reported_with_its_remedy(machine, stand_in):
     stand_in("timedatectl", "echo no")
     Home().key()
-    (machine.home / "keys" / "conductor.key").chmod(0o644)
+    machine.home.chmod(0o777)
     machine.write("home/frlm.toml", "slots = 'many'")
     machine.write("home/journal.db", "not a database" * 100)
     with model_server(api_key="wanted") as server:

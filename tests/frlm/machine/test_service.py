@@ -145,7 +145,8 @@ def test_text_that_a_unit_cannot_hold_is_refused(service, system, change):
     ("spec", "names"),
     [
         ("openai:a@http://127.0.0.1:1/v1", {"FRLM_API_KEY"}),
-        ("openai:a@http://127.0.0.1:2/v1", {"FRLM_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL"}),
+        ("openai:a@http://127.0.0.1:2/v1", {"FRLM_API_KEY"}),
+        ("openai:a", {"OPENAI_API_KEY", "OPENAI_BASE_URL"}),
         ("local:some/model", {"HF_TOKEN"}),
     ],
 )

@@ -3,11 +3,12 @@
 import sqlite3
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from frlm_protocol.errors import StorageError
+from frlm_protocol.keyfiles import create_private
 from frlm_protocol.nostr.events import Event
 
 VERSION = 1  # of its database
@@ -57,6 +58,8 @@ class Gate:
 @contextmanager
 def open_gate(audience: Audience, path: Path) -> Iterator[Gate]:
     try:
+        with suppress(OSError):  # which SQLite meets too, and reports
+            create_private(path)
         with closing(sqlite3.connect(path)) as db:
             if db.execute("PRAGMA user_version").fetchone()[0] > VERSION:
                 raise StorageError(f"{path} is from a later frlm; upgrade this one")

@@ -22,7 +22,7 @@ class ModelSpec:
 @dataclass(frozen=True)
 class ModelOptions:
     window_tokens: int | None = None  # `--window`, which beats what the server reports
-    api_key: str | None = None  # a key that the user chose to send to this very server
+    beside: tuple[ModelSpec, ...] = ()  # the command's models, for any of which a key may be meant
     on_progress: Progress = lambda what, done, total: None
 
 

@@ -16,6 +16,7 @@ from frlm_protocol.errors import UsageError
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 
 MAX_NAME_CHARS = 256
+NOT_RECORDED = "..."  # stands for a URL's password or query in a run's options
 _SMALL_MODEL = "ibm-granite/granite-4.0-350m"
 
 
@@ -87,6 +88,18 @@ def parse_spec(text: str) -> ModelSpec:
     else:
         return ModelSpec(scheme_name, name, urls[0].rstrip("/") if urls else None)
     raise UsageError(f"model spec {shown!r} {problem}; write it like {scheme.example}")
+
+
+def without_secrets(text: str) -> str:
+    """The spec as a run records it."""
+    head, *urls = _BEFORE_URL.split(text.strip(), maxsplit=1)
+    if not urls:
+        return text
+    parts = urlsplit(urls[0])
+    login, _, host = parts.netloc.rpartition("@")
+    netloc = f"{NOT_RECORDED}@{host}" if login else host
+    shown = parts._replace(netloc=netloc, query=parts.query and NOT_RECORDED, fragment="")
+    return f"{head}@{shown.geturl()}"
 
 
 def is_base_url(url: str) -> bool:

@@ -119,7 +119,7 @@ def _unit_rows(vectors: bytes) -> "NDArray[np.float32]":
 
 def _write(home: Path, rows_at: dict[int, bytes]) -> None:
     path = _matrix_path(home)
-    path.touch()
+    path.touch(0o600)
     with path.open("r+b") as file:
         for slot, data in rows_at.items():
             file.seek(slot * _ROW_BYTES)

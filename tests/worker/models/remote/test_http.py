@@ -6,7 +6,6 @@ import trio
 from frlm_protocol.tasks import background
 from frlm_worker.models.backend import ModelOptions, ModelSpec
 from frlm_worker.models.remote.http import MAX_HEAD_BYTES, Broken, Client
-from frlm_worker.models.remote.openai import OPENAI
 from frlm_worker.models.remote.servers import choose_server
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
@@ -29,7 +28,7 @@ async def answering(response, *, then_close=False):
         listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
         await nursery.start(trio.serve_listeners, converse, listeners)
         spec = ModelSpec("openai", "m", f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}")
-        with closing(Client(choose_server(OPENAI, spec, ModelOptions(), {}), {})) as client:
+        with closing(Client(choose_server(spec, ModelOptions(), {}), {})) as client:
             yield client, connections
 
 

@@ -8,9 +8,8 @@ import pytest
 from frlm_protocol.calls import Kind, Reply, Request, Turn, Usage
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_worker.models.backend import ModelOptions, ModelSpec
-from frlm_worker.models.remote.anthropic import ANTHROPIC
 from frlm_worker.models.remote.ndjson import LineParser
-from frlm_worker.models.remote.ollama import OLLAMA, host_url
+from frlm_worker.models.remote.providers import ollama_url
 from frlm_worker.models.remote.servers import choose_server
 from frlm_worker.models.specs import open_backend, parse_spec
 from tests.support.dialects import Anthropic, Ollama
@@ -170,7 +169,7 @@ async def test_ollama_gets_no_text_unless_it_will_read_all_of_it_itself(changes,
     ],
 )
 def test_the_forms_of_ollama_host(value, url):
-    assert host_url(value) == url
+    assert ollama_url(value) == url
 
 
 async def test_the_environment_names_the_server(monkeypatch):
@@ -187,9 +186,9 @@ async def test_the_environment_names_the_server(monkeypatch):
 
 
 def test_only_anthropic_needs_a_key():
-    assert choose_server(OLLAMA, ModelSpec("ollama", "m"), ModelOptions(), {}).key is None
+    assert choose_server(ModelSpec("ollama", "m"), ModelOptions(), {}).key is None
     with pytest.raises(ModelError, match="set ANTHROPIC_API_KEY"):
-        choose_server(ANTHROPIC, ModelSpec("anthropic", "m"), ModelOptions(), {})
+        choose_server(ModelSpec("anthropic", "m"), ModelOptions(), {})
 
 
 async def test_anthropics_key_goes_to_no_other_server(monkeypatch):

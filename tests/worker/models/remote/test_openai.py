@@ -208,7 +208,8 @@ async def test_keys(monkeypatch):
         with pytest.raises(ModelError, match=r"FRLM_API_KEY.*OPENAI_API_KEY is not sent"):
             async with opening(server):
                 pass
-        async with opening(server, api_key="sk-right") as backend:
+        monkeypatch.setenv("FRLM_API_KEY", "sk-right")
+        async with opening(server) as backend:
             assert "saw [hidden]" in (await ask(backend)).message
 
 
@@ -307,8 +308,9 @@ async def proxy_to(port, monkeypatch, answer=b"HTTP/1.1 200 Connection establish
 async def test_a_proxy_carries_tls_to_the_server_and_reads_nothing(certificate, monkeypatch):
     def behind(host):
         spec = parse_spec(f"openai:m@https://{host}/v1")
-        return open_backend(spec, ModelOptions(api_key="the-secret-key"))
+        return open_backend(spec, ModelOptions())
 
+    monkeypatch.setenv("FRLM_API_KEY", "the-secret-key")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))

@@ -4,7 +4,7 @@ import pytest
 
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_worker.models.backend import ModelOptions, ModelSpec
-from frlm_worker.models.remote.openai import OPENAI
+from frlm_worker.models.remote.providers import OPENAI
 from frlm_worker.models.remote.proxies import is_public
 from frlm_worker.models.remote.servers import choose_server
 
@@ -12,7 +12,8 @@ LOCAL = "http://127.0.0.1:8000/v1"
 
 
 def choose(url=None, own=None, **environ):
-    return choose_server(OPENAI, ModelSpec("openai", "m", url), ModelOptions(api_key=own), environ)
+    environ["FRLM_API_KEY"] = own or ""
+    return choose_server(ModelSpec("openai", "m", url), ModelOptions(), environ)
 
 
 @pytest.mark.parametrize(
@@ -21,7 +22,7 @@ def choose(url=None, own=None, **environ):
         (None, "", None, "theirs"),
         (None, "", "own", "theirs"),
         (None, LOCAL, None, "theirs"),
-        (OPENAI.base_url, LOCAL, None, "theirs"),
+        (OPENAI.base_url, "", None, "theirs"),
         (LOCAL, LOCAL, None, "theirs"),
         (LOCAL, LOCAL, "own", "own"),
         (LOCAL, "", "own", "own"),
@@ -49,9 +50,9 @@ def test_bad_settings_are_named_and_not_shown():
 
 
 def test_secrets_stay_out_of_what_is_shown():
-    server = choose("http://me:hunter2@127.0.0.1:8000/v1?token=abc", "sk-own")
+    server = choose("http://me:hunter2@127.0.0.1:8000/v1?token=a-long-token")
     assert server.name == LOCAL
-    assert server.quote("sk-own\n\x1bhunter2") == "[hidden] [hidden]"
+    assert server.quote("a-long-token\n\x1bhunter2") == "[hidden] [hidden]"
     assert "hunter2" not in repr(server)
 
 

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Count, ModelInfo, Request
+from frlm_protocol.makers import closed_model
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 from frlm_worker.models.remote.faults import Complaint
 from frlm_worker.models.remote.http import Client
@@ -18,9 +19,8 @@ from frlm_worker.models.remote.native import NativeBackend
 from frlm_worker.models.remote.probes import MAX_WINDOW_TOKENS, positive, probe, reach
 from frlm_worker.models.remote.replies import Completion
 from frlm_worker.models.remote.schemas import is_strict
-from frlm_worker.models.remote.servers import Provider, Server, choose_server
+from frlm_worker.models.remote.servers import Server, choose_server
 
-ANTHROPIC = Provider("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
 API_VERSION = "2023-06-01"
 
 # An error inside a stream has no status, only a type.
@@ -38,7 +38,7 @@ _STATUSES = {
 
 @asynccontextmanager
 async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[Backend]:
-    server = choose_server(ANTHROPIC, spec, options, os.environ)
+    server = choose_server(spec, options, os.environ)
     key = {"x-api-key": server.key} if server.key and not server.basic else server.authorization()
     with closing(Client(server, {"anthropic-version": API_VERSION, **key})) as client:
         hosted = await reach(client)
@@ -51,7 +51,7 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
             window_tokens=options.window_tokens or reported_tokens or DEFAULT_WINDOW_TOKENS,
             max_output_tokens=positive(model.get("max_tokens")),
             server=server.name,
-            hosted=hosted,
+            hosted=hosted or bool(closed_model(spec.name)),
         )
         yield AnthropicBackend(client, info)
 

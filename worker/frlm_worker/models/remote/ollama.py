@@ -1,10 +1,9 @@
 """The `ollama:` backend. Only Ollama's native API can be told not to cut a long prompt."""
 
-import ipaddress
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,17 +12,16 @@ from msgspec import Struct
 
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Count, ModelInfo, Request
 from frlm_protocol.errors import ModelError, UsageError
+from frlm_protocol.makers import closed_model
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 from frlm_worker.models.remote.faults import Complaint, rejected
 from frlm_worker.models.remote.http import Broken, Client, Unreachable
 from frlm_worker.models.remote.native import NativeBackend
 from frlm_worker.models.remote.probes import positive, probe, reach
 from frlm_worker.models.remote.replies import Completion
-from frlm_worker.models.remote.servers import Provider, choose_server
+from frlm_worker.models.remote.servers import choose_server
 from frlm_worker.models.specs import MAX_NAME_CHARS
 
-DEFAULT_PORT = 11434
-OLLAMA = Provider(f"http://127.0.0.1:{DEFAULT_PORT}", "OLLAMA_HOST", key_variable=None)
 OLDEST_VERSION = (0, 12, 6)  # older ones ignore `truncate` and `shift`
 ASK_TIMEOUT_S = 10
 
@@ -48,8 +46,7 @@ class _Shown(Struct):
 
 @asynccontextmanager
 async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[Backend]:
-    environ = os.environ | {OLLAMA.url_variable: host_url(os.environ.get(OLLAMA.url_variable, ""))}
-    server = choose_server(OLLAMA, spec, options, environ)
+    server = choose_server(spec, options, os.environ)
     with closing(Client(server, server.authorization())) as client:
         hosted = await reach(client)
         await _check_version(client)
@@ -61,24 +58,10 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
             identity=identity[:MAX_NAME_CHARS],
             window_tokens=await _choose_window(client, spec.name, shown, options.window_tokens),
             server=server.name,
-            hosted=hosted,
+            # Only a gateway that speaks Ollama's API has no weights to describe.
+            hosted=hosted or bool(closed_model(spec.name) and not details.quantization_level),
         )
         yield OllamaBackend(client, info, details.family)
-
-
-def host_url(value: str) -> str:
-    """OLLAMA_HOST as Ollama reads it: the scheme, the host and the port are each optional."""
-    value = value.strip("\"' \t\n")
-    if "://" not in value:
-        authority, slash, path = value.partition("/")
-        with suppress(ValueError):
-            authority = f"[{ipaddress.IPv6Address(authority)}]"
-        if not re.search(r":\d+$", authority):
-            authority += f":{DEFAULT_PORT}"
-        value = f"http://{authority}{slash}{path}"
-    # The same variable tells the server where to listen, which may be everywhere.
-    value = value.replace("://[::]", "://[::1]")
-    return re.sub(r"://(0\.0\.0\.0)?(?=:\d+(/|$)|/|$)", "://127.0.0.1", value, count=1)
 
 
 async def _check_version(client: Client) -> None:

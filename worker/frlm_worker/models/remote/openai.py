@@ -21,9 +21,7 @@ from frlm_worker.models.remote.http import Broken, Client, Response, Unreachable
 from frlm_worker.models.remote.openai_discovery import Discovery, discover
 from frlm_worker.models.remote.openai_replies import OpenAICompletion
 from frlm_worker.models.remote.schemas import REMEMBERED_SCHEMAS, is_strict, read_schema
-from frlm_worker.models.remote.servers import Provider, choose_server
-
-OPENAI = Provider("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
+from frlm_worker.models.remote.servers import choose_server
 
 _OPTIONAL = ("response_format", "chat_template_kwargs", "stream_options", "temperature", "stream")
 _ABOUT_THE_VALUE = re.compile(r"too large|at most|at least|less than|greater than")
@@ -31,7 +29,7 @@ _ABOUT_THE_VALUE = re.compile(r"too large|at most|at least|less than|greater tha
 
 @asynccontextmanager
 async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[Backend]:
-    server = choose_server(OPENAI, spec, options, os.environ)
+    server = choose_server(spec, options, os.environ)
     with closing(Client(server, server.authorization())) as client:
         yield OpenAIBackend(client, await discover(client, spec.name, options.window_tokens))
 

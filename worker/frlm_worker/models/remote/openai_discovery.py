@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, ModelInfo
+from frlm_protocol.makers import closed_model
 from frlm_worker.models.remote.http import Client
 from frlm_worker.models.remote.probes import positive, probe, reach
 from frlm_worker.models.specs import MAX_NAME_CHARS
@@ -28,12 +29,15 @@ async def discover(client: Client, name: str, window_tokens: int | None) -> Disc
     # llama.cpp and vLLM give their own names here, and Ollama the model's namespace.
     owner = model.get("owned_by")
     llama_cpp = owner == "llamacpp"
+    # These two run weights themselves, whatever name they are told to answer to.
+    has_weights = owner in ("llamacpp", "vllm")
     props: dict[str, Any] = {}
     if llama_cpp or not hosted:
         # llama.cpp lists its model to anyone, and asks for the key only here.
         path = f"{server.path.removesuffix('/v1')}/props"
         props = await probe(client, path, judges_key=llama_cpp)
 
+    hosted = hosted or bool(closed_model(name) and not has_weights)
     settings = props.get("default_generation_settings")
     n_ctx = positive(settings.get("n_ctx")) if isinstance(settings, dict) else None
     slots = positive(props.get("total_slots"), MAX_SLOTS)
@@ -51,7 +55,7 @@ async def discover(client: Client, name: str, window_tokens: int | None) -> Disc
         server=server.name,
         hosted=hosted,
     )
-    return Discovery(info, self_run=not hosted or owner in ("llamacpp", "vllm"))
+    return Discovery(info, self_run=not hosted or has_weights)
 
 
 def _entry(listed: object, name: str) -> dict[str, Any]:

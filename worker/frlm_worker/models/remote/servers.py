@@ -1,37 +1,18 @@
-"""Which server a spec means, and which key may be sent to it."""
+"""The server that a spec means, with the key and the proxy that go with it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_worker.models.backend import ModelOptions, ModelSpec
+from frlm_worker.models.remote.keys import choose_key, how_to_set_key
+from frlm_worker.models.remote.providers import PROVIDERS, Origin, server_url
 from frlm_worker.models.remote.proxies import Proxy, basic_credentials, choose_proxy
-from frlm_worker.models.specs import MAX_NAME_CHARS, is_base_url
+from frlm_worker.models.specs import MAX_NAME_CHARS, NOT_RECORDED
 
-OWN_KEY_VARIABLE = "FRLM_API_KEY"
 QUOTED_CHARS = 300
-
-
-@dataclass(frozen=True)
-class Provider:
-    base_url: str
-    url_variable: str
-    key_variable: str | None  # None: people run this server themselves, so it has no accounts
-
-
-@dataclass(frozen=True)
-class Origin:
-    tls: bool
-    host: str
-    port: int
-
-    @classmethod
-    def of(cls, url: str) -> "Origin":
-        parts = urlsplit(url)
-        tls = parts.scheme == "https"
-        return cls(tls, parts.hostname or "", parts.port or (443 if tls else 80))
+_MIN_SECRET_CHARS = 8  # a shorter value in a URL's query would blank out common words
 
 
 @dataclass(frozen=True)
@@ -62,58 +43,46 @@ class Server:
         return "".join(char for char in shown if char.isprintable())
 
 
-def choose_server(
-    provider: Provider, spec: ModelSpec, options: ModelOptions, environ: Mapping[str, str]
-) -> Server:
-    usual_url = environ.get(provider.url_variable, "").strip() or provider.base_url
-    url = spec.base_url or usual_url
+def choose_server(spec: ModelSpec, options: ModelOptions, environ: Mapping[str, str]) -> Server:
+    provider, url = PROVIDERS[spec.scheme], server_url(spec, environ)
     usual_path = urlsplit(provider.base_url).path
-    if not is_base_url(url):
+    if url is None:
         source = "the model's server" if spec.base_url else provider.url_variable
         raise UsageError(f"{source} must be a URL such as http://127.0.0.1:8000{usual_path}")
     origin, parts = Origin.of(url), urlsplit(url)
+    authority, path = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
+    name = f"{parts.scheme}://{authority}{path}"
+    if NOT_RECORDED in (parts.username, parts.query):
+        raise ModelError(
+            f"the URL of {name} had a password or a query, which a run does not record; "
+            "give the whole spec again with --model or --root"
+        )
     is_provider = bool(provider.key_variable) and origin == Origin.of(provider.base_url)
-    is_usual = is_provider or (is_base_url(usual_url) and origin == Origin.of(usual_url))
 
-    keys = [(OWN_KEY_VARIABLE, (options.api_key or "").strip())]
-    if is_usual and provider.key_variable:
-        # With no server in the spec, the user's own key is most likely meant for another model.
-        usual_key = (provider.key_variable, environ.get(provider.key_variable, "").strip())
-        keys.insert(1 if spec.base_url else 0, usual_key)
-    variable, key = next((each for each in keys if each[1]), ("", None))
-    if key and not re.fullmatch(r"[ -~]+", key):
-        raise UsageError(f"{variable} holds a line break or a character outside ASCII; set it anew")
-
-    basic = basic_credentials(parts)
-    password = unquote(parts.password or parts.username or "")
+    key, basic = choose_key(spec, options.beside, environ), basic_credentials(parts)
     if basic:
         advice = "check the user name and password in its URL"
     elif key:
-        advice = f"check the key in {variable}"
-    elif not provider.key_variable:
-        advice = f"set {OWN_KEY_VARIABLE} to its key"
-    elif is_provider:
-        raise ModelError(f"{provider.base_url} needs a key; set {provider.key_variable}")
-    elif is_usual:
-        advice = f"set {provider.key_variable} to its key"
+        advice = f"check the key in {key.variable}"
     else:
-        advice = (
-            f"set {OWN_KEY_VARIABLE} to its key "
-            f"({provider.key_variable} is not sent to other servers)"
-        )
+        advice = how_to_set_key(spec, options.beside, environ, name)
+        if is_provider:
+            raise ModelError(f"{provider.base_url} needs a key; {advice}")
 
-    authority, path = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
+    secret = key.secret if key else None
+    password = unquote(parts.password or parts.username or "")
+    values = [value for _, value in parse_qsl(parts.query) if len(value) >= _MIN_SECRET_CHARS]
     return Server(
         origin=origin,
         proxy=choose_proxy(origin.host, origin.port, environ) if origin.tls else None,
         authority=authority,
         path=path if usual_path else path.removesuffix("/v1"),
         usual_path=usual_path,
-        name=f"{parts.scheme}://{authority}{path}"[:MAX_NAME_CHARS],
+        name=name[:MAX_NAME_CHARS],
         is_provider=is_provider,
         key_advice=advice,
         query=parts.query,
-        key=key,
+        key=secret,
         basic=basic,
-        secrets=tuple(filter(None, (key, basic, password, parts.query))),
+        secrets=tuple(filter(None, (secret, basic, password, parts.query, *values))),
     )
