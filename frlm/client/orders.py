@@ -15,7 +15,8 @@ from frlm.nodes.worker import machine_name
 from frlm_protocol import control
 from frlm_protocol.channel import Channel, open_channel
 from frlm_protocol.errors import LinkClosed, ProtocolError, StorageError, UsageError
-from frlm_protocol.runs import RunResult
+from frlm_protocol.runs import Options, RunResult
+from frlm_worker.models.specs import without_secrets
 
 T = TypeVar("T", bound=control.ToClient)
 
@@ -46,7 +47,7 @@ async def open_line(access: Access) -> AsyncIterator[Line]:
 
 
 async def exchange(line: Line, order: control.FromClient, expected: type[T]) -> T:
-    line.post(order)
+    line.post(_without_secrets(order))
     for answer in await line.receive():
         if isinstance(answer, expected):
             return answer
@@ -75,7 +76,7 @@ async def follow(
     while True:
         try:
             async with open_line(access) as line:
-                line.post(order)
+                line.post(_without_secrets(order))
                 while True:
                     for message in await line.receive():
                         match message:
@@ -108,6 +109,22 @@ async def _ask(access: Access, progress: control.Progress, on_event: OnEvent) ->
     question = Question(progress.question or "")
     await trio.to_thread.run_sync(on_event, question, abandon_on_cancel=True)
     await give(access, control.Confirm(progress.run, question.go_on), control.Done)
+
+
+def _without_secrets(order: control.FromClient) -> control.FromClient:
+    """A model's URL may hold a password, which only this process needs."""
+
+    def recorded(options: Options) -> Options:
+        root = options.root and without_secrets(options.root)
+        return replace(options, model=tuple(map(without_secrets, options.model)), root=root)
+
+    match order:
+        case control.Start() | control.DryRun():
+            return replace(order, spec=replace(order.spec, options=recorded(order.spec.options)))
+        case control.Resume() | control.Rerun():
+            return replace(order, options=recorded(order.options))
+        case _:
+            return order
 
 
 def _error(rejection: control.Rejected) -> Exception:

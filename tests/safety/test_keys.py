@@ -26,6 +26,7 @@ def machine(tmp_path):
     with Machine(tmp_path) as machine:
         machine.write("one.py", "FINAL(llm_query('hi'))")
         machine.write("both.py", BOTH)
+        machine.write("twice.py", "FINAL([llm_query('a'), llm_query('b')])")
         yield machine
 
 
@@ -136,6 +137,28 @@ def test_a_key_follows_no_redirect_and_enters_no_sandbox_or_journal(machine):
     assert b"sk-secret" not in stored(machine.home)
 
 
+@pytest.mark.parametrize("url", ["http://me:sk-secret@{}", "http://{}?key=sk-secret"])
+def test_a_secret_in_a_url_is_not_recorded(machine, url):
+    with model_server() as server:
+        spec = "openai:m@" + url.format(server.url.removeprefix("http://"))
+        stopped = machine.json("run", "twice.py", "--model", spec, "--max-calls", 1, status=3)
+        resume = ("resume", stopped["run"], "--max-calls", 9)
+        assert "give the whole spec again" in machine(*resume).stderr
+        assert machine.json(*resume, "--model", spec)["answer"] == ["a", "b"]
+    assert b"sk-secret" not in stored(machine.home)
+
+
+def test_the_owners_key_does_not_go_to_the_server_of_a_clients_run(machine, heard):
+    machine.conductor()
+    machine.env["FRLM_API_KEY"] = "sk-owner"
+    with Machine(machine.folder / "guest") as guest, model_server() as server:
+        assert guest("join", machine.invite("--role", "client")).returncode == 0
+        run = guest.json("run", "../one.py", "--model", server.spec())["run"]
+        assert "only the client that started" in machine("resume", run).stderr
+        assert machine.json("trace", "replay", run, "--program", "one.py")["answer"] == "hi"
+    assert b"sk-owner" not in heard[server.port]
+
+
 def stored(home):
     return b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
 
@@ -157,7 +180,7 @@ def test_a_home_that_holds_other_files_shows_only_those(machine):
         path.chmod(0o755)
     machine.write("big.txt", "A line about the outage.\n" * 50_000)
     machine.write("page.html", "<html><body><p>An outage</p></body></html>")
-    machine.write("find.py", "FINAL(len(context))")
+    machine.write("find.py", "FINAL(len(select_fragments('outage')))")
     with model_server() as server:
         machine.conductor("--model", server.spec())
         assert machine.json("run", "find.py", "big.txt", "page.html")["answer"]

@@ -88,7 +88,8 @@ class Desk:
                 return control.Estimated(replace(estimate, seen_by=self._with_us(estimate.seen_by)))
             case control.Resume(run, options, retry_failed, allow_paths):
                 entry = self._runnable(run, allow_paths)
-                if entry.client != client and (options.model or options.root):
+                had_models = office.catalog.spec(entry.run).has_own_worker
+                if entry.client != client and (had_models or options.model or options.root):
                     raise UsageError("only the client that started that run can serve its models")
                 resumed = await office.resume(entry, options, retry_failed=retry_failed)
                 return await self._follow(resumed)
@@ -121,6 +122,9 @@ class Desk:
                 options, files = spec.options, spec.manifest.files()
                 if imported := office.is_imported(entry):
                     options = _as_data(options)
+                elif entry.client != client:
+                    # The asker would dial that client's servers, with the asker's own keys.
+                    options = replace(options, model=(), root=None)
                 return control.Described(office.catalog.describe(entry), options, files, imported)
             case control.GetRows(run, after):
                 emitted = Emitted(office.services.store, office.find(client, run).number)

@@ -98,7 +98,9 @@ def without_secrets(text: str) -> str:
     parts = urlsplit(urls[0])
     login, _, host = parts.netloc.rpartition("@")
     netloc = f"{NOT_RECORDED}@{host}" if login else host
-    shown = parts._replace(netloc=netloc, query=parts.query and NOT_RECORDED, fragment="")
+    # Azure's URLs need this one query, which is no secret.
+    query = parts.query if re.fullmatch(r"(api-version=[\w-]+)?", parts.query) else NOT_RECORDED
+    shown = parts._replace(netloc=netloc, query=query, fragment="")
     return f"{head}@{shown.geturl()}"
 
 

@@ -10,7 +10,7 @@ import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.codec import encode
 from frlm_protocol.contexts import Document, Extent
 from frlm_protocol.errors import StorageError
+from frlm_protocol.keyfiles import create_private
 from frlm_traces.store import insert
 
 # Raise it with any change to the schema, the cutting, the terms or the embedding model.
@@ -68,10 +69,13 @@ def connection(home: Path, *, alone: bool = False) -> Iterator[sqlite3.Connectio
     try:
         with path.with_suffix(".use").open("w") as use:
             fcntl.flock(use, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-            with closing(sqlite3.connect(path, _BUSY_TIMEOUT_S, isolation_level=None)) as db:
+            with ExitStack() as held:
                 # SQLite's busy timeout does not cover the switch to WAL, so openers take turns.
                 with path.with_suffix(".lock").open("w") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX)
+                    create_private(path)
+                    db = sqlite3.connect(path, _BUSY_TIMEOUT_S, isolation_level=None)
+                    held.enter_context(closing(db))
                     db.executescript(_SCHEMA)
                 db.executescript("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;")
                 yield db
