@@ -121,11 +121,18 @@ allow_paths = click.option(
 
 detach = click.option("--detach", is_flag=True, help="Print the run's id, and leave it going.")
 
-out = _value(
-    "--out",
-    "FILE",
-    "Write the run's rows to a .csv, .jsonl or .xlsx file.",
-    shell_complete=completing.paths,
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Let --out replace a file that is not frlm's own output."
+)
+
+out = together(
+    _value(
+        "--out",
+        "FILE",
+        "Write the run's rows to a .csv, .jsonl or .xlsx file.",
+        shell_complete=completing.paths,
+    ),
+    overwrite,
 )
 
 arguments = together(

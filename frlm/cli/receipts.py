@@ -1,13 +1,15 @@
 """`frlm receipts`: what is owed for the work that this machine's conductor has settled."""
 
+import codecs
 import csv
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
-from frlm.cli import completing
+from frlm.cli import completing, options
 from frlm.cli.terminal import json_flag, say, show, show_json, table, until_signalled
 from frlm_protocol.errors import UsageError
 from frlm_protocol.plurals import plural
@@ -27,6 +29,7 @@ _NANOS = "_nanos"
     metavar="FILE.csv",
     help="Write each receipt there, or with --by each sum.",
 )
+@options.overwrite
 @click.option(
     "--publish",
     is_flag=True,
@@ -38,6 +41,7 @@ def receipts(
     run: str | None,
     by: str | None,
     out: Path | None,
+    overwrite: bool,
     publish: bool,
     relays: tuple[str, ...],
     as_json: bool,
@@ -52,6 +56,7 @@ def receipts(
     from msgspec.structs import asdict
 
     from frlm.home import Home
+    from frlm.outputs.output import write_whole
     from frlm_traces.catalog import Catalog
     from frlm_traces.receipts import GROUPS, Line, Sum, each_line, sums
     from frlm_traces.store import Store
@@ -68,15 +73,18 @@ def receipts(
             say(f"Left out: span {span} of run {run}, whose receipts are not genuine.")
 
     columns = (*GROUPS[by or "worker"], *Sum.__struct_fields__)
-    with Store(home.path) as store:
+    with (
+        Store(home.path) as store,
+        write_whole(out, home.path, overwrite=overwrite) if out else nullcontext() as file,
+    ):
         number = None if run is None else Catalog(store).find(run).number
         lines: Iterable[Line] = each_line(store, home.key().public, number, on_bad)
-        if out and not by:
-            lines = _copied(out, Line.__struct_fields__, lines)
+        if file and not by:
+            lines = _copied(file, Line.__struct_fields__, lines)
         found = sums(lines, by or "worker")
-    rows = [(*group, *asdict(amounts).values()) for group, amounts in found.items()]
-    if out and by:
-        rows = list(_copied(out, columns, rows))
+        rows = [(*group, *asdict(amounts).values()) for group, amounts in found.items()]
+        if file and by:
+            rows = list(_copied(file, columns, rows))
     if as_json:
         show_json([dict(zip(columns, row, strict=True)) for row in rows])
     elif rows:
@@ -111,7 +119,7 @@ def _publish(name: str, relays: tuple[str, ...]) -> None:
     say(f"Published {plural(len(records), 'event')} as {key.public} on {', '.join(relays)}")
 
 
-def _copied(path: Path, columns: Sequence[str], rows: Iterable[Any]) -> Iterable[Any]:
+def _copied(file: BinaryIO, columns: Sequence[str], rows: Iterable[Any]) -> Iterable[Any]:
     """Passes on each row, a tuple or a Line, once it is in the CSV file."""
     from msgspec.structs import astuple
 
@@ -123,15 +131,11 @@ def _copied(path: Path, columns: Sequence[str], rows: Iterable[Any]) -> Iterable
             return "{}.{:09}".format(*divmod(value, NANOS_PER_USD))
         return as_text(value) if isinstance(value, str) else value
 
-    try:
-        with path.open("w", encoding="utf-8-sig", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(column.replace(_NANOS, "_usd") for column in columns)
-            for row in rows:
-                writer.writerow(map(cell, columns, row if isinstance(row, tuple) else astuple(row)))
-                yield row
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; give another --out") from error
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(file))
+    writer.writerow(column.replace(_NANOS, "_usd") for column in columns)
+    for row in rows:
+        writer.writerow(map(cell, columns, row if isinstance(row, tuple) else astuple(row)))
+        yield row
 
 
 def _table(columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> str:

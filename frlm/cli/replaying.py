@@ -17,6 +17,7 @@ def replay_run(
     allow_paths: bool,
     no_sandbox: bool,
     out: str | None,
+    overwrite: bool,
     as_json: bool,
     **flags: Any,
 ) -> int:
@@ -25,7 +26,13 @@ def replay_run(
     if program:
         return follow(
             lambda client, on_event: client.rerun(
-                run, program, allow_paths=allow_paths, out=out, on_event=on_event, **flags
+                run,
+                program,
+                allow_paths=allow_paths,
+                out=out,
+                overwrite=overwrite,
+                on_event=on_event,
+                **flags,
             ),
             as_json=as_json,
             no_sandbox=no_sandbox,
@@ -37,7 +44,7 @@ def replay_run(
         return _prompt(run, until, allow_paths=allow_paths, no_sandbox=no_sandbox)
     return follow(
         lambda client, on_event: client.replay(
-            run, allow_paths=allow_paths, out=out, on_event=on_event
+            run, allow_paths=allow_paths, out=out, overwrite=overwrite, on_event=on_event
         ),
         as_json=as_json,
         no_sandbox=no_sandbox,

@@ -102,7 +102,7 @@ def resume(run: str, **given: Any) -> int:
 @click.argument("run", shell_complete=completing.runs)
 @options.out
 @json_flag
-def attach(run: str, out: str | None, as_json: bool) -> int:
+def attach(run: str, out: str | None, overwrite: bool, as_json: bool) -> int:
     """Follow a run to its end, and print its answer. Ctrl-C leaves it going.
 
     \b
@@ -110,7 +110,9 @@ def attach(run: str, out: str | None, as_json: bool) -> int:
       frlm attach last
     """
     return follow(
-        lambda client, on_event: client.attach(run, out=out, on_event=on_event),
+        lambda client, on_event: client.attach(
+            run, out=out, overwrite=overwrite, on_event=on_event
+        ),
         as_json=as_json,
         then="attach",
     )

@@ -1,15 +1,11 @@
 """`frlm trace export`, `import` and `delete`."""
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import click
 
-from frlm.cli import completing
+from frlm.cli import completing, options
 from frlm.cli.terminal import json_flag, say, show, show_json
 from frlm_protocol.errors import UsageError
 from frlm_protocol.plurals import plural
@@ -31,8 +27,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     type=click.Choice(list(_FORMATS.values())),
     help="In place of what FILE's ending says.",
 )
+@options.overwrite
 @json_flag
-def export(run: str, out: Path, kind: str | None, as_json: bool) -> None:
+def export(run: str, out: Path, kind: str | None, overwrite: bool, as_json: bool) -> None:
     """Write a run as one file.
 
     A FILE that ends in .py gets the root model's cells as a program, .json a Perfetto trace, and
@@ -43,14 +40,15 @@ def export(run: str, out: Path, kind: str | None, as_json: bool) -> None:
       frlm trace export last --out run.frlm
     """
     from frlm.cli.stores import open_run
+    from frlm.home import Home
+    from frlm.outputs.output import write_whole
     from frlm_traces.catalog import Catalog
 
     kind = kind or _FORMATS.get(out.suffix.lower(), "run")
     with open_run(run) as (store, entry):
-        inputs = Catalog(store).spec(entry.run).manifest.files()
-        if out.exists() and os.path.realpath(out) in map(os.path.realpath, inputs):
-            raise UsageError(f"--out {out} is one of the run's inputs; name another file")
-        with _replacing(out) as file:
+        spec = Catalog(store).spec(entry.run)
+        inputs = [*spec.manifest.files(), *([spec.program.name] if spec.program else [])]
+        with write_whole(out, Home().path, inputs, overwrite=overwrite) as file:
             _write(kind, store, entry, file)
             size_bytes = file.tell()
     if as_json:
@@ -138,24 +136,6 @@ def _write(kind: str, store: "Store", entry: "Entry", file: IO[bytes]) -> None:
         from frlm_traces.viewer.standalone import page
 
         file.write(page(store, entry.run).encode())
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """The file is whole, or as it was."""
-    if path.exists() and not path.is_file():
-        raise UsageError(f"--out {path} is not a regular file; name one that is")
-    target = path.resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".frlm-") as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; give another --out") from None
 
 
 COMMANDS = (export, import_file, delete)

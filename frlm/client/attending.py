@@ -82,9 +82,9 @@ async def watch(
     detach: bool = False,
 ) -> Result:
     started = Started(order.run, held_here or out is not None)
-    wait = partial(follow, access, order, started, on_event, detach=detach)
+    wait = partial(follow, access, order, started, detach=detach)
     if out is None:
-        return result_of(await wait())
+        return result_of(await wait(on_event))
     return result_of(await Copier(access, order.run, out, on_event).beside(wait))
 
 

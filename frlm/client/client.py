@@ -16,14 +16,13 @@ from frlm.client.events import Notice, OnEvent, ignore
 from frlm.client.inputs import PathLike, built_in, read_program
 from frlm.client.keywords import Options, Overrides
 from frlm.client.orders import Where, exchange, give, new_run_id, open_line
-from frlm.client.output import out_file
+from frlm.client.output import out_file, without_output
 from frlm.client.specifying import Specifier
 from frlm.client.swarm import Consent, take_consent
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm.result import Result
 from frlm_protocol import control
-from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_protocol.runs import Estimate, Program, RunSummary
 from frlm_protocol.runs import Options as RunOptions
@@ -84,6 +83,7 @@ class Client:
             chosen: Program | None = read_program(Path(program))
         else:
             chosen = built_in(program) if program else None
+        options.pop("overwrite", None)
         options.pop("out", None)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
         self._consent(given)  # a dry run publishes nothing
@@ -102,6 +102,7 @@ class Client:
         retry_failed: bool = False,
         allow_paths: bool = False,
         out: PathLike | None = None,
+        overwrite: bool | None = None,
         on_event: OnEvent = ignore,
         **overrides: Unpack[Overrides],
     ) -> Result:
@@ -116,13 +117,19 @@ class Client:
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             raise UsageError(_no_model(found))
         order = control.Resume(found.summary.run, options, retry_failed, allow_paths)
-        return await self._carry_out(order, options, out_file(out, found.files), on_event, consent)
+        with out_file(out, self._home, found.files, overwrite=overwrite) as file:
+            return await self._carry_out(order, options, file, on_event, consent)
 
     async def attach(
-        self, run: str, *, out: PathLike | None = None, on_event: OnEvent = ignore
+        self,
+        run: str,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool | None = None,
+        on_event: OnEvent = ignore,
     ) -> Result:
         """Follows a run to its end."""
-        return await self._watch(control.Attach, run, out, on_event)
+        return await self._watch(control.Attach, run, out, overwrite, on_event)
 
     async def replay(
         self,
@@ -130,11 +137,12 @@ class Client:
         *,
         allow_paths: bool = False,
         out: PathLike | None = None,
+        overwrite: bool | None = None,
         on_event: OnEvent = ignore,
     ) -> Result:
         """Runs a run's code again, with its journal answering."""
         order = partial(control.Replay, allow_paths=allow_paths)
-        return await self._watch(order, run, out, on_event)
+        return await self._watch(order, run, out, overwrite, on_event)
 
     async def rerun(
         self,
@@ -143,6 +151,7 @@ class Client:
         *,
         allow_paths: bool = False,
         out: PathLike | None = None,
+        overwrite: bool | None = None,
         on_event: OnEvent = ignore,
         **overrides: Unpack[Overrides],
     ) -> Result:
@@ -150,21 +159,24 @@ class Client:
         given = dict(overrides)
         edited, consent = read_program(Path(program)), self._consent(given)
         found = await self._describe(run)
-        options, file = settings.override(found.options, given), out_file(out, found.files)
+        options = settings.override(found.options, given)
         run_id, earlier = new_run_id(), found.summary.run
         order = control.Rerun(run_id, earlier, edited, options, allow_paths=allow_paths)
-        if options.model or options.root or self._where is not Where.THIS_PROCESS:
-            try:
-                return await self._carry_out(order, options, file, on_event, consent)
-            except ModelError as error:
-                if given.get("model") or given.get("root"):
-                    raise
-                why = str(error)
-        else:
-            why = _no_model(found)
-        on_event(Notice(f"No model was at hand, so only recorded calls could be answered: {why}"))
-        order = replace(order, unserved=f"run {earlier} has no answer to this call, and: {why}")
-        return await self._carry_out(order, RunOptions(), file, on_event, consent)
+        with out_file(out, self._home, found.files, overwrite=overwrite) as file:
+            if options.model or options.root or self._where is not Where.THIS_PROCESS:
+                try:
+                    return await self._carry_out(order, options, file, on_event, consent)
+                except ModelError as error:
+                    if given.get("model") or given.get("root"):
+                        raise
+                    why = str(error)
+            else:
+                why = _no_model(found)
+            on_event(
+                Notice(f"No model was at hand, so only recorded calls could be answered: {why}")
+            )
+            order = replace(order, unserved=f"run {earlier} has no answer to this call, and: {why}")
+            return await self._carry_out(order, RunOptions(), file, on_event, consent)
 
     async def export(self, run: str, file: IO[bytes]) -> None:
         """Writes a run file, wherever the conductor is."""
@@ -217,18 +229,14 @@ class Client:
     async def _start(
         self, query: str, program: Program | None, paths: Sequence[PathLike], options: Options
     ) -> Result:
-        file = out_file(options.pop("out", None), paths)
+        out, overwrite = options.pop("out", None), options.pop("overwrite", None)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
-        consent = self._consent(given)
-
-        def check(manifest: Manifest) -> None:
-            if file:
-                file.refuse_inputs(manifest.files())
-
-        run = new_run_id()
-        async with self._specify(run, query, program, paths, given, on_event, check) as spec:
-            order = control.Start(run, spec)
-            return await self._carry_out(order, spec.options, file, on_event, consent)
+        consent, run = self._consent(given), new_run_id()
+        with out_file(out, self._home, paths, overwrite=overwrite) as file:
+            screen = partial(without_output, file)
+            async with self._specify(run, query, program, paths, given, on_event, screen) as spec:
+                order = control.Start(run, spec)
+                return await self._carry_out(order, spec.options, file, on_event, consent)
 
     def _consent(self, given: dict[str, Any]) -> Consent | None:
         listening = self._home.listening() if self._where is Where.THIS_HOME else None
@@ -239,11 +247,12 @@ class Client:
         order: Callable[[str], control.Attach | control.Replay],
         run: str,
         out: PathLike | None,
+        overwrite: bool | None,
         on_event: OnEvent,
     ) -> Result:
         found = await self._describe(run)
-        file = out_file(out, found.files)
-        return await watch(self._access, order(found.summary.run), file, on_event)
+        with out_file(out, self._home, found.files, overwrite=overwrite) as file:
+            return await watch(self._access, order(found.summary.run), file, on_event)
 
     async def _id(self, run: str) -> str:
         return (await self._describe(run)).summary.run

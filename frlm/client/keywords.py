@@ -72,4 +72,5 @@ class Options(Overrides, total=False):
     sample: int | None
 
     out: PathLike | None
+    overwrite: bool | None
     on_event: OnEvent | None

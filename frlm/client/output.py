@@ -1,32 +1,82 @@
-"""`--out`: fetches a run's rows from its journal as they come, over a link of their own."""
+"""`--out`: keeps a run's output apart from its inputs, and fetches its rows as they come."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import trio
+from msgspec.structs import replace
 
-from frlm.client.events import Notice, OnEvent
+from frlm.client.events import Event, Notice, OnEvent
 from frlm.client.inputs import PathLike
 from frlm.client.orders import Line, exchange, open_line
+from frlm.home import Home
 from frlm.nodes.access import Access
+from frlm.outputs.output import Output, is_lock
 from frlm.tables.outfile import OutFile
 from frlm_protocol import control
+from frlm_protocol.contexts import Manifest, Skip
 from frlm_protocol.errors import FrlmError, PeerError, StorageError, UsageError
+from frlm_protocol.plurals import plural
 from frlm_protocol.runs import RunResult
 from frlm_protocol.tasks import background
+
+T = TypeVar("T")
 
 _POLL_S = 0.1
 _RETRY_S = 0.5
 _LAST_ROWS_WAIT_S = 3
+_NO_RESULT = "no result for "  # how the gap of a failed sub-query begins
+_MATCH_COLUMNS = ("file", "page", "lines", "quote")
 
 
-def out_file(name: PathLike | None, inputs: Iterable[PathLike]) -> OutFile | None:
+@contextmanager
+def out_file(
+    name: PathLike | None, home: Home, inputs: Sequence[PathLike], *, overwrite: bool | None
+) -> Iterator[OutFile | None]:
+    """Locks the file for the block, or raises UsageError if it must not be written."""
     if name is None:
-        return None
-    file = OutFile(name)
-    file.refuse_inputs(inputs)
-    return file
+        yield None
+        return
+    with OutFile(name, home.path, overwrite=bool(overwrite)) as file:
+        file.check(inputs)
+        yield file
+
+
+def without_output(file: OutFile | None, manifest: Manifest) -> Manifest:
+    """Leaves out what earlier runs with this `--out` left in an input folder.
+
+    Raises UsageError if the file is an input all the same.
+    """
+    if file is None:
+        return manifest
+    own = [output.path for output in file.own_outputs()]
+    names = dict.fromkeys(name for name in manifest.files() if own and _is_one_of(name, own))
+
+    def is_kept(name: str) -> bool:
+        # A sheet is named `book.xlsx#Sheet`.
+        return name not in names and name.rpartition("#")[0] not in names
+
+    skips = [skip for skip in manifest.skips if not is_lock(Path(skip.what))]
+    if names and not any(is_kept(each.path or each.name) for each in manifest.documents):
+        file.check(names)  # nothing else is there, so it was meant to be read
+    manifest = replace(
+        manifest,
+        documents=tuple(each for each in manifest.documents if is_kept(each.path or each.name)),
+        gaps=tuple(gap for gap in manifest.gaps if is_kept(gap.what)),
+        skips=(*skips, *(Skip(name, "an earlier run's --out") for name in names)),
+    )
+    file.check(manifest.files())
+    return manifest
+
+
+def _is_one_of(name: str, paths: Sequence[Path]) -> bool:
+    with suppress(OSError, ValueError):
+        return any(path.samefile(name) for path in paths)
+    return False
 
 
 class Copier:
@@ -36,34 +86,76 @@ class Copier:
         self._out = out
         self._on_event = on_event
         self._after = 0
-        self._pointed = False
+        self._progress = control.Progress(run)
+        self._pointed_to = out.output
         self._problem: Exception | None = None  # with the file; the run goes on without it
 
-    async def beside(self, follow: Callable[[], Awaitable[RunResult]]) -> RunResult:
+    async def beside(self, follow: Callable[[OnEvent], Awaitable[RunResult]]) -> RunResult:
         """Writes the file while `follow` waits for the run."""
-        with closing(self._out):
-            try:
-                async with background() as nursery:
-                    nursery.start_soon(self._keep_copying)
-                    result = await follow()
-            except BaseException:
-                with trio.move_on_after(_LAST_ROWS_WAIT_S, shield=True), suppress(FrlmError):
-                    await self._copy_rest()
-                    await self._write(self._out.finish)
-                raise
+        try:
+            async with background() as nursery:
+                nursery.start_soon(self._keep_copying)
+                result = await follow(self._hear)
             await self._copy_rest()
-            if not (self._out.rows or result.error):
-                await self._write(self._out.put, 0, _rows_of(json.loads(result.answer)))
-            await self._write(self._out.finish)
+        except BaseException:
+            with trio.move_on_after(_LAST_ROWS_WAIT_S, shield=True), suppress(FrlmError):
+                await self._copy_rest()
+            with trio.CancelScope(shield=True):
+                await self._finish("was not followed to its end", failed=True, at_once=True)
+            raise
+        if result.status == "failed":
+            await self._finish("failed", failed=True)
+        else:
+            if not self._out.rows:
+                await self._put_answer(json.loads(result.answer))
+            missing = _missing(result, self._progress)
+            await self._finish("lacks results" if missing is not None else "", missing=missing)
         if self._problem:
             raise StorageError(
                 f"cannot write {self._out.name}: {self._problem}. The rows are kept, and "
                 f"`frlm attach {self._run} --out FILE` writes them."
             )
-        if self._out.begun:
-            count = f"{self._out.rows:,} row{'s' * (self._out.rows != 1)}"
-            self._on_event(Notice(f"Wrote {count} to {self._out.name}"))
         return result
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, control.Progress):
+            self._progress = event
+        self._on_event(event)
+
+    async def _put_answer(self, answer: object) -> None:
+        """The table of a program that emitted nothing."""
+        match answer:
+            case {"count": 0, "unverified": int(), "matches": []}:  # from `extract`
+                self._out.name_columns(_MATCH_COLUMNS)
+            case None | {"rows": 0, "counts": dict(), "empty": 0}:  # the second from `classify`
+                pass
+            case _:
+                values = answer if isinstance(answer, list) else [answer]
+                rows = [each if isinstance(each, dict) else {"answer": each} for each in values]
+                lines = [json.dumps(row, ensure_ascii=False).encode() for row in rows]
+                await self._write(partial(self._out.put, 0, lines))
+
+    async def _finish(
+        self, flaw: str, *, failed: bool = False, missing: int | None = None, at_once: bool = False
+    ) -> None:
+        """`flaw` says what is wrong with the run, if anything."""
+        out = self._out
+        if failed and not out.rows:
+            return
+        target = await self._write(partial(out.finish, failed=failed, missing=missing))
+        if target is None:
+            return
+        rows = plural(out.rows, "row")
+        if target is out.output:
+            self._on_event(Notice(f"Wrote {rows}{' so far' * failed} to {out.name}", at_once))
+        elif flaw:
+            text = f"Kept {out.name} as it was, since the run {flaw}. Wrote {rows} to {target.name}"
+            self._on_event(Notice(text, at_once))
+        else:
+            raise StorageError(
+                f"{out.name} was changed during run {self._run}, so it is kept. "
+                f"Wrote {rows} to {target.name}"
+            )
 
     async def _keep_copying(self) -> None:
         while True:
@@ -73,16 +165,16 @@ class Copier:
                         await trio.sleep(_POLL_S)
                         with suppress(UsageError):  # the run has yet to start
                             await self._copy(line)
-                        self._point_to_partial()
+                        self._point_to(self._out.live)
             await trio.sleep(_RETRY_S)
 
-    def _point_to_partial(self) -> None:
-        if self._out.partial and self._out.begun and not self._pointed:
-            self._pointed = True
+    def _point_to(self, live: Output | None) -> None:
+        if live and live is not self._pointed_to:
+            self._pointed_to = live
             self._on_event(
                 Notice(
-                    f"Until the run ends, its rows are in {self._out.partial}. After a crash, "
-                    f"`frlm resume {self._run} --out {self._out.name}` writes the workbook.",
+                    f"Until the run ends, its rows are in {live.name}. After a crash, "
+                    f"`frlm resume {self._run} --out {self._out.name}` writes the table.",
                     at_once=True,
                 )
             )
@@ -96,21 +188,21 @@ class Copier:
             found = await exchange(line, control.GetRows(self._run, self._after), control.Rows)
             if found.after == self._after:
                 return
-            await self._write(self._out.put, found.first, found.lines)
+            await self._write(partial(self._out.put, found.first, found.lines))
             self._after = found.after
 
-    async def _write(self, act: Callable[..., None], *arguments: object) -> None:
+    async def _write(self, act: Callable[[], T]) -> T | None:
         try:
             if not self._problem:
-                await trio.to_thread.run_sync(act, *arguments)
+                return await trio.to_thread.run_sync(act)
         except (OSError, StorageError) as error:
             self._problem = error
+        return None
 
 
-def _rows_of(answer: object) -> list[bytes]:
-    """The table of a program that emitted nothing."""
-    if answer is None:
-        return []
-    values = answer if isinstance(answer, list) else [answer]
-    rows = [value if isinstance(value, dict) else {"answer": value} for value in values]
-    return [json.dumps(row, ensure_ascii=False).encode() for row in rows]
+def _missing(result: RunResult, progress: control.Progress) -> int | None:
+    """How many sub-queries are without a result. None if the run has all that it wanted."""
+    count = sum(gap.count for gap in result.gaps if gap.what.startswith(_NO_RESULT))
+    if progress.failed == progress.done:  # a program that catches every error leaves no gap
+        count = max(count, progress.failed)
+    return count if count or result.stopped_by else None

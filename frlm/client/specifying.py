@@ -52,17 +52,16 @@ class Specifier:
         paths: Sequence[PathLike],
         given: dict[str, Any],
         on_event: OnEvent,
-        check: Callable[[Manifest], None] = lambda _: None,
+        screen: Callable[[Manifest], Manifest] = lambda manifest: manifest,
     ) -> AsyncIterator[RunSpec]:
         """Reads the context too, and uploads it to a conductor that is elsewhere.
 
         The text is only staged: unless `run` starts within the block, no machine keeps it.
-        `check` may refuse the context before any of it is sent.
+        `screen` may narrow or refuse the context before any of it is sent.
         """
         async with background() as nursery:
             with Staging(self._store, OWNER, run) as staging:
-                spec = await self._read(staging, query, program, paths, given)
-                check(spec.manifest)
+                spec = await self._read(staging, query, program, paths, given, screen)
                 if self._where is not Where.ELSEWHERE:
                     yield spec
                     return
@@ -90,6 +89,7 @@ class Specifier:
         program: Program | None,
         paths: Sequence[PathLike],
         given: dict[str, Any],
+        screen: Callable[[Manifest], Manifest],
     ) -> RunSpec:
         text, encoding = given.pop("text", None), given.pop("encoding", None)
         named = isinstance(text, Mapping) and all(
@@ -107,7 +107,7 @@ class Specifier:
         read = partial(
             read_context, self._store.home, staging.blobs, paths, text, include, exclude, encoding
         )
-        manifest = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+        manifest = await trio.to_thread.run_sync(lambda: screen(read()), abandon_on_cancel=True)
         arguments = with_columns(arguments, manifest)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             options = replace(options, model=(EMBEDDED,))

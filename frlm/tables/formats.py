@@ -17,11 +17,19 @@ MAX_XLSX_CELL_CHARS = 32_767
 
 def csv_header(columns: Sequence[str]) -> bytes:
     """Without a byte-order mark, Excel does not read the file as UTF-8."""
-    return _csv([columns]).encode("utf-8-sig") if columns else b""
+    return _csv([map(as_text, columns)]).encode("utf-8-sig") if columns else b""
 
 
 def csv_rows(columns: Sequence[str], lines: Iterable[bytes]) -> bytes:
-    return _csv(_cells(columns, line) for line in lines).encode()
+    places = {name: place for place, name in enumerate(columns)}
+
+    def cells(line: bytes) -> list[str]:
+        row = [""] * len(columns)
+        for name, value in json.loads(line).items():
+            row[places[name]] = as_text(_cell(value))
+        return row
+
+    return _csv(map(cells, lines)).encode()
 
 
 def write_xlsx(file: BinaryIO, columns: Sequence[str], lines: Iterable[bytes]) -> None:
@@ -75,7 +83,7 @@ def _cell(value: object) -> str:
     return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _csv(rows: Iterable[Sequence[str]]) -> str:
+def _csv(rows: Iterable[Iterable[str]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(as_text, row) for row in rows)
+    csv.writer(text).writerows(rows)
     return text.getvalue()

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedRandom
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 PRIVATE = 0o600
 
@@ -13,7 +14,7 @@ class Draft(NamedTuple):
     """A file under a temporary name."""
 
     path: Path
-    file: BinaryIO
+    file: BufferedRandom
 
     def publish(self, target: Path, *, replace: bool = True, durable: bool = True) -> None:
         """Gives the file its real name.

@@ -80,12 +80,12 @@ async def test_what_reaches_the_file(local, tmp_path):
     (out := tmp_path / "out.jsonl").write_text("old\n")
     text = "".join(f"invoice {number}\n\n" for number in range(50))
 
-    def written():
-        return [json.loads(line) for line in out.read_text().splitlines()]
+    def written(path=out):
+        return [json.loads(line) for line in path.read_text().splitlines()]
 
     with model_server(label) as server:
         async with local.connect() as client:
-            given = {"model": server.spec(), "out": out, "text": text}
+            given = {"model": server.spec(), "out": out, "overwrite": True, "text": text}
 
             async def run(source, **more):
                 return await client.run(local.program(source), **given, **more)
@@ -93,7 +93,8 @@ async def test_what_reaches_the_file(local, tmp_path):
             assert (await run("1 / 0")).status == "failed"
             assert out.read_text() == "old\n"
             crash = await run("import os\nfor n in range(300): emit({'n': n})\nos._exit(1)")
-            assert (crash.status, written()) == ("failed", [{"n": n} for n in range(300)])
+            assert (crash.status, out.read_text()) == ("failed", "old\n")
+            assert written(tmp_path / "out.partial.jsonl") == [{"n": n} for n in range(300)]
             await run("FINAL([{'a': 1}, {'b': 2}])")
             assert written() == [{"a": 1}, {"b": 2}]
             assert "the limit" in (await run("emit({'a': 'x' * 2**22})")).error
