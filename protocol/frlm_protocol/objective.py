@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from frlm_protocol.agreement import UNREADABLE, spaced
 from frlm_protocol.calls import Request
 from frlm_protocol.checks import Policy
+from frlm_protocol.quotes import QuotedText
 
 MAX_QUOTES = 1000
 SHOWN_CHARS = 80
@@ -37,15 +38,44 @@ def _check_quotes(request: Request, field: bool | str, answer: str) -> str | Non
     if len(quotes) > MAX_QUOTES:
         return f"it has {len(quotes):,} quotes, over the limit of {MAX_QUOTES:,}"
     where = "prompt" if request.fragment is None else "fragment"
-    source = spaced(request.prompt if request.fragment is None else request.fragment)
+    respell = _respeller(request)
     for quote in quotes:
         if not isinstance(quote, str):
             return f"the quote {quote!r:.{SHOWN_CHARS}} is not text"
         if not (bare := spaced(quote).strip(_QUOTE_MARKS)):
             return "a quote is empty"
-        if bare not in source:
+        if respell(quote) is None:
             return f"the quote {bare[:SHOWN_CHARS]!r} is not in the {where}"
     return None
+
+
+def as_in_text(request: Request, field: bool | str, answer: object) -> object:
+    """The value of an answer that has passed, with each of its quotes in the text's spelling."""
+    respell = _respeller(request)
+
+    def visit(value: object, is_quote: bool) -> object:
+        if isinstance(value, dict):
+            return {name: visit(each, name == field) for name, each in value.items()}
+        if isinstance(value, list):
+            return [visit(each, is_quote) for each in value]
+        return respell(value) or value if is_quote and isinstance(value, str) else value
+
+    return visit(answer, field is True)
+
+
+def _respeller(request: Request) -> Callable[[str], str | None]:
+    """Gives a quote as the text has it, or None. One that only breaks its lines elsewhere stays."""
+    text = request.prompt if request.fragment is None else request.fragment
+    single_spaced, searched = spaced(text), QuotedText(text)
+
+    def respell(quote: str) -> str | None:
+        bare = spaced(quote).strip(_QUOTE_MARKS)
+        if bare in single_spaced:
+            return quote
+        span = searched.find(bare)
+        return text[slice(*span)] if span else None
+
+    return respell
 
 
 def _names(schema: str | None, field: str) -> bool:

@@ -51,7 +51,7 @@ def test_fragments_know_their_place(conductor):
 
 def test_a_citation_narrows_to_its_quote(conductor):
     conductor.run("first = chunks()[0]; cite(first); cite(first); cite(first, 'two fish red')")
-    done = conductor.run("cite(first, 'Two fish')")
+    done = conductor.run("cite(first, 'Ten fish')")
     assert "is not in a.txt:1-3" in done.error
     assert done.sources == (
         Source("a.txt", (1, 3)),

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from frlm_protocol.calls import Request
+from frlm_protocol.objective import as_in_text
 from frlm_protocol.sessions import MAX_ROW_LINKS
 from frlm_worker.runtime.jobs import Job
 
@@ -36,7 +37,9 @@ ANSWER_TYPES: dict[type, type] = {
 def answer_to(job: Job, text: str) -> Any:
     if not isinstance(job.what, Request):
         return json.loads(text)
-    value = text if job.what.schema is None else json.loads(text)
+    value: Any = text if job.what.schema is None else json.loads(text)
+    if job.policy and job.policy.quote and not job.what.labels:
+        value = as_in_text(job.what, job.policy.quote, value)
     if kind := ANSWER_TYPES.get(type(value)):
         value = kind(value)
         value._job, value._worker, value._order = job, job.worker, job.order

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 
 from frlm_protocol.contexts import Document, Source
+from frlm_protocol.quotes import QuotedText
 from frlm_worker.runtime.values import Fragment, checked_text, size_bytes
 
 MAX_SOURCES_BYTES = 6 * 2**20
@@ -47,12 +48,14 @@ def _source(fragment: object, quote: str | None, documents: Sequence[Document]) 
     if not words:
         raise ValueError("the quote is empty; leave it out to cite the whole fragment")
     match = re.search(r"\s+".join(map(re.escape, words)), fragment)
-    if match is None:
+    span = match.span() if match else QuotedText(fragment).find(quote)
+    if span is None:
         place = "{}:{}-{}".format(fragment.file, *fragment.lines)
         raise ValueError(f"the quote {quote[:80]!r} is not in {place}; quote it exactly")
-    first = fragment.lines[0] + fragment.count("\n", 0, match.start())
+    before, found = fragment[: span[0]], fragment[slice(*span)]
+    first = fragment.lines[0] + before.count("\n")
     page = fragment.page
     if page is not None:  # the fragment may run on into a later page
         document, start, _ = map(int, re.split("[:-]", fragment.id))
-        page = documents[document].page_at(start + size_bytes(fragment[: match.start()]))
-    return Source(fragment.file, (first, first + match[0].count("\n")), page, match[0])
+        page = documents[document].page_at(start + size_bytes(before))
+    return Source(fragment.file, (first, first + found.count("\n")), page, found)
