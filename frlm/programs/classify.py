@@ -14,6 +14,7 @@ from frlm.env import (
     Fragment,
     Future,
     Row,
+    add_gap,
     arguments,
     emit,
     files,
@@ -21,10 +22,12 @@ from frlm.env import (
     query,
     rows,
     submit,
+    table_columns,
 )
 
 ROWS_IN_FLIGHT = 50_000
 MAX_GOLD_LABELS = 100
+BLANK_CHARS = 2**20  # a file that starts with so much space is taken to be empty
 
 column, gold = arguments["column"], arguments["gold"]
 
@@ -49,6 +52,10 @@ def gold_labels(records: Sequence[Row]) -> dict[str, str]:
     if not 2 <= len(values) <= MAX_GOLD_LABELS:
         raise SystemExit(f"{gold!r} has {len(values):,} distinct values; give --labels")
     return dict.fromkeys(sorted(values.values()), "")
+
+
+def lacks_column(row: Row) -> bool:
+    return bool(column) and column not in row
 
 
 def text_of(row: Row) -> str:
@@ -103,12 +110,21 @@ def scores(pairs: Counter[tuple[str, str]], labels: Mapping[str, str]) -> dict[s
     return {"accuracy": accuracy, "scored": pairs.total(), "by_label": by_label}
 
 
-records = rows()
-if not (records or any(re.search(r"(?i)\.(csv|tsv|xls[xm]|jsonl)\b", name) for name in files)):
+def name_what_is_left_out() -> None:
+    for name in files:
+        if name not in tables and files[name][:BLANK_CHARS].strip():
+            add_gap(name, "it is not a table, so it has no rows; label it alone, or --exclude it")
+    for name, count in Counter(row.file for row in records if lacks_column(row)).items():
+        why = f"it has no column {column!r}; rename one of: {', '.join(tables[name])}"
+        add_gap(name, why, count)
+
+
+records, tables = rows(), table_columns()
+if tables or any(re.search(r"(?i)\.(csv|tsv|xls[xm]|jsonl)\b", name) for name in files):
+    name_what_is_left_out()
+else:
     records, column = lines(), "text"
 by_file = Counter(row.file for row in records)
-if left_out := sorted(set(files) - set(by_file)):
-    print(f"No row comes from {len(left_out):,} file(s), such as {left_out[0]}")
 if len(by_file) > 1:  # a sheet of notes is a table too
     name, least = by_file.most_common()[-1]
     print(f"The rows come from {len(by_file):,} files or sheets; {name} has the fewest, {least:,}")
@@ -122,7 +138,10 @@ unlabelled = {"empty": 0, "failed": 0}
 pairs = Counter[tuple[str, str]]()
 
 for row, future in asked(records, labels):
-    if future is None:
+    if lacks_column(row):
+        unlabelled["failed"] += 1
+        outcome = ["", "failed: no_column", ""]
+    elif future is None:
         unlabelled["empty"] += 1
         outcome = ["", "empty", ""]
     elif failure := future.exception():

@@ -16,6 +16,7 @@ from frlm.env import (
     Failed,
     Fragment,
     SubQueryError,
+    add_gap,
     arguments,
     chunks,
     cite,
@@ -42,6 +43,7 @@ DESCRIBE = f"This passage was found for the request: {query}\nFill in the fields
 SENTENCE = re.compile(
     r"(?s)\S(?:.{30,600}?(?:[.?!](?=\s)|\u3002|(?=\n[\n\d\[{])|\Z)|.{0,600}(?=\n)|.{0,600})"
 )
+NUMBER_OR_CHARACTER = re.compile(r"\d+|\S")
 QUOTE_MARKS = "['\"\u2018\u2019\u201c\u201d]"
 
 
@@ -69,11 +71,20 @@ def passage(span: Span) -> Fragment:
     return Fragment(words, home.id, home.file, lines, home.page)
 
 
+def occurrences(parts: list[str], space: str, piece: Span, flags: int = 0) -> list[Span]:
+    pattern = space.join(re.sub(QUOTE_MARKS, QUOTE_MARKS, re.escape(part)) for part in parts)
+    return [Span(*each.span()) for each in re.compile(pattern, flags).finditer(text, *piece)]
+
+
 def locate(quote: str, piece: Span, repeat: int = 0) -> Span | None:
-    """Only spacing and the style of quotation marks may differ. A repeat is the next occurrence."""
-    words = [re.sub(QUOTE_MARKS, QUOTE_MARKS, re.escape(word)) for word in quote.split()]
-    found = list(re.compile(r"\s+".join(words)).finditer(text, *piece)) if words else []
-    return Span(*found[min(repeat, len(found) - 1)].span()) if found else None
+    """Only case, spacing and quotation marks may differ. A repeat is the next occurrence."""
+    if not quote.strip():
+        return None
+    found = occurrences(quote.split(), r"\s+", piece)
+    if repeat >= len(found):
+        loose = occurrences(NUMBER_OR_CHARACTER.findall(quote), r"\s*", piece, re.IGNORECASE)
+        found += [span for span in loose if span not in found]
+    return found[min(repeat, len(found) - 1)] if found else None
 
 
 def halves(piece: Span) -> list[Span]:
@@ -111,11 +122,15 @@ def by_quoting(pieces: list[Span]) -> tuple[list[Match], int]:
     again = [(REQUOTE.format(quote), passage(piece)) for quote, _, piece in doubtful]
     replies = llm_query_batched(again, schema=record(quote={"type": "string"}))
     unverified = 0
-    for (_, fields, piece), reply in zip(doubtful, replies, strict=True):
+    for (quote, fields, piece), reply in zip(doubtful, replies, strict=True):
         if reply and (span := locate(reply["quote"], piece)):
             matches.append(Match(span, fields, piece))
         else:
             unverified += 1
+            if reply and reply["quote"].strip():  # else the model took it back, or the call failed
+                seen = passage(piece)
+                where = "{}:{}-{}".format(seen.file, *seen.lines)
+                add_gap(f"a match in {where}", f"the model's quote is not in the text: {quote!r}")
     return once_each(matches), unverified
 
 

@@ -3,6 +3,9 @@
 The answer is None when they do not give one. There are two ways to read them. Workers with the
 embedded model also have the `relevance` tool, which picks the little that so small a model can
 read. Where no worker has that tool, the model is taken to be a larger one, and reads them all.
+
+A question may ask for every match, as a list or a count. A larger model makes a list from all the
+passages that have a word of the question. Wherever matching passages go unread, they are a gap.
 """
 
 import math
@@ -13,9 +16,11 @@ from typing import NoReturn
 
 from frlm.env import (
     FINAL,
+    Failed,
     Fragment,
     SubQueryError,
     TooLargeToIndex,
+    add_gap,
     chunks,
     cite,
     files,
@@ -29,8 +34,12 @@ from frlm.env import (
 PASSAGES = 16
 PASSAGES_RANKED = 12
 PASSAGES_FOR_SMALL_MODEL = 3
+PASSAGES_FOR_LIST = 512
+PASSAGES_COUNTED = 2000
+WORDS_SEARCHED_ALONE = 8
 PASSAGE_TOKENS = 256
 SHORT_CHARS = 8000  # so little is read whole if it has none of the question's words
+SHORT_FOR_LIST_CHARS = 64_000  # a list may need passages that have none of them
 MAX_QUOTES = 3
 COMMON_LINES = 5000  # words that are on this many lines between them are not all rare
 
@@ -46,6 +55,13 @@ Question: {query}
 
 Answer briefly, using only the passages above. After the answer, give the number of each passage \
 that it rests on, like [P2]. If they do not give the answer, reply only "unanswerable"."""
+
+READ_FOR_LIST = """{text}
+
+Question: {query}
+
+Give every item that answers it, one to a line, using only the passages above. After each, give \
+the number of its passage, like [P2]. If they give none, reply only "unanswerable"."""
 
 # Told that it may decline, a small model often does so with the answer in front of it.
 READ_BEST = """Text:
@@ -72,6 +88,24 @@ NAME_OR_NUMBER = re.compile(r"(?<=[\w,] )[A-Z]\w+|\b\d+\b")
 FILLER = {"a", "an", "the", "is", "are", "was", "were", "has", "have", "do", "does", "of", "that"}
 
 ASKING = {"how", "what", "when", "where", "which", "who", "why", "did", "many", "much", "to", "in"}
+LISTING = {"list", "all", "every", "each", "enumerate", "mention", "mentions", "were", "me", "or"}
+
+# These know English only. In another language, a list shows by how many passages its answer cites.
+AUXILIARY = r"(?:is|was|do|does|did|has|can|could|should|would|will|must|may)\b"
+# After "which", a later word in -s is a verb if its object, a preposition or a clause follows.
+AFTER_VERB = r"(?:an?|the|its|his|my|our|this|me|us|it|to|in|on|at|with|from|as|when|if)\b"
+PLURAL = rf"(?!{AUXILIARY}|{AFTER_VERB}|\w*(?:ss|sis|tus)\b)(?:[\w-]+s|people|children|staff|women|men)\b"
+ASKS_FOR_LIST = re.compile(
+    r"(?i)\b(?:(?<!at )all|every|each(?! other)|everything|everyone|enumerate)\b"
+    r"|(?:^\W*|[.:,] |\b(?:please|you|and|me an?) )list\b|\b(?:which|what|who) (?:are|were|of)\b"
+    rf"|^\W*(?:find|name|show|give|identify)(?: me)?(?: the)? (?:\S+ )?{PLURAL}"
+    rf"|\bwhich {PLURAL}|\bwhat {PLURAL} (?!{AFTER_VERB})"
+    rf"|\b(?:which|what) (?:(?!{AUXILIARY}|{AFTER_VERB})\S+ ){{1,2}}{PLURAL}(?! {AFTER_VERB})"
+)
+# "How many days does a refund take?" looks up one figure, and "How many failed?" counts.
+ASKS_FOR_COUNT = re.compile(
+    rf"(?i)^\W*count\b|\bhow (?:many times\b|many (?!(?:\S+ ){{1,3}}{AUXILIARY}))"
+)
 
 Quote = tuple[Fragment, str]
 
@@ -100,7 +134,28 @@ def quotes_for(answer: str, passages: list[Fragment], most: int = MAX_QUOTES) ->
     return sorted(quotes, key=sentences.index)
 
 
-def finish(answer: str, quotes: list[Quote]) -> NoReturn:
+def stems(text: str) -> set[str]:
+    return {re.sub(r"(?<=...)(ing|ed|es|e|s)$", "", word) for word in words(text)}
+
+
+def leave_unread(passages: list[Fragment]) -> None:
+    if passages:
+        least = "at least " if len(found) >= PASSAGES_COUNTED else ""
+        some = f"{len(passages):,} matching passage{'s' * (len(passages) > 1)}"
+        what = "{}{}, such as {}:{}-{}".format(least, some, passages[0].file, *passages[0].lines)
+        why = "left unread; to read them, use --program extract, or a --root model"
+        add_gap(what, why, len(passages))
+
+
+def finish(answer: str | None, quotes: list[Quote], read: list[Fragment]) -> NoReturn:
+    """Ends a run that read only the best passages."""
+    if wants_every_match:
+        # A passage matches if it has the question's words that the best all have, or scored well.
+        best = [passage for passage, _ in quotes] or found[:PASSAGES_FOR_SMALL_MODEL]
+        shared = stems(" ".join(topic)).intersection(*map(stems, best))
+        done, relevant = {p.id for p in read}, {p.id for score, p in scored if score >= HOPELESS}
+        unread = [p for p in found if p.id not in done]
+        leave_unread([p for p in unread if p.id in relevant or shared <= stems(p)])
     for passage, quote in quotes:
         cite(passage, quote)
     FINAL(answer)
@@ -133,28 +188,69 @@ def read_best(passages: list[Fragment], *, sure: bool) -> NoReturn:
     if sure or llm_query(CHECK.format(text=text, query=query), labels=["yes", "no"]) == "yes":
         answer = llm_query(READ_BEST.format(text=text, query=query)).strip()
         if comes_from(answer, text) and not DECLINES.match(answer):
-            finish(answer, quotes_for(answer, passages))
-    FINAL(None)
+            finish(answer, quotes_for(answer, passages), passages)
+    finish(None, [], passages)
+
+
+def numbered(passages: list[Fragment]) -> str:
+    return "\n\n".join(f"[P{n}] {p.file}\n{p.strip()}" for n, p in enumerate(passages, 1))
+
+
+def answer_in(reply: str, passages: list[Fragment]) -> tuple[str, list[Quote]] | None:
+    answer = MARK.sub("", reply).strip()
+    if not answer or DECLINES.match(answer):
+        return None
+    marks = re.findall(r"P\d+", " ".join(MARK.findall(reply)))
+    used = [passage for number, passage in enumerate(passages, 1) if f"P{number}" in marks]
+    quotes = [quote for passage in used for quote in quotes_for(answer, [passage])]
+    return answer, quotes or quotes_for(answer, passages)
+
+
+def halves(passages: list[Fragment]) -> list[list[Fragment]]:
+    return [passages[: len(passages) // 2], passages[len(passages) // 2 :]]
 
 
 def read_all(passages: list[Fragment]) -> None:
     """Returns if they give no answer. What does not fit the model's window is read in halves."""
-    by_mark = {f"P{number}": passage for number, passage in enumerate(passages, 1)}
-    text = "\n\n".join(f"[{mark}] {p.file}\n{p.strip()}" for mark, p in by_mark.items())
     try:
-        reply = llm_query(READ_ALL.format(text=text, query=query))
+        reply = llm_query(READ_ALL.format(text=numbered(passages), query=query))
     except SubQueryError as error:
         if error.kind != "too_long" or len(passages) == 1:
             raise
-        read_all(passages[: len(passages) // 2])
-        read_all(passages[len(passages) // 2 :])
+        for half in halves(passages):
+            read_all(half)
         return
-    answer = MARK.sub("", reply).strip()
-    if answer and not DECLINES.match(answer):
-        marks = re.findall(r"P\d+", " ".join(MARK.findall(reply)))
-        used = [passage for mark, passage in by_mark.items() if mark in marks]
-        quotes = [quote for passage in used for quote in quotes_for(answer, [passage])]
-        finish(answer, quotes or quotes_for(answer, passages))
+    if said := answer_in(reply, passages):
+        answer, quotes = said
+        cited = len({passage.id for passage, _ in quotes})
+        if cited >= PASSAGES // 2 and len(found) >= PASSAGES and not wants_every_match:
+            found[:] = every_match()
+            read_for_list()
+        finish(answer, quotes, passages)
+
+
+def list_from(groups: list[list[Fragment]]) -> list[tuple[str, list[Quote]]]:
+    prompts = [READ_FOR_LIST.format(text=numbered(group), query=query) for group in groups]
+    parts: list[tuple[str, list[Quote]]] = []
+    for group, reply in zip(groups, llm_query_batched(prompts), strict=True):
+        if not isinstance(reply, Failed):
+            parts += filter(None, [answer_in(reply, group)])
+        elif reply.kind in ("too_long", "cut_short") and len(group) > 1:
+            reply.dismiss()
+            parts += list_from(halves(group))
+    return parts
+
+
+def read_for_list() -> NoReturn:
+    """The list's parts are joined as they are, since a model that merged them may drop some."""
+    if not (chosen := whole_if_short(SHORT_FOR_LIST_CHARS)) or len(chosen) > PASSAGES_FOR_LIST:
+        chosen = sorted(found[:PASSAGES_FOR_LIST], key=lambda p: (p.file, p.lines))
+        leave_unread(found[PASSAGES_FOR_LIST:])
+    parts = list_from([chosen[at : at + PASSAGES] for at in range(0, len(chosen), PASSAGES)])
+    for _, quotes in parts:
+        for passage, quote in quotes:
+            cite(passage, quote)
+    FINAL("\n".join(dict.fromkeys(answer for answer, _ in parts)) or None)
 
 
 def grepped() -> list[Fragment]:
@@ -179,29 +275,56 @@ def grepped() -> list[Fragment]:
     return sorted(lines, key=lambda line: -math.fsum(weights[w] for w in words(line) & asked))
 
 
-def whole_if_short() -> list[Fragment]:
-    if any(size > SHORT_CHARS for size in accumulate(map(len, files.values()))):
+def whole_if_short(most_chars: int) -> list[Fragment]:
+    if any(size > most_chars for size in accumulate(map(len, files.values()))):
         return []
     return [part for part in chunks(PASSAGE_TOKENS) if part.strip()]
 
 
-try:
-    found = select_fragments(query, PASSAGES) or whole_if_short()
-except TooLargeToIndex:
-    found = grepped()[:PASSAGES]
+def best_matches() -> list[Fragment]:
+    try:
+        return select_fragments(query, PASSAGES) or whole_if_short(SHORT_CHARS)
+    except TooLargeToIndex:
+        return grepped()[:PASSAGES]
+
+
+def every_match() -> list[Fragment]:
+    """The best matches, and then the rest of what has a word of the topic."""
+    matches = best_matches()
+    try:
+        matches += select_fragments(" ".join(topic), PASSAGES_COUNTED)
+        # A search passes over a word that most passages have, if it is given a rarer one.
+        for word in topic[:WORDS_SEARCHED_ALONE]:
+            if len({p.id for p in matches}) < PASSAGES_COUNTED:
+                matches += select_fragments(word, PASSAGES_COUNTED)
+    except TooLargeToIndex:
+        matches += grep("(?i)" + "|".join(sorted(stems(" ".join(topic)))), PASSAGES_COUNTED)
+    return list({p.id: p for p in matches}.values())
+
+
+topic = sorted(words(query) - ASKING - LISTING or words(query))
+wants_count = bool(ASKS_FOR_COUNT.search(query))
+wants_list = bool(ASKS_FOR_LIST.search(query)) and not wants_count
+wants_every_match = wants_list or wants_count
+scored: list[tuple[float, Fragment]] = []
+found = every_match() if wants_every_match else best_matches()
+if wants_list:
+    found = found or whole_if_short(SHORT_FOR_LIST_CHARS)
 if not found:
     FINAL(None)
 try:
     scored = ranked(found[:PASSAGES_RANKED])
 except SubQueryError as error:
     if error.kind == "no_worker":
-        read_all(found)
-        FINAL(None)
+        if wants_list:
+            read_for_list()
+        read_all(found[:PASSAGES])
+        finish(None, [], found[:PASSAGES])
     if error.kind in ("refused", "too_long"):  # the tool judges only short questions in English
         read_best(found[:PASSAGES_FOR_SMALL_MODEL], sure=False)
     raise
 top = scored[0][0]
 if top < HOPELESS:
-    FINAL(None)
+    finish(None, [], [])
 near = [passage for score, passage in scored if score > top - NEARLY_AS_GOOD]
 read_best(near[:PASSAGES_FOR_SMALL_MODEL], sure=top >= SURE)

@@ -4,7 +4,8 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, get_args
 
-from frlm_protocol.contexts import MAX_WHOLE_BYTES
+from frlm_protocol.columns import shared_columns
+from frlm_protocol.contexts import MAX_WHOLE_BYTES, Gap
 from frlm_protocol.sessions import MAX_SEARCH_CHARS, Buffer, Locate, Ranking, Search
 from frlm_worker.runtime.arguments import checked_count, checked_name
 from frlm_worker.runtime.chunking import chunks_of
@@ -45,6 +46,7 @@ __all__ = [
     "SubQueryError",
     "TooLargeToIndex",
     "Verdict",
+    "add_gap",
     "as_completed",
     "call_tool",
     "chunks",
@@ -63,6 +65,7 @@ __all__ = [
     "set_context",
     "submit",
     "swarm_query",
+    "table_columns",
     "verify",
 ]
 
@@ -120,8 +123,15 @@ def rows() -> Sequence[Row]:
 
     This is a list, unless the tables are large. Then it reads them as it is looped over.
     """
-    opened = current().opened
-    return read_rows(current().documents, opened.arguments.sample, opened.seed)
+    session, opened = current(), current().opened
+    sample = opened.arguments.sample
+    return read_rows(session.documents, sample, opened.seed, session.added_gaps.add)
+
+
+def table_columns() -> dict[str, tuple[str, ...]]:
+    """The columns of each file that is a table, by its name, spelt as in `rows()`."""
+    listed = current().documents.listed
+    return {listed[index].name: columns for index, columns in shared_columns(listed).items()}
 
 
 def emit(row: Mapping[str, object]) -> None:
@@ -132,9 +142,15 @@ def emit(row: Mapping[str, object]) -> None:
 def cite(fragment: Fragment, quote: str | None = None) -> None:
     """Adds a source to the answer: the fragment, or the lines of it that hold `quote`.
 
-    Raises ValueError if the quote is not in the fragment. Only its whitespace may differ.
+    Raises ValueError if the quote is not in the fragment. Its case and spacing may differ.
     """
     current().sources.add(fragment, quote, current().documents.listed)
+
+
+def add_gap(what: str, why: str, count: int = 1) -> None:
+    """Names something that the answer leaves out, which makes the run partial."""
+    gap = Gap(checked_text("what", what), checked_text("why", why), checked_count("count", count))
+    current().added_gaps.add(gap)
 
 
 def FINAL(value: object) -> NoReturn:

@@ -65,7 +65,7 @@ class Cells:
             error=error and shortened(error, MAX_ERROR_CHARS),
             final=session.final,
             sources=session.sources.all(),
-            gaps=session.dispatcher.gaps(),
+            gaps=session.dispatcher.gaps() + session.added_gaps.all(),
             clock=tuple(self._clock.readings),
         )
 

@@ -1,5 +1,6 @@
-"""The results that a session asked for and still lacks."""
+"""What a session lacks: results that it asked for, and text that it says it left unread."""
 
+import threading
 from collections import defaultdict
 
 from frlm_protocol.calls import Failure
@@ -9,6 +10,7 @@ from frlm_worker.runtime.values import encodable
 
 MAX_NAMED_PLACES = 5
 MAX_REASON_CHARS = 500
+MAX_ADDED = 1000
 
 
 class Gaps:
@@ -41,6 +43,29 @@ class Gaps:
             place, failure = entries[id]
             by_kind[failure.kind].append((place, failure))
         return tuple(_gap(same) for same in by_kind.values())
+
+
+class AddedGaps:
+    """Those that no sub-query's failure opened. They never close."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._listed: dict[Gap, None] = {}
+        self._unlisted = 0
+
+    def add(self, gap: Gap) -> None:
+        gap = Gap(gap.what[:MAX_REASON_CHARS], gap.why[:MAX_REASON_CHARS], gap.count)
+        with self._lock:
+            if len(self._listed) < MAX_ADDED or gap in self._listed:
+                self._listed[gap] = None
+            else:
+                self._unlisted += gap.count
+
+    def all(self) -> tuple[Gap, ...]:
+        with self._lock:
+            more = self._unlisted
+            rest = Gap(f"{more:,} more", f"only {MAX_ADDED:,} gaps are listed", more)
+            return (*self._listed, rest) if more else tuple(self._listed)
 
 
 def _gap(entries: list[tuple[str, Failure]]) -> Gap:

@@ -1,35 +1,68 @@
-"""Rows that may not be data, or may be misread. That is a guess, so none is ever dropped."""
+"""Rows of a table that are not records, or may not be: totals, and units below the header."""
 
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 HEAD_ROWS = 6
 
-_NUMBER = re.compile(r"\W{0,2}\d[\d.,:/ -]*%?")
-_TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum)\W*")
-_KEPT = "and is read as a record; remove it if it is not one"
-_OVERLONG = (
-    "has more cells than the header, so some may be in the wrong column; "
-    "quote any cell that holds the delimiter, with no space before the quote"
-)
+_NUMBER = re.compile(r"\W{0,2}\d[\d.,:/ \xa0\u202f'-]*\W{0,2}")
+_TOTAL = re.compile(r"(?i)\s*((grand|sub)[ -]?)?(totals?|sum)\W*")
 
-R = TypeVar("R", bound=Mapping[str, str])
+Cells = Mapping[str, str]
 
 
-def doubts(head: Sequence[R], last: R, overlong: R | None) -> Iterator[tuple[R, str]]:
-    """Each doubtful row with what to say of it, given a table's first rows and its last."""
+def has_total_label(row: Cells) -> bool:
+    """Whether its first filled cell is a word such as "Total", and the others are numbers."""
+    return _total_label(row) is not None
+
+
+def is_subtotal(row: Cells) -> bool:
+    """Whether it says "Subtotal" or "Grand total", which unlike "Total" name nothing else."""
+    label = _total_label(row)
+    return bool(label and label[1] and any(map(_is_number, row.values())))
+
+
+def is_total(row: Cells, above: Iterable[Cells]) -> bool:
+    """Whether a row with such a label is laid out like none of the records, or adds them up."""
+    own, is_like_a_record = _layout(row), False
+    sums: dict[str, float] = defaultdict(float)
+    for record in above:
+        is_like_a_record = is_like_a_record or _layout(record) == own
+        for name, cell in record.items():
+            sums[name] += _amount(cell) or 0
+    amounts = [(amount, sums[name]) for name, cell in row.items() if (amount := _amount(cell))]
+    return not is_like_a_record or any(math.isclose(*pair, rel_tol=1e-4) for pair in amounts)
+
+
+def may_be_units(head: Sequence[Cells]) -> bool:
+    """Whether the first of a table's first rows has words where the others have numbers."""
     first, *below = head
     numeric = [name for name in first if all(_is_number(row.get(name, "")) for row in below)]
     has_words_over_numbers = any(first[name].strip() for name in numeric)
-    if below[1:] and has_words_over_numbers and not any(map(_is_number, first.values())):
-        yield first, f"may be a row of units, {_KEPT}"
-    filled = [cell.strip() for cell in last.values() if cell.strip()]
-    if filled and _TOTAL.fullmatch(filled[0]) and any(map(_is_number, filled)):
-        yield last, f"may be a row of totals, {_KEPT}"
-    if overlong is not None:
-        yield overlong, _OVERLONG
+    return bool(below[1:]) and has_words_over_numbers and not any(map(_is_number, first.values()))
+
+
+def _total_label(row: Cells) -> re.Match[str] | None:
+    filled = filter(str.strip, row.values())
+    label = _TOTAL.fullmatch(next(filled, ""))
+    return label if label and all(map(_is_number, filled)) else None
+
+
+def _layout(row: Cells) -> list[tuple[bool, bool]]:
+    return [(bool(cell.strip()), _is_number(cell)) for cell in row.values()]
 
 
 def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def _amount(cell: str) -> float | None:
+    """A last point or comma is the decimal mark, unless three digits follow it."""
+    if not _is_number(cell):
+        return None
+    figure = re.sub(r"[^\d.,]", "", cell)
+    whole, *fraction = re.split(r"[.,](?=(?:\d{1,2}|\d{4,})$)", figure)
+    size = float(".".join([re.sub(r"\D", "", whole), *fraction]))
+    return -size if re.match(r"\D*[-(\u2212]", cell) else size

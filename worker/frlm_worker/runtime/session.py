@@ -12,6 +12,7 @@ from frlm_worker.runtime.channel import Channel
 from frlm_worker.runtime.dispatch import Dispatcher
 from frlm_worker.runtime.documents import Documents
 from frlm_worker.runtime.functions import Functions
+from frlm_worker.runtime.gaps import AddedGaps
 from frlm_worker.runtime.lazy import LazyText
 from frlm_worker.runtime.sources import Sources
 from frlm_worker.runtime.texts import whole
@@ -31,6 +32,7 @@ class Session:
     namespace: dict[str, Any]
     reserved: dict[str, object] = field(default_factory=dict)
     sources: Sources = field(default_factory=Sources)
+    added_gaps: AddedGaps = field(default_factory=AddedGaps)
     functions: Functions = field(default_factory=Functions)
     buffers: dict[str, object] = field(default_factory=dict)
     final: str | None = None  # JSON text
