@@ -6,6 +6,7 @@ import jinja2
 
 from frlm.cli.report import place, totals
 from frlm.cli.terminal import inert, one_line
+from frlm.remarks import remarks
 from frlm.result import Result
 
 MAX_TEXT_CHARS = 10_000
@@ -51,6 +52,8 @@ style="border-left:4px solid {{ colour }};padding:2px 12px">
 {% elif not result.error %}<div style="margin:8px 0"><i>No answer.</i></div>
 {% endif %}
 {% if result.error %}{{ block(result.error, "error", "monospace") }}{% endif %}
+{% for remark in remarks %}<div style="margin:4px 0;overflow-wrap:anywhere">{{ remark }}</div>
+{% endfor %}
 {{ listing("Missing", "gaps", gaps) }}
 {{ listing("Sources", "sources", sources) }}
 </div>
@@ -66,6 +69,7 @@ def as_html(result: Result) -> str:
         as_json=json.dumps(result.answer, indent=2, ensure_ascii=False),
         gaps=[(one_line(g.what, 200), one_line(g.why, 400)) for g in result.gaps[:MAX_LISTED]],
         sources=[(place(s), one_line(s.quote or "", 400)) for s in result.sources[:MAX_LISTED]],
+        remarks=remarks(result),
         most_chars=MAX_TEXT_CHARS,
         inert=inert,
         one_line=one_line,

@@ -52,7 +52,15 @@ class Result:
         name, value = ("error", self.error) if self.error else ("answer", self.answer)
         if len(text := _BRIEF.repr(value)) > _MAX_REPR_CHARS:
             text = text[:_MAX_REPR_CHARS] + "..."
-        counts = f"sources={len(self.sources)} gaps={len(self.gaps)}"
+        unusual = {
+            "skipped": len(self.skipped),
+            "blanked": self.blanked,
+            "answered_by": self.answered_by if len(self.answered_by) > 1 else None,
+            "unaudited": self.unaudited,
+        }
+        counts = f"sources={len(self.sources)} gaps={len(self.gaps)}" + "".join(
+            f" {label}={_BRIEF.repr(each)}" for label, each in unusual.items() if each
+        )
         return f"<Result {self.run} {self.status} {name}={text} {counts}>"
 
     def _repr_html_(self) -> str:

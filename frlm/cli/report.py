@@ -8,6 +8,7 @@ from frlm.cli.figures import as_figures
 from frlm.cli.matches import are_matches, show_matches
 from frlm.cli.progress import Display
 from frlm.cli.terminal import one_line, say, show
+from frlm.remarks import remarks
 from frlm.result import Result
 from frlm_protocol.contexts import Source
 from frlm_protocol.money import dollars, nanos
@@ -31,7 +32,7 @@ def report(
         say(result.error.rstrip() if "\n" in result.error else f"frlm: {result.error}")
     if result.sample:
         say(f"This was a random sample of at most {result.sample:,} rows or fragments.")
-    for notice in display.notices:
+    for notice in (*remarks(result), *display.notices):
         say(notice)
     if replayed:
         say("This replay sent nothing and cost nothing. As recorded:")

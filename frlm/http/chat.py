@@ -13,15 +13,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from frlm.http.callers import Caller
-from frlm.http.chat_requests import MODEL, ChatRequest
+from frlm.http.chat_requests import MODEL, ChatRequest, is_conversation
 from frlm.http.replies import Problem, reply
 from frlm.http.streams import Emit, EventStream, unless_left
+from frlm.remarks import remarks
 from frlm.result import Result
 from frlm_protocol.runs import Program
 
 NO_ANSWER = "The text does not say."
 
 _PROGRAM = Program("chat.py", Path(__file__).with_name("chat_program.py").read_text("utf-8"))
+_CONVERSATION = Program(
+    _PROGRAM.name, _PROGRAM.source.replace("IS_CONVERSATION = False", "IS_CONVERSATION = True")
+)
 _Finish = Literal["stop", "length"]
 
 
@@ -122,7 +126,7 @@ async def _start(request: Request, caller: Caller) -> "_Chat":
         schema = asked.answer_schema()
         question, context = await trio.to_thread.run_sync(asked.question_and_context)
         options = {"schema": schema, "seed": None if asked.seed is None else asked.seed % 2**32}
-        program = _PROGRAM if schema or not context else None
+        program = _CONVERSATION if is_conversation(context) else _PROGRAM if schema else None
         return _Chat(
             caller,
             await caller.start(question, program, context, options, transient=True),
@@ -172,6 +176,7 @@ class _Chat:
         answer, is_whole = result.answer, result.status == "complete"
         if answer is None:
             text = NO_ANSWER if is_whole else "No answer in what could be read."
+            text = " ".join([text, *remarks(result)])
             if self.wants_json:
                 return Said("assistant", None, text)
         elif self.wants_json:

@@ -1,5 +1,6 @@
 """The body of a chat completion, and the question and context that it comes to."""
 
+from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -130,6 +131,18 @@ class ChatRequest(_Others, forbid_unknown_fields=True):  # type: ignore[call-arg
         if not question.strip():
             raise invalid("the last user message is the question, and there is none", "messages")
         return question, context
+
+
+def is_conversation(context: dict[str, str]) -> bool:
+    """Whether the other messages are only instructions and earlier turns, and no text to search.
+
+    A text to search is long, or is a tool's message, or is a user's that got no reply.
+    """
+    roles = [name.partition("-")[2] for name in context]
+    return sum(map(len, context.values())) <= MAX_QUESTION_CHARS and all(
+        role in ("system", "developer", "assistant") or (role, after) == ("user", "assistant")
+        for role, after in zip_longest(roles, roles[1:])
+    )
 
 
 def _is_among(raw: Raw, values: tuple[object, ...]) -> bool:

@@ -11,6 +11,7 @@ from frlm.mcp.allowed import Allowed
 from frlm.mcp.progress import Listener, Report
 from frlm.mcp.tools import Ask, Run, Trace
 from frlm.mcp.traces import read_trace
+from frlm.remarks import remarks
 from frlm_protocol.errors import UsageError
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import MAX_LISTED
@@ -55,7 +56,8 @@ class Service:
                 options["column"] = asked.column or None
                 options["schema"] = asked.schema or None
                 result = await client.ask(asked.question, *paths, program=asked.program, **options)
-        return result.to_dict() | {"printed": listener.printed, "notices": list(listener.notices)}
+        notices = [*remarks(result), *listener.notices]
+        return result.to_dict() | {"printed": listener.printed, "notices": notices}
 
     def _check_confined(self) -> None:
         """`ask` too, since a question can steer a root model's code."""
