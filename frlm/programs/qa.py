@@ -94,7 +94,8 @@ LISTING = {"list", "all", "every", "each", "enumerate", "mention", "mentions", "
 AUXILIARY = r"(?:is|was|do|does|did|has|can|could|should|would|will|must|may)\b"
 # After "which", a later word in -s is a verb if its object, a preposition or a clause follows.
 AFTER_VERB = r"(?:an?|the|its|his|my|our|this|me|us|it|to|in|on|at|with|from|as|when|if)\b"
-PLURAL = rf"(?!{AUXILIARY}|{AFTER_VERB}|\w*(?:ss|sis|tus)\b)(?:[\w-]+s|people|children|staff|women|men)\b"
+NOT_PLURAL = rf"{AUXILIARY}|{AFTER_VERB}|\w*(?:ss|sis|tus)\b"
+PLURAL = rf"(?!{NOT_PLURAL})(?:[\w-]+s|people|children|staff|women|men)\b"
 ASKS_FOR_LIST = re.compile(
     r"(?i)\b(?:(?<!at )all|every|each(?! other)|everything|everyone|enumerate)\b"
     r"|(?:^\W*|[.:,] |\b(?:please|you|and|me an?) )list\b|\b(?:which|what|who) (?:are|were|of)\b"

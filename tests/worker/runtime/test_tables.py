@@ -63,7 +63,7 @@ def test_large_tables_stream_and_a_sample_is_seeded(tmp_path, monkeypatch):
         (b"figs,1\ntotal,4\n", b"", 5, "", None),
         (b"", b"Total,heavy\n", 4, "", None),
         (b'figs, "1,5"\n', b"", 4, "", "0:1 more cells than the header"),
-        (b",kg\n", b"", 4, "0:1 may be a row of units", None),
+        (b",kg\n", b"", 4, "", "0:1 it may be a row of units"),
         (b"", b"Total:,$6.50\n", 3, "0:4 is a row of totals", None),
         (b"", b"TOTAL,\n,\n", 3, "0:4 is a row of totals", None),
         (b'figs,"1,000"\n', b'Sum,"1.006,50"\n', 4, "0:5 is a row of totals", None),

@@ -27,9 +27,13 @@ _OVERLONG = (
     "quote any cell that holds the delimiter, with no space before the quote"
 )
 _NO_OBJECT = "not a JSON object, so it has no columns; mend the line"
+_UNITS = (
+    "it may be a row of units, and was read as a record; "
+    "remove it, or move it down if it is a record"
+)
 _DOUBTFUL_TOTAL = (
     "it looks like a total but does not add up, and was read as a record; "
-    "remove it, or move it up if it is one"
+    "remove it, or move it up if it is a record"
 )
 
 
@@ -77,8 +81,7 @@ class Rows(Sequence[Row]):
                 places = _and_more(_place(totals[0]), len(totals))
                 print(f"{places} is a row of totals, and is left out", file=sys.stderr)
             if head and document.table.delimiter and odd_rows.may_be_units(head):
-                doubt = "may be a row of units, and is read as a record; remove it if it is not one"
-                print(f"{_place(head[0])} {doubt}", file=sys.stderr)
+                self._add_gap(Gap(_place(head[0]), _UNITS))
 
     def _records(self, index: int, totals: list[Row]) -> Iterator[Row]:
         """A table's rows, less those that it moves to `totals`."""
