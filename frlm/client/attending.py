@@ -40,6 +40,7 @@ async def carry_out(
     consent: Consent | None,
     *,
     detach: bool = False,
+    earlier: Options | None = None,
 ) -> Result:
     has_started = False
 
@@ -49,7 +50,7 @@ async def carry_out(
         on_event(event)
 
     async with (
-        own_worker(access, order.run, options, on_event) as has_models,
+        own_worker(access, order.run, options, on_event, earlier=earlier) as has_models,
         join_swarm(consent, access, order.run, on_event),
     ):
         held_here = has_models or consent is not None
@@ -90,11 +91,21 @@ async def watch(
 
 @asynccontextmanager
 async def own_worker(
-    access: Access, run: str, options: Options, on_event: OnEvent, *, dry: bool = False
+    access: Access,
+    run: str,
+    options: Options,
+    on_event: OnEvent,
+    *,
+    dry: bool = False,
+    earlier: Options | None = None,
 ) -> AsyncIterator[bool]:
-    """`--model` and `--root` are served from this process, so that their keys stay here."""
+    """`--model` and `--root` are served from this process, so that their keys stay here.
+
+    `earlier` has the options of the run that this one goes on from, whose key may still be set.
+    """
     outlines = embedded_outlines(options) if dry else []
-    opening = open_models(options, lambda *step: on_event(Preparing(*step)))
+    beside = [*filter(None, (*earlier.model, earlier.root))] if earlier else []
+    opening = open_models(options, lambda *step: on_event(Preparing(*step)), beside=beside)
     async with (
         nullcontext(outlines) if outlines else opening as models,
         background() as nursery,

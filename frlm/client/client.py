@@ -118,7 +118,9 @@ class Client:
             raise UsageError(_no_model(found))
         order = control.Resume(found.summary.run, options, retry_failed, allow_paths)
         with out_file(out, self._home, found.files, overwrite=overwrite) as file:
-            return await self._carry_out(order, options, file, on_event, consent)
+            return await self._carry_out(
+                order, options, file, on_event, consent, earlier=found.options
+            )
 
     async def attach(
         self,
@@ -165,7 +167,9 @@ class Client:
         with out_file(out, self._home, found.files, overwrite=overwrite) as file:
             if options.model or options.root or self._where is not Where.THIS_PROCESS:
                 try:
-                    return await self._carry_out(order, options, file, on_event, consent)
+                    return await self._carry_out(
+                        order, options, file, on_event, consent, earlier=found.options
+                    )
                 except ModelError as error:
                     if given.get("model") or given.get("root"):
                         raise

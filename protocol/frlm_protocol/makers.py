@@ -15,7 +15,7 @@ _FAMILIES = {
     "aws": r"nova-(\d+-)?(micro|lite|pro|premier)",
     "perplexity": r"sonar(-pro|-reasoning|-deep|$)",
     "mistral": r"(mistral|magistral|devstral)-medium",
-    "openrouter": r"qwen[\d.]*-((coder|vl)-)?(max|plus|turbo|flash)",
+    "openrouter": r"qwen[\d.]*-((coder|vl)-)?(max|plus|turbo|flash)(?!-next)",
 }
 # Gateways put a route first: `openai/`, `bedrock/us.anthropic.`, `azure-`, `openai:`.
 _ROUTE = (
@@ -23,7 +23,8 @@ _ROUTE = (
     r"((azure|aws|bedrock|vertex|databricks|openai|anthropic|google|xai)[_-]+)*"
 )
 # Open models are often named after the closed one that taught them, but they give a size or format.
-_OPEN = r"(?<![a-z\d])(\d+x)?[\d.]+b\b|gguf|gptq|awq|mlx|distill|4all|\d-?bit|\bi?q\d"
+_OPEN = r"(?<![a-z\d])(\d+x)?[\d.]+b\b|gguf|gptq|awq|mlx|distill|4all|\d-?bit|\bi?q\d_|fp8"
+_CLOSED_ANYWAY = r"\bft:|gemini-(1.5-flash|flash-1.5)-8b"
 
 
 class ClosedModel(NamedTuple):
@@ -33,7 +34,7 @@ class ClosedModel(NamedTuple):
 
 def closed_model(name: str) -> ClosedModel | None:
     name = name.lower()
-    if re.search(_OPEN, name) and "gemini-1.5-flash-8b" not in name:
+    if re.search(_OPEN, name.rpartition("/")[2]) and not re.search(_CLOSED_ANYWAY, name):
         return None
     for price_list, family in _FAMILIES.items():
         if match := re.fullmatch(rf"{_ROUTE}(?P<name>({family})[^/]*)", name):

@@ -96,8 +96,10 @@ def test_a_bad_list_of_keys_is_named_and_not_shown(value):
 def test_a_service_copies_only_its_own_servers_keys_and_prints_none():
     variables = carried_variables([parse_spec(AT_A)], BARE | {"FRLM_API_KEYS": f"{A}=a {B}=b"})
     assert variables == {"FRLM_API_KEYS": f"{A}=a"}
-    service = Service("worker", Path(), (), Path(), Path(), variables)
-    assert service.without_secrets().variables == {"FRLM_API_KEYS": "[hidden]"}
+    spec = "openai:m@http://me:sk-secret@127.0.0.1:3/v1"
+    variables["FRLM_MODEL"] = f"{AT_A},{spec}"
+    shown = Service("worker", Path(), ("--root", spec), Path(), Path(), variables).without_secrets()
+    assert shown.variables["FRLM_API_KEYS"] == "[hidden]" and "sk-secret" not in repr(shown)
 
 
 def test_with_two_servers_a_bare_key_goes_to_neither_and_the_advice_works(machine, heard):
@@ -146,6 +148,16 @@ def test_a_secret_in_a_url_is_not_recorded(machine, url):
         assert "give the whole spec again" in machine(*resume).stderr
         assert machine.json(*resume, "--model", spec)["answer"] == ["a", "b"]
     assert b"sk-secret" not in stored(machine.home)
+
+
+def test_a_runs_bare_key_does_not_follow_it_to_another_server(machine, heard):
+    machine.env["FRLM_API_KEY"] = "sk-one"
+    with model_server(api_key="sk-one") as one, model_server() as two:
+        start = ("run", "twice.py", "--no-cache", "--model", one.spec(), "--max-calls", 1)
+        for models in ((), ("--model", two.spec())):
+            run = machine.json(*start, status=3)["run"]
+            assert machine.json("resume", run, "--max-calls", 9, *models)["answer"] == ["a", "b"]
+    assert b"sk-one" not in heard[two.port]
 
 
 def test_the_owners_key_does_not_go_to_the_server_of_a_clients_run(machine, heard):

@@ -46,7 +46,7 @@ def gateway():
         ("azure/gpt-35-turbo", "gpt-3.5-turbo", OPENAI),
         ("azure-gpt-5", "gpt-5", OPENAI),
         ("openai:o3-mini", "o3-mini", OPENAI),
-        ("ft:gpt-4o-mini-2024-07-18:acme::x", "ft:gpt-4o-mini-2024-07-18:acme::x", OPENAI),
+        ("ft:gpt-4o-mini-2024-07-18:acme::7b", "ft:gpt-4o-mini-2024-07-18:acme::x", OPENAI),
         ("anthropic/claude-sonnet-4.5", "claude-sonnet-4-5", ANTHROPIC),
         ("bedrock/us.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5", ANTHROPIC),
         ("vertex_ai/claude-opus-4-1@20250805", "claude-opus-4-1", ANTHROPIC),
@@ -78,6 +78,7 @@ def test_a_gateways_spelling_has_the_makers_price(spelling, name, maker):
             "phi4",
         ),
         *("gpt4-x-vicuna-13B", "Qwen3-14B-Claude-4.5-Opus-Distill", "claude2-alpaca-7B", "any"),
+        "Qwen/Qwen3.8-Flash-Next-FP8",
     ],
 )
 def test_an_open_model_is_not_taken_for_a_closed_one(name):

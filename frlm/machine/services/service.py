@@ -8,7 +8,7 @@ from typing import Self
 from frlm_worker.models.backend import ModelSpec
 from frlm_worker.models.remote.keys import BARE_KEY, KEYS_BY_SERVER, choose_key
 from frlm_worker.models.remote.providers import PROVIDERS
-from frlm_worker.models.specs import EMBEDDED, parse_spec
+from frlm_worker.models.specs import EMBEDDED, parse_spec, without_secrets
 
 RESTART_PAUSE_S = 10
 STOP_TIMEOUT_S = 330  # a draining worker may have just begun a sub-query of 300 s
@@ -27,12 +27,14 @@ class Service:
     variables: Mapping[str, str]
 
     def without_secrets(self) -> Self:
-        """Fit to be printed. A server's URL may hold a password, so only settings are left."""
+        """Fit to be printed: only settings are left, and no password in a model's URL."""
         shown = {
-            name: value if _is_setting(name) else "[hidden]"
+            name: ",".join(map(without_secrets, value.split(",")))
+            if _is_setting(name)
+            else "[hidden]"
             for name, value in self.variables.items()
         }
-        return replace(self, variables=shown)
+        return replace(self, arguments=tuple(map(without_secrets, self.arguments)), variables=shown)
 
 
 def carried_variables(specs: Sequence[ModelSpec], environ: Mapping[str, str]) -> dict[str, str]:
