@@ -14,7 +14,7 @@ from frlm_protocol.nostr.pool import open_pool
 from frlm_traces.receipts import Line
 from frlm_traces.spans import DAMAGE, Spans
 
-VERSION = 1
+VERSION = 2
 APP_DATA = 30078  # NIP-78. It is addressable, so publishing again replaces and does not repeat
 RECEIPTS_PER_EVENT = 12  # which fit the 4,096 characters of a strict relay
 MAX_EVENTS = 10_000
@@ -45,7 +45,10 @@ def _receipts(run: str, lines: Iterable[Line]) -> Iterator[Record]:
 
 
 def attestations(spans: Spans, run: str, run_number: int) -> Iterator[Record]:
-    """Without the reason, which can quote text. The hash of the whole stands for it."""
+    """Without the reason, which can quote text, or the request's hash, which confirms a guess.
+
+    The hash of the whole stands for both, and takes the validator's signature to work out.
+    """
     for span in spans.of_run(run_number):
         if "attestation" not in span.payloads:
             continue
@@ -59,7 +62,7 @@ def attestations(spans: Spans, run: str, run_number: int) -> Iterator[Record]:
                 f"the attestation in span {span.id} is not genuine; see `frlm trace verify {run}`"
             )
         finding = attestation.finding
-        kept = ("request", "check", "validator", "method", "status", "divergence")
+        kept = ("validator", "method", "status", "divergence")
         fields = {name: getattr(finding, name) for name in kept}
         fields |= {"model": _hash(finding.model.encode()), "sha256": _hash(data)}
         yield f"frlm/{run}/attestation/{span.id}", {"run": run, "attestation": fields}

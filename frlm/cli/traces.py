@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from frlm.cli import completing, options, transfers
+from frlm.cli.deleting import delete
 from frlm.cli.terminal import json_flag, one_line, say, show, show_json, table, with_client
 from frlm.cli.viewing import view
 from frlm_protocol.plurals import plural
@@ -130,3 +131,4 @@ def verify(run: str, as_json: bool) -> int:
 
 for command in transfers.COMMANDS:
     trace.add_command(command)
+trace.add_command(delete)

@@ -1,6 +1,7 @@
 """The command that opens the viewer."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
@@ -21,6 +22,7 @@ def view(run: str, no_browser: bool, port: int) -> None:
     Example:
       frlm trace view last
     """
+    import tempfile
     import threading
     import webbrowser
 
@@ -31,14 +33,21 @@ def view(run: str, no_browser: bool, port: int) -> None:
     from frlm_traces.store import Store
     from frlm_traces.viewer.server import serve
 
-    async def keep_serving(store: Store) -> None:
+    async def keep_serving(store: Store, private: Path) -> None:
         async with open_nursery() as nursery:
             address = await nursery.start(serve, store, run, port)
             show(address)
             say("The viewer is at that address until you press Ctrl-C.")
             if not no_browser:
+                # Other users can see a browser's arguments, so it gets the token from a file.
+                page = private / "viewer.html"
+                page.write_text(f'<meta http-equiv="refresh" content="0; url={address}">')
                 # Some browsers return only when they are closed.
-                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+                threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
 
-    with open_run(run) as (store, _), suppress(KeyboardInterrupt):
-        trio.run(keep_serving, store)
+    with (
+        open_run(run) as (store, _),
+        tempfile.TemporaryDirectory(prefix="frlm-") as private,
+        suppress(KeyboardInterrupt),
+    ):
+        trio.run(keep_serving, store, Path(private))

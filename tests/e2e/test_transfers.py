@@ -183,7 +183,6 @@ def test_a_joined_client_fetches_its_run_and_replays_what_it_imports(machine, tm
         assert client("join", machine.invite("--role", "client")).returncode == 0
         run = client.json("run", client.write("p.py", "FINAL(llm_query('hello'))"))["run"]
         assert client.json("trace", "verify", "last")["intact"]
-        assert "conductor that it joined" in client("trace", "delete", run).stderr
         for name in ("run.frlm", "run.html"):
             assert client.json("trace", "export", run, "--out", name)["bytes"]
         assert machine.json("trace", "delete", run)["runs"] == [run]

@@ -145,6 +145,7 @@ async def test_published_records_hold_no_text(local, relay):
     receipts, attestation = (json.loads(event.content) for event in crowd.events)
     assert sum(each["cost_nanos"] for each in receipts["receipts"]) == run.usage.cost * 10**9 > 0
     assert attestation["attestation"]["status"] == "passed"
+    assert not {"request", "check"} & set(attestation["attestation"])
     assert {event.pubkey for event in crowd.events} == {key.public}
     assert not any(word in repr(crowd.events) for word in ("secret", "reason", "scripted"))
 

@@ -16,12 +16,12 @@ from tests.support.league import open_league
 
 
 @contextmanager
-def request(port, path, token=None, body=None, headers=()):
+def request(port, path, token=None, body=None, headers=(), method=None):
     """A POST if there is a body, which goes as JSON if it is a dict. Gives the response."""
     headers = dict(headers) | ({"Authorization": f"Bearer {token}"} if token else {})
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         data = json.dumps(body) if isinstance(body, dict) else body
-        connection.request("GET" if body is None else "POST", path, data, headers)
+        connection.request(method or ("GET" if body is None else "POST"), path, data, headers)
         with connection.getresponse() as response:
             yield response
 
