@@ -1,4 +1,4 @@
-"""`frlm trace export`, `import` and `delete`."""
+"""`frlm trace export` and `import`."""
 
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -85,41 +85,6 @@ def import_file(file: Path, as_json: bool) -> None:
         show(f"Run {entry.run} is already here, and stays as it is.")
 
 
-@click.command()
-@click.argument("runs", nargs=-1, required=True, shell_complete=completing.runs)
-@json_flag
-def delete(runs: tuple[str, ...], as_json: bool) -> None:
-    """Delete runs, with their cache entries and the text that no other run uses.
-
-    \b
-    Example:
-      frlm trace delete last
-    """
-    from frlm.cli.stores import require_here
-    from frlm.home import Home
-    from frlm_conductor.contexts.forgetting import forget_freed
-    from frlm_traces.catalog import Catalog
-    from frlm_traces.deleting import delete_runs
-    from frlm_traces.store import Store
-
-    home = Home()
-    with Store(home.path) as store:
-        require_here(store, *runs)
-        entries = {entry.run: entry for entry in map(Catalog(store).find, runs)}
-        freed = delete_runs(
-            store, [*entries.values()], lambda: say("Waiting for a run that is starting…")
-        )
-        with store.explained():
-            forget_freed(home.path, freed)
-    if as_json:
-        show_json({"runs": [*entries], "texts": len(freed.blobs), "bytes": freed.size_bytes})
-        return
-    amount = f"{plural(len(freed.blobs), 'text')} and {plural(freed.size_bytes, 'byte')}"
-    show(f"Deleted {plural(len(entries), 'run')}, which freed {amount}.")
-    if not freed.shrunk:
-        say("Since a run is going, the database keeps its size; the space is zeroed for reuse.")
-
-
 def _write(kind: str, store: "Store", entry: "Entry", file: IO[bytes]) -> None:
     from frlm.home import Home
     from frlm_traces.export.packing import pack
@@ -138,4 +103,4 @@ def _write(kind: str, store: "Store", entry: "Entry", file: IO[bytes]) -> None:
         file.write(page(store, entry.run).encode())
 
 
-COMMANDS = (export, import_file, delete)
+COMMANDS = (export, import_file)

@@ -9,7 +9,7 @@ import pytest
 
 from frlm.home import Home
 from frlm_conductor.contexts import gather
-from frlm_conductor.contexts.forgetting import forget_freed
+from frlm_conductor.contexts.forgetting import erase_runs
 from frlm_protocol.errors import UsageError
 from frlm_traces.catalog import Catalog
 from frlm_traces.deleting import delete_runs
@@ -165,8 +165,7 @@ async def test_deleting_erases_what_no_other_run_holds(local):
             delete_runs(store, entries)
         with Pin(store) as starting:
             waited = threading.Event()
-            freed = delete_runs(store, entries, lambda: (waited.set(), starting.release()))
-        forget_freed(local.home, freed)
+            freed = erase_runs(store, entries, lambda: (waited.set(), starting.release()))
         assert waited.is_set()
         assert freed.size_bytes > 1_500_000
         assert b"zanzibar" not in on_disk(local)

@@ -131,6 +131,7 @@ def test_a_joined_client_is_told_who_has_its_text_and_can_delete_it(machine, tmp
         result = laptop.json(*job)
         assert [reader["worker"] for reader in result["seen_by"]] == [CONDUCTOR]
         assert f"Text was sent to: {CONDUCTOR}" in laptop("attach", "last").stderr
+        assert laptop.json(*job, "--estimate")["seen_by"] == result["seen_by"]
         assert holding(machine.home)
         assert not holding(laptop.home)
 

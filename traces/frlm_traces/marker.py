@@ -25,7 +25,7 @@ class Marker:
             self._folder / f"{run}.{part}" for part in ("owner", "live", "news", "stop")
         )
         self._watched = self._folder / f"{run}.watched"
-        self._tied = self._folder / f"{run}.tied"
+        self._tied = store.home / "tied" / run  # apart from the rest, since backups need it
 
     @contextmanager
     def hold(self) -> Iterator[None]:
@@ -92,6 +92,7 @@ class Marker:
     def tie(self) -> None:
         """Records that the run goes on only while a client follows it. This outlasts a crash."""
         with self._store.explained():
+            self._tied.parent.mkdir(exist_ok=True)
             self._tied.touch()
             self._sync()
 
@@ -104,7 +105,7 @@ class Marker:
         return self._tied.exists()
 
     def _sync(self) -> None:
-        folder = os.open(self._folder, os.O_RDONLY)
+        folder = os.open(self._tied.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:

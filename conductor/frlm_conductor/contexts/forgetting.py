@@ -1,7 +1,6 @@
 """Erases runs, with what was worked out from the texts that only they held."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from frlm_conductor.contexts import extractions
 from frlm_conductor.contexts.search import index
@@ -15,10 +14,6 @@ def erase_runs(
 ) -> Freed:
     freed = delete_runs(store, entries, on_wait)
     with store.explained():
-        forget_freed(store.home, freed)
+        extractions.forget(store.home, freed.blobs)
+        index.keep_only(store.home, freed.kept)
     return freed
-
-
-def forget_freed(home: Path, freed: Freed) -> None:
-    extractions.forget(home, freed.blobs)
-    index.keep_only(home, freed.kept)
