@@ -8,7 +8,7 @@ from frlm.cli import completing, options
 from frlm.cli.terminal import json_flag, one_line, show, show_json, table
 from frlm_protocol.plurals import plural
 
-_MAX_LISTED_SKIPS = 5  # for each reason
+_MAX_LISTED_SKIPS = 5  # for each reason, but that credential files are all named
 
 
 @click.command()
@@ -24,6 +24,7 @@ def inspect(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:
     Example:
       frlm inspect contracts/ --exclude 'drafts/'
     """
+    from frlm_conductor.contexts.folders import SECRET
     from frlm_conductor.contexts.inventory import take_inventory
 
     found = take_inventory(paths, **given)
@@ -42,9 +43,15 @@ def inspect(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:
     for skip in found.skipped:
         skipped.setdefault(skip.why, []).append(one_line(skip.what, 200))
     for why, names in skipped.items():
-        more = len(names) - _MAX_LISTED_SKIPS
-        listed = ", ".join(names[:_MAX_LISTED_SKIPS]) + f" and {more:,} more" * (more > 0)
+        shown = names if why == SECRET else names[:_MAX_LISTED_SKIPS]
+        more = len(names) - len(shown)
+        listed = ", ".join(shown) + f" and {more:,} more" * (more > 0)
         show(f"Skipped, {why}: {listed}")
+    for file in found.files:
+        if file.blanked:
+            show(f"Blanked in {one_line(file.name, 200)}: {plural(file.blanked, 'secret')}")
+    if in_place := sum(file.blanked is None for file in found.files):
+        show(f"Any secret in {plural(in_place, 'large file')} is blanked when it is read.")
     for gap in found.gaps:
         show(f"Gap in {one_line(gap.what, 200)}: {gap.why}")
     show(f"{plural(len(found.files), 'file')}, about {plural(found.tokens, 'token')}.")

@@ -78,7 +78,9 @@ def read_context(
     if text is None:
         return manifest
     more = from_named_texts({"text": text} if isinstance(text, str) else text, blobs)
-    return Manifest(manifest.documents + more.documents, manifest.gaps + more.gaps)
+    return replace(
+        manifest, documents=manifest.documents + more.documents, gaps=manifest.gaps + more.gaps
+    )
 
 
 async def upload(line: Line, run: str, context: Context, on_event: OnEvent) -> Manifest:
@@ -86,7 +88,9 @@ async def upload(line: Line, run: str, context: Context, on_event: OnEvent) -> M
     documents = [
         document
         if document.blob
-        else replace(document, blob=await _hash(context, index), path=None, version=None)
+        else replace(
+            document, blob=await _hash(context, index), path=None, version=None, blank_on_read=False
+        )
         for index, document in enumerate(context.manifest.documents)
     ]
     indexes = {document.blob or "": index for index, document in enumerate(documents)}
@@ -115,7 +119,12 @@ async def upload(line: Line, run: str, context: Context, on_event: OnEvent) -> M
         if full or index == missing[-1]:
             await exchange(line, control.Put(small), control.Done)
             small, small_bytes = [], 0
-    return replace(context.manifest, documents=tuple(documents))
+    return replace(
+        context.manifest,
+        documents=tuple(documents),
+        gaps=context.manifest.gaps + context.late_gaps,
+        blanked=context.blanked,
+    )
 
 
 async def _piece(context: Context, index: int, start: int) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from frlm_conductor.contexts.folders import Filters
+from frlm_conductor.contexts.sources import Unchosen
 from frlm_protocol.errors import UsageError
 
 
@@ -12,9 +13,9 @@ class Allowed:
     def __init__(self, folders: Sequence[str]) -> None:
         self.folders = [_folder(name) for name in folders]
 
-    def resolve(self, paths: Sequence[str]) -> list[Path]:
-        """Real paths inside the folders; with none, the folders. A walk of one follows no link."""
-        return [self._resolve(path) for path in paths] or self.folders
+    def resolve(self, paths: Sequence[str]) -> list[Unchosen]:
+        """Real paths inside the folders; with none, the folders. No walk leaves its folder."""
+        return list(map(Unchosen, [self._resolve(path) for path in paths] or self.folders))
 
     def _resolve(self, path: str) -> Path:
         real = None if ".." in Path(path).parts else _real(self.folders[0] / path)

@@ -1,5 +1,6 @@
 """A context is an immutable manifest of documents. A fragment is a range of bytes in one."""
 
+import codecs
 import os
 from bisect import bisect_right
 
@@ -9,6 +10,8 @@ from frlm_protocol.calls import Count
 
 # A text that is any larger is never held whole, and never indexed.
 MAX_WHOLE_BYTES = 256 * 2**20
+# The most that a character can reach past either end of a range of UTF-8.
+CHARACTER_MARGIN_BYTES = 3
 
 
 class Table(Struct, frozen=True):
@@ -34,6 +37,8 @@ class Document(Struct, frozen=True, omit_defaults=True):
     table: Table | None = None
     page: int | None = None  # the parent's page, for a child run's document that is a part of one
     fingerprint: str | None = None  # of a file read in place; appending to it leaves this the same
+    blanked: Count = 0  # secrets that were taken out of the stored text
+    blank_on_read: bool = False  # a source read in place, whose secrets only the conductor may see
 
     def page_at(self, offset: int) -> int | None:
         """The page, counted from 1, that holds this byte."""
@@ -43,6 +48,27 @@ class Document(Struct, frozen=True, omit_defaults=True):
 def version_of(status: os.stat_result) -> str:
     """What pins a file that is read in place."""
     return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+def first_bad_byte(data: bytes, start: int, end: int) -> int | None:
+    """Where `data[start:end]` stops being UTF-8, if it does.
+
+    `data` has CHARACTER_MARGIN_BYTES more on each side, unless the text ends there.
+    """
+    if data.isascii():
+        return None
+    at = 0
+    while at < end:
+        try:
+            codecs.utf_8_decode(memoryview(data)[at:], "strict", True)
+        except UnicodeDecodeError as error:
+            if at + error.end > start:
+                bad = max(start, at + error.start)
+                return bad if bad < end else None
+            at += error.end  # in the margin, which may open in the middle of a character
+        else:
+            break
+    return None
 
 
 class Gap(Struct, frozen=True):
@@ -59,6 +85,7 @@ class Skip(Struct, frozen=True):
     what: str
     why: str
     may_hold_answer: bool = False  # a search that finds no answer names it
+    count: int = 1  # over 1 where it stands for those that a long list leaves out
 
 
 class Manifest(Struct, frozen=True, omit_defaults=True):

@@ -18,7 +18,9 @@ def test_inspect_lists_what_is_read_skipped_and_missing(tmp_path, monkeypatch):
     (file,) = report["files"]
     assert (file["name"], file["columns"], file["rows"]) == ("t.csv", ["id", "text"], 100_000)
     assert file["size_bytes"] == Path("t.csv").stat().st_size
-    assert report["skipped"] == [{"what": ".env", "why": "likely a secret"}]
+    assert report["skipped"] == [
+        {"what": ".env", "why": "likely a secret", "may_hold_answer": True, "count": 1}
+    ]
     assert (result.return_value, report["gaps"][0]["what"]) == (3, "old\x1b.txt")
 
     result = CliRunner().invoke(inspect, [".", "--encoding", "cp1252"], standalone_mode=False)

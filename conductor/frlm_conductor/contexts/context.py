@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from frlm_conductor.contexts import buckets, in_place
 from frlm_conductor.contexts.cutting import cut
+from frlm_conductor.contexts.screening import Screen
 from frlm_conductor.contexts.search.index import Index
 from frlm_protocol.calls import BYTES_PER_TOKEN
-from frlm_protocol.contexts import Document, Extent, Manifest
+from frlm_protocol.contexts import Document, Extent, Gap, Manifest
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import MAX_READ_BYTES
 from frlm_traces.blobs import MAX_ROW_BYTES, Blobs
@@ -31,6 +32,11 @@ class Context:
         self.manifest = manifest
         self.grown: set[str] = set()  # files that were found longer than when they were listed
         self._blobs = Blobs(store)
+        self._screens = {
+            index: Screen(source, partial(self._read_in_place, source))
+            for index, source in enumerate(manifest.documents)
+            if source.blob is None
+        }
         self.index = Index(store.home, manifest.documents, self.read)
         self._lock = threading.Lock()
         # By document, the line at each multiple of _LINE_MARK_BYTES, as far as has been counted.
@@ -40,7 +46,19 @@ class Context:
         source = self._check_range(document, start, end)
         if source.blob is not None:
             return self._blobs.read(source.blob, start, end)
-        return self._read_in_place(source, start, end)
+        return self._screens[document].read(start, end)
+
+    @property
+    def blanked(self) -> int:
+        """The manifest's count of secrets, and those in what has been read in place."""
+        return self.manifest.blanked + sum(screen.blanked for screen in self._screens.values())
+
+    @property
+    def late_gaps(self) -> tuple[Gap, ...]:
+        """Those that reading in place has brought to light, and that the manifest lacks."""
+        known = {gap.what for gap in self.manifest.gaps if "--encoding" in gap.why}
+        gaps = (screen.gap for screen in self._screens.values())
+        return tuple(gap for gap in gaps if gap and gap.what not in known)
 
     def direct(self) -> tuple[Document, ...]:
         """The documents, with `path` set wherever a file holds exactly their text."""
@@ -85,7 +103,7 @@ class Context:
             if buckets.is_url(source.path or ""):
                 return replace(source, path=None)
             self._read_in_place(source, 0, 0)  # so that a changed file is named before any work
-            return source
+            return replace(source, path=None) if source.blank_on_read else source
         path = self._blobs.path(source.blob) if source.size_bytes > MAX_ROW_BYTES else None
         return replace(source, path=str(path.resolve()) if path else None)
 
@@ -114,14 +132,16 @@ class Context:
 
     def _line_at(self, document: int, offset: int) -> int:
         mark = offset // _LINE_MARK_BYTES
+        screen = self._screens.get(document)  # counting lines needs no search for secrets
+        read = screen.read_raw if screen else partial(self.read, document)
         with self._lock:
             first_line = self.manifest.documents[document].first_line
             marks = self._line_marks.setdefault(document, [first_line])
             while len(marks) <= mark:
                 end = len(marks) * _LINE_MARK_BYTES
-                block = self.read(document, end - _LINE_MARK_BYTES, end)
+                block = read(end - _LINE_MARK_BYTES, end)
                 marks.append(marks[-1] + stringzilla.count(block, b"\n"))
-        return marks[mark] + self.read(document, mark * _LINE_MARK_BYTES, offset).count(b"\n")
+        return marks[mark] + read(mark * _LINE_MARK_BYTES, offset).count(b"\n")
 
     def _check_range(self, document: int, start: int, end: int) -> Document:
         documents = self.manifest.documents

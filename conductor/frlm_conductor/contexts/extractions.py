@@ -7,14 +7,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from frlm_conductor.contexts.folders import Skip
 from frlm_conductor.contexts.loading import Found
 from frlm_conductor.contexts.sources import File
-from frlm_protocol.contexts import Document, Gap
+from frlm_protocol.contexts import Document, Gap, Skip
 from frlm_traces.blobs import Blobs, hash_of
 
 FOLDER = "extracted"  # in FRLM_HOME
-_READERS_VERSION = 2  # raise it whenever a reader would give other text for the same file
+_READERS_VERSION = 3  # raise it whenever a reader would give other text for the same file
 
 
 class _Entry(msgspec.Struct):
@@ -48,7 +47,7 @@ class Extractions:
         return [
             *(replace(each, name=file.name + each.name) for each in entry.documents),
             *(replace(each, what=file.name + each.what) for each in entry.gaps),
-            *(Skip(file.name + each.name, each.why) for each in entry.skips),
+            *(replace(each, what=file.name + each.what) for each in entry.skips),
         ]
 
     def remember(self, file: File, found: list[Found]) -> None:
@@ -57,7 +56,7 @@ class Extractions:
             file.version,
             [replace(each, name=each.name[cut:]) for each in found if isinstance(each, Document)],
             [replace(each, what=each.what[cut:]) for each in found if isinstance(each, Gap)],
-            [Skip(each.name[cut:], each.why) for each in found if isinstance(each, Skip)],
+            [replace(each, what=each.what[cut:]) for each in found if isinstance(each, Skip)],
         )
         # A file that gave nothing is tried again, since the cause may have been the machine's.
         if file.version and entry.documents and all(each.blob for each in entry.documents):
@@ -66,7 +65,7 @@ class Extractions:
                 (folder / self._path(file).name).write_bytes(msgspec.json.encode(entry))
 
     def _path(self, file: File) -> Path:
-        key = f"{_READERS_VERSION} {self._encoding} {file.location}"
+        key = f"{_READERS_VERSION} {self._encoding} {file.is_named} {file.location}"
         return self._folder / hash_of(os.fsencode(key))
 
 

@@ -1,35 +1,34 @@
 """Decides which files a path stands for, and gives the reason for each that is left out."""
 
 import os
+import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from frlm_protocol.contexts import Gap
+from frlm_conductor.contexts.binaries import is_wordless
+from frlm_conductor.contexts.ignores import Ignores, inherited
+from frlm_conductor.contexts.secrets.files import has_credential_name
+from frlm_protocol.contexts import Gap, Skip
 from frlm_protocol.errors import UsageError
 
+SECRET = "likely a secret"
+REPEATED = "already read"
+_IGNORED = "ignored by Git's rules"
+_HISTORY = "version control's own"
+_EXCLUDED = "matched by --exclude"
 _HISTORIES = {".git", ".hg", ".svn"}
-_SECRETS = GitIgnoreSpec.from_lines(
-    [
-        *(".env", ".env.*", "*.env", ".envrc", "*.tfvars", "*.tfstate", "*.tfstate.*"),
-        *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore"),
-        *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "credentials.json"),
-        *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials"),
-        *(".ssh", ".gnupg", ".aws", ".kube", ".docker"),
-    ]
+# Ignored folders are searched for logs, but for these, which tools fill with files of their own.
+_INSTALLED = {"node_modules", "site-packages", "__pycache__"}
+_INSTALLED_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_LOG = re.compile(
+    r"""(?ix)(?:^|/)logs?/[^.]
+    | (?:[._-]log|(?:^|/)(?:log|syslog|messages|nohup\.out|catalina\.out))
+      (?:[._-]\d[\dTZ._:-]*|\.old)?(?:\.txt|\.jsonl)?(?:\.(?:gz|bz2|xz|zst|zip))?$"""
 )
-
-# The .gitignore files that govern a folder, outermost first, each with the folder's path from it.
-_Ignores = tuple[tuple[PurePath, GitIgnoreSpec], ...]
-
-
-class Skip(NamedTuple):
-    """A file or folder that is left out on purpose. Unlike a gap, no answer lacks it."""
-
-    name: str
-    why: str
 
 
 class Filters:
@@ -52,114 +51,195 @@ class Filters:
             )
 
         if self._exclude and matches(self._exclude):
-            return "matched by --exclude"
+            return _EXCLUDED
         if self._include and not relative.endswith("/") and not matches(self._include):
             return "not matched by --include"
         return None
 
     def why_not_key(self, relative: str) -> str | None:
         """The same for an object under a bucket's prefix, where no walk has met its folders."""
-        if _HISTORIES.intersection(relative.split("/")):
-            return "version control's own"
-        if _SECRETS.match_file(relative.lower().removesuffix(".gz")):
-            return "likely a secret"
-        return self.why_not(relative, PurePath())
+        return _why_private(relative) or self.why_not(relative, PurePath())
 
 
-def walk(root: Path, filters: Filters) -> Iterator[Path | Skip | Gap]:
-    """Everything under `root`: a folder's files by name, then its folders by name."""
-    try:
-        stack = [(root, _inherited_ignores(root.resolve()))]
-    except OSError as error:
-        yield Gap(name_of(root), f"a .gitignore above it cannot be read: {error.strerror}")
-        return
-    while stack:
-        folder, ignores = stack.pop()
-        try:
-            with os.scandir(folder) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
-            ignores += _own_ignores(folder)
-        except OSError as error:
-            yield Gap(name_of(folder), error.strerror or str(error))
-            continue
-        below = []
-        for entry in entries:
-            path = folder / entry.name
-            slash = "/" if entry.is_dir(follow_symlinks=False) else ""
-            relative = f"{path.relative_to(root)}{slash}"
-            if why := _why_not(entry, slash, ignores) or filters.why_not(relative, root):
-                yield Skip(name_of(path), why)
-            elif slash:
-                below.append((path, _descend(ignores, entry.name)))
-            else:
-                yield path
-        stack += reversed(below)
+class Listed(NamedTuple):
+    """A file that a walk has found."""
+
+    name: str
+    real: str  # its path with no link in it
 
 
-def name_of(path: Path) -> str:
+class _Folder(NamedTuple):
+    relative: str  # from the root: empty, or ending in a slash
+    real: Path
+    ignores: Ignores
+    ignored: str | None = None  # the ignored folder that it is, or lies in
+
+
+def walk(root: Path, filters: Filters) -> Iterator[Listed | Skip | Gap]:
+    """Everything under `root`: a folder's files by name, then its folders by name. Links last."""
+    return _Walk(root, filters).entries()
+
+
+def skip(name: str, why: str) -> Skip:
+    """What the user filtered out, and what belongs to a tool, is no place to look for an answer."""
+    return Skip(name, why, why in (SECRET, _IGNORED) and not is_wordless(name))
+
+
+def is_log(path: str) -> bool:
+    """By its name, which may be a rotated one, or by its folder's."""
+    return bool(_LOG.search(path))
+
+
+def name_of(path: Path | str) -> str:
     """The path as text that can be stored and sent, whatever bytes the file system allowed."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def _why_not(entry: os.DirEntry[str], slash: str, ignores: _Ignores) -> str | None:
-    if entry.is_symlink():
-        # One that stays inside the folder loses nothing: its target is met under its own name.
-        return "a symbolic link"
-    if not slash and not entry.is_file():
-        return "not a regular file"
-    if entry.name in _HISTORIES:
-        return "version control's own"
-    if slash and os.path.lexists(Path(entry, "journal.lock")):
-        return "frlm's own"
-    if _SECRETS.match_file(entry.name.lower().removesuffix(".gz")):
-        return "likely a secret"
-    if entry.name.startswith(("~$", ".~lock.")):
-        return "an office program's lock file"
-    if _is_ignored(entry.name + slash, ignores):
-        return "ignored by .gitignore"
-    return None
+class _Walk:
+    def __init__(self, root: Path, filters: Filters) -> None:
+        self._root = root
+        self._real_root = root.resolve()
+        self._prefix = str(root / "x")[:-1]
+        self._filters = filters
+        self._links: deque[tuple[_Folder, str]] = deque()
+        self._walked: set[Path] = set()
+        self._reported: set[str] = set()
+
+    def entries(self) -> Iterator[Listed | Skip | Gap]:
+        try:
+            top = _Folder("", self._real_root, inherited(self._real_root))
+        except OSError as error:
+            why = f"a .gitignore above it cannot be read: {error.strerror}"
+            yield Gap(name_of(self._root), why)
+            return
+        yield from self._tree(top)
+        # Last, so that a file which has a name of its own is read under that.
+        while self._links:
+            yield from self._link(*self._links.popleft())
+
+    def _tree(self, top: _Folder) -> Iterator[Listed | Skip | Gap]:
+        stack = [top]
+        while stack:
+            folder = stack.pop()
+            try:
+                with os.scandir(folder.real) as listing:
+                    entries = sorted(listing, key=lambda entry: entry.name)
+                if not folder.ignored:
+                    self._walked.add(folder.real)
+                    folder = folder._replace(ignores=folder.ignores.with_those_of(folder.real))
+            except OSError as error:
+                if folder.ignored:
+                    yield from self._ignored(folder.ignored)
+                else:
+                    yield Gap(self._name(folder.relative), error.strerror or str(error))
+                continue
+            below: list[_Folder] = []
+            for entry in entries:
+                if entry.is_symlink():
+                    self._links.append((folder, entry.name))
+                elif entry.is_dir():
+                    yield from self._folder(folder, entry.name, Path(entry), below)
+                else:
+                    yield from self._file(folder, entry.name, entry.path, entry.is_file())
+            stack += reversed(below)
+
+    def _folder(
+        self, parent: _Folder, name: str, real: Path, to_walk: list[_Folder]
+    ) -> Iterator[Skip]:
+        relative = f"{parent.relative}{name}/"
+        ignored = parent.ignored or (relative if parent.ignores.match(f"{name}/") else None)
+        if why := _why_private(relative) or _why_own(real) or self._why_filtered(relative):
+            if not parent.ignored:
+                yield skip(self._name(relative), why)
+        elif ignored and _is_installed(real):
+            if not parent.ignored:
+                yield Skip(self._name(relative), _IGNORED)
+        else:
+            to_walk.append(_Folder(relative, real, parent.ignores.below(name), ignored))
+
+    def _file(
+        self, folder: _Folder, name: str, real: str, is_regular: bool
+    ) -> Iterator[Listed | Skip]:
+        relative = folder.relative + name
+        if folder.ignored and not self._is_log(relative):
+            yield from self._ignored(folder.ignored)
+        elif not is_regular:
+            yield Skip(self._name(relative), "not a regular file")
+        elif name.startswith(("~$", ".~lock.")):
+            yield Skip(self._name(relative), "an office program's lock file")
+        elif why := _why_private(relative) or self._why_filtered(relative):
+            yield skip(self._name(relative), why)
+        elif folder.ignores.match(name) and not self._is_log(relative):
+            yield skip(self._name(relative), _IGNORED)
+        else:
+            yield Listed(self._name(relative), real)
+
+    def _link(self, folder: _Folder, name: str) -> Iterator[Listed | Skip | Gap]:
+        relative = folder.relative + name
+        if folder.ignored and not self._is_log(relative):
+            yield from self._ignored(folder.ignored)
+            return
+        try:
+            real = (folder.real / name).resolve(strict=True)
+        except (OSError, RuntimeError):  # before Python 3.13, a loop is a RuntimeError
+            yield Skip(self._name(relative), "a broken link")
+            return
+        slash = "/" if real.is_dir() else ""
+        if why := self._why_filtered(relative + slash):
+            yield skip(self._name(relative), why)
+        elif not real.is_relative_to(self._real_root):
+            yield Skip(self._name(relative), "a link that leaves the folder", True)
+        elif why := self._why_not_target(real, slash):
+            yield skip(self._name(relative), why)
+        elif not slash:
+            yield from self._file(folder, name, str(real), real.is_file())
+        elif real in self._walked or folder.real.is_relative_to(real):
+            yield Skip(self._name(relative), REPEATED)
+        else:
+            below: list[_Folder] = []
+            yield from self._folder(folder, name, real, below)
+            for each in below:
+                yield from self._tree(each)
+
+    def _why_not_target(self, real: Path, slash: str) -> str | None:
+        """A link is no way to what is kept back under its own name."""
+        inside = real.relative_to(self._real_root)
+        relative = f"{inside}{slash}"
+        if own := next(
+            filter(None, (_why_own(self._real_root / p) for p in inside.parents[:-1])), None
+        ):
+            return own
+        return _why_private(relative) or (
+            _EXCLUDED if self._why_filtered(relative) == _EXCLUDED else None
+        )
+
+    def _ignored(self, relative: str) -> Iterator[Skip]:
+        """An ignored folder is one skip, unless all that it holds is logs."""
+        if relative not in self._reported:
+            self._reported.add(relative)
+            yield skip(self._name(relative), _IGNORED)
+
+    def _is_log(self, relative: str) -> bool:
+        return is_log(f"{self._real_root.name}/{relative}")
+
+    def _why_filtered(self, relative: str) -> str | None:
+        return self._filters.why_not(relative, self._root)
+
+    def _name(self, relative: str) -> str:
+        return name_of((self._prefix + relative).removesuffix("/") if relative else self._root)
 
 
-def _is_ignored(name: str, ignores: _Ignores) -> bool:
-    for prefix, spec in reversed(ignores):
-        verdict = spec.check_file(f"{prefix}/{name}").include
-        if verdict is not None:
-            return verdict
-    return False
+def _why_private(relative: str) -> str | None:
+    if not _HISTORIES.isdisjoint(relative.split("/")):
+        return _HISTORY
+    return SECRET if has_credential_name(relative) else None
 
 
-def _descend(ignores: _Ignores, name: str) -> _Ignores:
-    return tuple((prefix / name, spec) for prefix, spec in ignores)
+def _why_own(folder: Path) -> str | None:
+    return "frlm's own" if os.path.lexists(folder / "journal.lock") else None
 
 
-def _own_ignores(folder: Path) -> _Ignores:
-    file = folder / ".gitignore"
-    if not file.is_file():
-        return ()
-    lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
-    return ((PurePath(), GitIgnoreSpec.from_lines(filter(_is_pattern, lines))),)
-
-
-def _is_pattern(line: str) -> bool:
-    """Git passes over a malformed line, where pathspec would refuse the whole file."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True
-
-
-def _inherited_ignores(root: Path) -> _Ignores:
-    """The rules of the repository around `root`, unless they ignore the very folder asked for."""
-    if root == root.parent or os.path.lexists(root / ".git"):
-        return ()
-    top = next((parent for parent in root.parents if os.path.lexists(parent / ".git")), None)
-    if top is None:
-        return ()
-    ignores: _Ignores = ()
-    for name in root.relative_to(top).parts:
-        ignores += _own_ignores(top)
-        if _is_ignored(f"{name}/", ignores):
-            return ()
-        top, ignores = top / name, _descend(ignores, name)
-    return ignores
+def _is_installed(folder: Path) -> bool:
+    return folder.name in _INSTALLED or any(
+        os.path.lexists(folder / mark) for mark in _INSTALLED_MARKS
+    )

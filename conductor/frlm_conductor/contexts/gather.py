@@ -11,13 +11,15 @@ from msgspec.structs import replace
 
 from frlm_conductor.contexts.buckets import is_url
 from frlm_conductor.contexts.extractions import Extractions
-from frlm_conductor.contexts.folders import Filters, Skip, name_of
+from frlm_conductor.contexts.folders import REPEATED, Filters, name_of
+from frlm_conductor.contexts.in_place import read as read_in_place
 from frlm_conductor.contexts.keeping import Keeper
 from frlm_conductor.contexts.loading import Found, Loader
 from frlm_conductor.contexts.readers import FORMATS, PLAIN, is_costly
 from frlm_conductor.contexts.readers.outcomes import Unreadable, not_a_table
+from frlm_conductor.contexts.screening import Screen
 from frlm_conductor.contexts.sources import File, Root, root_of
-from frlm_protocol.contexts import Document, Gap, Manifest
+from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document, Gap, Manifest, Skip
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import Part
 from frlm_traces.blobs import Blobs
@@ -28,7 +30,7 @@ MAX_COPIED_TOTAL_BYTES = 256 * 2**20  # past this, mid-sized files are read in p
 MIN_IN_PLACE_BYTES = 64 * 2**10
 MAX_IN_PLACE_FILES = 2000  # of the mid-sized ones: a sandbox is given each by name
 MAX_THREADS = 8
-_REPEATED = "already read"
+MAX_LISTED_SKIPS = 1000
 _LAYOUT_CHARS = 2**20
 
 
@@ -62,7 +64,8 @@ def gather(
             others = f" ({len(gaps) - 1} more cannot be read either)" if gaps[1:] else ""
             raise UsageError(f"cannot read {gaps[0].what!r}: {gaps[0].why}{others}")
         raise _no_text(by_root[0][0].name, everything)
-    return Manifest(documents, gaps)
+    skips = [each for each in everything if isinstance(each, Skip) and each.why != REPEATED]
+    return Manifest(documents, gaps, _bounded(skips), sum(each.blanked for each in documents))
 
 
 def survey(
@@ -89,14 +92,16 @@ def survey(
         for file in files.values():
             if file not in loaded:
                 load(file)
+    _check_encoding([loaded[file] for file in in_place if not is_url(file.location or "")])
 
     def outcome(entry: File | Skip | Gap, root: Root) -> list[Found]:
         if not isinstance(entry, File):
             return [entry]
-        match loaded[entry]:
-            case [Skip(name, why)] if not root.is_folder:  # its user expects it to be read
+        file = files[entry.location]
+        match loaded[file]:
+            case [Skip(name, why)] if file.is_named or not root.is_folder:  # it was asked for
                 return [Gap(name, why)]
-        return loaded[entry]
+        return loaded[file]
 
     return [
         (root, [each for entry in listing for each in outcome(entry, root)])
@@ -135,9 +140,44 @@ def from_named_texts(texts: Mapping[str, str], blobs: Blobs) -> Manifest:
 def _claim(entry: File | Skip | Gap, files: dict[str | None, File]) -> File | Skip | Gap:
     if isinstance(entry, File):
         if files.setdefault(entry.location, entry) is not entry:
-            return Skip(entry.name, _REPEATED)
+            if entry.is_named:  # which holds even if a folder led to it first
+                files[entry.location] = files[entry.location]._replace(is_named=True)
+            return Skip(entry.name, REPEATED)
         _check_count(len(files))
     return entry
+
+
+def _check_encoding(by_file: list[list[Found]]) -> None:
+    """Adds a gap for each local file that is read in place and is not all UTF-8.
+
+    A search may use an index that an earlier run built, and so read little of a file. Text that is
+    too large to index is checked only as it is read, so that it opens at once.
+    """
+    sources = [(each, found) for found in by_file for each in found if isinstance(each, Document)]
+    if sum(document.size_bytes for document, _ in sources) <= MAX_WHOLE_BYTES:
+        for document, found in sources:
+            if document.path and (gap := _undecodable_in(document)):
+                found.append(gap)
+
+
+def _undecodable_in(source: Document) -> Gap | None:
+    return Screen(source, lambda start, end: read_in_place(source, start, end)[0]).checked_whole()
+
+
+def _bounded(skips: list[Skip]) -> tuple[Skip, ...]:
+    """Past the limit, the rest are counted by reason. Every reason keeps some of its names."""
+    if len(skips) <= MAX_LISTED_SKIPS:
+        return tuple(skips)
+    kinds: dict[tuple[str, bool], list[Skip]] = {}
+    for each in skips:
+        kinds.setdefault((each.why, each.may_hold_answer), []).append(each)
+    share = max(1, MAX_LISTED_SKIPS // len(kinds) - 1)
+    listed = []
+    for kind, same in kinds.items():
+        listed += same[:share]
+        if more := len(same[share:]):
+            listed.append(Skip(f"{more:,} more", *kind, count=more))
+    return tuple(listed)
 
 
 def _check_count(count: int) -> None:
@@ -202,7 +242,7 @@ def _encode(part: Part) -> bytes:
 
 def _accounts_for_text(found: Found) -> bool:
     if isinstance(found, Skip):
-        return found.why == _REPEATED
+        return found.why == REPEATED
     return isinstance(found, Gap) or found.size_bytes > 0
 
 

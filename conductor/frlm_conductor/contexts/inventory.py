@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from frlm_conductor.contexts.folders import Filters, Skip
+from frlm_conductor.contexts.folders import Filters
 from frlm_conductor.contexts.gather import survey
 from frlm_conductor.contexts.loading import Loader
 from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.columns import is_record
-from frlm_protocol.contexts import Document, Gap, Table
+from frlm_protocol.contexts import Document, Gap, Skip, Table
 
 _MAX_CELL_CHARACTERS = 2**31 - 1
 
@@ -23,17 +23,13 @@ class Measured(Struct):
     pages: int | None
     columns: tuple[str, ...] | None
     rows: int | None
-
-
-class Skipped(Struct):
-    what: str
-    why: str
+    blanked: int | None  # None if it is read in place, where secrets are found as it is read
 
 
 class Inventory(Struct):
     files: list[Measured]
     tokens: int
-    skipped: list[Skipped]
+    skipped: list[Skip]
     gaps: list[Gap]
 
 
@@ -62,6 +58,7 @@ def take_inventory(
             len(each.pages) or None,
             each.table.columns if each.table else None,
             rows.get(each.name),
+            None if each.blank_on_read else each.blanked,
         )
         for each in found
         if isinstance(each, Document)
@@ -69,7 +66,7 @@ def take_inventory(
     return Inventory(
         files,
         sum(file.tokens for file in files),
-        [Skipped(*each) for each in found if isinstance(each, Skip)],
+        [each for each in found if isinstance(each, Skip)],
         [each for each in found if isinstance(each, Gap)],
     )
 

@@ -9,21 +9,25 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
+from frlm_conductor.contexts import binaries
 from frlm_conductor.contexts.buckets import is_url
-from frlm_conductor.contexts.folders import Skip
+from frlm_conductor.contexts.decoding import as_utf8, codec_named
+from frlm_conductor.contexts.folders import SECRET, is_log, skip
 from frlm_conductor.contexts.in_place import fingerprint
 from frlm_conductor.contexts.readers import PLAIN, Format, format_of, is_gzipped
 from frlm_conductor.contexts.readers.archives import Gunzipped
 from frlm_conductor.contexts.readers.isolation import Converters
 from frlm_conductor.contexts.readers.outcomes import Text, Unreadable, not_a_table
+from frlm_conductor.contexts.secrets.blanking import Blanker, blanked
+from frlm_conductor.contexts.secrets.files import MAX_CREDENTIAL_BYTES, has_credential_content
 from frlm_conductor.contexts.sources import File
-from frlm_protocol.contexts import Document, Gap
-from frlm_protocol.errors import UsageError
+from frlm_protocol.contexts import Document, Gap, Skip
 
 MAX_CONVERTED_BYTES = 512 * 2**20
 _PIECE_BYTES = 2**20  # the first is also what a table's layout is found from
-_HEAD_BYTES = 8192
-_MEANT_AS_TEXT = (".txt", ".log", ".md", ".gz")  # so one that looks binary is a gap
+_SNIFFED_BYTES = 8192
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_MEANT_AS_TEXT = (".txt", ".md", ".gz")  # so one that looks binary is a gap
 
 Found = Document | Gap | Skip
 # Takes a document and its text, and gives it back with its size and, if it was stored, its blob.
@@ -34,7 +38,7 @@ class Loader:
     """May be called from several threads."""
 
     def __init__(self, keep: Keep, encoding: str | None) -> None:
-        self.encoding = _codec(encoding or "utf-8")
+        self.encoding = codec_named(encoding or "utf-8")
         self._keep = keep
         self._converters = Converters()
 
@@ -43,6 +47,8 @@ class Loader:
 
     def load(self, file: File, *, in_place: bool) -> list[Found]:
         """`in_place` asks that the text not be copied, if the file holds it as it stands."""
+        if binaries.is_picture(file.name):
+            return [Skip(file.name, "a picture", may_hold_answer=True)]
         try:
             kind = format_of(file.name)
             with file.open() as stream:
@@ -54,85 +60,112 @@ class Loader:
             return [Gap(file.name, str(error))]
         except OSError as error:
             return [Gap(file.name, error.strerror or str(error))]
-        except UnicodeError:
-            why = f"not {self.encoding.upper()} text; name its encoding, as in --encoding cp1252"
-            return [Gap(file.name, f"{why} or --encoding utf-16")]
 
     def _load(self, file: File, kind: Format, stream: BinaryIO, in_place: bool) -> list[Found]:
         if kind.is_binary:
             return self._convert(file, kind, _pieces(stream))
-        head = stream.read(_HEAD_BYTES if kind is PLAIN else _PIECE_BYTES)
-        if self._is_binary(head[:_HEAD_BYTES]):
-            if kind is PLAIN and not file.name.lower().endswith(_MEANT_AS_TEXT):
-                return [Skip(file.name, "binary")]
-            raise Unreadable("it has NUL bytes; remove them, or try --encoding utf-16")
+        head = stream.read(MAX_CREDENTIAL_BYTES if kind is PLAIN else _PIECE_BYTES)
+        is_whole = len(head) < MAX_CREDENTIAL_BYTES
+        if head.startswith(_UTF16_MARKS) or self.encoding.startswith(("utf-16", "utf-32")):
+            in_place = False  # it is full of NULs, and is text all the same
+            if b"\0\0\0" in head[:_SNIFFED_BYTES] and head.startswith(_UTF16_MARKS):
+                raise Unreadable("it is UTF-32, or binary; save it as UTF-8")
+        elif b"\0" in head[:_SNIFFED_BYTES] or binaries.is_binary(head[:16]):
+            in_place = in_place and not head.startswith(b"\0")
+            head = _past_hole(head, stream)
+            is_meant = kind is not PLAIN or _is_meant_as_text(file.name)
+            if binaries.is_binary(head[:_SNIFFED_BYTES]) or not (head or is_meant):
+                return [binaries.left_out(file.name, head, is_meant_as_text=is_meant)]
         raw = chain([head], _pieces(stream))
-        # Only an array is converted, and any other JSON is text like any other.
-        if kind.module == "json_array" and self._start_of(head).lstrip()[:1] != b"[":
-            kind = PLAIN
-        if kind.is_converted:
-            return self._convert(file, kind, self._as_utf8(raw))
-        document = Document(file.name, 0)
-        if in_place:
-            # Only the start is checked, so that opening takes no longer for a larger file.
-            self._start_of(head)
-            document = Document(file.name, file.size_bytes, None, file.location, file.version)
-            if file.location and not is_url(file.location):
-                document = replace(
-                    document, fingerprint=fingerprint(file.location, file.size_bytes)
-                )
-            pieces: Iterator[bytes] = raw
-        else:
-            pieces = self._as_utf8(raw)
-        first = next(pieces)
-        gaps = []
-        try:
-            document = replace(document, table=kind.layout(first))
-        except Unreadable as cause:
-            gaps.append(not_a_table(file.name, cause))
-        return [self._keep(document, chain([first], pieces)), *gaps]
+        if in_place and not _is_converted(kind, head):
+            return self._in_place(file, PLAIN if kind.is_converted else kind, head, raw)
+        pieces = as_utf8(raw, self.encoding)
+        first = b"".join(pieces) if is_whole else next(pieces)
+        if is_whole and not file.is_named and _is_credential_file(file.name, kind, first):
+            return [skip(file.name, SECRET)]
+        pieces = chain([first], pieces)
+        if _is_converted(kind, first):
+            return self._convert(file, kind, pieces)
+        document, gaps = _laid_out(file, PLAIN if kind.is_converted else kind, first)
+        return [self._store(file, document, pieces), *gaps]
+
+    def _in_place(self, file: File, kind: Format, head: bytes, raw: Iterator[bytes]) -> list[Found]:
+        """Only the start is read, so that opening takes no longer for a larger file."""
+        next(as_utf8([head], self.encoding), None)  # raises if the file is in another encoding
+        assert file.location is not None
+        is_local = not is_url(file.location)
+        document, gaps = _laid_out(file, kind, head)
+        document = replace(
+            document,
+            size_bytes=file.size_bytes,
+            path=file.location,
+            version=file.version,
+            fingerprint=fingerprint(file.location, file.size_bytes) if is_local else None,
+            blank_on_read=not file.is_named,
+        )
+        return [self._keep(document, raw), *gaps]
 
     def _convert(self, file: File, kind: Format, pieces: Iterable[bytes]) -> list[Found]:
         data = _whole(pieces, file.size_bytes)
         parts = self._converters.convert(kind, data) if kind.is_isolated else kind.convert(data)
         found: list[Found] = []
         for part in parts:
-            match part:
-                case Text():
-                    document = Document(
-                        file.name + part.part, 0, pages=part.pages, table=part.table
-                    )
-                    found.append(self._keep(document, [part.data]))
-                case Skip():
-                    found.append(Skip(file.name + part.name, part.why))
-                case Gap():
-                    found.append(Gap(file.name + part.what, part.why))
+            if isinstance(part, Text):
+                document = Document(file.name + part.part, 0, pages=part.pages, table=part.table)
+                found.append(self._store(file, _with_safe_columns(file, document), [part.data]))
+            else:
+                found.append(replace(part, what=file.name + part.what))
         return found
 
-    def _is_binary(self, head: bytes) -> bool:
-        # UTF-16 is full of NULs, but is text that its owner would miss.
-        is_wide = self.encoding.startswith(("utf-16", "utf-32"))
-        has_mark = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return b"\0" in head and not (is_wide or has_mark)
-
-    def _start_of(self, head: bytes) -> bytes:
-        """Lets pass a character that the head cuts in two."""
-        return next(self._as_utf8([head]))
-
-    def _as_utf8(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        texts = codecs.iterdecode(pieces, self.encoding)
-        yield next(texts, "").removeprefix("\ufeff").encode()
-        yield from map(str.encode, texts)
+    def _store(self, file: File, document: Document, text: Iterable[bytes]) -> Document:
+        if file.is_named:
+            return self._keep(document, text)
+        blanker = Blanker()
+        kept = self._keep(document, blanker.blank(text))
+        return replace(kept, blanked=blanker.count)
 
 
-def _codec(encoding: str) -> str:
+def _is_meant_as_text(name: str) -> bool:
+    return name.lower().endswith(_MEANT_AS_TEXT) or is_log(name.rpartition("/")[2])
+
+
+def _is_converted(kind: Format, start: bytes) -> bool:
+    """Only a JSON array is converted, and any other JSON is text like any other."""
+    if kind.module == "json_array":
+        return start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+    return kind.is_converted
+
+
+def _is_credential_file(name: str, kind: Format, text: bytes) -> bool:
+    is_data = kind.module not in (None, "json_array") or _is_converted(kind, text)
+    return has_credential_content(text, is_records=is_data or is_log(name.rpartition("/")[2]))
+
+
+def _laid_out(file: File, kind: Format, start: bytes) -> tuple[Document, list[Gap]]:
     try:
-        "a".encode(encoding)
-    except (LookupError, ValueError):
-        raise UsageError(
-            f"--encoding {encoding[:40]!r} is not a text encoding. Try cp1252, latin-1 or utf-16."
-        ) from None
-    return codecs.lookup(encoding).name.removesuffix("-sig")
+        return _with_safe_columns(file, Document(file.name, 0, table=kind.layout(start))), []
+    except Unreadable as cause:
+        gap = not_a_table(file.name, cause)
+        return Document(file.name, 0), [replace(gap, why=blanked(gap.why.encode()).decode())]
+
+
+def _with_safe_columns(file: File, document: Document) -> Document:
+    """The names of columns are shown to models, and may be a first record taken for a header."""
+    if file.is_named or not document.table:
+        return document
+    names = blanked("\0".join(document.table.columns).encode()).decode().split("\0")
+    if len(names) != len(document.table.columns) or len(set(names)) != len(names):
+        names = [f"column_{number}" for number in range(1, len(document.table.columns) + 1)]
+    return replace(document, table=replace(document.table, columns=tuple(names)))
+
+
+def _past_hole(head: bytes, stream: BinaryIO) -> bytes:
+    """A log that was emptied while its writer had it open starts with NULs, as long as it was."""
+    if not head.startswith(bytes(4)):
+        return head
+    while head and head.count(0) == len(head):
+        head = stream.read(_PIECE_BYTES)
+    return head.lstrip(b"\0") + stream.read(_PIECE_BYTES)
 
 
 def _pieces(stream: BinaryIO) -> Iterator[bytes]:

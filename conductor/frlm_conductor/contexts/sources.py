@@ -9,9 +9,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from frlm_conductor.contexts import buckets
-from frlm_conductor.contexts.folders import Filters, Skip, name_of, walk
-from frlm_protocol.contexts import Gap, version_of
+from frlm_conductor.contexts.folders import Filters, Listed, name_of, skip, walk
+from frlm_protocol.contexts import Gap, Skip, version_of
 from frlm_protocol.errors import UsageError
+
+
+class Unchosen(str):
+    """A path that an agent gave, and not the user. A file at it is treated as one in a folder."""
 
 
 class File(NamedTuple):
@@ -20,6 +24,7 @@ class File(NamedTuple):
     size_bytes: int
     version: str
     open: Callable[[], BinaryIO]
+    is_named: bool = True  # by the user, outright: it is read as it is, secrets and all
 
 
 class Root(NamedTuple):
@@ -38,8 +43,11 @@ def root_of(path: str, filters: Filters) -> Root:
     root = Path(path)
     if _is_folder(path):
         return Root(name_of(root), True, _in_folder(root, filters))
+    is_named = not isinstance(path, Unchosen)
     why = filters.why_not(str(root), Path())
-    entry = Skip(name_of(root), why) if why else _local(root, root.resolve())
+    entry = (
+        Skip(name_of(root), why) if why else _local(name_of(root), str(root.resolve()), is_named)
+    )
     return Root(name_of(root), False, iter([entry]))
 
 
@@ -52,32 +60,33 @@ def _is_folder(path: str) -> bool:
 
 
 def _in_folder(root: Path, filters: Filters) -> Iterator[File | Skip | Gap]:
-    real_root = root.resolve()
     for found in walk(root, filters):
-        if isinstance(found, Path):
-            yield _local(found, real_root / found.relative_to(root))
-        else:
-            yield found
+        yield _local(*found, is_named=False) if isinstance(found, Listed) else found
 
 
-def _local(path: Path, real: Path) -> File | Gap:
-    name = name_of(path)
+def _local(name: str, real: str, is_named: bool) -> File | Gap:
     try:
-        status = real.stat()
+        status = os.stat(real)  # noqa: PTH116 (a Path for each file slows a walk)
     except OSError as error:
         return Gap(name, error.strerror or str(error))
     if not stat.S_ISREG(status.st_mode):
         return Gap(name, "not a regular file; pipe it to frlm and give - as the path")
-    return File(name, str(real), status.st_size, version_of(status), lambda: real.open("rb"))
+    return File(name, real, status.st_size, version_of(status), partial(_open, real), is_named)
 
 
 def _in_bucket(url: str, filters: Filters) -> Iterator[File | Skip]:
     for found in buckets.listing(url):
         if why := found.relative and filters.why_not_key(found.relative):
-            yield Skip(found.url, why)
+            yield skip(found.url, why)
         else:
             opener = partial(buckets.open_object, found)
-            yield File(found.url, found.url, found.size_bytes, found.version, opener)
+            yield File(
+                found.url, found.url, found.size_bytes, found.version, opener, not found.relative
+            )
+
+
+def _open(path: str) -> BinaryIO:
+    return open(path, "rb")  # noqa: PTH123
 
 
 def _open_stdin() -> BinaryIO:

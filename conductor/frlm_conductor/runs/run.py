@@ -2,7 +2,7 @@
 
 import logging
 import math
-from functools import partial
+from functools import cached_property, partial
 
 import trio
 from msgspec.structs import replace
@@ -138,10 +138,13 @@ class Run:
             result = replace(result, status="failed", error=problem)
         self.result = result
 
+    @cached_property
+    def _context(self) -> Context:
+        return Context(self.spec.manifest, self._shared.services.store)
+
     async def _answer(self, span: Span) -> Ending:
         shared, spec = self._shared, self.spec
-        context = Context(spec.manifest, shared.services.store)
-        session = Session(shared, "", 0, spec.query, context, span)
+        session = Session(shared, "", 0, spec.query, self._context, span)
         try:
             with self._scope:
                 async with background() as nursery:
@@ -183,6 +186,7 @@ class Run:
         shared = self._shared
         if not shared.replaying:
             shared.gaps += shared.suspects()
+        shared.gaps += self._context.late_gaps
         failed = self._stop_reason is not None or (ending.final is None and not shared.stopped_by)
         lacking = shared.stopped_by or shared.gaps
         return RunResult(
@@ -197,7 +201,7 @@ class Run:
             seen_by=tuple(shared.account.readers),
             sample=self.spec.arguments.sample,
             skipped=self.spec.manifest.skips,
-            blanked=self.spec.manifest.blanked,
+            blanked=self._context.blanked,
         )
 
     async def _commit(self, result: RunResult | None = None) -> str | None:

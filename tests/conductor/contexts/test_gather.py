@@ -55,12 +55,12 @@ def test_a_file_named_outright_is_read_even_if_a_folder_would_skip_it(blobs):
 
 
 def test_gitignore_files_nest_and_are_inherited(blobs):
-    write("r/.git/HEAD", "r/a.log", "r/s/b.log", "r/s/keep.log", "r/s/top", "r/top", "r/out/c.log")
-    write("r/.gitignore", data=b"*.log\n/top\nout/\n.gitignore\n!\n")
-    write("r/s/.gitignore", data=b"!keep.log\n")
-    assert names(gather(["r"], blobs)) == ["r/s/keep.log", "r/s/top"]
-    assert names(gather(["r/s"], blobs)) == ["r/s/keep.log", "r/s/top"]
-    assert names(gather(["r/out"], blobs)) == ["r/out/c.log"]
+    write("r/.git/HEAD", "r/a.tmp", "r/s/b.tmp", "r/s/keep.tmp", "r/s/top", "r/top", "r/out/c.tmp")
+    write("r/.gitignore", data=b"*.tmp\n/top\nout/\n.gitignore\n!\n")
+    write("r/s/.gitignore", data=b"!keep.tmp\n")
+    assert names(gather(["r"], blobs)) == ["r/s/keep.tmp", "r/s/top"]
+    assert names(gather(["r/s"], blobs)) == ["r/s/keep.tmp", "r/s/top"]
+    assert names(gather(["r/out"], blobs)) == ["r/out/c.tmp"]
 
 
 def test_a_folder_under_a_gitignore_that_cannot_be_read_is_a_gap(blobs, monkeypatch):
@@ -91,7 +91,7 @@ def test_include_and_exclude(blobs, filters, expected):
 def test_text_that_cannot_be_read_is_a_named_gap(blobs):
     write("d/good", "d/report.pdf")
     write("d/latin", data="café".encode("latin-1"))
-    write("d/wide", data="café".encode("utf-16"))
+    write("d/wide", data="café".encode("utf-16-le"))
     write("binary", data=b"\0")
     os.mkfifo("pipe")
     manifest = gather(["d", "binary", "pipe"], blobs)

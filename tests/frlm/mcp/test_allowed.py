@@ -31,8 +31,10 @@ def allowed(tmp_path):
 
 def test_paths_inside_become_real_paths(allowed, tmp_path):
     found = allowed.resolve(["a.txt", "in/b.txt", ".", f"{tmp_path}/more/c.txt"])
-    assert found == [tmp_path / n for n in ("docs/a.txt", "docs/sub/b.txt", "docs", "more/c.txt")]
-    assert allowed.resolve([]) == [tmp_path / "docs", tmp_path / "more"]
+    assert found == [
+        str(tmp_path / n) for n in ("docs/a.txt", "docs/sub/b.txt", "docs", "more/c.txt")
+    ]
+    assert allowed.resolve([]) == [str(tmp_path / "docs"), str(tmp_path / "more")]
 
 
 @pytest.mark.parametrize(

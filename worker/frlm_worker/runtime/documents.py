@@ -4,7 +4,14 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document, Extent, version_of
+from frlm_protocol.contexts import (
+    CHARACTER_MARGIN_BYTES,
+    MAX_WHOLE_BYTES,
+    Document,
+    Extent,
+    first_bad_byte,
+    version_of,
+)
 from frlm_protocol.sessions import MAX_READ_BYTES, Read
 from frlm_worker.runtime.channel import Channel
 from frlm_worker.runtime.values import Fragment
@@ -17,7 +24,7 @@ Range = tuple[int, int, int]  # document, start, end
 
 
 class Documents:
-    """Bytes that are not UTF-8, which a file read in place may have, are decoded as U+FFFD."""
+    """Bytes that are not UTF-8 are decoded as U+FFFD, and the conductor names them in a gap."""
 
     def __init__(self, documents: Sequence[Document], channel: Channel) -> None:
         self.listed = documents
@@ -81,15 +88,26 @@ class Documents:
 
 
 def _read_unchanged(document: Document, start: int, end: int) -> bytes | None:
-    """None if the file is not as it was listed. A sandbox may not open one that took its place."""
+    """None if the conductor must see to it: the file is not as it was listed, or not UTF-8.
+
+    A sandbox may not open a file that took the listed one's place.
+    """
     assert document.path is not None
     try:
         descriptor = os.open(document.path, os.O_RDONLY)
         try:
             data = os.pread(descriptor, end - start, start)
+            if not (document.blob or data.isascii() or _decodes(descriptor, start, end)):
+                return None
             status = os.fstat(descriptor)
         finally:
             os.close(descriptor)
     except OSError:
         return None
     return data if document.version in (None, version_of(status)) else None
+
+
+def _decodes(descriptor: int, start: int, end: int) -> bool:
+    origin = max(0, start - CHARACTER_MARGIN_BYTES)
+    data = os.pread(descriptor, end + CHARACTER_MARGIN_BYTES - origin, origin)
+    return first_bad_byte(data, start - origin, end - origin) is None

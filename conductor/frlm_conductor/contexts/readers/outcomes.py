@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from frlm_conductor.contexts.folders import Skip
-from frlm_protocol.contexts import Gap, Table
+from frlm_protocol.contexts import Gap, Skip, Table
 
 
 class Unreadable(Exception):
@@ -17,7 +16,7 @@ class Text(NamedTuple):
     table: Table | None = None
 
 
-# A reader does not know the file's name. `Text.part`, `Gap.what` and `Skip.name` hold what follows
+# A reader does not know the file's name. `Text.part`, `Gap.what` and `Skip.what` hold what follows
 # it: "#Sheet2" for a part of the file, and "" for all of it.
 Converted = Text | Gap | Skip
 

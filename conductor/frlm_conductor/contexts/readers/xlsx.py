@@ -9,12 +9,11 @@ from typing import Any
 
 import openpyxl
 
-from frlm_conductor.contexts.folders import Skip
 from frlm_conductor.contexts.readers import delimited
 from frlm_conductor.contexts.readers.archives import office_package
 from frlm_conductor.contexts.readers.cell_formats import shown
 from frlm_conductor.contexts.readers.outcomes import Converted, Text, Unreadable, not_a_table
-from frlm_protocol.contexts import Gap
+from frlm_protocol.contexts import Gap, Skip
 
 # A formula's cell with no result saved. One of type "str" may have the empty text as its result.
 _UNCOMPUTED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
@@ -26,7 +25,7 @@ def convert(data: bytes) -> Iterator[Converted]:
     texts = {}
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
-            yield Skip(f"#{sheet.title}", "a hidden sheet")
+            yield Skip(f"#{sheet.title}", "a hidden sheet", may_hold_answer=True)
         elif text := _as_csv(sheet):
             texts[sheet.title] = text
     for title, text in texts.items():

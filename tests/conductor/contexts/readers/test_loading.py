@@ -40,7 +40,7 @@ def test_an_archive_that_expands_too_far_is_refused(read, monkeypatch):
         archives.office_package(data.getvalue())
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_another_encoding_has_to_be_named(read, encoding):
     assert "--encoding" in read({"t.csv": "né;b\n1;2\n".encode(encoding)}).gaps["t.csv"]
     found = read(encoding=encoding, include=["*.csv"])

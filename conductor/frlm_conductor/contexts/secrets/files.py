@@ -1,0 +1,69 @@
+"""Tells a credential file, by its name or by what is in it."""
+
+import fnmatch
+import re
+
+from frlm_conductor.contexts.secrets.finding import find_secrets, is_settings, looks_random
+
+MAX_CREDENTIAL_BYTES = 64 * 2**10  # a larger file is there for more than its secrets
+_MAX_LINES_PER_SECRET = 25
+
+_FOLDERS = (".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".oci", ".password-store")
+_FILES = (
+    *(".env", ".env.*", "*.env", ".envrc", "*.tfvars", "*.tfvars.json", "*.tfstate", "*.tfstate.*"),
+    *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.keytab", "kubeconfig"),
+    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials"),
+    *(".my.cnf", ".s3cfg", ".boto", ".vault-token", ".dockercfg", ".terraformrc", "rclone.conf"),
+    *(
+        ".*_history",
+        "fish_history",
+        "credentials",
+        ".credentials",
+        ".secrets",
+        "client_secret*.json",
+    ),
+    *("service[-_]account.json", "application_default_credentials.json", "credentials.tfrc.json"),
+    *(
+        f"{stem}.{suffix}"
+        for stem in ("secrets", ".secrets", "credentials", ".credentials")
+        for suffix in ("json", "yaml", "yml", "toml", "ini")
+    ),
+)
+_FILE = re.compile("|".join(map(fnmatch.translate, _FILES)))
+_IN_FOLDER = re.compile(
+    rf"(?:^|/)(?:{'|'.join(map(re.escape, _FOLDERS))}|\.config/(?:gh|gcloud|op))(?:/|$)"
+)
+
+# Formats in which no name stands beside the secret.
+_PGPASS = re.compile(rb"(?:(?:#.*|[\w.*/-]+:(?:\d{4,5}|\*):[\w*-]+:[\w*@.-]+:\S+)?\r?(?:\n|\Z))++")
+_EXPORT_HEADER = re.compile(
+    rb'(?i)(?=[\w ",]*,)[\w ",]*(?:secret access key|ur[li]"?,"?\w*username"?,"?\w*password)'
+)
+_LONE_TOKEN = re.compile(rb"(?:#.*\n)*+\s*(?![0-9a-fA-F-]+\s*\Z)((?:\w+\.)?[\w+/=-]{20,512})\s*")
+
+
+def has_credential_name(relative: str) -> bool:
+    """`relative` is a path with slashes, and a folder's ends in one."""
+    path = relative.lower().removesuffix(".gz")
+    return bool(_FILE.match(path.rpartition("/")[2]) or _IN_FOLDER.search(path))
+
+
+def has_credential_content(text: bytes, *, is_records: bool) -> bool:
+    """Whether this whole file is there for its secrets: a key, or a few settings around one.
+
+    `is_records` is for a log or a table, whose lines may look like settings and are not.
+    """
+    if _EXPORT_HEADER.match(text, 0, 200):
+        return True
+    if is_records:
+        return False
+    if lone := _LONE_TOKEN.fullmatch(text):
+        return looks_random(lone[1]) or bool(find_secrets(text))
+    if _PGPASS.fullmatch(text):
+        return bool(re.search(rb"(?m)^[^#\s]", text))
+    if not (is_settings(text) or text.lstrip().startswith((b"-----BEGIN", b"PuTTY-", b"http"))):
+        return False
+    secrets = find_secrets(text)
+    lines = text.count(b"\n") - sum(text.count(b"\n", *span) for span in secrets)
+    return bool(secrets) and lines <= _MAX_LINES_PER_SECRET * len(secrets)
