@@ -30,15 +30,18 @@ def service() -> None:
 @service.command(context_settings={"ignore_unknown_options": True})
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.option("--print", "only_print", is_flag=True, help="Show the unit, and change nothing.")
+@click.option("--overwrite", is_flag=True, help="Replace a unit that you wrote or edited.")
 @json_flag
-def install(command: tuple[str, ...], only_print: bool, as_json: bool) -> None:
+def install(command: tuple[str, ...], only_print: bool, overwrite: bool, as_json: bool) -> None:
     """Run `frlm COMMAND` now and at each login. COMMAND may leave out the word `worker`.
 
     \b
     Example:
       frlm service install conductor --listen 0.0.0.0:7465
     """
+    from frlm.home import Home
     from frlm.machine.services import manager, system_manager
+    from frlm.outputs.records import Records
 
     wanted = _parse(command if command[0] in ROLES else ("worker", *command))
     system, role = system_manager(), wanted.role
@@ -50,8 +53,17 @@ def install(command: tuple[str, ...], only_print: bool, as_json: bool) -> None:
         else:
             show(text.rstrip())
         return
+    records = Records(Home().path)
+    for path in filter(Path.exists, paths):
+        if not (overwrite or records.match(path)):
+            raise UsageError(
+                f"{path} exists, and frlm did not write it or it has changed since; "
+                "give --overwrite to replace it"
+            )
     verb = "Replaced" if manager.is_installed(system, role) else "Installed"
     manager.install(system, wanted)
+    for path in filter(Path.exists, paths):
+        records.remember(path)
     if as_json:
         show_json({**_report(system, role), "variables": list(wanted.variables)})
     say(f"{verb} {paths[0]}, and started it. Its log: {system.logs(role)}")

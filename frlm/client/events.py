@@ -1,5 +1,6 @@
 """What a client hears while a run goes on."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -39,9 +40,15 @@ class Notice:
     at_once: bool = False  # it is of no use once the run has ended
 
 
+class RowsElsewhere(Notice):
+    """The file that `out` names was kept as it was, and the run's rows are in another."""
+
+
 Event = Preparing | Started | Progress | Printed | Question | Notice
 OnEvent = Callable[[Event], None]
 
 
-def ignore(_event: Event) -> None:
-    pass
+def ignore(event: Event) -> None:
+    """For a caller who does not listen, and who must still not take an old table for the new."""
+    if isinstance(event, RowsElsewhere):
+        logging.getLogger("frlm").warning("%s", event.text)

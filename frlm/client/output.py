@@ -10,7 +10,7 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
-from frlm.client.events import Event, Notice, OnEvent
+from frlm.client.events import Event, Notice, OnEvent, RowsElsewhere
 from frlm.client.inputs import PathLike
 from frlm.client.orders import Line, exchange, open_line
 from frlm.home import Home
@@ -23,6 +23,9 @@ from frlm_protocol.errors import FrlmError, PeerError, StorageError, UsageError
 from frlm_protocol.plurals import plural
 from frlm_protocol.runs import RunResult
 from frlm_protocol.tasks import background
+from frlm_traces.catalog import Catalog
+from frlm_traces.emitted import Emitted
+from frlm_traces.store import Store
 
 T = TypeVar("T")
 
@@ -99,7 +102,8 @@ class Copier:
             await self._copy_rest()
         except BaseException:
             with trio.move_on_after(_LAST_ROWS_WAIT_S, shield=True), suppress(FrlmError):
-                await self._copy_rest()
+                if not await self._write(self._copy_from_home):
+                    await self._copy_rest()
             with trio.CancelScope(shield=True):
                 await self._finish("was not followed to its end", failed=True, at_once=True)
             raise
@@ -150,7 +154,7 @@ class Copier:
             self._on_event(Notice(f"Wrote {rows}{' so far' * failed} to {out.name}", at_once))
         elif flaw:
             text = f"Kept {out.name} as it was, since the run {flaw}. Wrote {rows} to {target.name}"
-            self._on_event(Notice(text, at_once))
+            self._on_event(RowsElsewhere(text, at_once))
         else:
             raise StorageError(
                 f"{out.name} was changed during run {self._run}, so it is kept. "
@@ -182,6 +186,18 @@ class Copier:
     async def _copy_rest(self) -> None:
         async with open_line(self._access) as line:
             await self._copy(line)
+
+    def _copy_from_home(self) -> bool:
+        """A conductor in this process stops with its caller. False if the run is not kept here."""
+        with Store(self._out.home) as store:
+            try:
+                emitted = Emitted(store, Catalog(store).find(self._run).number)
+            except UsageError:
+                return False
+            while (page := emitted.page(self._after))[0] != self._after:
+                self._after, first, lines = page
+                self._out.put(first, lines)
+        return True
 
     async def _copy(self, line: Line) -> None:
         while not self._problem:

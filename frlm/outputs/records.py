@@ -51,6 +51,11 @@ class Records:
                 self._make_room()
             write_private(self._file(path), msgspec.json.encode(record), durable=False)
 
+    def remember(self, path: Path) -> None:
+        """For a small file that frlm has just written by other means than `Output`."""
+        data = path.read_bytes()
+        self.expect(path, Content(len(data), hashlib.sha256(data).hexdigest()), None)
+
     def forget(self, path: Path) -> None:
         with suppress(OSError):
             self._file(path).unlink()

@@ -33,7 +33,7 @@ class OutFile:
         self._kind = Path(self.name).suffix.lower()
         if self._kind not in EXTENSIONS:
             raise UsageError(f"--out {self.name} must end in one of {', '.join(EXTENSIONS)}")
-        self._home = home
+        self.home = home
         self._held = ExitStack()
         self.output = self._held.enter_context(Output(name, home, overwrite=overwrite))
         self._spares: dict[str, Output] = {}  # by extension
@@ -128,7 +128,7 @@ class OutFile:
         for number in range(1, MAX_SPARE_NAMES + 1):
             name = f"{stem}.partial{f'-{number}' if number > 1 else ''}{kind}"
             with suppress(UsageError), ExitStack() as trial:
-                spare = trial.enter_context(Output(name, self._home, is_spare=True))
+                spare = trial.enter_context(Output(name, self.home, is_spare=True))
                 spare.check(self._inputs)
                 self._held.push(trial.pop_all())
                 self._spares[kind] = spare

@@ -126,6 +126,15 @@ def test_an_output_that_was_edited_is_the_user_s(machine, labeller):
     assert out.read_bytes() == edited
 
 
+def test_a_job_run_again_with_the_server_down_keeps_the_good_file(machine, labeller):
+    with model_server(lambda _: "bug") as labeller.server:
+        command = labeller.command("--out", "out.csv", "--overwrite")
+        assert machine(*command).returncode == 0
+    good = (machine.folder / "out.csv").read_bytes()
+    assert machine(*command, "--timeout", "1").returncode != 0
+    assert (machine.folder / "out.csv").read_bytes() == good
+
+
 def test_a_run_that_lacks_results_does_not_blank_a_good_file(machine, labeller):
     out, spare = machine.folder / "out.csv", machine.folder / "out.partial-2.csv"
     mine = machine.folder / machine.write("out.partial.csv", "precious\n")
@@ -205,6 +214,18 @@ def test_a_stopped_run_gives_a_workbook_and_replaces_none(machine, labeller):
         assert not (machine.folder / "o.xlsx.partial.jsonl").exists()
 
 
+def test_a_stopped_run_writes_the_rows_that_it_had_just_emitted(machine):
+    async def interrupt(_):
+        process.send_signal(signal.SIGINT)
+        await trio.sleep_forever()
+
+    program = machine.write("p.py", f"for n in range({ROWS}): emit(dict(id=n))\nllm_query('Go')")
+    with model_server(interrupt) as server:
+        process = machine.start("run", program, "--model", server.spec(), "--out", "out.csv")
+        process.wait()
+    assert ids(machine.folder / "out.csv") == IDS
+
+
 def test_the_user_s_cells_pass_through_and_formulas_stay_text(machine, labeller):
     machine.write("t.csv", "phone,refund,note,text\n+44 20 7946 0000,-$5.00,=1+1,ticket 0\n")
     assert machine(*labeller.command("--out", "out.csv")).returncode == 0
@@ -218,7 +239,7 @@ def test_no_match_gives_no_row(machine):
     assert read(machine.folder / "out.csv") == [["file", "page", "lines", "quote"]]
 
 
-def test_python_has_the_same_rules(machine, labeller, monkeypatch):
+def test_python_has_the_same_rules(machine, labeller, monkeypatch, caplog):
     monkeypatch.setenv("FRLM_HOME", str(machine.home))
     mine = machine.folder / machine.write("mine.csv", "precious\n")
     given = {"labels": "bug,billing", "model": labeller.server.spec(), "out": mine}
@@ -226,4 +247,9 @@ def test_python_has_the_same_rules(machine, labeller, monkeypatch):
         frlm.ask("Team?", machine.folder / "t.csv", **given)
     assert (mine.read_text(), labeller.server.requests) == ("precious\n", [])
     frlm.ask("Team?", machine.folder / "t.csv", **given, overwrite=True)
+    good = mine.read_bytes()
     assert ids(mine) == IDS
+    labeller.refuses_from = 0
+    frlm.ask("Team?", machine.folder / "t.csv", **given, no_cache=True)
+    assert mine.read_bytes() == good
+    assert "mine.partial.csv" in caplog.text

@@ -60,6 +60,19 @@ def test_install_status_uninstall(machine, stand_in):
 
 
 @linux
+def test_installing_again_keeps_a_unit_that_was_edited(machine, stand_in):
+    stand_in("systemctl", RUNNING)
+    for _ in range(2):
+        assert machine("service", "install", "conductor").returncode == 0
+    unit = Systemd().paths("conductor")[0]
+    unit.write_text(edited := unit.read_text() + "# mine\n")
+    assert "--overwrite" in machine("service", "install", "conductor").stderr
+    assert unit.read_text() == edited
+    assert machine("service", "install", "conductor", "--overwrite").returncode == 0
+    assert "# mine" not in unit.read_text()
+
+
+@linux
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
