@@ -4,13 +4,13 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin
 
 import msgspec
 
 from frlm.home import Home
 from frlm_protocol.errors import UsageError
-from frlm_protocol.runs import Options
+from frlm_protocol.options import Options
 
 VERSION = 1
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Options)}
@@ -53,7 +53,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _convert(name: str, value: object, origin: str) -> Any:
     if name not in _TYPES:
         raise UsageError(f"{origin} is not an option; `frlm ask --help` lists them")
-    if get_origin(_TYPES[name]) is tuple and isinstance(value, str):
+    if get_origin(get_args(_TYPES[name])[0]) is tuple and isinstance(value, str):
         # A price has commas of its own.
         value = [part.strip() for part in value.split(";" if name == "price" else ",")]
     try:

@@ -8,7 +8,7 @@ from frlm.cli import options
 from frlm.cli.terminal import log_to_stderr, until_signalled
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.option(
     "--listen",
     metavar="HOST:PORT",
@@ -29,8 +29,7 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
     multiple=True,
     help="A Nostr relay through which nodes can join as well. Repeatable.",
 )
-@options.models
-@options.price
+@options.of_a_run("models", "price")
 @options.no_sandbox
 def conductor(
     listen: str | None, http: str | None, relays: tuple[str, ...], no_sandbox: bool, **given: Any

@@ -11,9 +11,9 @@ from frlm_protocol.plurals import plural
 _MAX_LISTED_SKIPS = 5  # for each reason, but that credential files are all named
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("paths", nargs=-1, required=True, shell_complete=completing.paths)
-@options.reading
+@options.of_a_run("reading")
 @json_flag
 def inspect(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """List what would be read, its size in tokens, and what is skipped and why.

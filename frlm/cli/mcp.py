@@ -15,14 +15,11 @@ if TYPE_CHECKING:
     from frlm.client.keywords import Options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument(
     "folders", metavar="FOLDER...", nargs=-1, required=True, shell_complete=completing.folders
 )
-@options.models
-@options.routing
-@options.checks
-@options.limits
+@options.of_a_run("models", "routing", "checks", "limits")
 def mcp(folders: tuple[str, ...], **given: Any) -> None:
     """Let a coding agent ask about these folders, by MCP over standard input and output.
 

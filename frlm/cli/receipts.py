@@ -18,7 +18,7 @@ _MAX_BAD_LISTED = 20
 _NANOS = "_nanos"
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("run", required=False, shell_complete=completing.runs)
 @click.option(
     "--by", type=click.Choice(["run", "worker", "day"]), help="What to sum by.  [default: worker]"
@@ -29,7 +29,7 @@ _NANOS = "_nanos"
     metavar="FILE.csv",
     help="Write each receipt there, or with --by each sum.",
 )
-@options.overwrite
+@options.of_a_run("overwrite")
 @click.option(
     "--publish",
     is_flag=True,

@@ -18,8 +18,12 @@ if TYPE_CHECKING:
 
 _EXIT_STATUS = {"complete": 0, "failed": 1, "partial": 3}
 
+_estimate = click.option(
+    "--estimate", is_flag=True, help="Print calls, tokens, cost and time, without calling a model."
+)
 
-@click.command()
+
+@click.command(cls=options.Command)
 @click.argument("question")
 @click.argument("paths", nargs=-1, required=True, shell_complete=completing.paths)
 @click.option(
@@ -28,7 +32,10 @@ _EXIT_STATUS = {"complete": 0, "failed": 1, "partial": 3}
     shell_complete=completing.words(*NAMES),
     help="A built-in program, instead of the root loop.",
 )
-@options.run
+@options.of_a_run()
+@_estimate
+@options.no_sandbox
+@options.detach
 @json_flag
 def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
     """Answer a question about files and folders.
@@ -51,11 +58,14 @@ def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
     )
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("program", shell_complete=completing.paths)
 @click.argument("paths", nargs=-1, shell_complete=completing.paths)
 @click.option("--query", default="", metavar="TEXT", help="What the program sees as `query`.")
-@options.run
+@options.of_a_run()
+@_estimate
+@options.no_sandbox
+@options.detach
 @json_flag
 def run(program: str, paths: tuple[str, ...], **given: Any) -> int:
     """Run your own program over files and folders.
@@ -73,14 +83,12 @@ def run(program: str, paths: tuple[str, ...], **given: Any) -> int:
     )
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("run", shell_complete=completing.runs)
 @click.option("--retry-failed", is_flag=True, help="Ask again where a sub-query had failed.")
-@options.models
-@options.swarm
-@options.limits
+@options.of_a_run("models", "market", "limits")
 @options.allow_paths
-@options.out
+@options.of_a_run("output")
 @options.no_sandbox
 @options.detach
 @json_flag
@@ -98,9 +106,9 @@ def resume(run: str, **given: Any) -> int:
     )
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("run", shell_complete=completing.runs)
-@options.out
+@options.of_a_run("output")
 @json_flag
 def attach(run: str, out: str | None, overwrite: bool, as_json: bool) -> int:
     """Follow a run to its end, and print its answer. Ctrl-C leaves it going.

@@ -53,7 +53,7 @@ def list_runs(as_json: bool) -> None:
         show(table(("RUN", "STARTED", "STATUS", "CALLS", "QUERY"), rows))
 
 
-@trace.command()
+@trace.command(cls=options.Command)
 @click.argument("run", default="last", shell_complete=completing.runs)
 @click.option(
     "--until",
@@ -67,12 +67,10 @@ def list_runs(as_json: bool) -> None:
     shell_complete=completing.paths,
     help="Run this instead, as a new run.",
 )
-@options.models
-@options.swarm
-@options.limits
+@options.of_a_run("models", "market", "limits")
 @options.allow_paths
 @options.no_sandbox
-@options.out
+@options.of_a_run("output")
 @json_flag
 def replay(run: str, **given: Any) -> int:
     """Run a run's code again, with its journal answering in place of every model.

@@ -18,7 +18,7 @@ _FORMATS = {".frlm": "run", ".py": "program", ".json": "perfetto", ".html": "htm
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("run", default="last", shell_complete=completing.runs)
 @click.option("--out", required=True, type=_FILE, metavar="FILE", help="The file to write.")
 @click.option(
@@ -27,7 +27,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     type=click.Choice(list(_FORMATS.values())),
     help="In place of what FILE's ending says.",
 )
-@options.overwrite
+@options.of_a_run("overwrite")
 @json_flag
 def export(run: str, out: Path, kind: str | None, overwrite: bool, as_json: bool) -> None:
     """Write a run as one file.

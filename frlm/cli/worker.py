@@ -10,10 +10,10 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
 _ABOVE_ZERO = click.FloatRange(0, min_open=True)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("code", required=False)
 @click.option("--name", help="What `frlm status` calls it.  [default: the machine's name]")
-@options.models
+@options.of_a_run("models")
 @options.sandbox
 @click.option(
     "--tool",

@@ -1,8 +1,4 @@
-"""The keywords that a run takes in Python. Each has the name and the meaning of its flag.
-
-These are for type checkers; `settings` and `arguments` check the values. A test holds them to the
-flags and to `frlm_protocol.runs`.
-"""
+"""The keywords that a run takes in Python, for type checkers. Written by `scripts/keywords`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
@@ -22,33 +18,29 @@ class Overrides(TypedDict, total=False):
     window: int | None
     rpm: int | None
     tpm: int | None
-
     only_model: str | None
     venue: Venue | Sequence[Venue] | None
     trusted_only: bool | None
     swarm: bool | None
     relay: str | Sequence[str] | None
     swarm_provider: str | Sequence[str] | None
-
     verify: Tier | None
     agree: str | None
     judge: bool | None
     audit: float | None
-    quorum: float | None
-
-    max_calls: int | None
-    max_total_tokens: int | None
     max_cost: float | None
+    max_total_tokens: int | None
     max_query_cost: float | None
     max_provider_cost: str | Sequence[str] | None
     confirm_above: float | None
     price: str | Sequence[str] | None
+    max_calls: int | None
     max_depth: int | None
     max_turns: int | None
     timeout: float | None
     query_timeout: float | None
     cell_timeout: float | None
-
+    quorum: float | None
     seed: int | None
     no_cache: bool | None
 
@@ -56,21 +48,19 @@ class Overrides(TypedDict, total=False):
 class Options(Overrides, total=False):
     """The keywords of `ask`, `run` and `estimate`. None leaves one to the settings or its default.
 
-    Two have no flag: `text` is read beside or in place of paths, and `on_event` is told how the
-    run is going.
+    Each means what its flag does. Two have no flag: `text`, one text or several by name, is read
+    beside or in place of paths, and `on_event` is told how the run is going.
     """
 
-    text: str | Mapping[str, str] | None  # one text, or several by name
     include: str | Sequence[str] | None
     exclude: str | Sequence[str] | None
     encoding: str | None
-
     labels: str | Sequence[str] | Mapping[str, str] | None
     column: str | None
     gold: str | None
     schema: Mapping[str, Any] | PathLike | None
     sample: int | None
-
     out: PathLike | None
     overwrite: bool | None
+    text: str | Mapping[str, str] | None
     on_event: OnEvent | None

@@ -22,9 +22,10 @@ from frlm.nodes.access import Access
 from frlm_conductor.runs.office import MAX_LIVE_RUNS, Office
 from frlm_protocol import control
 from frlm_protocol.errors import LinkClosed, StorageError, UsageError
+from frlm_protocol.options import all_options
 from frlm_protocol.runs import Program
 
-_LIMITS = ("max_cost", "max_total_tokens", "max_calls", "max_depth", "max_turns", "timeout")
+_LIMITS = [row.name for row in all_options() if row.flag.group == "limits" and row.flag.http]
 # The conductor already serves the models in its settings. A run that took them as its own would
 # open them again, and end with the request.
 _NO_MODELS = {"model": [], "root": "", "price": []}

@@ -2,10 +2,10 @@
 
 import json
 import re
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import trio
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
@@ -20,9 +20,8 @@ from frlm.http.streams import Emit, EventStream
 from frlm.programs import NAMES
 from frlm.result import Result
 from frlm_protocol import control
-from frlm_protocol.calls import Count, Positive, Venue
-from frlm_protocol.checks import Tier
-from frlm_protocol.runs import Dollars, Program, RunSummary, RunUsage, Seconds
+from frlm_protocol.options import Option, all_options
+from frlm_protocol.runs import Program, RunSummary, RunUsage
 from frlm_protocol.tasks import background
 
 POLL_S = 0.5
@@ -31,28 +30,24 @@ _END = "end"
 _Name = Annotated[str, Meta(min_length=1, max_length=1024)]
 
 
-class RunOptions(Struct, forbid_unknown_fields=True):
-    """All that a request may set. Each means what the flag of that name does."""
+# Their shapes in a request. Any other text is held to the length of a name.
+_SHAPES = {"labels": (list[_Name] | dict[_Name, str] | None, None), "schema": (Schema, ABSENT)}
 
-    # None of these may be a path, a model's spec or a URL.
-    only_model: _Name | None = None
-    venue: Annotated[tuple[Venue, ...], Meta(max_length=3)] = ()
-    trusted_only: bool | None = None
-    verify: Tier | None = None
-    agree: _Name | None = None
-    max_cost: Dollars | None = None
-    max_total_tokens: Count | None = None
-    max_calls: Count | None = None
-    max_depth: Count | None = None
-    max_turns: Positive | None = None
-    timeout: Seconds | None = None
-    seed: Count | None = None
-    no_cache: bool | None = None
-    labels: list[_Name] | dict[_Name, str] | None = None
-    column: _Name | None = None
-    gold: _Name | None = None
-    schema: Schema = ABSENT
-    sample: Positive | None = None
+
+def _field(option: Option) -> tuple[Any, ...]:
+    shape = _Name if get_args(option.type)[0] == str | None else option.type
+    return option.name, *_SHAPES.get(option.name, (shape | None, None))
+
+
+if TYPE_CHECKING:
+    RunOptions = Struct
+else:
+    RunOptions = defstruct(
+        "RunOptions",
+        [_field(option) for option in all_options() if option.flag.http],
+        namespace={"__doc__": "All that a request may set. Each means what its flag does."},
+        forbid_unknown_fields=True,
+    )
 
 
 class File(Struct, forbid_unknown_fields=True):

@@ -1,86 +1,19 @@
 """A run: what is asked, under which options, and how it ended."""
 
-import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from frlm_protocol.calls import Count, Positive, Venue
-from frlm_protocol.checks import MAX_VOTERS, Policy, Tier
 from frlm_protocol.contexts import Gap, Manifest, Skip, Source
-from frlm_protocol.errors import UsageError
+from frlm_protocol.options import Arguments as Arguments
+from frlm_protocol.options import Options as Options
 
 RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")]
-Seconds = Annotated[float, Meta(gt=0, le=10**9)]
-Dollars = Annotated[float, Meta(ge=0, le=10**9)]
-MAX_DEPTH = 16
-
-
-class Options(Struct, frozen=True):
-    """A run's options. Each has the name of its flag.
-
-    Defaults are stored too, so that changing one changes no run that is on record.
-    """
-
-    # The caller's own worker, which runs in the caller's process.
-    root: str | None = None
-    model: tuple[str, ...] = ()
-    slots: Annotated[int, Meta(ge=1, le=65_536)] | None = None
-    window: Annotated[int, Meta(ge=64, le=2**40)] | None = None
-    rpm: Positive | None = None
-    tpm: Annotated[int, Meta(ge=64, le=2**40)] | None = None
-    # Who may serve sub-queries.
-    only_model: str | None = None
-    venue: tuple[Venue, ...] = ()
-    trusted_only: bool = False
-    # Checks.
-    verify: Tier | None = None
-    agree: str | None = None
-    judge: bool = False
-    audit: Annotated[float, Meta(ge=0, le=1)] = 0.03
-    quorum: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    # Limits, each over the whole tree of child runs.
-    max_calls: Annotated[int, Meta(ge=0, le=2**40)] = 1_000_000
-    max_total_tokens: Count | None = None
-    max_cost: Dollars = 10.0
-    max_query_cost: Dollars | None = None
-    max_provider_cost: tuple[str, ...] = ()
-    confirm_above: Dollars | None = None
-    price: tuple[str, ...] = ()
-    max_depth: Annotated[int, Meta(ge=0, le=MAX_DEPTH)] = 2
-    max_turns: Positive = 30
-    timeout: Seconds | None = None
-    query_timeout: Seconds = 300.0
-    cell_timeout: Seconds = 120.0
-
-    seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
-    no_cache: bool = False
-
-    def policy(self) -> Policy:
-        match = re.fullmatch(r"([0-9]{1,2})/([0-9]{1,2})", self.agree or "2/3")
-        needed, most = map(int, match.groups()) if match else (0, 0)
-        if not most / 2 < needed <= most <= MAX_VOTERS:
-            raise UsageError(
-                f"--agree cannot be {self.agree!r}: it is N/M, such as 2/3, "
-                f"with N more than half of M, and M at most {MAX_VOTERS}"
-            )
-        tier = self.verify or ("redundant" if self.agree else "best-effort")
-        return Policy(tier, (needed, most), self.judge)
 
 
 class Program(Struct, frozen=True):
     name: str
     source: str
-
-
-class Arguments(Struct, frozen=True, omit_defaults=True):
-    """The flags that are for the program. It sees them as the dict `arguments`."""
-
-    labels: dict[str, str] | None = None  # each label, and its definition or ""
-    column: str | None = None  # spelt as in the tables
-    gold: str | None = None  # likewise
-    schema: dict[str, Any] | None = None
-    sample: Positive | None = None  # `rows()` and `chunks()` give a random part of this size
 
 
 class RunSpec(Struct, frozen=True, omit_defaults=True):

@@ -2,35 +2,22 @@
 
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
-from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
 
 import frlm
 from frlm.cli import running
-from frlm.client.keywords import Overrides
-from frlm_protocol import runs
 
 ROOT = Path(__file__).parents[2]
 
 
-def leaves(hint):
-    """The plain types and the literal values in a hint, whatever holds them."""
-    if get_origin(hint) is Literal:
-        return set(get_args(hint))
-    if get_args(hint):
-        return set().union(*map(leaves, get_args(hint)))
-    return {hint} - {..., type(None)}
-
-
-def test_each_option_is_a_keyword_of_the_same_type():
-    typed = {name: leaves(hint) for name, hint in get_type_hints(Overrides).items()}
-    for consent in ("swarm", "relay", "swarm_provider"):
-        del typed[consent]
-    assert typed == {name: leaves(hint) for name, hint in get_type_hints(runs.Options).items()}
+def test_the_keywords_are_those_of_the_table_of_options():
+    script = runpy.run_path(ROOT / "scripts/keywords")
+    assert script["TARGET"].read_text() == script["source"](), "run scripts/keywords"
 
 
 @pytest.mark.parametrize("name", ["ask", "run"])

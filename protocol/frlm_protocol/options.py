@@ -1,0 +1,178 @@
+"""Every option of a run, declared once.
+
+The command line's flags, the settings and the HTTP body are made from these rows as frlm starts.
+The Python keywords are for type checkers, so `scripts/keywords` writes them out.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from msgspec import Meta, Struct, structs
+
+from frlm_protocol.calls import Count, Positive, Venue
+from frlm_protocol.checks import MAX_VOTERS, Policy, Tier
+from frlm_protocol.errors import UsageError
+
+Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+Dollars = Annotated[float, Meta(ge=0, le=10**9)]
+Texts = tuple[str, ...]
+
+# In the order of `--help`. A command takes whole groups, or single options by name.
+Group = Literal[
+    "models", "routing", "market", "checks", "limits", "reading", "arguments", "output", "other"
+]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """What an option is like outside the code. Its flag, keyword and setting all have its name."""
+
+    group: Group
+    metavar: str  # "" for a switch. One with FILE in it is completed as a path
+    help: str  # the row's default is added to it
+    http: bool = False  # a request may set it, so it is never a path, a model's spec or a URL
+    repeat: bool | None = None  # None: if the row's type is `Texts`
+    keyword: str = ""  # its type in Python, where that takes more than the row's
+
+
+# fmt: off
+class Options(Struct, frozen=True):
+    """Those that are recorded with a run, and can come from settings.
+
+    Defaults are stored too, so that changing one changes no run that is on record.
+    """
+
+    # The caller's own worker, which runs in the caller's process.
+    root: Annotated[str | None, Flag(
+        "models", "SPEC", "The model that writes programs, such as openai:gpt-5.")] = None
+    model: Annotated[Texts, Flag("models", "SPEC",
+        "A model for sub-queries: local: or mlx:REPO_OR_FOLDER, or else ollama:, anthropic: or "
+        "openai:NAME[@BASE_URL]. Repeatable.")] = ()
+    slots: Annotated[Annotated[int, Meta(ge=1, le=65_536)] | None, Flag(
+        "models", "N", "Calls that each of those models takes at once.")] = None
+    window: Annotated[Annotated[int, Meta(ge=64, le=2**40)] | None, Flag(
+        "models", "TOKENS", "Their context window, where the server does not report it.")] = None
+    rpm: Annotated[Positive | None, Flag(
+        "models", "N", "Requests that each of them is sent in a minute, at most.")] = None
+    tpm: Annotated[Annotated[int, Meta(ge=64, le=2**40)] | None, Flag(
+        "models", "N", "Tokens that each of them uses in a minute, at most.")] = None
+
+    only_model: Annotated[str | None, Flag(
+        "routing", "NAME", "Send sub-queries only to workers with this model.", http=True)] = None
+    venue: Annotated[tuple[Venue, ...], Flag(
+        "routing", "LIST", "Only to these venues: local, edge, datacenter.", http=True)] = ()
+    trusted_only: Annotated[bool, Flag(
+        "routing", "", "Only to trusted workers.", http=True)] = False
+
+    verify: Annotated[Tier | None, Flag("checks", "TIER",
+        "best-effort, redundant or attested.  [default: best-effort]", http=True)] = None
+    agree: Annotated[str | None, Flag("checks", "N/M",
+        "Operators that must agree, of those asked.  [default: 2/3]", http=True)] = None
+    judge: Annotated[bool, Flag(
+        "checks", "", "Let a validator's model say whether two free texts agree.")] = False
+    audit: Annotated[float, Meta(ge=0, le=1), Flag(
+        "checks", "FRACTION", "Of an untrusted worker's jobs, to check again.")] = 0.03
+    quorum: Annotated[float, Meta(gt=0, le=1), Flag(
+        "other", "FRACTION", "Go on once this share of each batch has answered.")] = 1.0
+
+    # Each limit is over the whole tree of child runs. A request may lower one, but not raise it.
+    max_cost: Annotated[Dollars, Flag("limits", "USD", "For the whole run.", http=True)] = 10.0
+    max_total_tokens: Annotated[Count | None, Flag(
+        "limits", "N", "For the whole run.", http=True)] = None
+    max_query_cost: Annotated[Dollars | None, Flag(
+        "limits", "USD", "For one sub-query, with its retries and checks.")] = None
+    max_provider_cost: Annotated[Texts, Flag(
+        "limits", "WHO=USD", "For one server, model or operator.")] = ()
+    confirm_above: Annotated[Dollars | None, Flag(
+        "limits", "USD", "Ask before a batch that would take the run past this.")] = None
+    price: Annotated[Texts, Flag("limits", "[WHO:]UNIT=USD,…",
+        "What a model, operator or venue costs. Units: input, output (a million tokens), job, "
+        "second, megabyte. Repeatable.")] = ()
+    max_calls: Annotated[Count, Flag("limits", "N", "Sub-queries in the run.", http=True)] = 10**6
+    max_depth: Annotated[int, Meta(ge=0, le=16), Flag(
+        "limits", "N", "Levels of child runs.", http=True)] = 2
+    max_turns: Annotated[Positive, Flag(
+        "limits", "N", "Root turns in each session.", http=True)] = 30
+    timeout: Annotated[Seconds | None, Flag(
+        "limits", "SECONDS", "For the whole run.", http=True)] = None
+    query_timeout: Annotated[Seconds, Flag(
+        "limits", "SECONDS", "For one sub-query, once it has a worker.")] = 300.0
+    cell_timeout: Annotated[Seconds, Flag(
+        "limits", "SECONDS", "For one cell's own computing.")] = 120.0
+
+    seed: Annotated[int, Meta(ge=0, le=2**32 - 1), Flag(
+        "other", "N", "For the program's random numbers.", http=True)] = 0
+    no_cache: Annotated[bool, Flag("other", "", "Ask every sub-query afresh.", http=True)] = False
+
+    def policy(self) -> Policy:
+        match = re.fullmatch(r"([0-9]{1,2})/([0-9]{1,2})", self.agree or "2/3")
+        needed, most = map(int, match.groups()) if match else (0, 0)
+        if not most / 2 < needed <= most <= MAX_VOTERS:
+            raise UsageError(
+                f"--agree cannot be {self.agree!r}: it is N/M, such as 2/3, "
+                f"with N more than half of M, and M at most {MAX_VOTERS}"
+            )
+        tier = self.verify or ("redundant" if self.agree else "best-effort")
+        return Policy(tier, (needed, most), self.judge)
+
+
+class Arguments(Struct, frozen=True, omit_defaults=True):
+    """Those that are for the program. It sees them as the dict `arguments`.
+
+    There, each label has its definition or "", and columns are spelt as in the tables.
+    """
+
+    labels: Annotated[dict[str, str] | None, Flag("arguments", "A,B",
+        "The labels to choose from, each NAME or NAME=DEFINITION. Repeatable.",
+        http=True, repeat=True, keyword="str | Sequence[str] | Mapping[str, str]")] = None
+    column: Annotated[str | None, Flag("arguments", "NAME",
+        "The column that the model reads.  [default: the whole row]", http=True)] = None
+    gold: Annotated[str | None, Flag("arguments", "COLUMN",
+        "Labels that you already have, to score the model against.", http=True)] = None
+    schema: Annotated[dict[str, Any] | None, Flag("arguments", "JSON_OR_FILE",
+        "A JSON Schema for what the program asks.",
+        http=True, keyword="Mapping[str, Any] | PathLike")] = None
+    sample: Annotated[Positive | None, Flag(
+        "arguments", "N", "Try a random part: this many rows or fragments.", http=True)] = None
+
+
+class _ClientOptions(Struct):
+    """Those that the caller's process acts on. They are not recorded, and are not settings."""
+
+    swarm: Annotated[bool, Flag("market", "",
+        "Let swarm_query publish its text on Nostr, where anyone can read it.")] = False
+    relay: Annotated[Texts, Flag("market", "URL", "For --swarm.  [default: the conductor's]")] = ()
+    swarm_provider: Annotated[Texts, Flag("market", "KEY",
+        "A provider that counts as an operator of its own: npub or hex. Repeatable.")] = ()
+
+    include: Annotated[Texts, Flag(
+        "reading", "GLOB", "In folders, read only files that match.")] = ()
+    exclude: Annotated[Texts, Flag("reading", "GLOB", "In folders, skip files that match.")] = ()
+    encoding: Annotated[str | None, Flag(
+        "reading", "NAME", "Of the text files, such as cp1252 or utf-16.  [default: utf-8]")] = None
+
+    out: Annotated[str | None, Flag("output", "FILE",
+        "Write the run's rows to a .csv, .jsonl or .xlsx file.", keyword="PathLike")] = None
+    overwrite: Annotated[bool, Flag(
+        "output", "", "Let --out replace a file that is not frlm's own output.")] = False
+# fmt: on
+
+
+class Option(NamedTuple):
+    name: str
+    type: Any
+    default: Any
+    flag: Flag
+
+
+@cache
+def all_options() -> list[Option]:
+    """The rows above, group by group."""
+    rows = [
+        Option(field.name, field.type, field.default, get_args(field.type)[-1])
+        for table in (Options, Arguments, _ClientOptions)
+        for field in structs.fields(table)
+    ]
+    return sorted(rows, key=lambda row: get_args(Group).index(row.flag.group))
