@@ -1,18 +1,29 @@
-"""How a run ended, as the Python API gives it."""
+"""How a run ended, as the Python API gives it, and the words that describe it to a person."""
 
 import json
 import reprlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from frlm.printable import inert, one_line
 from frlm_protocol.contexts import Gap, Skip, Source
+from frlm_protocol.money import dollars, nanos
+from frlm_protocol.plurals import plural
 from frlm_protocol.runs import Reader, RunResult, RunUsage
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxlevel = 200, 2
 _MAX_REPR_CHARS = 300
+_MAX_NAMED = 10
+PLACE_AND_QUOTE = ("file", "page", "lines", "quote")
+# In a notebook.
+MAX_TEXT_CHARS = 10_000
+MAX_LISTED = 20
+_COLOURS = {"complete": "#2e9e5b", "partial": "#d99400", "failed": "#d64545"}
 
 
 @dataclass(frozen=True)
@@ -64,10 +75,92 @@ class Result:
         return f"<Result {self.run} {self.status} {name}={text} {counts}>"
 
     def _repr_html_(self) -> str:
-        from frlm.notebook import as_html
-
-        return as_html(self)
+        return _as_html(self)
 
 
 def result_of(result: RunResult) -> Result:
     return Result(**{**msgspec.structs.asdict(result), "answer": json.loads(result.answer)})
+
+
+def are_matches(answer: Any) -> bool:
+    """Whether it has the shape of `extract`'s answer, as that of a changed copy would too."""
+    match answer:
+        case {"count": int(), "unverified": int(), "matches": list(rows), **rest} if not rest:
+            return all(isinstance(row, dict) and row.keys() >= {*PLACE_AND_QUOTE} for row in rows)
+    return False
+
+
+def place(source: Source) -> str:
+    name = one_line(source.file, 500)
+    if source.page is not None:
+        return f"{name}, page {source.page}"
+    if source.lines is None:
+        return name
+    first, last = source.lines
+    return f"{name}:{first}" if first == last else f"{name}:{first}-{last}"
+
+
+def totals(result: Result) -> list[str]:
+    usage = result.usage
+    parts = [plural(usage.calls, "call"), plural(usage.input_tokens + usage.output_tokens, "token")]
+    if usage.cost:
+        parts.append(dollars(nanos(usage.cost)))
+    return parts
+
+
+def remarks(result: Result) -> Iterator[str]:
+    """What a person should know beside the answer and gaps. Each is one line, safe to print."""
+    if result.skipped:
+        count = len(result.skipped)
+        what = "1 file or folder" if count == 1 else f"{count:,} files or folders"
+        yield f"Skipped {what}; `frlm inspect PATH` says which, and why."
+    unread = [skip for skip in result.skipped if skip.may_hold_answer]
+    if unread and _found_nothing(result):
+        names = [f"{one_line(skip.what, 200)} ({one_line(skip.why, 100)})" for skip in unread]
+        yield (
+            f"The answer may be in what was skipped: {_listed(names)}. Name an ignored file as a "
+            "path to have it read. Convert a picture or another binary file to text first."
+        )
+    if result.blanked:
+        yield f"Blanked {plural(result.blanked, 'secret')} before the text was read."
+    if len(result.answered_by) > 1:
+        yield f"Several models answered: {_counted(result.answered_by)}."
+    if result.unaudited:
+        yield (
+            f"Nobody could audit these untrusted workers: {_counted(result.unaudited)}. "
+            "A validator, or a trusted worker, with the same model would allow it."
+        )
+
+
+def _found_nothing(result: Result) -> bool:
+    answer = result.answer["count"] or None if are_matches(result.answer) else result.answer
+    return answer in (None, []) and not result.error
+
+
+def _counted(answers: Mapping[str, int]) -> str:
+    ranked = sorted(answers.items(), key=lambda pair: -pair[1])
+    return _listed([f"{one_line(name, 200)} ({plural(count, 'answer')})" for name, count in ranked])
+
+
+def _listed(items: list[str]) -> str:
+    more = f", and {len(items) - _MAX_NAMED:,} more" if len(items) > _MAX_NAMED else ""
+    return ", ".join(items[:_MAX_NAMED]) + more
+
+
+def _as_html(result: Result) -> str:
+    import jinja2
+
+    source = Path(__file__).with_suffix(".html").read_text("utf-8")
+    template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
+    return template.render(
+        result=result,
+        colour=_COLOURS[result.status],
+        totals=", ".join(totals(result)),
+        as_json=json.dumps(result.answer, indent=2, ensure_ascii=False),
+        gaps=[(one_line(g.what, 200), one_line(g.why, 400)) for g in result.gaps[:MAX_LISTED]],
+        sources=[(place(s), one_line(s.quote or "", 400)) for s in result.sources[:MAX_LISTED]],
+        remarks=remarks(result),
+        most_chars=MAX_TEXT_CHARS,
+        inert=inert,
+        one_line=one_line,
+    )

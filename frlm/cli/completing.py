@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from frlm.cli.terminal import one_line
+from frlm.printable import one_line
 from frlm_protocol.errors import FrlmError
 
 if TYPE_CHECKING:

@@ -43,7 +43,7 @@ def conductor(
     from frlm import settings
     from frlm.cli.progress import Display
     from frlm.home import Home
-    from frlm.nodes.conductor import serve_conductor
+    from frlm.resident import serve_conductor
 
     home = Home()
     chosen = settings.resolve(home, given)

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from frlm.cli.terminal import one_line, say, show, show_json, until_signalled
+from frlm.cli.terminal import say, show, show_json, until_signalled
+from frlm.printable import one_line
 
 if TYPE_CHECKING:
     from frlm_protocol.runs import Estimate

@@ -3,7 +3,8 @@
 import click
 
 from frlm.cli import completing
-from frlm.cli.terminal import json_flag, one_line, show, show_json
+from frlm.cli.terminal import json_flag, show, show_json
+from frlm.printable import one_line
 from frlm_protocol.errors import UsageError
 from frlm_protocol.plurals import plural
 

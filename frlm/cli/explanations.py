@@ -7,8 +7,10 @@ from collections.abc import Iterable
 
 from msgspec import to_builtins
 
-from frlm.cli.report import place, source_lines
-from frlm.cli.terminal import inert, one_line, show
+from frlm.cli.report import source_lines
+from frlm.cli.terminal import show
+from frlm.printable import inert, one_line
+from frlm.result import place
 from frlm_protocol.money import NANOS_PER_USD, dollars
 from frlm_protocol.plurals import plural
 from frlm_traces.analysis.calls import Attempt

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from frlm.cli.terminal import one_line, table
+from frlm.cli.terminal import table
+from frlm.printable import one_line
 
 _MAX_DEPTH = 3
 

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from frlm.cli import completing, options
-from frlm.cli.terminal import json_flag, one_line, show, show_json, table
+from frlm.cli.terminal import json_flag, show, show_json, table
+from frlm.printable import one_line
 from frlm_protocol.plurals import plural
 
 _MAX_LISTED_SKIPS = 5  # for each reason, but that credential files are all named

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
-from frlm.cli.terminal import inert, say
+from frlm.cli.terminal import say
 from frlm.client.events import Event, Notice, Preparing, Question, Started
+from frlm.printable import inert
 from frlm_protocol.control import Printed, Progress
 from frlm_protocol.plurals import plural
 

@@ -5,14 +5,12 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from frlm.cli.figures import as_figures
-from frlm.cli.matches import are_matches, show_matches
+from frlm.cli.matches import show_matches
 from frlm.cli.progress import Display
-from frlm.cli.terminal import one_line, say, show
-from frlm.remarks import remarks
-from frlm.result import Result
+from frlm.cli.terminal import say, show
+from frlm.printable import one_line
+from frlm.result import Result, are_matches, place, remarks, totals
 from frlm_protocol.contexts import Source
-from frlm_protocol.money import dollars, nanos
-from frlm_protocol.plurals import plural
 
 _MAX_LISTED = 20
 
@@ -74,16 +72,6 @@ def source_lines(sources: Sequence[Source], most: int, *, quote_chars: int) -> I
         yield f"  … and {len(sources) - most:,} more, which --json lists"
 
 
-def place(source: Source) -> str:
-    name = one_line(source.file, 500)
-    if source.page is not None:
-        return f"{name}, page {source.page}"
-    if source.lines is None:
-        return name
-    first, last = source.lines
-    return f"{name}:{first}" if first == last else f"{name}:{first}-{last}"
-
-
 def _seen_by(result: Result) -> str:
     names = {
         f"{reader.worker} (through {reader.server})" if reader.server else reader.worker: None
@@ -93,14 +81,6 @@ def _seen_by(result: Result) -> str:
     return (
         f"Text was sent to: {', '.join(one_line(n, 200) for n in list(names)[:_MAX_LISTED])}{more}"
     )
-
-
-def totals(result: Result) -> list[str]:
-    usage = result.usage
-    parts = [plural(usage.calls, "call"), plural(usage.input_tokens + usage.output_tokens, "token")]
-    if usage.cost:
-        parts.append(dollars(nanos(usage.cost)))
-    return parts
 
 
 def _summary(result: Result, display: Display) -> str:

@@ -1,31 +1,20 @@
 """Writing to a terminal, where text from files, models and peers must stay text."""
 
 import json
-import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from frlm.printable import inert, one_line
+
 if TYPE_CHECKING:
     from frlm.client.client import Client
 
 T = TypeVar("T")
 
-# Control characters but tab and newline, and the marks that reorder what is displayed.
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def inert(text: str) -> str:
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def one_line(text: str, width: int) -> str:
-    line = inert(" ".join(text[: width * 4].split()))
-    return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def show(text: str) -> None:

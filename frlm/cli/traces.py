@@ -7,8 +7,9 @@ import click
 
 from frlm.cli import completing, options, transfers
 from frlm.cli.deleting import delete
-from frlm.cli.terminal import json_flag, one_line, say, show, show_json, table, with_client
+from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
 from frlm.cli.viewing import view
+from frlm.printable import one_line
 from frlm_protocol.plurals import plural
 
 

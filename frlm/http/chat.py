@@ -16,8 +16,7 @@ from frlm.http.callers import Caller
 from frlm.http.chat_requests import MODEL, ChatRequest, is_conversation
 from frlm.http.replies import Problem, reply
 from frlm.http.streams import Emit, EventStream, unless_left
-from frlm.remarks import remarks
-from frlm.result import Result
+from frlm.result import Result, remarks
 from frlm_protocol.runs import Program
 
 NO_ANSWER = "The text does not say."

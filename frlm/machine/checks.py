@@ -221,7 +221,7 @@ async def relay(url: str, subject: Subject) -> str:
 
 async def _through(relays: Sequence[str], conductor: str) -> None:
     """Opens a link under a key of its own, and waits for the conductor's challenge."""
-    from frlm_protocol.links.relay import open_switchboard
+    from frlm_protocol.nostr.link import open_switchboard
     from frlm_protocol.nostr.pool import open_pool
 
     try:

@@ -11,7 +11,7 @@ from frlm.mcp.allowed import Allowed
 from frlm.mcp.progress import Listener, Report
 from frlm.mcp.tools import Ask, Run, Trace
 from frlm.mcp.traces import read_trace
-from frlm.remarks import remarks
+from frlm.result import remarks
 from frlm_protocol.errors import UsageError
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import MAX_LISTED

@@ -80,7 +80,7 @@ async def open_access(
     if not code.relays:
         yield Access.invited(code, key)
         return
-    from frlm_protocol.links.relay import called, open_switchboard
+    from frlm_protocol.nostr.link import called, open_switchboard
     from frlm_protocol.nostr.pool import open_pool
 
     async with open_pool(code.relays, key.secret) as pool, open_switchboard(pool) as board:

@@ -1,30 +1,17 @@
-"""A conductor with its local worker: in a run's own process, or resident and listening."""
+"""A conductor with its local worker and validator, which join it on memory links."""
 
-import ipaddress
-import logging
-import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager
 
-import trio
-
-from frlm.home import DEFAULT_PORT, Home, Listening, split_address
+from frlm.home import Home
 from frlm.nodes.access import Access
-from frlm.nodes.worker import OnPreparing, open_models
 from frlm_conductor.conductor import Conductor, open_conductor
-from frlm_protocol.errors import UsageError
-from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
-from frlm_traces.staging import remove_unused
 from frlm_traces.store import Store
 from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
 from frlm_worker.pacing.model import Model
 from frlm_worker.sandbox.sandbox import Sandboxes
-
-log = logging.getLogger("frlm.conductor")
-
-_MAX_ADDRESSES = 4
 
 
 @asynccontextmanager
@@ -43,100 +30,3 @@ async def open_local(
         validator = validator_agent(key, key.public, models, sandboxes)
         nursery.start_soon(access.stay, validator.serve, "validator", "local")
         yield conductor, access
-
-
-async def serve_conductor(
-    home: Home,
-    listen: str | None,
-    relays: tuple[str, ...],
-    options: Options,
-    on_preparing: OnPreparing,
-    *,
-    confined: bool,
-    http: str | None = None,
-) -> None:
-    from frlm_protocol.links.tls import Certificate
-    from frlm_protocol.links.websocket import serve
-    from frlm_worker.sandbox.process import open_sandboxes
-
-    if relays:
-        from frlm_protocol.nostr.relay import check_urls
-
-        check_urls(relays)
-    with home.conducting(), Store(home.path) as store, _bind_http(http) as front:
-        remove_unused(home.path)
-        certificate = Certificate.load(home.keys)
-        host, listeners = await _listen(home, listen)
-        port = listeners[0].socket.getsockname()[1]
-        listening = Listening(
-            host, port, tuple(_join(each, port) for each in _reachable(host)), relays, confined
-        )
-        home.record(listening)
-        async with (
-            open_sandboxes(confined=confined) as sandboxes,
-            open_models(options, on_preparing) as models,
-            open_local(home, store, sandboxes, models, options.price) as (conductor, access),
-            background() as nursery,
-        ):
-            if front:
-                log.info("serving http://%s", _join(*front.getsockname()[:2]))
-            log.info("listening on %s, with its state in %s", _join(host, port), home.path)
-            if relays:
-                from frlm.nodes.relays import serve_relays
-
-                nursery.start_soon(serve_relays, conductor, home.key(), relays)
-            elif host == "localhost" or host.startswith(("127.", "::1")):
-                log.info("only this machine can join; --listen 0.0.0.0:%d lets others", port)
-            log.info("add a worker with: frlm worker $(frlm invite) --model SPEC")
-            await conductor.office.resume_unfinished()
-            if front:  # only now, or a caller could find its run interrupted
-                from frlm.http.callers import Front
-                from frlm.http.server import serve_http
-
-                nursery.start_soon(
-                    serve_http, front, Front(home, conductor.office, access, confined)
-                )
-            await serve(listeners, certificate, conductor.attend)
-
-
-async def _listen(home: Home, wanted: str | None) -> tuple[str, list[trio.SocketListener]]:
-    from frlm_protocol.links.websocket import listen
-
-    if wanted:
-        host, port = split_address(wanted, "--listen")
-        return host, await listen(host, port)
-    # Workers look for a restarted conductor where their invites say.
-    if last := home.listening():
-        return last.host, await listen(last.host, last.port)
-    with suppress(UsageError):
-        return "127.0.0.1", await listen("127.0.0.1", DEFAULT_PORT)
-    return "127.0.0.1", await listen("127.0.0.1", 0)
-
-
-def _bind_http(address: str | None) -> AbstractContextManager[socket.socket | None]:
-    if address is None:
-        return nullcontext()
-    from frlm.http.server import bind
-
-    return bind(address)
-
-
-def _join(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _reachable(host: str) -> list[str]:
-    """The hosts that an invite should name for a conductor that listens on `host`."""
-    if host not in ("0.0.0.0", "::"):
-        return [host]
-    import psutil
-
-    family = socket.AF_INET6 if host == "::" else socket.AF_INET
-    found = [
-        ipaddress.ip_address(each.address)
-        for interface in psutil.net_if_addrs().values()
-        for each in interface
-        if each.family == family
-    ]
-    usable = sorted((ip for ip in found if not ip.is_link_local), key=lambda ip: not ip.is_loopback)
-    return [str(ip) for ip in usable[:_MAX_ADDRESSES]]

@@ -10,7 +10,7 @@ import trio
 from frlm_conductor.conductor import Conductor
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import SWARM
-from frlm_protocol.links.relay import MAX_CALLED_MODELS, Call, open_switchboard
+from frlm_protocol.nostr.link import MAX_CALLED_MODELS, Call, open_switchboard
 from frlm_protocol.nostr.pool import open_pool
 
 log = logging.getLogger("frlm.conductor")

@@ -6,8 +6,7 @@ import re
 
 import pytest
 
-from frlm.remarks import remarks
-from frlm.result import result_of
+from frlm.result import remarks, result_of
 from frlm_conductor.contexts import gather
 from frlm_protocol.contexts import Skip
 from frlm_protocol.runs import RunResult

@@ -7,9 +7,9 @@ import trio
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import MAX_FRAME_BYTES
 from frlm_protocol.links.memory import memory_links
-from frlm_protocol.links.relay import open_switchboard
 from frlm_protocol.links.tls import Certificate
 from frlm_protocol.links.websocket import dial, listen, serve
+from frlm_protocol.nostr.link import open_switchboard
 from frlm_protocol.nostr.pool import open_pool
 from frlm_protocol.tasks import background
 from tests.support.relays import shared_relay

@@ -7,7 +7,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from frlm_protocol.errors import LinkClosed, ProtocolError
-from frlm_protocol.links import relay
+from frlm_protocol.nostr import link as relay
 from frlm_protocol.tasks import open_nursery
 from tests.support.links import PAIRS
 

@@ -17,8 +17,8 @@ from frlm_protocol.errors import LinkClosed
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import MAX_FRAME_BYTES
 from frlm_protocol.links.memory import memory_links
-from frlm_protocol.links.relay import KIND, Call, called
 from frlm_protocol.nostr import events, relay
+from frlm_protocol.nostr.link import KIND, Call, called
 from frlm_protocol.nostr.pool import open_pool
 from frlm_protocol.tasks import background
 from tests.support.links import switchboard

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from frlm_protocol.links.stream import KEEP_ALIVE_S, WINDOW_BYTES, Segment, Stream
+from frlm_protocol.nostr.stream import KEEP_ALIVE_S, WINDOW_BYTES, Segment, Stream
 
 
 def exchange(written, rng, *, loss=0.0, doubling=0.0, jitter_s=0.0, sizes=(30_000,), deaf_s=0):

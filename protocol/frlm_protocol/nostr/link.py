@@ -19,10 +19,10 @@ from msgspec import Meta, Struct
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import LinkClosed, PeerError, ProtocolError
 from frlm_protocol.links.link import MAX_FRAME_BYTES, Link
-from frlm_protocol.links.stream import Segment, Stream
 from frlm_protocol.links.websocket import STRANGER_FRAME_BYTES
 from frlm_protocol.nostr.events import Event, Signer, plaintext_room
 from frlm_protocol.nostr.pool import Pool
+from frlm_protocol.nostr.stream import Segment, Stream
 from frlm_protocol.tasks import background
 
 KIND = 25_940  # ephemeral: relays pass it on and do not keep it
