@@ -46,7 +46,7 @@ class Usage(Struct):
     total_tokens: int
 
 
-class Said(Struct):
+class AssistantMessage(Struct):
     role: Literal["assistant"] | UnsetType = UNSET
     content: str | UnsetType | None = UNSET
     refusal: str | UnsetType | None = UNSET
@@ -55,14 +55,14 @@ class Said(Struct):
 class Choice(Struct):
     """`length` means that the run was partial."""
 
-    message: Said
+    message: AssistantMessage
     finish_reason: _Finish
     index: int = 0
     logprobs: None = None
 
 
 class ChunkChoice(Struct):
-    delta: Said
+    delta: AssistantMessage
     finish_reason: _Finish | None = None
     index: int = 0
     logprobs: None = None
@@ -158,12 +158,14 @@ class _Chat:
     async def stream(self, emit: Emit) -> None:
         """A run has no answer until it ends, so the text comes in one chunk."""
         chunk = partial(Chunk, *self._head(), usage=None if self.streams_usage else UNSET)
-        await emit(chunk([ChunkChoice(Said("assistant"))]))
+        await emit(chunk([ChunkChoice(AssistantMessage("assistant"))]))
         async with self.caller.noticing_revocation():
             whole = await self.completion()
         said, finish = whole.choices[0].message, whole.choices[0].finish_reason
-        await emit(chunk([ChunkChoice(Said(content=said.content, refusal=said.refusal))]))
-        await emit(chunk([ChunkChoice(Said(), finish)], frlm=whole.frlm))
+        await emit(
+            chunk([ChunkChoice(AssistantMessage(content=said.content, refusal=said.refusal))])
+        )
+        await emit(chunk([ChunkChoice(AssistantMessage(), finish)], frlm=whole.frlm))
         if self.streams_usage:
             await emit(chunk([], usage=whole.usage))
         await emit("[DONE]")
@@ -171,22 +173,22 @@ class _Chat:
     def _head(self) -> tuple[str, int, str]:
         return f"chatcmpl-{self.run}", self.created, MODEL
 
-    def _said(self, result: Result) -> Said:
+    def _said(self, result: Result) -> AssistantMessage:
         answer, is_whole = result.answer, result.status == "complete"
         if answer is None:
             text = NO_ANSWER if is_whole else "No answer in what could be read."
             text = " ".join([text, *remarks(result)])
             if self.wants_json:
-                return Said("assistant", None, text)
+                return AssistantMessage("assistant", None, text)
         elif self.wants_json:
-            return Said("assistant", json.dumps(answer, ensure_ascii=False), None)
+            return AssistantMessage("assistant", json.dumps(answer, ensure_ascii=False), None)
         else:
             text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
             text = text[: min((text.index(s) for s in self.stops if s and s in text), default=None)]
         if not is_whole:  # few chat programs show a finish_reason
             why = f"was stopped by {result.stopped_by}" if result.stopped_by else "has gaps"
             text += f"\n\n[Incomplete: run {result.run} {why}.]"
-        return Said("assistant", text, None)
+        return AssistantMessage("assistant", text, None)
 
 
 def _failure(result: Result) -> Problem:

@@ -1,5 +1,6 @@
 """The OpenAPI description, made from the table of routes and the types that it names."""
 
+import json
 import re
 from functools import cache
 from http import HTTPStatus
@@ -7,26 +8,28 @@ from typing import Any
 
 import msgspec
 
+from frlm.http.chat import AssistantMessage
 from frlm.http.replies import ErrorReply
 from frlm.http.routes import OPERATIONS, Operation
 
 _ANY_ROUTE = (401, 429, 503)
 _ANY_BODY = (400, 408, 413)
 _TEXT = {"type": "string"}
+_REFERENCE = "#/components/schemas/{name}"
+# Generated clients use a schema's name, so a class that is renamed keeps its old one here.
+PUBLISHED_NAMES: dict[type, str] = {AssistantMessage: "Said"}
 
 
 @cache
 def description() -> dict[str, Any]:
     named = [shape for each in OPERATIONS for shape in (each.takes, each.gives, *each.events)]
     shapes = list(dict.fromkeys(filter(None, named)))
-    references, schemas = msgspec.json.schema_components(
-        shapes, ref_template="#/components/schemas/{name}"
-    )
+    references, schemas = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)
     by_shape = dict(zip(shapes, references, strict=True))
     paths: dict[str, dict[str, Any]] = {}
     for each in OPERATIONS:
         paths.setdefault(each.path, {})[each.method.lower()] = _operation(each, by_shape)
-    return {
+    whole = {
         "openapi": "3.1.0",
         "info": {"title": "frlm", "version": "1"},
         "paths": paths,
@@ -36,6 +39,10 @@ def description() -> dict[str, Any]:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+    text = json.dumps(whole)
+    for shape, name in PUBLISHED_NAMES.items():  # as a key, a title or a reference
+        text = re.sub(rf'(?<=["/]){shape.__name__}(?=")', name, text)
+    return dict(json.loads(text))
 
 
 def _operation(operation: Operation, by_shape: dict[Any, Any]) -> dict[str, Any]:
@@ -45,7 +52,7 @@ def _operation(operation: Operation, by_shape: dict[Any, Any]) -> dict[str, Any]
     good = content(operation.gives)
     if operation.events:
         # OpenAPI 3.1 has no way to say what a stream's events hold.
-        names = ", ".join(shape.__name__ for shape in operation.events)
+        names = ", ".join(PUBLISHED_NAMES.get(each, each.__name__) for each in operation.events)
         good["text/event-stream"] = {"schema": {"description": f"Each event is one of: {names}"}}
     contents = {operation.status: good}
     for status in (*operation.errors, *_ANY_ROUTE, *(_ANY_BODY if operation.takes else ())):

@@ -28,23 +28,23 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     function: Annotated[str, Meta(max_length=MAX_CHECK_CHARS)] | None = None  # defines `check`
 
 
-class _Check(Struct, frozen=True, tag=True):
+class _Check(Struct, frozen=True):
     answer: str  # JSON text, if the request has a schema
 
 
-class Audit(_Check, frozen=True):
+class Audit(_Check, frozen=True, tag="Audit"):
     """Is this what the request should get? `model` is the identity that is said to have made it."""
 
     model: str | None = None
 
 
-class Grade(_Check, frozen=True):
+class Grade(_Check, frozen=True, tag="Grade"):
     """Do the two answers say the same?"""
 
     other: str = ""
 
 
-class Function(_Check, frozen=True):
+class Function(_Check, frozen=True, tag="Function"):
     """Does the caller's own function accept it?"""
 
     source: str = ""

@@ -23,11 +23,11 @@ from frlm_protocol.runs import (
 MAX_BLOBS_PER_ORDER = 4096
 
 
-class _Message(Struct, tag=True, omit_defaults=True):
+class _Message(Struct, omit_defaults=True):
     pass
 
 
-class Start(_Message):
+class Start(_Message, tag="Start"):
     """Starts a run and follows it. Sent again after a lost link, it only follows.
 
     Its text is what this client has staged for the run, by uploading it or in a shared home.
@@ -37,31 +37,31 @@ class Start(_Message):
     spec: RunSpec
 
 
-class DryRun(_Message):
+class DryRun(_Message, tag="DryRun"):
     """Asks what `Start` would take."""
 
     run: RunId
     spec: RunSpec
 
 
-class Resume(_Message):
+class Resume(_Message, tag="Resume"):
     run: RunId
     options: Options
     retry_failed: bool = False
     allow_paths: bool = False  # an imported run may open the sources that it read in place
 
 
-class Attach(_Message):
+class Attach(_Message, tag="Attach"):
     run: RunId
     revive: bool = False  # the client started the run and is back, so an interrupted run goes on
 
 
-class Replay(_Message):
+class Replay(_Message, tag="Replay"):
     run: RunId
     allow_paths: bool = False
 
 
-class Rerun(_Message):
+class Rerun(_Message, tag="Rerun"):
     """Starts a new run over an earlier one's context, and follows it."""
 
     run: RunId
@@ -72,7 +72,7 @@ class Rerun(_Message):
     allow_paths: bool = False
 
 
-class ReplayUntil(_Message):
+class ReplayUntil(_Message, tag="ReplayUntil"):
     """Answered by a `Done` that says where it stopped. It stays there while the link lasts."""
 
     run: RunId
@@ -80,69 +80,69 @@ class ReplayUntil(_Message):
     allow_paths: bool = False
 
 
-class Evaluate(_Message):
+class Evaluate(_Message, tag="Evaluate"):
     """Runs code in the sandbox of this link's stopped replay."""
 
     code: str
 
 
-class Export(_Message):
+class Export(_Message, tag="Export"):
     """Readies a run file, for `GetPiece`."""
 
     run: RunId
 
 
-class GetPiece(_Message):
+class GetPiece(_Message, tag="GetPiece"):
     pass
 
 
-class Cancel(_Message):
+class Cancel(_Message, tag="Cancel"):
     run: RunId
 
 
-class Detach(_Message):
+class Detach(_Message, tag="Detach"):
     """Lets a run go on with nobody following it, and after a restart. Otherwise it would stop."""
 
     run: RunId
 
 
-class Delete(_Message):
+class Delete(_Message, tag="Delete"):
     """Deletes all of these runs or none, and erases the texts that no other run holds."""
 
     runs: Annotated[list[RunId], Meta(min_length=1, max_length=10_000)]
 
 
-class Confirm(_Message):
+class Confirm(_Message, tag="Confirm"):
     """The user's answer to `Progress.question`."""
 
     run: RunId
     go_on: bool
 
 
-class Describe(_Message):
+class Describe(_Message, tag="Describe"):
     run: str  # an id, the start of one, or `last`
 
 
-class GetRows(_Message):
+class GetRows(_Message, tag="GetRows"):
     """Asks for the next of the rows that a run has emitted."""
 
     run: RunId
     after: Annotated[int, Meta(ge=0, lt=2**32)] = 0  # as in the last `Rows`
 
 
-class ListRuns(_Message):
+class ListRuns(_Message, tag="ListRuns"):
     pass
 
 
-class GetStatus(_Message):
+class GetStatus(_Message, tag="GetStatus"):
     pass
 
 
-class Revoke(_Message):
+class Revoke(_Message, tag="Revoke"):
     target: str  # an operator's id, or a node's name or id
 
 
-class Have(_Message):
+class Have(_Message, tag="Have"):
     """Asks which of these blobs the client has yet to upload for a run.
 
     What it then uploads is erased when this link closes, unless that run has started.
@@ -152,13 +152,13 @@ class Have(_Message):
     blobs: Annotated[list[str], Meta(max_length=MAX_BLOBS_PER_ORDER)]
 
 
-class Put(_Message):
+class Put(_Message, tag="Put"):
     """Uploads whole blobs."""
 
     blobs: Annotated[list[bytes], Meta(max_length=MAX_BLOBS_PER_ORDER)]
 
 
-class PutPiece(_Message):
+class PutPiece(_Message, tag="PutPiece"):
     """Uploads the next piece of a large blob. An empty piece is the last."""
 
     data: bytes
@@ -187,7 +187,7 @@ FromClient = (
 )
 
 
-class Indexing(_Message):
+class Indexing(_Message, tag="Indexing"):
     """How far a search has come in building an index."""
 
     index: str
@@ -195,7 +195,7 @@ class Indexing(_Message):
     total: int
 
 
-class Progress(_Message):
+class Progress(_Message, tag="Progress"):
     run: str
     done: int = 0  # sub-queries with a result or a failure
     total: int = 0  # sub-queries asked for so far
@@ -209,13 +209,13 @@ class Progress(_Message):
     indexing: Indexing | None = None
 
 
-class Printed(_Message):
+class Printed(_Message, tag="Printed"):
     """What the user's own program printed."""
 
     text: str
 
 
-class Finished(_Message):
+class Finished(_Message, tag="Finished"):
     result: RunResult
 
 
@@ -243,34 +243,34 @@ class RunStatus(Struct):
     waiting: str | None
 
 
-class Status(Struct, tag=True):
+class Status(Struct, tag="Status"):
     workers: list[WorkerStatus]
     validators: list[WorkerStatus]
     runs: list[RunStatus]
     queued: int = 0  # jobs that wait for a slot
 
 
-class Estimated(_Message):
+class Estimated(_Message, tag="Estimated"):
     estimate: Estimate
 
 
-class Described(_Message):
+class Described(_Message, tag="Described"):
     summary: RunSummary
     options: Options
     files: tuple[str, ...] = ()  # its inputs, which `--out` must not overwrite
     imported: bool = False  # then its options are a stranger's, and name no model
 
 
-class Evaluated(_Message):
+class Evaluated(_Message, tag="Evaluated"):
     output: str
     error: str | None
 
 
-class Piece(_Message):
+class Piece(_Message, tag="Piece"):
     data: bytes  # empty at the end of the file
 
 
-class Rows(_Message):
+class Rows(_Message, tag="Rows"):
     """These take the place of all rows from number `first` on, unless `after` has not moved."""
 
     after: int
@@ -278,19 +278,19 @@ class Rows(_Message):
     lines: list[bytes]  # each a JSON object
 
 
-class Runs(_Message):
+class Runs(_Message, tag="Runs"):
     runs: list[RunSummary]
 
 
-class Missing(_Message):
+class Missing(_Message, tag="Missing"):
     blobs: list[str]
 
 
-class Done(_Message):
+class Done(_Message, tag="Done"):
     message: str = ""
 
 
-class Rejected(_Message):
+class Rejected(_Message, tag="Rejected"):
     message: str
     bad_usage: bool = True
 

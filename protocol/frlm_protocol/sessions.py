@@ -2,6 +2,8 @@
 
 A worker passes these frames along unread. Each is one msgpack-encoded message. The conductor sends
 `Open`, then one `Exec` at a time, and each `Exec` ends in a `CellDone`.
+
+A tag is data: it is sent, and those of lookups are hashed into journal keys. Rename only the class.
 """
 
 from typing import Literal
@@ -27,14 +29,14 @@ MAX_EMITTED_BYTES = 4 * 2**30
 CHECKPOINT = Failure(Kind.DIVERGED, "the replay stops here")
 
 
-class _Message(Struct, tag=True, omit_defaults=True):
+class _Message(Struct, omit_defaults=True):
     pass
 
 
 # From the conductor.
 
 
-class Open(_Message):
+class Open(_Message, tag="Open"):
     query: str
     # `path` is set on those that the sandbox may read by itself; the rest come by `Read`.
     documents: tuple[Document, ...]
@@ -47,7 +49,7 @@ class Open(_Message):
     may_emit: bool = True  # false in a child run, whose rows would have no set order
 
 
-class Exec(_Message):
+class Exec(_Message, tag="Exec"):
     code: str
     filename: str  # for tracebacks
     max_output_chars: int  # of what the cell prints, this much is kept: its start and its end
@@ -64,11 +66,11 @@ class Result(Struct, array_like=True, gc=False):
     worker: str | None = None  # the name of the one whose answer this is
 
 
-class Results(_Message):
+class Results(_Message, tag="Results"):
     results: list[Result]
 
 
-class Found(_Message):
+class Found(_Message, tag="Found"):
     """The answer to a `Lookup`."""
 
     id: int
@@ -78,7 +80,7 @@ class Found(_Message):
     error: str | None = None
 
 
-class Retract(_Message):
+class Retract(_Message, tag="Retract"):
     """These results came from a cheat. Any that the program has not seen are asked again."""
 
     ids: list[int]
@@ -102,23 +104,23 @@ class Call(Struct, array_like=True, gc=False):
     informed: bool = False  # the program had read some result when it asked this
 
 
-class Submit(_Message):
+class Submit(_Message, tag="Submit"):
     calls: list[Call]
     held: Count = 0  # futures that the runtime still holds back, for the progress bar
 
 
-class Cancel(_Message):
+class Cancel(_Message, tag="Cancel"):
     """Withdraws calls or children. Each still gets its `Result`, which may be a late answer."""
 
     ids: list[int]
 
 
-class BatchStarted(_Message):
+class BatchStarted(_Message, tag="BatchStarted"):
     id: int
     size: Count
 
 
-class BatchEnded(_Message):
+class BatchEnded(_Message, tag="BatchEnded"):
     id: int
 
 
@@ -131,14 +133,14 @@ class Part(Struct, array_like=True):
     page: int | None = None
 
 
-class Recurse(_Message):
+class Recurse(_Message, tag="Recurse"):
     id: int
     prompt: str
     parts: list[Part] | None = None  # None: the parent's context
     batch: int | None = None
 
 
-class Chunks(_Message):
+class Chunks(_Message, tag="Chunks"):
     """The next page of the context's fragments, in `extents`. An empty page is the last."""
 
     max_tokens: Positive | None = None  # None: what suits the model that will read them
@@ -148,7 +150,7 @@ class Chunks(_Message):
 Ranking = Literal["keyword", "embedding", "both"]
 
 
-class Search(_Message):
+class Search(_Message, tag="Search"):
     """The best fragments for a query, best first, in `extents`."""
 
     query: str
@@ -156,25 +158,25 @@ class Search(_Message):
     by: Ranking = "keyword"
 
 
-class Locate(_Message):
+class Locate(_Message, tag="Locate"):
     """The one extent that a fragment id names."""
 
     fragment_id: str
 
 
-class Window(_Message):
+class Window(_Message, tag="Window"):
     """In `tokens`, how long a prompt may be so that the model has room to reply."""
 
     model: str | None = None
 
 
-class Read(_Message):
+class Read(_Message, tag="Read"):
     """In `data`, the bytes of each (document, start, end), at most MAX_READ_BYTES in all."""
 
     ranges: list[tuple[Count, Count, Count]]
 
 
-class Sync(_Message):
+class Sync(_Message, tag="Sync"):
     """Answered after every result that the journal holds for the calls submitted so far.
 
     The journal answers calls in the order asked. To see them in the order in which they first
@@ -182,32 +184,32 @@ class Sync(_Message):
     """
 
 
-class Lookup(_Message):
+class Lookup(_Message, tag="Lookup"):
     id: int
     what: Chunks | Search | Locate | Window | Read | Sync
 
 
-class Buffer(_Message):
+class Buffer(_Message, tag="Buffer"):
     """A `set_context`, for the trace."""
 
     key: str
     preview: str
 
 
-class Emit(_Message):
+class Emit(_Message, tag="Emit"):
     """One row of the run's output."""
 
     row: bytes  # a JSON object on one line
     orders: tuple[int, ...] = ()  # the `Result.order` of each answer that it holds
 
 
-class Diverged(_Message):
+class Diverged(_Message, tag="Diverged"):
     """The program needs a result that came back as `Kind.DIVERGED`."""
 
     message: str
 
 
-class CellDone(_Message):
+class CellDone(_Message, tag="CellDone"):
     output: str = ""  # stdout and stderr together; where it was cut, a line says by how much
     error: str | None = None  # a traceback of the program's own frames
     final: str | None = None  # JSON text of the final value, if this cell gave one

@@ -19,7 +19,7 @@ AttemptId = Annotated[int, Meta(ge=0)]
 Slots = Annotated[int, Meta(ge=1, le=65_536)]
 
 
-class _Message(Struct, tag=True, array_like=True, gc=False):
+class _Message(Struct, array_like=True, gc=False):
     pass
 
 
@@ -29,7 +29,7 @@ class Served(Struct, frozen=True):
     root: bool = False  # offered for root turns
 
 
-class Offer(_Message):
+class Offer(_Message, tag="Offer"):
     """All that a worker serves. It is sent on joining, and again whenever any of it changes."""
 
     models: Annotated[tuple[Served, ...], Meta(max_length=64)]
@@ -37,11 +37,11 @@ class Offer(_Message):
     paused: Name | None = None  # why it takes no new jobs just now
 
 
-class Heartbeat(_Message):
+class Heartbeat(_Message, tag="Heartbeat"):
     """Renews the leases of every attempt that the worker holds."""
 
 
-class Results(_Message):
+class Results(_Message, tag="Results"):
     """Attempts with their outcomes. One signature covers them all."""
 
     outcomes: Annotated[list[tuple[AttemptId, Outcome]], Meta(max_length=MAX_RESULTS_PER_SIGNATURE)]
@@ -49,7 +49,7 @@ class Results(_Message):
     signature: bytes
 
 
-class Assign(_Message):
+class Assign(_Message, tag="Assign"):
     attempt: AttemptId
     model: Count  # an index into the offer
     request: Request
@@ -57,30 +57,30 @@ class Assign(_Message):
     check: Check | None = None  # for a validator, whose reply is an `Attestation` as JSON text
 
 
-class Recall(_Message):
+class Recall(_Message, tag="Recall"):
     """The attempt is no longer wanted, and gets no result."""
 
     attempt: AttemptId
 
 
-class StartSession(_Message):
+class StartSession(_Message, tag="StartSession"):
     session: int
     readable: tuple[str, ...]
     cell_timeout_s: float
 
 
-class SessionStarted(_Message):
+class SessionStarted(_Message, tag="SessionStarted"):
     session: int
     kind: Name  # of sandbox
     passed_over: Annotated[str, Meta(max_length=MAX_FAILURE_CHARS)] = ""  # why not a stronger kind
 
 
-class SessionFrame(_Message):
+class SessionFrame(_Message, tag="SessionFrame"):
     session: int
     frame: bytes
 
 
-class EndSession(_Message):
+class EndSession(_Message, tag="EndSession"):
     """From a conductor, an order. From a worker, news that the sandbox is gone."""
 
     session: int
@@ -89,7 +89,7 @@ class EndSession(_Message):
     lost: bool = False  # through no fault of its program, which may run again elsewhere
 
 
-class Dismiss(_Message):
+class Dismiss(_Message, tag="Dismiss"):
     """The worker is to leave and not come back."""
 
     reason: str

@@ -21,7 +21,7 @@ MAX_FRAME_BYTES = 256 * 2**20
 _FIRST_LINE = re.compile(rb"frlm run file ([0-9]{1,9})\n")
 
 
-class Head(Struct, tag=True):
+class Head(Struct, tag="Head"):
     """The first record. What the seal covers stays as the bytes that were sealed."""
 
     run: RunId
@@ -34,24 +34,24 @@ class Head(Struct, tag=True):
     origins: list[Origin]
 
 
-class SpanRows(Struct, tag=True):
+class SpanRows(Struct, tag="SpanRows"):
     # The columns of the store's table, with the span's id for its key.
     rows: list[
         tuple[SpanId, int | None, int | None, str, int, int | None, str | None, bytes, bytes, bytes]
     ]
 
 
-class Digests(Struct, tag=True):
+class Digests(Struct, tag="Digests"):
     rows: list[tuple[SpanId, bytes]]
 
 
-class Texts(Struct, tag=True):
+class Texts(Struct, tag="Texts"):
     """Whole blobs."""
 
     values: list[bytes]
 
 
-class Piece(Struct, tag=True):
+class Piece(Struct, tag="Piece"):
     """Part of a large blob. An empty piece is the last."""
 
     data: bytes

@@ -1,0 +1,75 @@
+"""Names and shapes that are data: on the wire, in journal keys and in the OpenAPI description."""
+
+import ast
+import inspect
+import sys
+from types import ModuleType
+
+import msgspec
+import pytest
+
+from frlm.http import openapi
+from frlm_protocol import calls, checks, control, sessions, work
+from frlm_protocol.codec import encode
+from frlm_traces.export import frames
+from tests.promises.wire import fingerprint, shape
+
+
+def edited(module, edit, monkeypatch):
+    """A copy of a module, made from its source as `edit` leaves that."""
+    copy = ModuleType("edited")
+    monkeypatch.setitem(sys.modules, "edited", copy)
+    exec(edit(inspect.getsource(module)), vars(copy))
+    return copy
+
+
+def with_classes_renamed(source):
+    tree = ast.parse(source)
+    names = {node.name for node in tree.body if isinstance(node, ast.ClassDef)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef):
+            node.name += "Renamed"
+        elif isinstance(node, ast.Name) and node.id in names:
+            node.id += "Renamed"
+    return ast.unparse(tree)
+
+
+@pytest.mark.parametrize("module", [calls, checks, control, sessions, work, frames])
+def test_renaming_a_class_changes_nothing_that_is_sent_or_stored(module, monkeypatch):
+    renamed = vars(edited(module, with_classes_renamed, monkeypatch))
+    pairs = [
+        (vars(module)[name.removesuffix("Renamed")], each)
+        for name, each in renamed.items()
+        if name.endswith("Renamed") and issubclass(each, msgspec.Struct)
+    ]
+    assert len(pairs) > 3
+    for before, after in pairs:
+        assert shape(after) == shape(before)
+
+
+def test_lookups_encode_as_they_did_when_they_were_hashed_into_journal_keys():
+    asked = sessions.Chunks(9), sessions.Search("q", 2), sessions.Locate("f"), sessions.Window()
+    assert [*map(encode, asked)] == [
+        b"\x82\xa4type\xa6Chunks\xaamax_tokens\x09",
+        b"\x83\xa4type\xa6Search\xa5query\xa1q\xa1k\x02",
+        b"\x82\xa4type\xa6Locate\xabfragment_id\xa1f",
+        b"\x81\xa4type\xa6Window",
+    ]
+
+
+def test_a_renamed_class_keeps_its_name_in_the_openapi_description():
+    described = openapi.description()
+    for renamed, name in openapi.PUBLISHED_NAMES.items():
+        assert described["components"]["schemas"][name]["title"] == name
+        assert f"#/components/schemas/{name}'" in str(described)
+        assert renamed.__name__ not in str(described)
+
+
+def test_a_field_that_is_added_to_a_request_changes_the_fingerprint(monkeypatch):
+    def add(source):
+        return source.replace("    def chat(", "    top_k: int | None = None\n    def chat(")
+
+    before = fingerprint([work.ToWorker])
+    assert fingerprint([edited(work, str, monkeypatch).ToWorker]) == before
+    monkeypatch.setattr(calls, "Request", edited(calls, add, monkeypatch).Request)
+    assert fingerprint([edited(work, str, monkeypatch).ToWorker]) != before

@@ -1,0 +1,48 @@
+"""The shape of all that is sent or stored as a message, with no class's name in it.
+
+`python -m tests.promises.wire` prints the fingerprint that `test_wire.py` pins.
+"""
+
+import hashlib
+
+import msgspec
+
+from frlm_protocol import control, handshake, sessions, work
+
+MESSAGES = (
+    handshake.Hello,
+    work.FromWorker,
+    work.ToWorker,
+    control.FromClient,
+    control.ToClient,
+    sessions.FromSandbox,
+    sessions.ToSandbox,
+)
+
+
+def shape(hint):
+    return _shape(msgspec.inspect.type_info(hint))
+
+
+def _shape(info):
+    if isinstance(info, msgspec.inspect.EnumType):
+        return sorted(member.value for member in info.cls)
+    if isinstance(info, msgspec.inspect.UnionType):
+        return sorted(map(_shape, info.types), key=repr)
+    if isinstance(info, msgspec.inspect.Field):
+        default = info.default if isinstance(info.default, int | float | str) else None
+        return info.encode_name, _shape(info.type), info.required, default
+    if isinstance(info, tuple):
+        return [*map(_shape, info)]
+    if not isinstance(info, msgspec.inspect.Type):
+        return info
+    told = {name: value for name, value in msgspec.structs.asdict(info).items() if name != "cls"}
+    return type(info).__name__, {k: _shape(v) for k, v in told.items() if v is not None}
+
+
+def fingerprint(messages=MESSAGES):
+    return hashlib.sha256(repr([*map(shape, messages)]).encode()).hexdigest()[:12]
+
+
+if __name__ == "__main__":
+    print(f"{handshake.WIRE_VERSION}: {fingerprint()!r}")
