@@ -18,7 +18,7 @@ from frlm_protocol.calls import Turn
 from frlm_worker.models.local.cache import ensure_built
 from frlm_worker.models.local.chat import Chat
 from frlm_worker.models.local.manifest import Manifest
-from frlm_worker.models.local.network import Network, Piece
+from frlm_worker.models.local.network import Network, TokenSpan
 
 TEXT_CHARS = 1500
 STEPPED_TOKENS = 16  # the last tokens go in one at a time, as a reply's do
@@ -50,7 +50,7 @@ def compare(python: str, name: str, text: str) -> None:
         raise SystemExit(f"{name}: the tokens differ from the reference's")
     network = Network(folder, manifest.architecture)
     parts = [tokens[:-STEPPED_TOKENS], *([token] for token in tokens[-STEPPED_TOKENS:])]
-    actual = np.concatenate([network.read({0: Piece(part, len(part))})[0] for part in parts])
+    actual = np.concatenate([network.read({0: TokenSpan(part, len(part))})[0] for part in parts])
 
     divergence = (np.exp(expected) * (expected - actual)).sum(axis=1)
     same_best = expected.argmax(axis=1) == actual.argmax(axis=1)

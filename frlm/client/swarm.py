@@ -63,14 +63,14 @@ async def join_swarm(
     if consent is None:
         yield
         return
-    from frlm_worker.market.customer import Market, Stall
+    from frlm_worker.market.customer import Market, MarketBackend
 
     async with _lasting_pool(consent.relays) as pool:
         market = Market(pool, consent.providers, lambda text: on_event(Notice(text)))
         with market.listening():
             async with background() as nursery:
                 for provider in (*consent.providers, None):
-                    models = [Model(Stall(market, provider))]
+                    models = [Model(MarketBackend(market, provider))]
                     agent = Agent(access.key, access.conductor, models, sandboxes=None)
                     own = replace(access, market=provider or STRANGERS)
                     name = f"swarm {provider[:16] if provider else STRANGERS}"

@@ -20,7 +20,7 @@ from frlm_worker.agent import Agent
 
 
 @dataclass(frozen=True)
-class Posting:
+class ActorConfig:
     """Ray gives this again to an actor that it restarts, which is thus the same node anywhere."""
 
     name: str
@@ -35,14 +35,14 @@ class Node:
     It must have no async method, or Ray would run both on one asyncio loop.
     """
 
-    def __init__(self, posting: Posting) -> None:
-        self._posting = posting
+    def __init__(self, config: ActorConfig) -> None:
+        self._config = config
         self._draining = threading.Event()
 
     def serve(self) -> FrlmError | None:
         """Gives the reason that it cannot go on, or None once it is drained."""
         try:
-            trio.run(_serve, self._posting, self._draining)
+            trio.run(_serve, self._config, self._draining)
         except FrlmError as error:
             return error
         return None
@@ -51,10 +51,10 @@ class Node:
         self._draining.set()
 
 
-async def _serve(posting: Posting, draining: threading.Event) -> None:
-    code, key = InviteCode.decode(posting.code), NodeKey(PrivateKey(posting.key_secret))
-    async with _open_agent(code, key, posting.options) as agent, background() as nursery:
-        nursery.start_soon(Access.invited(code, key).stay, agent.serve, code.role, posting.name)
+async def _serve(config: ActorConfig, draining: threading.Event) -> None:
+    code, key = InviteCode.decode(config.code), NodeKey(PrivateKey(config.key_secret))
+    async with _open_agent(code, key, config.options) as agent, background() as nursery:
+        nursery.start_soon(Access.invited(code, key).stay, agent.serve, code.role, config.name)
         await trio.to_thread.run_sync(draining.wait, abandon_on_cancel=True)
         await agent.drain()
 

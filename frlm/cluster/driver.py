@@ -1,4 +1,4 @@
-"""Invites the crews, keeps them in step with the conductor's queue, and tidies up."""
+"""Invites the pools, keeps them in step with the conductor's queue, and tidies up."""
 
 import logging
 import time
@@ -11,7 +11,7 @@ import trio
 
 from frlm.client.client import Client
 from frlm.client.connecting import connect
-from frlm.cluster.crew import Crew
+from frlm.cluster.pool import ActorPool
 from frlm.cluster.scaling import Bounds, Scaler
 from frlm.home import Home
 from frlm_conductor.nodes.admission import create_invite, revoke
@@ -25,7 +25,7 @@ log = logging.getLogger("frlm.cluster")
 
 POLL_S = 1.0
 FAREWELL_S = 10.0  # for the jobs in flight at Ctrl-C. Any that take longer go to other workers.
-# A crew may first grow long after it started. Its invite ends by being revoked.
+# A pool may first grow long after it started. Its invite ends by being revoked.
 _INVITE_LIFETIME_S = 10 * 365 * 86_400
 
 
@@ -61,18 +61,20 @@ async def serve_cluster(home: Home, plan: Plan) -> None:
     async with AsyncExitStack() as stack:
         store = stack.enter_context(Store(home.path))
         client = await stack.enter_async_context(connect(home=home.path))
-        crews: list[Crew] = []
+        pools: list[ActorPool] = []
         for role, bounds in plan.bounds.items():
             if bounds.most:
                 code = _invite(home, store, role, plan)
                 stack.push_async_callback(_revoke, client, store, invite_id(code.secret))
-                crews.append(Crew(code, plan.options, Scaler(bounds, plan.idle_s), plan.resources))
-        stack.push_async_callback(_dismiss, crews)
-        await _follow_queue(client, crews)
+                pools.append(
+                    ActorPool(code, plan.options, Scaler(bounds, plan.idle_s), plan.resources)
+                )
+        stack.push_async_callback(_dismiss, pools)
+        await _follow_queue(client, pools)
 
 
 def _invite(home: Home, store: Store, role: Role, plan: Plan) -> InviteCode:
-    """One for a whole crew: whoever runs the cluster is one operator, with one vote."""
+    """One for a whole pool: whoever runs the cluster is one operator, with one vote."""
     secret = create_invite(
         store,
         role,
@@ -85,7 +87,7 @@ def _invite(home: Home, store: Store, role: Role, plan: Plan) -> InviteCode:
     return InviteCode(home.key().public, secret, role, plan.addresses, pin)
 
 
-async def _follow_queue(client: Client, crews: Sequence[Crew]) -> None:
+async def _follow_queue(client: Client, pools: Sequence[ActorPool]) -> None:
     in_touch = True
     while True:
         try:
@@ -97,20 +99,20 @@ async def _follow_queue(client: Client, crews: Sequence[Crew]) -> None:
         else:
             in_touch = True
             nodes, waits = [*now.workers, *now.validators], any(run.waiting for run in now.runs)
-            for crew in crews:
-                for_it = waits and crew.role == "worker"
-                await trio.to_thread.run_sync(crew.adjust, nodes, for_it, time.monotonic())
+            for pool in pools:
+                for_it = waits and pool.role == "worker"
+                await trio.to_thread.run_sync(pool.adjust, nodes, for_it, time.monotonic())
         await trio.sleep(POLL_S)
 
 
-async def _dismiss(crews: Sequence[Crew]) -> None:
+async def _dismiss(pools: Sequence[ActorPool]) -> None:
     with trio.CancelScope(shield=True):
-        for crew in crews:
-            await trio.to_thread.run_sync(crew.drain_all, time.monotonic() + FAREWELL_S)
-        while any(crews):
+        for pool in pools:
+            await trio.to_thread.run_sync(pool.drain_all, time.monotonic() + FAREWELL_S)
+        while any(pools):
             await trio.sleep(POLL_S / 10)
-            for crew in crews:
-                await trio.to_thread.run_sync(crew.reap, time.monotonic())
+            for pool in pools:
+                await trio.to_thread.run_sync(pool.reap, time.monotonic())
 
 
 async def _revoke(client: Client, store: Store, operator: str) -> None:

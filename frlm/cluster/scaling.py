@@ -1,4 +1,4 @@
-"""How many nodes a crew should have. This does no I/O and reads no clock."""
+"""How many nodes a pool should have. This does no I/O and reads no clock."""
 
 import math
 import re
@@ -35,7 +35,7 @@ def is_working(node: WorkerStatus) -> bool:
 def needed(nodes: Sequence[WorkerStatus], have: int, *, anything_waits: bool) -> int:
     """Enough to give a slot to each job that these nodes have or could take.
 
-    It grows to twice those that work at most, so a crew that fails or cannot be placed stops
+    It grows to twice those that work at most, so a pool that fails or cannot be placed stops
     growing. That is no reason to give up any that it has, which Ray may be restarting.
     """
     queued = max((node.queued for node in nodes), default=0)

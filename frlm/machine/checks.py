@@ -221,14 +221,14 @@ async def relay(url: str, subject: Subject) -> str:
 
 async def _through(relays: Sequence[str], conductor: str) -> None:
     """Opens a link under a key of its own, and waits for the conductor's challenge."""
-    from frlm_protocol.nostr.link import open_switchboard
+    from frlm_protocol.nostr.link import open_multiplexer
     from frlm_protocol.nostr.pool import open_pool
 
     try:
         async with (
             open_pool(relays, NodeKey.generate().secret) as pool,
-            open_switchboard(pool) as board,
-            board.dial(conductor) as link,
+            open_multiplexer(pool) as links,
+            links.dial(conductor) as link,
         ):
             await link.receive()
     except LinkClosed as error:

@@ -80,10 +80,10 @@ async def open_access(
     if not code.relays:
         yield Access.invited(code, key)
         return
-    from frlm_protocol.nostr.link import called, open_switchboard
+    from frlm_protocol.nostr.link import called, open_multiplexer
     from frlm_protocol.nostr.pool import open_pool
 
-    async with open_pool(code.relays, key.secret) as pool, open_switchboard(pool) as board:
+    async with open_pool(code.relays, key.secret) as pool, open_multiplexer(pool) as links:
         wait_for_call = partial(called, pool, code.swarm, code.conductor, models)
-        dial = partial(board.dial, code.conductor)
+        dial = partial(links.dial, code.conductor)
         yield Access(dial, key, code.conductor, code.secret, wait_for_call, MAX_RELAYED_RETRY_S)

@@ -1,4 +1,4 @@
-"""A worker's stall on the open market: `frlm worker --nip90`."""
+"""A worker as a provider on the open market: `frlm worker --nip90`."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager

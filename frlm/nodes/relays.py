@@ -10,7 +10,7 @@ import trio
 from frlm_conductor.conductor import Conductor
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import SWARM
-from frlm_protocol.nostr.link import MAX_CALLED_MODELS, Call, open_switchboard
+from frlm_protocol.nostr.link import MAX_CALLED_MODELS, CallForWorkers, open_multiplexer
 from frlm_protocol.nostr.pool import open_pool
 
 log = logging.getLogger("frlm.conductor")
@@ -26,11 +26,11 @@ async def serve_relays(conductor: Conductor, key: NodeKey, urls: Sequence[str]) 
     then leased to one worker, as on any link.
     """
     swarm = key.derive(SWARM).public
-    async with open_pool(urls, key.secret) as pool, open_switchboard(pool) as board:
-        board.serve(partial(conductor.attend, relayed=True))
+    async with open_pool(urls, key.secret) as pool, open_multiplexer(pool) as links:
+        links.serve(partial(conductor.attend, relayed=True))
         await pool.ready()
         log.info("reachable through %s", ", ".join(r.url for r in pool.relays if r.connected))
-        board.broadcast(swarm, Call([]))
+        links.broadcast(swarm, CallForWorkers([]))
         last: set[str | None] = set()
         gap_s = due = 0.0
         while True:
@@ -40,5 +40,7 @@ async def serve_relays(conductor: Conductor, key: NodeKey, urls: Sequence[str]) 
                 gap_s = min(2 * gap_s, MAX_CALL_S) if wanted == last else FIRST_CALL_S
                 due = now + gap_s
                 models = [] if None in wanted else sorted(filter(None, wanted))
-                board.broadcast(swarm, Call(models if len(models) <= MAX_CALLED_MODELS else []))
+                links.broadcast(
+                    swarm, CallForWorkers(models if len(models) <= MAX_CALLED_MODELS else [])
+                )
             last = wanted

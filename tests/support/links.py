@@ -9,7 +9,7 @@ from frlm_protocol.links.link import MAX_FRAME_BYTES
 from frlm_protocol.links.memory import memory_links
 from frlm_protocol.links.tls import Certificate
 from frlm_protocol.links.websocket import dial, listen, serve
-from frlm_protocol.nostr.link import open_switchboard
+from frlm_protocol.nostr.link import open_multiplexer
 from frlm_protocol.nostr.pool import open_pool
 from frlm_protocol.tasks import background
 from tests.support.relays import shared_relay
@@ -44,12 +44,12 @@ async def websocket_pair(folder):
 
 
 @asynccontextmanager
-async def switchboard(urls, key, handler=None):
-    async with open_pool(urls, key.secret) as pool, open_switchboard(pool) as board:
+async def multiplexer(urls, key, handler=None):
+    async with open_pool(urls, key.secret) as pool, open_multiplexer(pool) as links:
         if handler:
-            board.serve(handler)
+            links.serve(handler)
         await pool.ready()
-        yield board
+        yield links
 
 
 @asynccontextmanager
@@ -63,8 +63,8 @@ async def relay_pair(folder):
         await trio.sleep_forever()
 
     async with (
-        switchboard([shared_relay().url], far, hold),
-        switchboard([shared_relay().url], near) as client,
+        multiplexer([shared_relay().url], far, hold),
+        multiplexer([shared_relay().url], near) as client,
         client.dial(far.public) as link,
     ):
         yield link, await accepted.receive()

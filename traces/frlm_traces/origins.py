@@ -14,7 +14,7 @@ from frlm_traces.store import Store
 MAX_REUSES = 1000  # between an answer and the call that first got it
 
 
-class Origin(Struct, frozen=True, array_like=True):
+class ImportOrigin(Struct, frozen=True, array_like=True):
     last_span: SpanId  # the spans up to this one, and after an earlier origin's, are from here
     number: Annotated[int, Meta(ge=0, lt=2**31)]
     conductor: str
@@ -23,16 +23,16 @@ class Origin(Struct, frozen=True, array_like=True):
 class Origins:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: dict[int, list[Origin]] = {}
+        self._known: dict[int, list[ImportOrigin]] = {}
 
-    def of_run(self, number: int) -> list[Origin]:
+    def of_run(self, number: int) -> list[ImportOrigin]:
         """Empty unless the run was imported."""
         if number not in self._known:
             sql = "SELECT last_span, number, conductor FROM origins WHERE run = ? ORDER BY 1"
-            self._known[number] = [Origin(*row) for row in self._store.query(sql, number)]
+            self._known[number] = [ImportOrigin(*row) for row in self._store.query(sql, number)]
         return self._known[number]
 
-    def of_span(self, key: int) -> Origin | None:
+    def of_span(self, key: int) -> ImportOrigin | None:
         """None if it was written here."""
         number, span_id = split_key(key)
         return next((each for each in self.of_run(number) if span_id <= each.last_span), None)

@@ -46,13 +46,13 @@ class _Packet(Struct, tag="p", array_like=True):
     segment: Segment | None  # None: there is no such link
 
 
-class Call(Struct, tag="c", array_like=True):
+class CallForWorkers(Struct, tag="c", array_like=True):
     """A conductor's broadcast: it has work for these models, or for any if there are none."""
 
     models: Annotated[list[str], Meta(max_length=MAX_CALLED_MODELS)]
 
 
-_MESSAGES: Decoder[_Packet | Call] = Decoder(_Packet | Call)
+_MESSAGES: Decoder[_Packet | CallForWorkers] = Decoder(_Packet | CallForWorkers)
 
 
 class _RelayLink:
@@ -134,7 +134,7 @@ class _RelayLink:
         self.stirred.set()
 
 
-class Switchboard:
+class RelayMultiplexer:
     """One key's links through a pool of relays."""
 
     def __init__(self, pool: Pool, nursery: trio.Nursery) -> None:
@@ -161,7 +161,7 @@ class Switchboard:
         """From now on, runs `handler` on each link that a node opens."""
         self._handler = handler
 
-    def broadcast(self, swarm: str, call: Call) -> None:
+    def broadcast(self, swarm: str, call: CallForWorkers) -> None:
         self._publish(swarm, call)
 
     def hear(self, event: Event) -> None:
@@ -236,7 +236,7 @@ class Switchboard:
         if len(segment.data) < room:
             await trio.sleep(_GATHER_S)
 
-    def _publish(self, reader: str, message: _Packet | Call) -> None:
+    def _publish(self, reader: str, message: _Packet | CallForWorkers) -> None:
         signer = self.pool.signer
         content = signer.encrypt(reader, base64.b64encode(encode(message)).decode())
         self.pool.publish_fresh(signer.sign(KIND, content, [["p", reader]]))
@@ -246,7 +246,7 @@ class Switchboard:
         return LinkClosed(f"nothing came through {self.pool.troubles() or urls} in {after_s:g} s")
 
 
-def _open_event(reader: Signer, event: Event) -> _Packet | Call | None:
+def _open_event(reader: Signer, event: Event) -> _Packet | CallForWorkers | None:
     if event.kind != KIND or event.tag("p") != reader.public:
         return None
     try:
@@ -261,11 +261,11 @@ def _addressed_to(public: str) -> dict[str, object]:
 
 
 @asynccontextmanager
-async def open_switchboard(pool: Pool) -> AsyncIterator[Switchboard]:
+async def open_multiplexer(pool: Pool) -> AsyncIterator[RelayMultiplexer]:
     async with background() as nursery:
-        board = Switchboard(pool, nursery)
-        with pool.subscription(_addressed_to(pool.signer.public), board.hear):
-            yield board
+        links = RelayMultiplexer(pool, nursery)
+        with pool.subscription(_addressed_to(pool.signer.public), links.hear):
+            yield links
 
 
 async def called(pool: Pool, swarm: bytes, conductor: str, models: Sequence[str]) -> None:
@@ -274,7 +274,7 @@ async def called(pool: Pool, swarm: bytes, conductor: str, models: Sequence[str]
 
     def listen(event: Event) -> None:
         call = _open_event(reader, event) if event.pubkey == conductor else None
-        if isinstance(call, Call) and (not call.models or set(call.models) & set(models)):
+        if isinstance(call, CallForWorkers) and (not call.models or set(call.models) & set(models)):
             heard.set()
 
     with pool.subscription(_addressed_to(reader.public), listen):

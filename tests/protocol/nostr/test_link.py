@@ -18,10 +18,10 @@ from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import MAX_FRAME_BYTES
 from frlm_protocol.links.memory import memory_links
 from frlm_protocol.nostr import events, relay
-from frlm_protocol.nostr.link import KIND, Call, called
+from frlm_protocol.nostr.link import KIND, CallForWorkers, called
 from frlm_protocol.nostr.pool import open_pool
 from frlm_protocol.tasks import background
-from tests.support.links import switchboard
+from tests.support.links import multiplexer
 from tests.support.relays import PythonRelay, SdkRelay, shared_relay
 
 CONDUCTOR = NodeKey.generate()
@@ -100,15 +100,15 @@ async def echoing(*relays):
             heard.append(await link.receive())
             await link.send(heard[-1])
 
-    async with switchboard([each.url for each in relays], CONDUCTOR, echo):
+    async with multiplexer([each.url for each in relays], CONDUCTOR, echo):
         yield heard
 
 
 @asynccontextmanager
 async def dialled(*relays):
     async with (
-        switchboard([each.url for each in relays], NodeKey.generate()) as board,
-        board.dial(CONDUCTOR.public) as link,
+        multiplexer([each.url for each in relays], NodeKey.generate()) as links,
+        links.dial(CONDUCTOR.public) as link,
     ):
         yield link
 
@@ -277,14 +277,14 @@ async def test_only_the_conductors_call_for_its_model_wakes_a_node(
 ):
     urls, swarm = [scripted[0].url], NodeKey.generate()
     async with (
-        switchboard(urls, caller) as board,
+        multiplexer(urls, caller) as links,
         open_pool(urls, b"w" * 32) as pool,
         background() as nursery,
     ):
 
         async def call():
             await trio.sleep(1)
-            board.broadcast(swarm.public, Call(models))
+            links.broadcast(swarm.public, CallForWorkers(models))
 
         nursery.start_soon(call)
         with trio.move_on_after(5) as waiting:

@@ -14,7 +14,7 @@ from frlm_traces.catalog import Catalog
 from frlm_traces.marker import Marker
 from frlm_traces.spans import IndexedSpans, Spans
 from frlm_traces.verify import verify_run
-from frlm_traces.viewer import details, reel, standalone
+from frlm_traces.viewer import details, span_columns, standalone
 from frlm_traces.viewer.server import serve
 from tests.support.league import batch, honest, liar, open_league, truth
 
@@ -30,8 +30,8 @@ def unpack(data):
     return header, columns
 
 
-def reel_of(store, *wanted):
-    return unpack(reel.read_reel(store, Catalog(store).find("last"), *wanted))
+def columns_of(store, *wanted):
+    return unpack(span_columns.read_columns(store, Catalog(store).find("last"), *wanted))
 
 
 @asynccontextmanager
@@ -67,9 +67,9 @@ async def test_data_is_only_for_the_token_and_the_right_host(tmp_path):
             assert json.loads(told)["reply"] == truth("p 1")
 
             for prefix in ("/", "/wrong/", "/%C3%A9/"):
-                assert (await request("data/reel", "{}", prefix))[0] == 403
+                assert (await request("data/columns", "{}", prefix))[0] == 403
                 assert (await request("main.js", None, prefix))[0] == 403
-            assert (await request("data/reel", "{}", Host="elsewhere.test"))[0] == 403
+            assert (await request("data/columns", "{}", Host="elsewhere.test"))[0] == 403
             assert (await request("../server.py"))[0] == 404
             for body in ("nonsense", '{"span": -1}', '{"span": 9999}'):
                 assert (await request("data/span", body))[0] == 400
@@ -79,12 +79,12 @@ async def test_data_is_only_for_the_token_and_the_right_host(tmp_path):
             await serve(league.store, "last", taken.getsockname()[1])
 
 
-async def test_a_reel_agrees_with_the_run_and_says_what_it_leaves_out(tmp_path, monkeypatch):
+async def test_the_columns_agree_with_the_run_and_say_what_they_leave_out(tmp_path, monkeypatch):
     async with open_league(tmp_path) as league:
         await league.workers(honest, honest, liar)
         await league.run(batch(2, arguments="verify='redundant'"))
         result = await league.run(batch(12, arguments="verify='redundant'"), price=["job=0.01"])
-        header, columns = reel_of(league.store)
+        header, columns = columns_of(league.store)
         calls = columns["kind"] == "call"
         assert calls.sum() == 12
         assert (columns["flags"][calls] & header["flags"]["cached"] > 0).sum() == 2
@@ -96,14 +96,14 @@ async def test_a_reel_agrees_with_the_run_and_says_what_it_leaves_out(tmp_path, 
         assert {names[number - 1] for number in outvoted} == {"c"}
 
         last = int(columns["id"][-1])
-        assert reel_of(league.store, last - 1, [2])[1]["id"].tolist() == [2, last]
-        assert reel_of(league.store, last)[0]["rows"] == 0
+        assert columns_of(league.store, last - 1, [2])[1]["id"].tolist() == [2, last]
+        assert columns_of(league.store, last)[0]["rows"] == 0
         assert '"notice":null' in standalone.page(league.store, "last")
 
-        monkeypatch.setattr(reel, "MAX_SPANS", 5)
+        monkeypatch.setattr(span_columns, "MAX_SPANS", 5)
         monkeypatch.setattr(standalone, "MAX_STEPS", 3)
         assert not header["cut"]
-        assert reel_of(league.store)[0]["cut"]
+        assert columns_of(league.store)[0]["cut"]
         assert "has the texts of 3 of" in standalone.page(league.store, "last")
 
 
@@ -153,7 +153,7 @@ async def test_open_calls_are_written_only_for_a_viewer(tmp_path, monkeypatch):
             assert not still_open("SubQuery.Submit")
 
             async with viewing(store) as request:
-                await request("data/reel", "{}")
+                await request("data/columns", "{}")
             await until(lambda: still_open("SubQuery.Submit") == 5)
             assert still_open("SubQuery.Execute")
             # As a crash would leave it, no open attempt reads as a forgery.

@@ -10,9 +10,9 @@ import pytest
 
 from frlm_protocol.errors import SandboxError, UsageError
 from frlm_worker.pods import image
+from frlm_worker.pods.jails import open_jail_directory
 from frlm_worker.pods.kernel import Kernel
 from frlm_worker.pods.machine import copy_sparse
-from frlm_worker.pods.yard import open_yard
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pods need Linux")
 
@@ -66,6 +66,6 @@ async def test_a_worker_sweeps_what_a_dead_one_left_and_not_a_live_one(tmp_path)
     left = tmp_path / "run-dead"
     left.mkdir()
     (left / "memory").touch()
-    async with open_yard(tmp_path) as first, open_yard(tmp_path) as second:
+    async with open_jail_directory(tmp_path) as first, open_jail_directory(tmp_path) as second:
         assert set(tmp_path.iterdir()) == {first.path, second.path}
     assert not list(tmp_path.iterdir())

@@ -32,7 +32,7 @@ async def main():
     warm = Snapshot(Path(sys.argv[1]))
     async with open_pods(Path(FOLDER), ready=0, deadlines=deadlines(), warm=warm) as pods:
         async with pods.start((), 1) as sandbox:
-            print(sandbox.pod.machine.process.pid, pods.yard.group, flush=True)
+            print(sandbox.pod.machine.process.pid, pods.jails.group, flush=True)
             await trio.sleep_forever()
 
 trio.run(main)
@@ -45,7 +45,7 @@ async def until(condition):
             await trio.sleep(0.1)
 
 
-def yards():
+def jail_directories():
     return list(Path(FOLDER).glob("run-*"))
 
 
@@ -75,7 +75,7 @@ async def test_a_pod_is_jailed_with_no_network_and_a_read_only_root(tmp_path):
             from importlib.util import find_spec
             assert all(map(find_spec, ["numpy", "pandas", "regex", "scipy", "sklearn"]))
         """)
-    assert not yards()
+    assert not jail_directories()
     assert not process.is_running()
 
 
@@ -126,14 +126,14 @@ async def test_nothing_is_left_of_a_killed_worker():
     async with worker.stdout as said:
         pids = [int(word) for word in (await said.receive_some()).split()]
     assert len(pids) == 2
-    assert yards()
+    assert jail_directories()
     worker.kill()
     await worker.wait()
-    await until(lambda: not yards() and not any(map(psutil.pid_exists, pids)))
+    await until(lambda: not jail_directories() and not any(map(psutil.pid_exists, pids)))
 
 
 async def test_a_host_whose_guest_does_not_boot_in_time_refuses():
     with pytest.raises(SandboxError, match=r"did not boot in 0\.05 s"):
         async with open_pods(Path(FOLDER), 2**27, deadlines=deadlines(boot_s=0.05)):
             pass
-    assert not yards()
+    assert not jail_directories()

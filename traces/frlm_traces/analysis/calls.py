@@ -49,7 +49,7 @@ class Check(Struct):
     attempts: list[Attempt]  # the votes, or the validator's
 
 
-class Origin(Struct):
+class CacheSource(Struct):
     """Where a cached answer was first given."""
 
     run: str | None  # None: it was deleted, or is in another store
@@ -75,7 +75,7 @@ class Explanation(Struct, kw_only=True):
     attempts: list[Attempt] = []
     votes: list[Attempt] = []
     checks: list[Check] = []
-    cached_from: Origin | None = None
+    cached_from: CacheSource | None = None
     texts: dict[str, str]  # its others, such as a cell's code and output
 
 
@@ -112,17 +112,17 @@ def explain(spans: Spans, run_number: int, span_id: int) -> Explanation:
     return told
 
 
-def _origin(spans: Spans, call: StoredSpan) -> tuple[Origin, StoredSpan | None]:
+def _origin(spans: Spans, call: StoredSpan) -> tuple[CacheSource, StoredSpan | None]:
     """An edited program may reuse a call that was itself cached, so there can be a chain."""
     origins = Origins(spans.store)
     for _ in range(MAX_REUSES):
         if (named := cache_source(call)) is None:
-            return Origin(spans.run_id(split_key(call.key)[0]), call.id), call
+            return CacheSource(spans.run_id(split_key(call.key)[0]), call.id), call
         key = origins.source(call.key, named)
         if key is None or (earlier := span_at(spans, *split_key(key))) is None:
             break
         call = earlier
-    return Origin(None, split_key(named or 0)[1]), None
+    return CacheSource(None, split_key(named or 0)[1]), None
 
 
 def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import ProtocolError, StorageError
 from frlm_protocol.runs import RunId
-from frlm_traces.origins import Origin
+from frlm_traces.origins import ImportOrigin
 from frlm_traces.spans import SpanId
 
 VERSION = 1
@@ -31,7 +31,7 @@ class Head(Struct, tag="Head"):
     spec: bytes
     result: bytes | None
     seal: tuple[bytes, bytes] | None
-    origins: list[Origin]
+    origins: list[ImportOrigin]
 
 
 class SpanRows(Struct, tag="SpanRows"):
@@ -51,13 +51,13 @@ class Texts(Struct, tag="Texts"):
     values: list[bytes]
 
 
-class Piece(Struct, tag="Piece"):
+class BlobPiece(Struct, tag="Piece"):
     """Part of a large blob. An empty piece is the last."""
 
     data: bytes
 
 
-Record = Head | SpanRows | Digests | Texts | Piece
+Record = Head | SpanRows | Digests | Texts | BlobPiece
 _RECORD: Decoder[Record] = Decoder(Record)
 
 

@@ -16,7 +16,7 @@ from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.export import frames
 from frlm_traces.holdings import holdings_of
 from frlm_traces.marker import Marker
-from frlm_traces.origins import Origin, Origins
+from frlm_traces.origins import ImportOrigin, Origins
 from frlm_traces.seals import Seal, read_seal, signed
 from frlm_traces.spans import keys_around, pages_of, split_key
 from frlm_traces.store import Row, Store
@@ -56,7 +56,7 @@ def _head(store: Store, entry: Entry, key: NodeKey) -> frames.Head:
     ((newest,),) = store.query(sql, *keys_around(number))
     last_span = split_key(newest or 0)[1]
     if not origins or last_span > origins[-1].last_span:
-        origins = [*origins, Origin(last_span, number, key.public)]
+        origins = [*origins, ImportOrigin(last_span, number, key.public)]
     times = entry.started, entry.ended
     return frames.Head(entry.run, entry.program, *times, stored, result, seal, origins)
 
@@ -88,10 +88,10 @@ def _texts(blobs: Blobs, digests: Iterable[str]) -> Iterator[frames.Record]:
         data, start = blobs.read(digest, 0, _PIECE_BYTES), 0
         if len(data) > MAX_ROW_BYTES:
             while data:
-                yield frames.Piece(data)
+                yield frames.BlobPiece(data)
                 start += len(data)
                 data = blobs.read(digest, start, start + _PIECE_BYTES)
-            yield frames.Piece(b"")
+            yield frames.BlobPiece(b"")
         else:
             small.append(data)
             small_bytes += len(data)

@@ -67,7 +67,7 @@ def _fill(store: Store, records: Iterator[frames.Record], client: str) -> Entry:
                 _add(store, "digests", digests)
             case frames.Texts(values):
                 blobs.put(values)
-            case frames.Piece(data):
+            case frames.BlobPiece(data):
                 blobs.put_stream(_pieces(data, records))
             case frames.Head():
                 raise ProtocolError("it is damaged: it has a second run")
@@ -112,7 +112,7 @@ def _add(store: Store, table: str, rows: Sequence[Row]) -> None:
 def _pieces(data: bytes, records: Iterator[frames.Record]) -> Iterator[bytes]:
     while data:
         yield data
-        if not isinstance(piece := next(records, None), frames.Piece):
+        if not isinstance(piece := next(records, None), frames.BlobPiece):
             raise ProtocolError("it is damaged: a text has no end")
         data = piece.data
 

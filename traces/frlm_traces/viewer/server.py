@@ -29,7 +29,7 @@ from frlm_traces.marker import Marker
 from frlm_traces.spans import DAMAGE, SpanId, Spans
 from frlm_traces.store import Store
 from frlm_traces.viewer import details
-from frlm_traces.viewer.reel import MAX_SPANS, read_reel
+from frlm_traces.viewer.span_columns import MAX_SPANS, read_columns
 
 STATIC = Path(__file__).with_name("static")
 MAX_BODY_BYTES = 16 * 2**20
@@ -70,18 +70,18 @@ async def serve(
     token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
     config = Config()
     config.bind, config.loglevel = [f"fd://{listener.detach()}"], "WARNING"
-    reels = _Reels(store)
-    app = _Guard(_application(store, run, token, reels), token, port)
+    cache = _ColumnCache(store)
+    app = _Guard(_application(store, run, token, cache), token, port)
     async with open_nursery() as nursery:
         await nursery.start(partial(hypercorn.trio.serve, cast(Any, app), config))
         task_status.started(f"http://{_LOOPBACK}:{port}/{token}/")
         # This is ready by the time a browser has started. If it fails, the page will be told why.
         with suppress(*DAMAGE):
-            await trio.to_thread.run_sync(reels.read, Catalog(store).find(run), _Asked())
+            await trio.to_thread.run_sync(cache.read, Catalog(store).find(run), _Asked())
 
 
-class _Reels:
-    """Keeps the whole reel of a finished run, which changes only if the run is resumed."""
+class _ColumnCache:
+    """Keeps the columns of a finished run, which changes only if the run is resumed."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -91,16 +91,16 @@ class _Reels:
     def read(self, entry: Entry, asked: _Asked) -> bytes:
         if entry.ended is None or asked.after:
             Marker(self._store, entry.run).watch()
-            return read_reel(self._store, entry, asked.after, asked.again)
+            return read_columns(self._store, entry, asked.after, asked.again)
         with self._lock:
             if self._kept[0] != entry.ended:
-                self._kept = entry.ended, read_reel(self._store, entry)
+                self._kept = entry.ended, read_columns(self._store, entry)
             return self._kept[1]
 
 
-def _application(store: Store, run: str, token: str, reels: _Reels) -> Starlette:
+def _application(store: Store, run: str, token: str, cache: _ColumnCache) -> Starlette:
     answers: dict[str, Callable[[Entry, _Asked], object]] = {
-        "reel": reels.read,
+        "columns": cache.read,
         "span": lambda entry, asked: details.of_span(Spans(store), entry, asked.span),
         "search": lambda entry, asked: details.matches(store, entry, asked.text),
         "runs": lambda entry, _asked: details.other_runs(store, entry),

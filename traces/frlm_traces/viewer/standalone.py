@@ -12,7 +12,7 @@ from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.spans import IndexedSpans, keys_around, split_key
 from frlm_traces.store import Store
 from frlm_traces.viewer.details import of_span
-from frlm_traces.viewer.reel import read_reel
+from frlm_traces.viewer.span_columns import read_columns
 
 MAX_STEPS = 20_000
 MAX_TEXTS_BYTES = 16 * 2**20
@@ -33,7 +33,7 @@ def page(store: Store, run: str | Entry) -> str:
     spans, total = _texts(store, entry)
     left_out = f"This file has the texts of {len(spans):,} of the run's {total:,} steps."
     packed = {
-        "reel": zlib.compress(read_reel(store, entry)),
+        "columns": zlib.compress(read_columns(store, entry)),
         "spans": spans,
         "notice": left_out if len(spans) < total else None,
     }

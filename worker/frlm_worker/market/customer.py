@@ -139,7 +139,7 @@ class Market:
             self._notify(f"On the swarm, {demand}.")
 
 
-class Stall:
+class MarketBackend:
     """What one operator offers there: a listed provider, or all strangers together."""
 
     def __init__(self, market: Market, provider: str | None) -> None:

@@ -1,9 +1,9 @@
 """Learns from real jobs how many a server takes at once. It does no I/O and reads no clock.
 
-Two bounds apply. `Tolerance` follows the server's refusals. `Survey` looks for the knee, past
-which more calls only queue: it doubles or halves the calls in flight, and sees whether latency
+Two bounds apply. `Tolerance` follows the server's refusals. `ConcurrencyProbe` looks for the point
+past which more calls only queue: it doubles or halves the calls in flight, and sees whether latency
 follows. It compares each round only with the one before, so there is no baseline to go stale when
-the jobs change size, and a wrong turn lasts only until the next survey.
+the jobs change size, and a wrong turn lasts only until the next probe.
 """
 
 import math
@@ -29,7 +29,7 @@ _CAREFUL_ROUND_CALLS = 32
 
 
 @dataclass(eq=False, slots=True)
-class Call:
+class TimedCall:
     started: float
     in_flight: int  # as it started, itself included
 
@@ -39,8 +39,8 @@ class _Round:
     """The first calls to start with the slots at least half full."""
 
     size: int
-    open: set[Call] = field(default_factory=set)
-    done: list[tuple[Call, float]] = field(default_factory=list)
+    open: set[TimedCall] = field(default_factory=set)
+    done: list[tuple[TimedCall, float]] = field(default_factory=list)
 
     def measure(self, now: float) -> tuple[float, float]:
         """Mean logs of calls in flight and of latency."""
@@ -53,7 +53,7 @@ class _Round:
         )
 
 
-class Survey:
+class ConcurrencyProbe:
     def __init__(self) -> None:
         self.slots = self._knee = FIRST_SLOTS
         self._rising = True
@@ -63,16 +63,16 @@ class Survey:
         self._rest_calls = 0
         self._rest_rounds = 0
 
-    def start(self, call: Call) -> None:
+    def start(self, call: TimedCall) -> None:
         round_ = self._round
         wanted = not self._rest_calls and len(round_.open) + len(round_.done) < round_.size
         if wanted and self.slots / 2 < call.in_flight <= self.slots:
             round_.open.add(call)
 
-    def drop(self, call: Call) -> None:
+    def drop(self, call: TimedCall) -> None:
         self._round.open.discard(call)
 
-    def answered(self, call: Call, now: float) -> None:
+    def answered(self, call: TimedCall, now: float) -> None:
         round_, latency_s = self._round, max(now - call.started, _INSTANT_S)
         if self._opening is not None and len(self._opening) < FIRST_SLOTS:
             self._opening.append(latency_s)
@@ -157,35 +157,35 @@ class Concurrency:
     def __init__(self, given: int | None) -> None:
         self.running = 0
         self._tolerance = Tolerance(given or MAX_SLOTS)
-        self._survey = None if given else Survey()
+        self._probe = None if given else ConcurrencyProbe()
 
     @property
     def slots(self) -> int:
         tolerated = self._tolerance.slots
-        return min(tolerated, self._survey.slots) if self._survey else tolerated
+        return min(tolerated, self._probe.slots) if self._probe else tolerated
 
-    def start(self, now: float) -> Call:
+    def start(self, now: float) -> TimedCall:
         self.running += 1
-        call = Call(now, self.running)
-        if self._survey:
-            self._survey.start(call)
+        call = TimedCall(now, self.running)
+        if self._probe:
+            self._probe.start(call)
         return call
 
-    def finish(self, call: Call, outcome: Outcome | None, now: float) -> None:
+    def finish(self, call: TimedCall, outcome: Outcome | None, now: float) -> None:
         """The outcome is None for a call that was cancelled."""
         self.running -= 1
         if isinstance(outcome, Reply):
             self._tolerance.answered(self.slots)
-            if self._survey:
-                self._survey.answered(call, now)
+            if self._probe:
+                self._probe.answered(call, now)
             return
         if isinstance(outcome, Failure) and outcome.kind is Kind.BUSY:
             self._tolerance.refused(self.slots)
-        if self._survey:
-            self._survey.drop(call)
+        if self._probe:
+            self._probe.drop(call)
 
     def surplus(self, now: float) -> int:
         """How many of the newest calls to take back before they time out in the server's queue."""
-        if self._survey and self._survey.cut_if_stalled(now):
+        if self._probe and self._probe.cut_if_stalled(now):
             return max(0, self.running - self.slots)
         return 0

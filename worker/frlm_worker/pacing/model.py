@@ -8,7 +8,7 @@ from frlm_protocol import work
 from frlm_protocol.calls import Failure, Kind, Outcome, estimate_tokens
 from frlm_worker.models.backend import Backend
 from frlm_worker.pacing.allowance import Allowance, Charge
-from frlm_worker.pacing.concurrency import Call, Concurrency
+from frlm_worker.pacing.concurrency import Concurrency, TimedCall
 
 # While calls are running, a refund of tokens may end a wait at any moment.
 _REFUND_WAIT_S = 0.25
@@ -16,7 +16,7 @@ _REFUND_WAIT_S = 0.25
 
 @dataclass(slots=True)
 class Admitted:
-    call: Call
+    call: TimedCall
     charge: Charge | None
 
 

@@ -18,8 +18,8 @@ from frlm_protocol.errors import SandboxError
 from frlm_protocol.tasks import background
 from frlm_worker.pods import api, tools
 from frlm_worker.pods.image import INITRAMFS, KERNEL, ROOT, SCRATCH
+from frlm_worker.pods.jails import JailDirectory
 from frlm_worker.pods.wire import PORT
-from frlm_worker.pods.yard import Yard
 
 # Each pod has a user of its own, drawn from numbers that no account has.
 USERS = range(1_900_000_000, 2_000_000_000)
@@ -146,14 +146,14 @@ class Machine:
 
 
 @asynccontextmanager
-async def open_machine(yard: Yard) -> AsyncIterator[Machine]:
+async def open_machine(jails: JailDirectory) -> AsyncIterator[Machine]:
     """Leaving the block kills the process and removes its jail."""
     firecracker = await trio.Path(tools.locate("firecracker")).resolve()  # as the jailer does
     name, user = secrets.token_hex(8), secrets.choice(USERS)
-    cell = yard.path / firecracker.name / name
+    cell = jails.path / firecracker.name / name
     command = [
         *(tools.locate("jailer"), "--id", name, "--exec-file", str(firecracker)),
-        *("--uid", str(user), "--gid", str(user), "--chroot-base-dir", str(yard.path)),
+        *("--uid", str(user), "--gid", str(user), "--chroot-base-dir", str(jails.path)),
         *("--resource-limit", f"no-file={MAX_OPEN_FILES}"),
         *("--", "--api-sock", api.API_SOCKET, "--level", "Error"),
     ]
@@ -163,7 +163,7 @@ async def open_machine(yard: Yard) -> AsyncIterator[Machine]:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env={},
-        process_group=yard.group,
+        process_group=jails.group,
     )
     assert process.stdout
     try:

@@ -13,9 +13,9 @@ import trio
 from frlm_protocol.errors import SandboxError
 from frlm_protocol.tasks import background
 from frlm_worker.pods import api, image, tools
+from frlm_worker.pods.jails import JailDirectory, open_jail_directory
 from frlm_worker.pods.machine import Snapshot, open_machine
 from frlm_worker.pods.pod import CLOSED, Deadlines, Pod, PodSandbox, ask
-from frlm_worker.pods.yard import Yard, open_yard
 from frlm_worker.sandbox.process import DEFAULT_MEMORY_BYTES
 
 log = logging.getLogger("frlm.pods")
@@ -39,12 +39,12 @@ async def open_pods(
         try:
             _check_host()
             built = image.find(folder)
-            yard = await stack.enter_async_context(open_yard(folder))
-            warm = warm or await _warm_up(yard, built, memory_bytes, deadlines)
+            jails = await stack.enter_async_context(open_jail_directory(folder))
+            warm = warm or await _warm_up(jails, built, memory_bytes, deadlines)
         except (SandboxError, OSError) as error:
             raise _cannot_start(error) from None
         nursery = await stack.enter_async_context(background())
-        pods = Pods(yard, warm, deadlines, nursery)
+        pods = Pods(jails, warm, deadlines, nursery)
         for _ in range(ready):
             nursery.start_soon(pods.keep_one_ready)
         yield pods
@@ -54,9 +54,9 @@ class Pods:
     seats = 32
 
     def __init__(
-        self, yard: Yard, warm: Snapshot, deadlines: Deadlines, nursery: trio.Nursery
+        self, jails: JailDirectory, warm: Snapshot, deadlines: Deadlines, nursery: trio.Nursery
     ) -> None:
-        self.yard = yard
+        self.jails = jails
         self.warm = warm
         self.ready: deque[Pod] = deque()
         self._deadlines = deadlines
@@ -71,7 +71,7 @@ class Pods:
 
     async def snapshot(self, sandbox: PodSandbox) -> Snapshot:
         """Saves a session between two of its cells. The snapshot lasts as long as these pods."""
-        folder = self.yard.new_folder("snapshot-")
+        folder = self.jails.new_folder("snapshot-")
         try:
             return await sandbox.save(folder)
         except BaseException:
@@ -128,7 +128,7 @@ class Pods:
 
     async def _keep(self, snapshot: Snapshot, task_status: trio.TaskStatus[Pod]) -> None:
         """A pod's whole life."""
-        async with AsyncExitStack() as afterwards, open_machine(self.yard) as machine:
+        async with AsyncExitStack() as afterwards, open_machine(self.jails) as machine:
             pod = Pod(machine, self._deadlines)
             afterwards.callback(pod.gone.set)
             afterwards.callback(pod.unavailable.set)
@@ -140,14 +140,16 @@ class Pods:
             await pod.watch()
 
 
-async def _warm_up(yard: Yard, built: Path, memory_bytes: int, deadlines: Deadlines) -> Snapshot:
-    async with open_machine(yard) as machine:
+async def _warm_up(
+    jails: JailDirectory, built: Path, memory_bytes: int, deadlines: Deadlines
+) -> Snapshot:
+    async with open_machine(jails) as machine:
         # Every request can succeed on a host where no guest ever runs, so only an answer counts.
         with machine.within(deadlines.boot_s, "boot"):
             await machine.boot(built, memory_bytes)
             await ask(machine)
         with machine.within(deadlines.save_s, "make a snapshot"):
-            return await machine.save(yard.new_folder("warm-"))
+            return await machine.save(jails.new_folder("warm-"))
 
 
 def _check_host() -> None:

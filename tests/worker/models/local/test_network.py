@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from frlm_worker.models.local.manifest import Manifest
-from frlm_worker.models.local.network import Network, Piece
+from frlm_worker.models.local.network import Network, TokenSpan
 from frlm_worker.models.local.quantise import balance, quantise
 from tests.support.tiny_model import GRANITE, LLAMA, LLAMA3_ROPE, naive_forward
 
@@ -14,7 +14,7 @@ def load(entry):
 
 
 def read(network, lane, tokens):
-    return network.read({lane: Piece(tokens, len(tokens))})[lane]
+    return network.read({lane: TokenSpan(tokens, len(tokens))})[lane]
 
 
 @pytest.mark.parametrize(
@@ -39,13 +39,13 @@ def test_a_lane_depends_on_no_other_and_disturbs_none(build_tiny):
     network = load(build_tiny()[0])
     alone = read(network, 7, TOKENS)
     for lane, length in {0: 5, 1: 20, 3: 40}.items():
-        network.read({lane: Piece(TOKENS[:length], 0)})
+        network.read({lane: TokenSpan(TOKENS[:length], 0)})
     together = network.read(
         {
-            3: Piece(TOKENS[40:50], 3),
-            0: Piece(TOKENS[5:7], 2),
-            4: Piece([9], 1),
-            5: Piece([1, 2], 0),
+            3: TokenSpan(TOKENS[40:50], 3),
+            0: TokenSpan(TOKENS[5:7], 2),
+            4: TokenSpan([9], 1),
+            5: TokenSpan([1, 2], 0),
         }
     )
     np.testing.assert_array_equal(together[3], alone[47:50])

@@ -1,4 +1,4 @@
-// A run's spans as columns indexed by span id, put together from the reels that reel.py writes.
+// A run's spans as columns indexed by span id, put together from the pages that span_columns.py writes.
 
 const ARRAYS = {
   float64: Float64Array,
@@ -31,7 +31,7 @@ export class Film {
     return this.status === "running";
   }
 
-  /** Takes in a reel. A span in it replaces the one with the same id. */
+  /** Takes in a page of columns. A span in it replaces the one with the same id. */
   splice(buffer) {
     const headerBytes = new DataView(buffer).getUint32(0, true);
     const header = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, headerBytes)));
@@ -42,18 +42,18 @@ export class Film {
     this.kindNames = header.kinds;
     this.maxCost ??= header.maxCost;
 
-    const reel = {};
+    const columns = {};
     let offset = 4 + headerBytes;
     for (const [name, type] of Object.entries(header.columns)) {
-      reel[name] = new ARRAYS[type](buffer, offset, rows);
-      offset += reel[name].byteLength;
+      columns[name] = new ARRAYS[type](buffer, offset, rows);
+      offset += columns[name].byteLength;
     }
     const numbers = [0, ...header.workers.map((worker) => this.#numberOf(worker))];
-    reel.worker = reel.worker.map((number) => numbers[number]);
-    const ids = reel.id;
+    columns.worker = columns.worker.map((number) => numbers[number]);
+    const ids = columns.id;
     const stretches = stretchesOf(ids);
     for (const [, end] of stretches) this.size = Math.max(this.size, ids[end - 1] + 1);
-    for (const [name, values] of Object.entries(reel)) {
+    for (const [name, values] of Object.entries(columns)) {
       const column = new values.constructor(this.size);
       column.set(this[name] ?? []);
       for (const [first, end] of stretches) column.set(values.subarray(first, end), ids[first]);

@@ -51,7 +51,7 @@ class Viewer {
     while (film.live || film.status === "interrupted") {
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));
       const wasOpen = film.end[this.selected] === Infinity;
-      film.splice(await source.reel(film.wanted()));
+      film.splice(await source.columns(film.wanted()));
       if (wasOpen && film.end[this.selected] < Infinity) this.select(this.selected);
       this.#announce();
     }
@@ -86,7 +86,7 @@ function notify(text) {
 
 try {
   const film = new Film();
-  film.splice(await source.reel());
+  film.splice(await source.columns());
   const viewer = new Viewer(film);
   if (source.follows) await viewer.follow();
 } catch (error) {

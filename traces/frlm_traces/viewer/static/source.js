@@ -17,18 +17,18 @@ async function post(route, body = {}) {
 
 const served = {
   follows: true,
-  reel: async (wanted) => (await post("reel", wanted)).arrayBuffer(),
+  columns: async (wanted) => (await post("columns", wanted)).arrayBuffer(),
   span: async (span) => (await post("span", { span })).json(),
   search: async (text) => (await post("search", { text })).json(),
   runs: async () => (await post("runs")).json(),
   diff: async (text) => (await post("diff", { text })).json(),
 };
 
-function exported({ reel, spans, notice }) {
+function exported({ columns, spans, notice }) {
   return {
     notice,
-    async reel() {
-      const bytes = Uint8Array.from(atob(reel), (character) => character.charCodeAt(0));
+    async columns() {
+      const bytes = Uint8Array.from(atob(columns), (character) => character.charCodeAt(0));
       return new Response(
         new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")),
       ).arrayBuffer();

@@ -15,7 +15,7 @@ from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.inprocess.thread import Finish, Wanted
 from frlm_worker.models.local.decoding import Plan, Planner
 from frlm_worker.models.local.manifest import Manifest
-from frlm_worker.models.local.network import Network, Piece, shared_length
+from frlm_worker.models.local.network import Network, TokenSpan, shared_length
 from frlm_worker.models.local.query import Query
 
 CHUNK_TOKENS = 256  # bounds a pass's memory, and how long a cancelled call goes on
@@ -62,7 +62,7 @@ class Engine:
     def advance(self) -> None:
         self._waiting = deque(job for job in self._waiting if job.wanted())
         self._running = {lane: job for lane, job in self._running.items() if job.wanted()}
-        pieces: dict[int, Piece] = {}
+        pieces: dict[int, TokenSpan] = {}
         room = CHUNK_TOKENS
         admitted = iter(lambda: self._admit() if room > 0 else None, None)
         for lane in chain(list(self._running), admitted):
@@ -74,14 +74,14 @@ class Engine:
                 if len(rows):
                     self._resume(lane, rows)
 
-    def _next_piece(self, lane: int, room: int) -> Piece | None:
+    def _next_piece(self, lane: int, room: int) -> TokenSpan | None:
         query = self._running[lane].query
         unread = query.tokens[len(self._network.lanes[lane]) :]
         ending = max(query.positions, LEAST_TOKENS)  # these are never cut apart
         if len(unread) <= max(room, 1) or (room > 0 and len(unread) < ending + LEAST_TOKENS):
-            return Piece(unread, query.positions)
+            return TokenSpan(unread, query.positions)
         size = min(room, len(unread) - ending)
-        return Piece(unread[:size], 0) if size >= LEAST_TOKENS else None
+        return TokenSpan(unread[:size], 0) if size >= LEAST_TOKENS else None
 
     def _admit(self) -> int | None:
         """Gives a lane to the call at the head of the queue, if it can start now."""

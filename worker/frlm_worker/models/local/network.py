@@ -22,7 +22,7 @@ MAX_THREADS = 8
 FATAL_ONLY = 4  # onnxruntime's log level; its errors come as exceptions too
 
 
-class Piece(NamedTuple):
+class TokenSpan(NamedTuple):
     tokens: Sequence[int]
     rows: int  # log-probabilities are wanted for what follows each of its last tokens, this many
 
@@ -67,7 +67,7 @@ class Network:
         self._memory[lane][new] = self._memory[shared.index(end)][new]
         self.lanes[lane] = list(tokens[:end])
 
-    def read(self, pieces: Mapping[int, Piece]) -> dict[int, Floats]:
+    def read(self, pieces: Mapping[int, TokenSpan]) -> dict[int, Floats]:
         """Appends a piece to each of these lanes, in one pass, and gives each its rows.
 
         A lane's rows do not depend on the other lanes. Nor do they depend on where its tokens were

@@ -19,7 +19,7 @@ _PREFIX = "run-"
 
 
 @dataclass(frozen=True)
-class Yard:
+class JailDirectory:
     path: Path
     group: int  # the process group that the janitor kills
 
@@ -28,7 +28,7 @@ class Yard:
 
 
 @asynccontextmanager
-async def open_yard(folder: Path) -> AsyncIterator[Yard]:
+async def open_jail_directory(folder: Path) -> AsyncIterator[JailDirectory]:
     with ExitStack() as stack:
         with _locked(folder, fcntl.LOCK_EX):
             _sweep(folder)
@@ -44,7 +44,7 @@ async def open_yard(folder: Path) -> AsyncIterator[Yard]:
         )
         assert process.stdin
         try:
-            yield Yard(path, process.pid)
+            yield JailDirectory(path, process.pid)
         finally:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(shutil.rmtree, path, True)

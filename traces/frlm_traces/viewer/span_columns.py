@@ -1,7 +1,7 @@
 """A run's figures as columns, which the page reads as typed arrays without parsing them.
 
-A reel is the length of its header (4 bytes), the header as JSON, and then each column in turn. All
-numbers are little-endian. static/film.js reads it.
+They are sent as the length of a header (4 bytes), the header as JSON, and then each column in
+turn. All numbers are little-endian. static/film.js reads them.
 """
 
 from collections import Counter, defaultdict
@@ -92,7 +92,7 @@ _WORKER = attrgetter("worker", "operator", "venue", "validator")
 Columns = dict[str, np.ndarray]
 
 
-def read_reel(store: Store, entry: Entry, after: int = 0, again: Sequence[int] = ()) -> bytes:
+def read_columns(store: Store, entry: Entry, after: int = 0, again: Sequence[int] = ()) -> bytes:
     """The spans with ids above `after`, and those in `again`, which were open or missing before."""
     catalog, base = Catalog(store), span_key(entry.number, 0)
     # Its status comes first: a run that had ended by now has every span in what follows.

@@ -12,7 +12,7 @@ from typing import Any
 
 import ray
 
-from frlm.cluster.actor import Node, Posting
+from frlm.cluster.actor import ActorConfig, Node
 from frlm.cluster.scaling import Scaler, is_working, needed
 from frlm_protocol.control import WorkerStatus
 from frlm_protocol.errors import FrlmError, Refused
@@ -34,7 +34,7 @@ class _Actor:
     drained_by: float | None = None
 
 
-class Crew:
+class ActorPool:
     def __init__(
         self, code: InviteCode, options: Options, scaler: Scaler, resources: Mapping[str, float]
     ) -> None:
@@ -50,7 +50,7 @@ class Crew:
         self._seed = NodeKey.generate()
         self._actors: dict[str, _Actor] = {}
         self._has_worked = False
-        self._hires_from = -math.inf
+        self._starts_from = -math.inf
 
     def __len__(self) -> int:
         return len(self._actors)
@@ -69,7 +69,7 @@ class Crew:
                 self._drain(name, now + DRAIN_S + _DRAIN_SLACK_S)
             else:
                 self._remove(name)
-        if now >= self._hires_from:
+        if now >= self._starts_from:
             # One that is draining still holds its place, and its share of the invite.
             room = self._scaler.bounds.most - len(self._actors)
             for _ in range(min(wanted - len(staying), room)):
@@ -96,14 +96,16 @@ class Crew:
                 if isinstance(error, Refused) or not self._has_worked:
                     raise FrlmError(f"{name} cannot serve: {error}")
                 log.warning("%s failed, and is replaced in %g s: %s", name, RETRY_S, error)
-                self._hires_from = now + RETRY_S
+                self._starts_from = now + RETRY_S
 
     def _start(self) -> None:
         # A name keeps its key and is used again, so `frlm status` has a row for each at most.
         names = (f"ray-{self.operator[:4]}-{number}" for number in itertools.count(1))
         name = next(name for name in names if name not in self._actors)
-        posting = Posting(name, self._options, self._code.encode(), self._seed.derive(name).secret)
-        handle = self._class.remote(posting)
+        config = ActorConfig(
+            name, self._options, self._code.encode(), self._seed.derive(name).secret
+        )
+        handle = self._class.remote(config)
         self._actors[name] = _Actor(handle, handle.serve.remote())
         log.info("starting the %s %s", self.role, name)
 
