@@ -1,12 +1,21 @@
 """`frlm trace replay`: to the end, up to a span, or with an edited program."""
 
+import codeop
+import sys
+import warnings
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import click
+import trio
 
 from frlm.cli.running import follow
-from frlm.cli.terminal import until_signalled
+from frlm.cli.terminal import say, show, until_signalled
+from frlm_protocol.control import Evaluated
 from frlm_protocol.errors import UsageError
+
+_LEAVING = ("exit", "quit", "exit()", "quit()")
 
 
 def replay_run(
@@ -55,7 +64,6 @@ def replay_run(
 
 
 def _prompt(run: str, span: int, *, allow_paths: bool, no_sandbox: bool) -> int:
-    from frlm.cli.prompt import converse
     from frlm.client.connecting import connect
 
     async def main() -> bool:
@@ -63,7 +71,7 @@ def _prompt(run: str, span: int, *, allow_paths: bool, no_sandbox: bool) -> int:
             connect(no_sandbox=no_sandbox, here=here) as client,
             client._replay_until(run, span, allow_paths=allow_paths) as (where, evaluate),
         ):
-            await converse(where, evaluate)
+            await _python_prompt(where, evaluate)
         return True
 
     here = _is_here(run)
@@ -83,3 +91,38 @@ def _is_here(run: str) -> bool:
         return True
     with Store(home.path) as store:
         return not is_elsewhere(home, store, run)
+
+
+async def _python_prompt(where: str, evaluate: Callable[[str], Awaitable[Evaluated]]) -> None:
+    """The Python prompt of a stopped replay. Lines are gathered here, and run in the sandbox."""
+    say(f"Stopped {where}. This is Python, in the run's sandbox; try SHOW_VARS(). Ctrl-D leaves.")
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401 - it gives `input` its editing keys
+    while (code := await trio.to_thread.run_sync(_statement, abandon_on_cancel=True)) is not None:
+        if code.strip() in _LEAVING:
+            return
+        done = await evaluate(code.encode(errors="replace").decode())
+        if done.output:
+            show(done.output.removesuffix("\n"))
+        if done.error:
+            say(done.error.rstrip())
+
+
+def _statement() -> str | None:
+    """None at the end of the input."""
+    lines: list[str] = []
+    while not lines or not _is_whole("\n".join(lines)):
+        try:
+            lines.append(input(("... " if lines else ">>> ") if sys.stdin.isatty() else ""))
+        except EOFError:
+            return "\n".join(lines) or None
+    return "\n".join(lines)
+
+
+def _is_whole(source: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return codeop.compile_command(source) is not None
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+        return True  # the sandbox says what is wrong with it

@@ -3,16 +3,18 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from frlm.cli.figures import as_figures
-from frlm.cli.matches import show_matches
 from frlm.cli.progress import Display
-from frlm.cli.terminal import say, show
+from frlm.cli.terminal import say, show, table
 from frlm.printable import one_line
-from frlm.result import Result, are_matches, place, remarks, totals
+from frlm.result import PLACE_AND_QUOTE, Result, are_matches, place, remarks, totals
 from frlm_protocol.contexts import Source
+from frlm_protocol.plurals import plural
 
 _MAX_LISTED = 20
+_MAX_DEPTH = 3
+_MAX_CHARS = 2000
 
 
 def report(
@@ -45,7 +47,7 @@ def report(
 
 def _show_answer(result: Result, no_answer: str | None) -> None:
     if are_matches(result.answer):
-        show_matches(result.answer)
+        _show_matches(result.answer)
         return
     prose = isinstance(result.answer, str)
     if sys.stdout.isatty() and (figures := as_figures(result.answer)):
@@ -91,3 +93,57 @@ def _summary(result: Result, display: Display) -> str:
     return (
         f"Run {result.run} {result.status}{stopped}: {', '.join(parts)}, {display.elapsed_s:.1f} s"
     )
+
+
+def as_figures(answer: object) -> str | None:
+    """Lays out an answer that is all counts and shares. None for any other."""
+    if not (isinstance(answer, dict) and _depth(answer)):
+        return None
+    blocks = [_block(name, value) for name, value in answer.items() if isinstance(value, dict)]
+    singles = [
+        f"{one_line(name, 80)}: {_figure(value)}"
+        for name, value in answer.items()
+        if not isinstance(value, dict)
+    ]
+    return "\n\n".join(filter(None, [*blocks, "\n".join(singles)]))
+
+
+def _depth(value: object, room: int = _MAX_DEPTH) -> int | None:
+    """How deep the dicts nest. None unless there are only numbers in them."""
+    if not isinstance(value, dict):
+        return 0 if value is None or type(value) in (int, float) else None
+    depths = {_depth(each, room - 1) for each in value.values()} if room else {None}
+    if not depths or None in depths or (len(depths) > 1 and room < _MAX_DEPTH):
+        return None
+    return 1 + max(depth or 0 for depth in depths)
+
+
+def _block(name: str, figures: dict[str, Any]) -> str:
+    rows = {key: row if isinstance(row, dict) else {"": row} for key, row in figures.items()}
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[key, *(_figure(row.get(column)) for column in columns)] for key, row in rows.items()]
+    return table([one_line(title, 80) for title in (name, *columns)], lines)
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:,}"
+
+
+def _show_matches(answer: dict[str, Any]) -> None:
+    """The answer of `extract`."""
+    for row in answer["matches"]:
+        lines = row["lines"] if isinstance(row["lines"], list) else [row["lines"]]
+        numbers = "-".join(dict.fromkeys(map(str, lines)))
+        where = f", page {row['page']}" if row["page"] else f":{numbers}"
+        show(one_line(f"{row['file']}{where}", _MAX_CHARS))
+        show(f'  "{one_line(str(row["quote"]), _MAX_CHARS)}"')
+        for name, value in row.items():
+            if name not in PLACE_AND_QUOTE:
+                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                show(f"  {one_line(f'{name}: {text}', _MAX_CHARS)}")
+        show("")
+    show(plural(answer["count"], "match"))
+    if answer["unverified"]:
+        show(f"{answer['unverified']:,} more unverified: the model's quote is not in the text")
+    if answer["count"] > len(answer["matches"]):
+        say(f"Only the first {len(answer['matches']):,} are shown; --out writes them all.")

@@ -1,11 +1,13 @@
 """Writes a file so that a reader, or a crash, finds the old content or the new, never a part."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedRandom
 from pathlib import Path
 from typing import NamedTuple
+
+from frlm_protocol.errors import StorageError
 
 PRIVATE = 0o600
 
@@ -48,3 +50,26 @@ def write_private(path: Path, data: bytes, *, replace: bool = True, durable: boo
     with open_draft(path.parent, PRIVATE) as draft:
         draft.file.write(data)
         draft.publish(path, replace=replace, durable=durable)
+
+
+def create_private(path: Path) -> None:
+    """Makes an empty file that only its owner can read, unless the file is there already.
+
+    SQLite gives a database's logs the database's mode. Closing a file drops the process's SQLite
+    locks on it, so one that exists is not opened, and no thread may connect until this returns.
+    """
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+
+
+def read_or_create(path: Path, create: Callable[[], bytes]) -> bytes:
+    """A key file's content. Processes that race to create it all get the winner's."""
+    try:
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private(path, create(), replace=False)  # another's may be in use by now
+        return path.read_bytes()
+    except OSError as error:
+        raise StorageError(
+            f"cannot keep a key in {path}: {error.strerror}; fix that, or set FRLM_HOME"
+        ) from error

@@ -8,8 +8,8 @@ from typing import Self
 
 from coincurve import PrivateKey, PublicKeyXOnly
 
+from frlm_protocol.atomic import read_or_create
 from frlm_protocol.errors import StorageError
-from frlm_protocol.keyfiles import read_or_create
 
 FILE_HEADER = "frlm-node-key-1"
 # One spelling for each key, so that a revoked key cannot return in capitals.

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from frlm_protocol.atomic import read_or_create
 from frlm_protocol.errors import StorageError
 from frlm_protocol.identity import NodeKey, verify
-from frlm_protocol.keyfiles import read_or_create
 
 
 def test_a_signature_holds_for_one_key_purpose_and_message():

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+from frlm_protocol.atomic import create_private
 from frlm_protocol.errors import StorageError
-from frlm_protocol.keyfiles import create_private
 
 VERSION = 1
 _BUSY_TIMEOUT_S = 60

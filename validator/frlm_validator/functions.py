@@ -19,7 +19,7 @@ from frlm_protocol.calls import (
 from frlm_protocol.checks import CHECKER, Function, Status
 from frlm_protocol.errors import ProtocolError, SandboxError
 from frlm_validator.opinions import Opinion
-from frlm_worker.errands import run_errand
+from frlm_worker.hosting import run_single_cell
 from frlm_worker.sandbox.sandbox import SandboxEnded, Sandboxes
 
 TIMEOUT_S = 5.0  # of the function's own computing
@@ -75,7 +75,7 @@ class Checker:
         cell = sessions.Exec(_HARNESS, "<harness>", 1000)
         try:
             with trio.fail_after(DEADLINE_S):
-                done = await run_errand(self._sandboxes, cell, given.decode(), TIMEOUT_S)
+                done = await run_single_cell(self._sandboxes, cell, given.decode(), TIMEOUT_S)
         except trio.TooSlowError:
             return _unchecked(f"it did not end within {DEADLINE_S:g} s")
         except (SandboxError, SandboxEnded, ProtocolError) as error:

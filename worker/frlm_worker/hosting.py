@@ -1,4 +1,4 @@
-"""Sandbox sessions on a worker. Their frames pass through unread."""
+"""Sandboxes on a worker: a conductor's sessions, whose frames pass unread, and single cells."""
 
 import math
 from contextlib import suppress
@@ -7,9 +7,13 @@ import trio
 
 from frlm_protocol import work
 from frlm_protocol.channel import Channel
+from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import SandboxError
+from frlm_protocol.sessions import CellDone, Exec, FromSandbox, Open
 from frlm_protocol.tasks import background
 from frlm_worker.sandbox.sandbox import Sandbox, SandboxEnded, Sandboxes, SandboxLost
+
+_FRAMES: Decoder[FromSandbox] = Decoder(FromSandbox)
 
 
 class Hosting:
@@ -67,3 +71,17 @@ async def _feed(sandbox: Sandbox, frames: trio.MemoryReceiveChannel[bytes]) -> N
     with suppress(SandboxEnded):
         async for frame in frames:
             await sandbox.send(frame)
+
+
+async def run_single_cell(
+    sandboxes: Sandboxes, cell: Exec, query: str, timeout_s: float
+) -> CellDone | None:
+    """Runs one cell in a sandbox of its own, with no context and no conductor.
+
+    None if the cell tries to ask one. Raises SandboxError, SandboxEnded or ProtocolError.
+    """
+    async with sandboxes.start((), timeout_s) as sandbox:
+        await sandbox.send(encode(Open(query, (), 0, timeout_s, may_recurse=False)))
+        await sandbox.send(encode(cell))
+        message = _FRAMES.decode(await sandbox.receive())
+    return message if isinstance(message, CellDone) else None

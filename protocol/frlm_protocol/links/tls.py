@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+from frlm_protocol.atomic import read_or_create
 from frlm_protocol.errors import StorageError
-from frlm_protocol.keyfiles import read_or_create
 
 # The certificate and its key share a file, so that no race or crash can leave an unmatched pair.
 FILE_NAME = "certificate.pem"

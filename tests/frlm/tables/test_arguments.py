@@ -1,6 +1,6 @@
 import pytest
 
-from frlm.cli.figures import as_figures
+from frlm.cli.report import as_figures
 from frlm.client.arguments import take_arguments
 from frlm_protocol.errors import UsageError
 

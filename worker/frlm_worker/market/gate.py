@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from frlm_protocol.atomic import create_private
 from frlm_protocol.errors import StorageError
-from frlm_protocol.keyfiles import create_private
 from frlm_protocol.nostr.events import Event
 
 VERSION = 1  # of its database

@@ -26,7 +26,7 @@ from frlm_protocol.calls import (
 )
 from frlm_protocol.errors import ProtocolError, SandboxError, UsageError
 from frlm_protocol.work import MAX_FAILURE_CHARS
-from frlm_worker.errands import run_errand
+from frlm_worker.hosting import run_single_cell
 from frlm_worker.sandbox.sandbox import SandboxEnded, Sandboxes
 
 MAX_SOURCE_BYTES = 2**20
@@ -80,7 +80,7 @@ class Tool:
         code, query = (text, "") if self._spec.source is None else (self._spec.source, text)
         cell = sessions.Exec(code, f"<{self.info.name}>", 2 * MAX_OUTPUT_CHARS)
         try:
-            done = await run_errand(self._sandboxes, cell, query, TIMEOUT_S)
+            done = await run_single_cell(self._sandboxes, cell, query, TIMEOUT_S)
         except SandboxError as error:
             return Failure(Kind.BROKEN, str(error))
         except (SandboxEnded, ProtocolError) as error:

@@ -16,8 +16,7 @@ from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.contexts import Gap
 from frlm_worker.runtime.channel import Channel
 from frlm_worker.runtime.gaps import Gaps
-from frlm_worker.runtime.groups import FIRST, LAST, Group, Outcome
-from frlm_worker.runtime.jobs import Child, Job
+from frlm_worker.runtime.jobs import FIRST, LAST, Child, Group, Job, Outcome
 from frlm_worker.runtime.watchdog import Watchdog
 
 MAX_OPEN_CHILDREN = 64

@@ -15,8 +15,7 @@ from frlm_worker.runtime.arguments import (
     checked_number,
     pairs,
 )
-from frlm_worker.runtime.groups import Group, Outcome
-from frlm_worker.runtime.jobs import Job, Options, Template, child_job, parts_of
+from frlm_worker.runtime.jobs import Group, Job, Options, Outcome, Template, child_job, parts_of
 from frlm_worker.runtime.lazy import LazyText
 from frlm_worker.runtime.policies import checked_policy
 from frlm_worker.runtime.session import current

@@ -15,11 +15,11 @@ from functools import partial
 from pathlib import Path
 
 from frlm_conductor.contexts.cutting import Piece, cut
+from frlm_protocol.atomic import create_private
 from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.codec import encode
 from frlm_protocol.contexts import Document, Extent
 from frlm_protocol.errors import StorageError
-from frlm_protocol.keyfiles import create_private
 from frlm_traces.store import insert
 
 # Raise it with any change to the schema, the cutting, the terms or the embedding model.

@@ -5,4 +5,15 @@ Each call:  relevance → batching → network     the last on a thread
             embedding → network                its calls come as batches already
 """
 
+from pathlib import Path
+
+from frlm_protocol.calls import Failure, Kind
+
 BUILDER = f"{__package__}.build"  # for `ensure_built`
+
+
+def broken(tool: str, error: Exception, folder: Path | None) -> Failure:
+    """What a tool reports when its encoder raises."""
+    cause = " ".join(f"{type(error).__name__}: {error}".split())
+    advice = f"if it goes on, delete {folder} to rebuild it"
+    return Failure(Kind.BROKEN, f"{tool} failed ({cause:.300}); {advice}")

@@ -21,8 +21,7 @@ from frlm_protocol.calls import (
 from frlm_protocol.embeddings import EMBEDDER, MAX_TEXTS, MODEL, SEPARATOR
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import ModelOptions, ModelSpec, Progress
-from frlm_worker.models.encoder import BUILDER
-from frlm_worker.models.encoder.faults import broken
+from frlm_worker.models.encoder import BUILDER, broken
 from frlm_worker.models.local.cache import ensure_built
 
 if TYPE_CHECKING:

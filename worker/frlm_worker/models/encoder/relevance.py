@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 from frlm_protocol.calls import TOOL_PREFIX, Failure, Kind, ModelInfo, Outcome, Reply, Request
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import Progress
-from frlm_worker.models.encoder import BUILDER
+from frlm_worker.models.encoder import BUILDER, broken
 from frlm_worker.models.encoder.batching import MAX_BATCH, Batcher
-from frlm_worker.models.encoder.faults import broken
 from frlm_worker.models.local.cache import ensure_built
 
 if TYPE_CHECKING:
