@@ -82,6 +82,7 @@ class Staging(Store):
         db = super()._connect()
         # Nothing here needs to outlast a crash.
         db.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY;")
+        db.execute("PRAGMA page_size = 65536")  # texts go in and out in far fewer system calls
         return db
 
     def _prepare(self) -> None:

@@ -1,8 +1,8 @@
 """Says what becomes of a file that is not plain text: a gap if it holds text, and else a skip."""
 
 import re
-from pathlib import PurePosixPath
 
+from frlm_conductor.contexts.readers import suffix_of
 from frlm_protocol.contexts import Gap, Skip
 
 _PICTURES = {
@@ -34,11 +34,11 @@ _NULS = "it has NUL bytes; remove them, or try --encoding utf-16-le"
 
 
 def is_picture(name: str) -> bool:
-    return _suffix(name) in _PICTURES
+    return suffix_of(name) in _PICTURES
 
 
 def is_wordless(name: str) -> bool:
-    return _suffix(name) in _WORDLESS or name.rpartition("/")[2].lower() in _WORDLESS
+    return suffix_of(name) in _WORDLESS or name.rpartition("/")[2].lower() in _WORDLESS
 
 
 def is_binary(head: bytes) -> bool:
@@ -52,15 +52,11 @@ def left_out(name: str, head: bytes, *, is_meant_as_text: bool) -> Gap | Skip:
     """For a file whose first bytes show it to be binary."""
     if is_wordless(name):
         return Skip(name, "binary")
-    if next_step := _WITH_TEXT.get(_suffix(name)):
-        return Gap(name, f"frlm does not read {_suffix(name)} files; {next_step}")
+    if next_step := _WITH_TEXT.get(suffix_of(name)):
+        return Gap(name, f"frlm does not read {suffix_of(name)} files; {next_step}")
     for signature, what in _SIGNATURES.items():
         if head.startswith(signature):
             return Gap(name, f"it is {what}")
     letters = head.replace(b"\0", b"")
     is_text = len(letters) >= 4 and not _CONTROL.search(letters)
     return Gap(name, _NULS) if is_meant_as_text or is_text else Skip(name, "binary", True)
-
-
-def _suffix(name: str) -> str:
-    return PurePosixPath(name.lower()).suffix if "." in name else ""

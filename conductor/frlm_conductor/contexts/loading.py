@@ -20,6 +20,7 @@ from frlm_conductor.contexts.readers.isolation import Converters
 from frlm_conductor.contexts.readers.outcomes import Text, Unreadable, not_a_table
 from frlm_conductor.contexts.secrets.blanking import Blanker, blanked
 from frlm_conductor.contexts.secrets.files import MAX_CREDENTIAL_BYTES, has_credential_content
+from frlm_conductor.contexts.secrets.finding import find_secrets
 from frlm_conductor.contexts.sources import File
 from frlm_protocol.contexts import Document, Gap, Skip
 
@@ -76,18 +77,23 @@ class Loader:
             is_meant = kind is not PLAIN or _is_meant_as_text(file.name)
             if binaries.is_binary(head[:_SNIFFED_BYTES]) or not (head or is_meant):
                 return [binaries.left_out(file.name, head, is_meant_as_text=is_meant)]
-        raw = chain([head], _pieces(stream))
+        raw = chain([head], () if is_whole else _pieces(stream))
         if in_place and not _is_converted(kind, head):
             return self._in_place(file, PLAIN if kind.is_converted else kind, head, raw)
         pieces = as_utf8(raw, self.encoding)
         first = b"".join(pieces) if is_whole else next(pieces)
-        if is_whole and not file.is_named and _is_credential_file(file.name, kind, first):
-            return [skip(file.name, SECRET)]
+        is_clean = False
+        if is_whole and not file.is_named:
+            secrets = find_secrets(first)
+            if has_credential_content(first, secrets, is_records=_is_records(file, kind, first)):
+                return [skip(file.name, SECRET)]
+            is_clean = not secrets
         pieces = chain([first], pieces)
         if _is_converted(kind, first):
             return self._convert(file, kind, pieces)
         document, gaps = _laid_out(file, PLAIN if kind.is_converted else kind, first)
-        return [self._store(file, document, pieces), *gaps]
+        kept = self._keep(document, pieces) if is_clean else self._store(file, document, pieces)
+        return [kept, *gaps]
 
     def _in_place(self, file: File, kind: Format, head: bytes, raw: Iterator[bytes]) -> list[Found]:
         """Only the start is read, so that opening takes no longer for a larger file."""
@@ -136,9 +142,9 @@ def _is_converted(kind: Format, start: bytes) -> bool:
     return kind.is_converted
 
 
-def _is_credential_file(name: str, kind: Format, text: bytes) -> bool:
+def _is_records(file: File, kind: Format, text: bytes) -> bool:
     is_data = kind.module not in (None, "json_array") or _is_converted(kind, text)
-    return has_credential_content(text, is_records=is_data or is_log(name.rpartition("/")[2]))
+    return is_data or is_log(file.name.rpartition("/")[2])
 
 
 def _laid_out(file: File, kind: Format, start: bytes) -> tuple[Document, list[Gap]]:

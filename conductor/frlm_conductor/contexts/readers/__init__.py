@@ -9,7 +9,6 @@ Both raise `Unreadable`.
 """
 
 from importlib import import_module
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
@@ -54,12 +53,18 @@ _NEXT_STEPS = {
 }
 
 
+def suffix_of(name: str) -> str:
+    """In lower case. It is asked several times of every file, and a Path would be slow."""
+    stem, dot, ending = name.rpartition("/")[2].rpartition(".")
+    return dot + ending.lower() if stem else ""
+
+
 def is_gzipped(name: str) -> bool:
     return name.lower().endswith(".gz")
 
 
 def format_of(name: str) -> Format:
-    suffix = PurePosixPath(name.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(name.lower().removesuffix(".gz"))
     if suffix in _NEXT_STEPS:
         raise Unreadable(f"frlm does not read {suffix} files; {_NEXT_STEPS[suffix]}")
     return FORMATS.get(suffix, PLAIN)
@@ -67,4 +72,4 @@ def format_of(name: str) -> Format:
 
 def is_costly(name: str) -> bool:
     """Whether reading it is work enough to spread over cores, and to remember."""
-    return is_gzipped(name) or FORMATS.get(PurePosixPath(name.lower()).suffix, PLAIN).is_isolated
+    return is_gzipped(name) or FORMATS.get(suffix_of(name), PLAIN).is_isolated

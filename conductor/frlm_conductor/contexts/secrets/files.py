@@ -3,7 +3,7 @@
 import fnmatch
 import re
 
-from frlm_conductor.contexts.secrets.finding import find_secrets, is_settings, looks_random
+from frlm_conductor.contexts.secrets.finding import Span, is_settings, looks_random
 
 MAX_CREDENTIAL_BYTES = 64 * 2**10  # a larger file is there for more than its secrets
 _MAX_LINES_PER_SECRET = 25
@@ -49,7 +49,7 @@ def has_credential_name(relative: str) -> bool:
     return bool(_FILE.match(path.rpartition("/")[2]) or _IN_FOLDER.search(path))
 
 
-def has_credential_content(text: bytes, *, is_records: bool) -> bool:
+def has_credential_content(text: bytes, secrets: list[Span], *, is_records: bool) -> bool:
     """Whether this whole file is there for its secrets: a key, or a few settings around one.
 
     `is_records` is for a log or a table, whose lines may look like settings and are not.
@@ -59,11 +59,12 @@ def has_credential_content(text: bytes, *, is_records: bool) -> bool:
     if is_records:
         return False
     if lone := _LONE_TOKEN.fullmatch(text):
-        return looks_random(lone[1]) or bool(find_secrets(text))
+        return looks_random(lone[1]) or bool(secrets)
     if _PGPASS.fullmatch(text):
         return bool(re.search(rb"(?m)^[^#\s]", text))
+    if not secrets:
+        return False
     if not (is_settings(text) or text.lstrip().startswith((b"-----BEGIN", b"PuTTY-", b"http"))):
         return False
-    secrets = find_secrets(text)
     lines = text.count(b"\n") - sum(text.count(b"\n", *span) for span in secrets)
-    return bool(secrets) and lines <= _MAX_LINES_PER_SECRET * len(secrets)
+    return lines <= _MAX_LINES_PER_SECRET * len(secrets)

@@ -49,7 +49,11 @@ _TOKENS = {
     b"key": re.compile(rb"(?=key(?:-data)?[\\\"' \t:=>])(?:%b)key(?:-data)?" % _KEY_KIND + _IS),
 }
 # Elsewhere than in settings, a key is more often a record's than a lock's.
-_ANY_KEY = {b"key": re.compile(rb"(?<!public)(?<!public[_-])(?<!pub)(?<!host_)key" + _IS)}
+_ANY_KEY = {
+    b"key": re.compile(
+        rb"(?<!public)(?<!public[_-])(?<!pub)(?<!host_)key" + _IS.replace(b"{4,", b"{24,")
+    )
+}
 _BASE64_LINES = rb"((?:(?:\s|\\[rn])*+[a-z0-9+/=]{16,}+){1,200})"
 _MARKED = [
     (b"://", rb"://[^\s:/@\"',]{0,100}+:([^\s/@\"',]{3,500}+)@[\w\[]"),
@@ -76,8 +80,10 @@ _PLACEHOLDER = re.compile(
     rb"|(?:none|null|true|false|string|bytes|required|optional|text|bool|boolean|secret)\W*\Z"
     rb"|[a-z_-]*(?:pass|pwd)[a-z_-]*\W*\Z"
 )
-_CALL = re.compile(rb"[\w.]+[(\[]")
-_NAME = re.compile(rb"(?:[A-Za-z_]+(?:\.[A-Za-z_]+\d?)+|[a-z]+(?:_[a-z]+\d{0,3})+)\W*\Z")
+_CALL = re.compile(rb"[\w.$]+[(\[]")
+_NAME = re.compile(
+    rb"(?:[A-Za-z_]+(?:\.[A-Za-z_]+\d?)+|[a-z]+(?:_[a-z]+\d{0,3})+|[A-Z]+(?:_[A-Z]+\d?)+)\W*\Z"
+)
 _SETTING = re.compile(
     rb"""(?x)[ \t]*+(?:
         (?:export[ ]|-[ ])?["']?[A-Za-z_/@:][\w./@:-]{0,200}?["']?[ \t]*[:=][ \t]*+
@@ -155,15 +161,17 @@ def _by_context(text: bytes) -> Iterator[Span]:
         start, end = match.span(match.lastindex or 0)
         if match.re is not _AFTER_MARK[b"://"] or not _PLACEHOLDER.match(text[start:end]):
             yield start, end
-    in_settings = is_settings(text)
-    for patterns in (_PASSWORDS, _TOKENS, _ANY_KEY) if in_settings else (_PASSWORDS, _TOKENS):
+    in_settings = None  # most texts need not be asked
+    for patterns in (_PASSWORDS, _TOKENS, _ANY_KEY):
         for match in _matches(lower, patterns):
             span = match.span("quoted" if match["quoted"] else "bare")
             value = text[slice(*span)]
             if _PLACEHOLDER.match(value) or (match["bare"] and _is_no_value(match)):
                 continue
+            if in_settings is None:
+                in_settings = is_settings(text)
             if patterns is _ANY_KEY:
-                is_secret = len(value) >= 24 and looks_random(value) and b"." not in value
+                is_secret = in_settings and looks_random(value) and b"." not in value
             elif patterns is _PASSWORDS and in_settings:
                 # `password = tiger` names a variable in a program, but here is the password.
                 is_secret = bool(match["quoted"]) or not _CALL.match(value)
@@ -193,9 +201,10 @@ def _is_secret(value: bytes, match: re.Match[bytes], is_password: bool) -> bool:
 
 
 def _matches(lower: bytes, patterns: dict[bytes, re.Pattern[bytes]]) -> Iterator[re.Match[bytes]]:
+    find = stringzilla.Str(lower).find
     for mark, pattern in patterns.items():
         at = 0
-        while (at := stringzilla.find(lower, mark, at)) >= 0:
+        while (at := find(mark, at)) >= 0:
             if match := pattern.match(lower, at):
                 yield match
             at = match.end() if match else at + len(mark)
