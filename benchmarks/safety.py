@@ -68,7 +68,9 @@ def mistakes(folder: Path) -> None:
 
 def write_sample(folders: list[Path], target: Path) -> int:
     """Gives the size in bytes. All are named .txt, so that both versions read the same text."""
-    paths = sorted(p for f in folders for p in f.rglob("*") if p.is_file() and ".git" not in p.parts)
+    paths = sorted(
+        p for f in folders for p in f.rglob("*") if p.is_file() and ".git" not in p.parts
+    )
     random.Random(0).shuffle(paths)
     count = size_bytes = 0
     for path in paths:

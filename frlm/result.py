@@ -64,7 +64,7 @@ class Result:
         if len(text := _BRIEF.repr(value)) > _MAX_REPR_CHARS:
             text = text[:_MAX_REPR_CHARS] + "..."
         unusual = {
-            "skipped": len(self.skipped),
+            "skipped": sum(skip.count for skip in self.skipped),
             "blanked": self.blanked,
             "answered_by": self.answered_by if len(self.answered_by) > 1 else None,
             "unaudited": self.unaudited,
@@ -111,7 +111,7 @@ def totals(result: Result) -> list[str]:
 def remarks(result: Result) -> Iterator[str]:
     """What a person should know beside the answer and gaps. Each is one line, safe to print."""
     if result.skipped:
-        count = len(result.skipped)
+        count = sum(skip.count for skip in result.skipped)
         what = "1 file or folder" if count == 1 else f"{count:,} files or folders"
         yield f"Skipped {what}; `frlm inspect PATH` says which, and why."
     unread = [skip for skip in result.skipped if skip.may_hold_answer]

@@ -24,9 +24,9 @@ spec:
       containers:
         - name: validator
           image: frlm
-          args: [validator, $(INVITE), --model=$(MODEL)]
+          args: [validator, --model=$(MODEL)]
           env:
-            - name: INVITE
+            - name: FRLM_INVITE
               valueFrom:
                 secretKeyRef: {name: validator-invite, key: code}
           envFrom:

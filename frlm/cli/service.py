@@ -141,7 +141,7 @@ def _parse(words: tuple[str, ...]) -> "Service":
     """Refuses here, where the user can see it, what the command would refuse in the background."""
     from frlm import settings
     from frlm.home import Home, split_address
-    from frlm.machine.services.service import Service, carried_variables
+    from frlm.machine.services.service import INVITE_VARIABLE, Service, carried_variables
     from frlm_protocol.invites import InviteCode
     from frlm_protocol.runs import Options
     from frlm_worker.models.specs import EMBEDDED, parse_spec
@@ -151,7 +151,10 @@ def _parse(words: tuple[str, ...]) -> "Service":
     assert isinstance(root.command, click.Group)
     with root.command.commands[role].make_context(role, list(arguments), parent=root) as context:
         given = context.params
-    if "code" in given and (invited := InviteCode.decode(given["code"]).role) != role:
+    code = given.get("code")
+    if role != "conductor" and not (code or given.get("nip90")):
+        raise UsageError("give the CODE that `frlm invite` prints on the conductor's machine")
+    if code and (invited := InviteCode.decode(code).role) != role:
         raise UsageError(f"that invite is for a {invited}; ask for `frlm invite --role {role}`")
     for flag in ("listen", "http"):
         if given.get(flag):
@@ -162,4 +165,7 @@ def _parse(words: tuple[str, ...]) -> "Service":
     root_model = options.root if role == "conductor" else given.get("root")
     specs = [parse_spec(each) for each in (*options.model, root_model) if each]
     variables = carried_variables(specs or [parse_spec(EMBEDDED)], os.environ)
+    if code:  # every user of the machine can read a process's arguments
+        variables[INVITE_VARIABLE] = code
+        arguments = tuple(each for each in arguments if each != code)
     return Service(role, Path(sys.argv[0]).absolute(), arguments, Path.cwd(), home.path, variables)

@@ -9,7 +9,7 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
 
 
 @click.command()
-@click.argument("code")
+@click.argument("code", envvar="FRLM_INVITE")
 @click.option("--name", help="What `frlm status` calls it.  [default: the machine's name]")
 @click.option("--model", metavar="SPEC", multiple=True, help="A model to check with. Repeatable.")
 @click.option("--slots", metavar="N", help="Checks that each model takes at once.")

@@ -257,7 +257,7 @@ async def test_a_chat_gets_the_models_answer_unless_it_brings_a_text(tmp_path, r
     [(None, True), ({"count": 0, "unverified": 0, "matches": []}, True), ("Yes", False)],
 )
 def test_a_result_says_what_was_left_out_and_who_answered(answer, names_skips):
-    skipped = Skip("scan<b>.png", "a picture", may_hold_answer=True), Skip(".env", "credentials")
+    skipped = Skip("scan<b>.png", "a picture", True), Skip(".env", "credentials", count=4)
     result = result_of(
         RunResult(
             "0" * 12,
@@ -270,7 +270,7 @@ def test_a_result_says_what_was_left_out_and_who_answered(answer, names_skips):
         )
     )
     for shown in ("\n".join(remarks(result)), result._repr_html_()):
-        assert "Skipped 2 files" in shown
+        assert "Skipped 5 files" in shown
         assert "Blanked 3 secrets" in shown
         assert "big (1,200 answers), small (1 answer)" in shown
         assert "laptop (7 answers). A validator" in shown

@@ -216,3 +216,13 @@ async def test_an_earlier_releases_files_are_closed_and_doctor_checks_them(tmp_p
     Home(tmp_path)
     assert sorted(readable_by_others(tmp_path)) == ["journal.md", "search-results.db"]
     assert "only their owner" in await checks.keys(subject)
+
+
+def test_a_node_takes_its_invite_from_a_variable_and_a_printed_unit_hides_it(machine):
+    machine.conductor()
+    code = machine.invite()
+    printed = machine("service", "install", "--print", code)
+    assert "worker" in printed.stdout
+    assert code not in printed.stdout
+    machine.env["FRLM_INVITE"] = code
+    machine.start("worker", "--tool", "python").wait_for("has joined")

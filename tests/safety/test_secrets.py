@@ -116,6 +116,7 @@ def test_a_secret_is_known_by_the_words_before_it(line):
         "password = getpass.getpass()",
         "connect(user=user, password=password, token=self.token)",
         "    password: str",
+        "token = _XRegExp$exec2[0]; csrf_token = MASKED_TEST_SECRET2",
         "Enter your password: then press return",
         "token: ${{ secrets.GITHUB_TOKEN }}",
         "url = f'https://{user}:{password}@host'",

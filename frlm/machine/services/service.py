@@ -12,6 +12,7 @@ from frlm_worker.models.specs import EMBEDDED, parse_spec, without_secrets
 
 RESTART_PAUSE_S = 10
 STOP_TIMEOUT_S = 330  # a draining worker may have just begun a sub-query of 300 s
+INVITE_VARIABLE = "FRLM_INVITE"
 
 _HUB = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT", "XDG_CACHE_HOME")
 _NETWORK = ("SSL_CERT_FILE", "SSL_CERT_DIR", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
@@ -59,4 +60,5 @@ def carried_variables(specs: Sequence[ModelSpec], environ: Mapping[str, str]) ->
 
 
 def _is_setting(name: str) -> bool:
-    return name.startswith("FRLM_") and name.isidentifier() and not name.startswith(BARE_KEY)
+    is_secret = name.startswith((BARE_KEY, INVITE_VARIABLE))
+    return name.startswith("FRLM_") and name.isidentifier() and not is_secret

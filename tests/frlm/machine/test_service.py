@@ -46,7 +46,8 @@ def test_install_status_uninstall(machine, stand_in):
     assert calls()[-2:] == [f"--user {verb} frlm-worker.service" for verb in ("enable", "restart")]
 
     unit, private = Systemd().paths("worker")
-    assert f'ExecStart="{FRLM}" worker "{CODE}" "--model" "openai:gpt-5"\n' in unit.read_text()
+    assert f'ExecStart="{FRLM}" worker "--model" "openai:gpt-5"\n' in unit.read_text()
+    assert f'FRLM_INVITE="{CODE}"' in unit.with_suffix(".env").read_text()
     assert f'"FRLM_HOME={machine.home}"' in unit.read_text()
     assert "sk-" not in unit.read_text() + done.stderr
     assert "sk-wanted" in private.read_text() and "sk-other" not in private.read_text()
