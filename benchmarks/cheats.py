@@ -82,7 +82,7 @@ async def seat(league: League, cheat: Script, keys: int = 1, slots: int = 4) -> 
 
     def watched(script: Script) -> Script:
         def answer(request: Request) -> str | Reply:
-            scores = {each.name: each.standing.score for each in league.fleet.workers.values()}
+            scores = {each.name: each.reputation.score for each in league.fleet.workers.values()}
             history.to_cheat.append(script is cheat)
             history.cheat_scores.append(scores["cheat 0"])
             history.honest_scores.append(statistics.fmean(scores[name] for name in "abc"))

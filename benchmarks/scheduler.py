@@ -18,12 +18,12 @@ from random import Random
 from typing import Any
 
 from frlm.cli import tune_process
-from frlm_conductor.money.ledger import Pot, Purse
+from frlm_conductor.money.ledger import CallBudget, SpendingLimit
 from frlm_conductor.nodes.dispatcher import TICK_S
 from frlm_conductor.scheduling.fleet import Route, Worker
-from frlm_conductor.scheduling.jobs import Attempt, Job, Rivals, Settled, Started
+from frlm_conductor.scheduling.jobs import AntiAffinity, Attempt, Job, Settled, Started
+from frlm_conductor.scheduling.reputation import Reputation
 from frlm_conductor.scheduling.scheduler import Scheduler
-from frlm_conductor.scheduling.standing import Standing
 from frlm_protocol.calls import Failure, Kind, ModelInfo, Reply, Request, Usage
 from frlm_protocol.money import FREE, nanos
 from frlm_protocol.work import HEARTBEAT_S, Offer, Served
@@ -55,9 +55,9 @@ class Simulation:
         self._random = Random(seed)
         self._scheduler = Scheduler(Random(seed))
         self._routes = [Route("client", f"run{number}", -1.0) for number in range(RUNS)]
-        pots = [Pot("max-cost", nanos(10))]
-        self._purse = Purse(lambda lane: FREE, lambda lane: pots)
-        self._standings: dict[str, Standing] = {}
+        pots = [SpendingLimit("max-cost", nanos(10))]
+        self._budget = CallBudget(lambda lane: FREE, lambda lane: pots)
+        self._standings: dict[str, Reputation] = {}
         self._alive: dict[int, Worker] = {}
         self._speaking: set[Worker] = set()
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
@@ -99,7 +99,7 @@ class Simulation:
     def _join(self, number: int) -> None:
         operator = f"operator {self._operator_of(number, self._size)}"
         worker = self._alive[number] = Worker(str(number), str(number), operator, "edge", False)
-        worker.standing = self._standings.setdefault(operator, Standing())
+        worker.reputation = self._standings.setdefault(operator, Reputation())
         self._speaking.add(worker)
         self._timed(self._scheduler.join, worker)
         self._timed(lambda now: self._scheduler.offer(worker, OFFER))
@@ -124,9 +124,9 @@ class Simulation:
             self._unasked -= 1
             self._submit(self._random.choice(self._routes), Request(f"p {self._unasked}"), None)
 
-    def _submit(self, route: Route, request: Request, rivals: Rivals | None) -> None:
-        job = Job(route, request, 100, 300, 400, self._purse, rivals)
-        job.urgent = job.optional = rivals is not None
+    def _submit(self, route: Route, request: Request, apart: AntiAffinity | None) -> None:
+        job = Job(route, request, 100, 300, 400, self._budget, apart)
+        job.urgent = job.optional = apart is not None
         self.open += 1
         self._timed(self._scheduler.submit, job)
 

@@ -64,13 +64,13 @@ async def serve_conductor(
             elif host == "localhost" or host.startswith(("127.", "::1")):
                 log.info("only this machine can join; --listen 0.0.0.0:%d lets others", port)
             log.info("add a worker with: frlm worker $(frlm invite) --model SPEC")
-            await conductor.office.resume_unfinished()
+            await conductor.registry.resume_unfinished()
             if front:  # only now, or a caller could find its run interrupted
                 from frlm.http.callers import Front
                 from frlm.http.server import serve_http
 
                 nursery.start_soon(
-                    serve_http, front, Front(home, conductor.office, access, confined)
+                    serve_http, front, Front(home, conductor.registry, access, confined)
                 )
             await serve(listeners, certificate, conductor.attend)
 

@@ -7,17 +7,18 @@ from functools import partial
 
 import trio
 
+from frlm_conductor.clients.connection import ClientChannel, ClientConnection
 from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.money.quotas import Quotas
-from frlm_conductor.nodes.admission import OWNER, Door, Member, revoke
-from frlm_conductor.nodes.clients import ClientChannel, Desk
+from frlm_conductor.nodes.admission import Admission, Member, revoke
 from frlm_conductor.nodes.dispatcher import Dispatcher
 from frlm_conductor.nodes.hosts import Hosts
 from frlm_conductor.nodes.tokens import admit_token
 from frlm_conductor.nodes.workers import attend_worker
-from frlm_conductor.runs.office import Office
+from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.runs.services import Services
-from frlm_conductor.trust.reputations import Reputations
+from frlm_conductor.scheduling.fleet import OWNER
+from frlm_conductor.trust.storage import StoredReputations
 from frlm_protocol import control, work
 from frlm_protocol.channel import open_channel
 from frlm_protocol.errors import LinkClosed, PeerError, Refused, StorageError
@@ -37,10 +38,10 @@ class Conductor:
     ) -> None:
         self._services = services
         self._key = key
-        self._door = Door(services.store, key.public)
+        self._admission = Admission(services.store, key.public)
         self._nursery = nursery
-        self.office = Office(services, nursery, export)
-        self._desks: dict[ClientChannel, str] = {}
+        self.registry = RunRegistry(services, nursery, export)
+        self._clients: dict[ClientChannel, str] = {}
 
     async def attend(self, link: Link, *, relayed: bool = False) -> None:
         """Serves one link until it closes. Nothing that the peer does raises."""
@@ -52,7 +53,9 @@ class Conductor:
                     await self._attend_client(channel, member.operator)
             else:
                 async with open_channel(link, work.FromWorker) as channel:
-                    await attend_worker(channel, member, services)
+                    await attend_worker(
+                        channel, member, services.dispatcher, services.hosts, services.reputations
+                    )
         except PeerError:
             await link.aclose()
 
@@ -67,25 +70,26 @@ class Conductor:
             await near.aclose()
 
     async def _attend_client(self, channel: ClientChannel, client: str) -> None:
-        self._desks[channel] = client
+        self._clients[channel] = client
         try:
-            await Desk(channel, client, self.office, self._revoke).attend()
+            await ClientConnection(channel, client, self.registry, self._revoke).attend()
         finally:
-            del self._desks[channel]
+            del self._clients[channel]
 
     async def _revoke(self, target: str) -> str:
         store, dispatcher = self._services.store, self._services.dispatcher
         operators = await trio.to_thread.run_sync(revoke, store, target)
-        for channel, client in self._desks.items():
+        for channel, client in self._clients.items():
             if client in operators:
                 channel.close()
         for operator in operators:
             dispatcher.dismiss(operator, "the invite was revoked")
-        for entry in self.office.entries(OWNER, unfinished=True):
+        for entry in self.registry.entries(OWNER, unfinished=True):
             if entry.client in operators:
-                await self.office.cancel(entry)
+                await self.registry.cancel(entry)
         for operator in operators:
-            await self.office.evict(operator)
+            self._services.reputations.forget_word_of(operator)
+            await self.registry.evict(operator)
         return ", ".join(operators)
 
     async def _admit(self, relayed: bool, key: str, hello: Hello) -> Member:
@@ -96,7 +100,7 @@ class Conductor:
             if key == self._key.public and hello.secret:  # the HTTP front, for a token's holder
                 member = await trio.to_thread.run_sync(admit_token, store, key, hello)
             else:
-                member = await self._door.admit(key, hello)
+                member = await self._admission.admit(key, hello)
         except StorageError as error:
             raise LinkClosed(str(error)) from error  # not a refusal: the node should try again
         return replace(member, relayed=relayed)
@@ -112,7 +116,7 @@ async def open_conductor(
         parse_prices(prices),
         Dispatcher(key.public),
         Hosts(),
-        Reputations(store),
+        StoredReputations(store),
         Quotas(store),
     )
     async with open_export(store) as export, background() as nursery:

@@ -68,7 +68,7 @@ def import_file(file: Path, as_json: bool) -> None:
       frlm trace import run.frlm
     """
     from frlm.home import Home
-    from frlm_conductor.nodes.admission import OWNER
+    from frlm_conductor.scheduling.fleet import OWNER
     from frlm_traces.export.unpacking import import_run
     from frlm_traces.store import Store
 

@@ -19,6 +19,7 @@ class Overrides(TypedDict, total=False):
     rpm: int | None
     tpm: int | None
     only_model: str | None
+    any_model: bool | None
     venue: Venue | Sequence[Venue] | None
     trusted_only: bool | None
     swarm: bool | None

@@ -16,7 +16,7 @@ from frlm.client.orders import Where, open_line
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_conductor.contexts.context import Context
-from frlm_conductor.nodes.admission import OWNER
+from frlm_conductor.scheduling.fleet import OWNER
 from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import PeerError, UsageError
 from frlm_protocol.runs import Options, Program, RunSpec

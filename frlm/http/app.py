@@ -27,8 +27,8 @@ _OPEN = "/healthz"
 
 def make_app(front: Front) -> ASGIApp:
     routes = [
-        Route(_OPEN, Health(front.office.services).respond),
-        Route("/metrics", Metrics(front.office).respond),
+        Route(_OPEN, Health(front.registry.services).respond),
+        Route("/metrics", Metrics(front.registry).respond),
         Route("/v1/openapi.json", lambda _request: reply(description())),
         *map(_route, dict.fromkeys(each.path for each in OPERATIONS)),
     ]
@@ -82,7 +82,7 @@ class _RequireToken:
 
     async def _admit(self, headers: Headers) -> Caller:
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        store, token = self._front.office.services.store, given.strip().encode()
+        store, token = self._front.registry.services.store, given.strip().encode()
         if scheme.lower() != "bearer":
             raise unauthorized("this needs `Authorization: Bearer TOKEN`; `frlm token` makes one")
         if not await trio.to_thread.run_sync(identify, store, token):

@@ -19,7 +19,7 @@ from frlm.home import Home
 from frlm.http.bodies import Bodies
 from frlm.http.replies import Problem, busy, invalid
 from frlm.nodes.access import Access
-from frlm_conductor.runs.office import MAX_LIVE_RUNS, Office
+from frlm_conductor.runs.registry import MAX_LIVE_RUNS, RunRegistry
 from frlm_protocol import control
 from frlm_protocol.errors import LinkClosed, StorageError, UsageError
 from frlm_protocol.options import all_options
@@ -36,7 +36,7 @@ class Front:
     """What all requests share."""
 
     home: Home
-    office: Office
+    registry: RunRegistry
     access: Access  # the owner's
     confined: bool
     bodies: Bodies = field(default_factory=Bodies)
@@ -47,7 +47,7 @@ class Caller:
         assert token, "with no secret, the conductor's key is the owner's"
         self.front = front
         self._access = replace(front.access, secret=token)
-        self._store = front.office.services.store
+        self._store = front.registry.services.store
         self.client = Client(front.home, self._store, self._access, Where.ELSEWHERE)
 
     @asynccontextmanager
@@ -70,7 +70,7 @@ class Caller:
     ) -> str:
         """Gives the run's id once it is in the journal."""
         self._check_limits(options)
-        if self.front.office.count_live() >= MAX_LIVE_RUNS:
+        if self.front.registry.count_live() >= MAX_LIVE_RUNS:
             raise busy(f"{MAX_LIVE_RUNS} runs")
         specifier = Specifier(self.front.home, self._store, self._access, Where.ELSEWHERE)
         given = {**options, **_NO_MODELS, "text": texts}

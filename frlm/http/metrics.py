@@ -16,10 +16,10 @@ from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
-from frlm_conductor.nodes.admission import OWNER
+from frlm_conductor.clients.status import status
 from frlm_conductor.nodes.meter import ANSWERED, LATENCY_BOUNDS_S
-from frlm_conductor.nodes.status import status
-from frlm_conductor.runs.office import Office
+from frlm_conductor.runs.registry import RunRegistry
+from frlm_conductor.scheduling.fleet import OWNER
 from frlm_protocol.calls import Venue
 from frlm_protocol.money import NANOS_PER_USD
 
@@ -27,9 +27,9 @@ _ROLES = ("worker", "validator")
 
 
 class Metrics(Collector):
-    def __init__(self, office: Office) -> None:
-        self._office = office
-        self._dispatcher = office.services.dispatcher
+    def __init__(self, registry: RunRegistry) -> None:
+        self._registry = registry
+        self._dispatcher = registry.services.dispatcher
 
     async def respond(self, request: Request) -> Response:
         """Async, so that it reads the scheduler on the loop that changes it."""
@@ -39,14 +39,14 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._nodes()
         yield self._queue()
-        yield GaugeMetricFamily("frlm_runs_live", "Runs under way.", self._office.count_live())
+        yield GaugeMetricFamily("frlm_runs_live", "Runs under way.", self._registry.count_live())
         yield from self._attempts()
 
     def _nodes(self) -> Iterator[Metric]:
         # A series that is missing cannot be alerted on, so the usual ones are there even at 0.
         usual = dict.fromkeys(product(_ROLES, get_args(Venue), ("idle", "busy")), 0)
         nodes, slots, running = Counter(usual), Counter(usual), Counter(usual)
-        now = status(self._office, OWNER)
+        now = status(self._registry, OWNER)
         for role, rows in zip(_ROLES, (now.workers, now.validators), strict=True):
             for row in rows:
                 labels = role, row.venue, row.state

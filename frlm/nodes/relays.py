@@ -35,7 +35,7 @@ async def serve_relays(conductor: Conductor, key: NodeKey, urls: Sequence[str]) 
         gap_s = due = 0.0
         while True:
             await trio.sleep(FIRST_CALL_S)
-            wanted, now = conductor.office.wanted_models(), trio.current_time()
+            wanted, now = conductor.registry.wanted_models(), trio.current_time()
             if wanted and (wanted != last or now >= due):
                 gap_s = min(2 * gap_s, MAX_CALL_S) if wanted == last else FIRST_CALL_S
                 due = now + gap_s

@@ -145,10 +145,11 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     """A model, as a worker offers it."""
 
     name: Name  # what `model=` matches: the spec without its scheme or server
-    identity: Name  # name and quantisation; equal identities share cache entries
+    identity: Name  # name and quantisation
     window_tokens: Positive = DEFAULT_WINDOW_TOKENS  # for prompt and reply together
     slots: Annotated[int, Meta(ge=1, le=65_536)] | None = None  # None: the backend cannot tell
     pool_tokens: Positive | None = None  # bounds the prompts and caps in flight, summed
     max_output_tokens: Positive | None = None
+    weights: Name | None = None  # tells one state of a model's folder from another
     server: Name | None = None  # who reads the text, if it leaves the worker's process
     hosted: bool = False  # the server is on neither a loopback nor a private address

@@ -61,6 +61,8 @@ class Options(Struct, frozen=True):
 
     only_model: Annotated[str | None, Flag(
         "routing", "NAME", "Send sub-queries only to workers with this model.", http=True)] = None
+    any_model: Annotated[bool, Flag(
+        "routing", "", "Let workers with other models answer too, beside --model.")] = False
     venue: Annotated[tuple[Venue, ...], Flag(
         "routing", "LIST", "Only to these venues: local, edge, datacenter.", http=True)] = ()
     trusted_only: Annotated[bool, Flag(

@@ -48,14 +48,16 @@ def test_its_run_file_is_imported_and_replays(release, machine, tmp_path_factory
     assert_replays(machine, next(iter(then["runs"].values())))
 
 
-async def test_its_stopped_run_resumes_and_its_cache_answers(release, local):
+async def test_its_stopped_run_resumes(release, local):
     *_, stopped = unpack(release, local.folder)["runs"]
     with model_server(script) as server:
         async with frlm.connect(home=local.home) as client:
             resumed = await client.resume(stopped, max_calls=10, model=server.spec())
+            assert sorted(request.prompt for request in server.requests) == list("ghij")
             again = await client.run(local.program(FILES["ten.py"]), model=server.spec())
     assert resumed.answer == again.answer == list("ABCDEFGHIJ")
-    assert sorted(request.prompt for request in server.requests) == list("ghij")
+    # Its cache entries do not say which server gave them, so only the resume's are reused.
+    assert sorted(request.prompt for request in server.requests[4:]) == list("abcdef")
 
 
 def test_its_keys_settings_and_token_hold(release, machine):

@@ -244,7 +244,7 @@ async def test_a_chat_gets_the_models_answer_unless_it_brings_a_text(tmp_path, r
     messages = [{"role": role, "content": "You are a helpful assistant."} for role in roles]
     messages.append({"role": "user", "content": "What is the capital of France?"})
     async with open_front(tmp_path) as front:
-        await front.worker("a", reply)
+        await front.worker("a", reply, trusted=True)
         _, body = await front.call("/v1/chat/completions", {"model": "frlm", "messages": messages})
     assert body["choices"][0]["message"]["content"] == said
 

@@ -143,7 +143,7 @@ def test_a_key_follows_no_redirect_and_enters_no_sandbox_or_journal(machine):
 def test_a_secret_in_a_url_is_not_recorded(machine, url):
     with model_server() as server:
         spec = "openai:m@" + url.format(server.url.removeprefix("http://"))
-        stopped = machine.json("run", "twice.py", "--model", spec, "--max-calls", 1, status=3)
+        stopped = machine.json("run", "twice.py", "--model", spec, "--max-calls", 1, status=1)
         resume = ("resume", stopped["run"], "--max-calls", 9)
         assert "give the whole spec again" in machine(*resume).stderr
         assert machine.json(*resume, "--model", spec)["answer"] == ["a", "b"]
@@ -155,7 +155,7 @@ def test_a_runs_bare_key_does_not_follow_it_to_another_server(machine, heard):
     with model_server(api_key="sk-one") as one, model_server() as two:
         start = ("run", "twice.py", "--no-cache", "--model", one.spec(), "--max-calls", 1)
         for models in ((), ("--model", two.spec())):
-            run = machine.json(*start, status=3)["run"]
+            run = machine.json(*start, status=1)["run"]
             assert machine.json("resume", run, "--max-calls", 9, *models)["answer"] == ["a", "b"]
     assert b"sk-one" not in heard[two.port]
 

@@ -58,7 +58,7 @@ def test_after_a_crash_only_the_run_that_was_stopped_stays_stopped(machine, tmp_
 @pytest.fixture
 async def league(tmp_path, monkeypatch):
     """It has no worker, so a sub-query waits."""
-    monkeypatch.setattr("frlm_conductor.runs.office.FOLLOWER_WAIT_S", 0)
+    monkeypatch.setattr("frlm_conductor.runs.registry.FOLLOWER_WAIT_S", 0)
     async with open_league(tmp_path) as league:
         yield league
 
@@ -68,20 +68,20 @@ async def test_a_run_whose_client_is_cut_off_stops_until_it_is_back(league, loca
         pass
 
     monkeypatch.setattr("frlm.client.attending._tell", unheard)
-    client, office = league.client, league.conductor.office
+    client, registry = league.client, league.conductor.registry
     with trio.CancelScope() as scope:
         await client.run(
             local.program("llm_query('p')"),
             on_event=lambda event: isinstance(event, frlm.Started) and scope.cancel(),
         )
-    await until(lambda: not office.count_live())
-    await office.resume_unfinished()
+    await until(lambda: not registry.count_live())
+    await registry.resume_unfinished()
     run = await client.describe("last")
     assert run.status == "interrupted"
 
     async with open_line(client._access) as line:
         line.post(control.Attach(run.run, revive=True))
-        await until(office.count_live)
+        await until(registry.count_live)
         await give(client._access, control.Cancel(run.run), control.Done)
 
 
@@ -90,11 +90,11 @@ async def test_a_run_is_detached_when_its_event_handler_raises(league, local, mo
         if isinstance(event, frlm.Started):
             raise ZeroDivisionError
 
-    monkeypatch.setattr("frlm_conductor.runs.office.FOLLOWER_WAIT_S", 600)
-    client, office = league.client, league.conductor.office
+    monkeypatch.setattr("frlm_conductor.runs.registry.FOLLOWER_WAIT_S", 600)
+    client, registry = league.client, league.conductor.registry
     with pytest.raises(ZeroDivisionError):
         await client.run(local.program("llm_query('p')"), on_event=fail)
-    office.live(office.catalog.find("last")).interrupt()
-    await until(lambda: not office.count_live())
-    await office.resume_unfinished()
+    registry.live(registry.catalog.find("last")).interrupt()
+    await until(lambda: not registry.count_live())
+    await registry.resume_unfinished()
     assert (await client.describe("last")).status == "running"

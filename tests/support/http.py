@@ -54,9 +54,9 @@ async def open_front(folder, *, confined=True):
     """A league with a `port`, a `token`, and ways to call the front without blocking it."""
     with bind("127.0.0.1:0") as listener:
         async with open_league(folder) as league, background() as nursery:
-            key, office = league.home.key(), league.conductor.office
+            key, registry = league.home.key(), league.conductor.registry
             access = Access(league.conductor.dial, key, key.public)
-            front = Front(league.home, office, access, confined)
+            front = Front(league.home, registry, access, confined)
             league.bodies = front.bodies
             nursery.start_soon(serve_http, listener, front)
             league.port, league.token = listener.getsockname()[1], create_token(league.store)

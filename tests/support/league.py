@@ -86,7 +86,7 @@ class League:
     def __init__(self, home, store, conductor, access, nursery):
         self.home, self.store, self.conductor = home, store, conductor
         self.client = Client(home, store, access, Where.THIS_HOME)
-        self.fleet = conductor.office.services.dispatcher.scheduler.fleet
+        self.fleet = conductor.registry.services.dispatcher.scheduler.fleet
         self._public = access.conductor
         self._nursery = nursery
 

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from frlm.cli import frlm
 from frlm.home import Home
-from frlm_conductor.scheduling.standing import Standing
+from frlm_conductor.scheduling.reputation import Reputation
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.money import nanos
 from frlm_traces.catalog import Catalog
@@ -217,7 +217,7 @@ def test_receipts_sum_to_what_the_runs_cost(copy, tmp_path):
 
 def test_a_quarantined_operators_unchecked_receipts_are_withheld(copy):
     operator = copy.first("SubQuery.Execute").attributes["frlm.operator"]
-    record = msgspec.json.encode(Standing(quarantined="it lied"))
+    record = msgspec.json.encode(Reputation(quarantined="it lied"))
     copy.edit("INSERT OR REPLACE INTO standings VALUES (?,?)", operator, record)
     (run,) = owed(copy, "last", "--by", "run")
     assert (run["payable_nanos"], run["withheld_nanos"]) == (nanos(0.02), nanos(0.05))

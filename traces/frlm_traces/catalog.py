@@ -50,6 +50,14 @@ class Catalog:
                 (time.time(), encode(result), result.run),
             )
 
+    def amend(self, result: RunResult) -> None:
+        """Replaces the result of a run, unless it has been resumed meanwhile."""
+        with self._store.transaction() as db:
+            db.execute(
+                "UPDATE runs SET result = ? WHERE id = ? AND ended IS NOT NULL",
+                (encode(result), result.run),
+            )
+
     def newest_first(self, client: str | None = None, *, unfinished: bool = False) -> list[Entry]:
         rows = self._store.query(
             f"SELECT {_COLUMNS} FROM runs WHERE client = coalesce(?, client) "

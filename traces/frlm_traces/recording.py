@@ -4,15 +4,19 @@ A span that a program depends on has a `frlm.place`. Where a resumed run wrote a
 later span holds.
 """
 
-from collections import defaultdict
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-from frlm_protocol.calls import Failure, Kind
+from frlm_protocol.calls import Kind
 from frlm_protocol.runs import Reader
 from frlm_traces.emitted import Emitted
 from frlm_traces.spans import Spans, StoredSpan
 from frlm_traces.store import Store
+
+REFUSED = "Run.Limit"  # the span of the first step of a session that a limit refused
+BARRED = "Verify.Barred"  # the event in which a run caught an operator, for that run alone
 
 
 class Recording:
@@ -21,13 +25,19 @@ class Recording:
         store: Store,
         run_number: int,
         forget: Container[Kind],
-        is_cheat: Callable[[str | None], bool] = lambda operator: False,
+        objection: Callable[[Sequence[str]], str | None] | None = None,
     ) -> None:
-        """Failures of a kind in `forget`, and a cheat's unchecked answers, count as never given."""
+        """Failures of a kind in `forget` count as never given.
+
+        With `objection`, so do answers on the word of operators that it names or the run caught.
+        """
         self._spans = Spans(store)
         self.emitted = Emitted(store, run_number)
         self._keys: dict[str, int] = {}
+        self._unchecked: dict[str, str] = {}  # by place, the operators whose word it rests on
+        self.refused: set[str] = set()  # places
         self.last_id = self.last_order = self.sub_queries = 0
+        barred: set[str] = set()
         # By (operator, model, server): calls, input tokens, output tokens and nanos.
         self.usage: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(
             lambda: [0] * 4
@@ -38,21 +48,42 @@ class Recording:
             self.last_id = span.id
             self.last_order = max(self.last_order, figures.get("frlm.order", 0))
             if span.end_ns is not None and (place := figures.get("frlm.place")):
-                forgotten = figures.get("error.type") in forget or is_cheat(
-                    figures.get("frlm.unchecked")
-                )
-                if span.name == "SubQuery.Submit":
-                    self.sub_queries += (not forgotten) - (place in self._keys)
-                if forgotten:
-                    self._keys.pop(place, None)
-                else:
-                    self._keys[place] = span.key
+                self._note(place, span, forgotten=figures.get("error.type") in forget)
             if span.name == "SubQuery.Execute":
                 self._count(figures)
-            for _, _, host in span.events:
-                if host.get("frlm.sandbox.hosted"):
-                    reader = Reader(host["frlm.worker.name"], host["frlm.operator"], None)
+            for name, _, event in span.events:
+                if name == BARRED:
+                    barred.add(event["frlm.operator"])
+                if event.get("frlm.sandbox.hosted"):
+                    reader = Reader(event["frlm.worker.name"], event["frlm.operator"], None)
                     self.readers[reader] = None
+        if objection:
+            names = [each for each in self.relied_on() if objection(each) or barred & set(each)]
+            doubted = set(map(" ".join, names))
+            for place in [place for place, by in self._unchecked.items() if by in doubted]:
+                del self._keys[place], self._unchecked[place]
+                self.sub_queries -= 1
+
+    def relied_on(self) -> dict[tuple[str, ...], int]:
+        """How many answers rest on the word of each group of untrusted operators."""
+        return {tuple(by.split()): n for by, n in Counter(self._unchecked.values()).items()}
+
+    def _note(self, place: str, span: StoredSpan, *, forgotten: bool) -> None:
+        if span.name == "SubQuery.Submit":
+            self.sub_queries += (not forgotten) - (
+                place in self._keys and place not in self.refused
+            )
+        if span.name == REFUSED:
+            self.refused.add(place)
+        else:
+            self.refused.discard(place)
+        self._unchecked.pop(place, None)
+        if forgotten:
+            self._keys.pop(place, None)
+            return
+        self._keys[place] = span.key
+        if operators := span.attributes.get("frlm.unchecked"):
+            self._unchecked[place] = sys.intern(operators)
 
     def _count(self, attempt: dict[str, Any]) -> None:
         operator, server = attempt["frlm.operator"], attempt.get("server.address")
@@ -74,9 +105,3 @@ class Recording:
 
     def text(self, span: StoredSpan, name: str) -> str | None:
         return self._spans.text(span, name)
-
-    def value(self, span: StoredSpan) -> str | Failure:
-        """How a sub-query or a root turn ended."""
-        if kind := span.attributes.get("error.type"):
-            return Failure(Kind(kind), span.error or "")
-        return self.payload(span, "answer").decode()

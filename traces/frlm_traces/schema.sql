@@ -63,7 +63,7 @@ CREATE TABLE uploads (
 
 CREATE TABLE cache (
     key      BLOB NOT NULL,  -- of the client, the request and its objective checks
-    model    TEXT NOT NULL,  -- the model's identity
+    model    TEXT NOT NULL,  -- the weights or server that gave it, and how well it was checked
     operators TEXT NOT NULL,    -- all that vouch for it, with spaces between
     venues   TEXT NOT NULL,     -- theirs, likewise
     trusted  INTEGER NOT NULL,  -- all of them are
@@ -107,7 +107,7 @@ CREATE INDEX spending_by_day ON spending (day);
 
 CREATE TABLE standings (
     operator TEXT PRIMARY KEY,
-    record   BLOB NOT NULL  -- a Standing, as JSON
+    record   BLOB NOT NULL  -- a Reputation, as JSON
 );
 
 CREATE TABLE members (

@@ -1,20 +1,16 @@
-"""A run's money: its prices and pots, what it has used, and its receipts."""
+"""A run's money: its prices and limits, what it has used, and its receipts."""
 
-import time
 from collections.abc import Callable
 
-from frlm_conductor.money.ledger import Pot, Purse
+from frlm_conductor.money.ledger import CallBudget, SpendingLimit
 from frlm_conductor.money.prices import parse_prices, parse_usd, price_of, priced_as
-from frlm_conductor.money.quotas import Quotas, record_spending
+from frlm_conductor.money.quotas import Quotas
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.jobs import Attempt
 from frlm_protocol.errors import UsageError
-from frlm_protocol.identity import NodeKey
-from frlm_protocol.money import NANOS_PER_USD, Price, Receipt, Receipts, nanos
+from frlm_protocol.money import NANOS_PER_USD, Price, Receipt, nanos
 from frlm_protocol.runs import Options, Reader, RunUsage
-from frlm_traces.journal import Journal
 from frlm_traces.recording import Recording
-from frlm_traces.tracing import Span
 
 
 def parse_provider_limits(texts: tuple[str, ...]) -> dict[str, int]:
@@ -49,40 +45,40 @@ class Account:
         """`prices` are the conductor's. Unless `sets_prices`, the run's are for its own worker."""
         self.calls = self.input_tokens = self.output_tokens = self.cost_nanos = 0
         self.readers: dict[Reader, None] = {}
-        self._client = client
+        self.client = client
         self._quotas = quotas
         self._on_stop = on_stop
         self._given_prices = parse_prices(options.price)
         self._own_prices = {**prices, **self._given_prices}
         self._shared_prices = self._own_prices if sets_prices else prices
-        self._terms: dict[Lane, tuple[Price | None, list[Pot]]] = {}
+        self._terms: dict[Lane, tuple[Price | None, list[SpendingLimit]]] = {}
         self._query_limit = options.max_query_cost
-        self._run_pots = [Pot("max-cost", nanos(options.max_cost))]
+        self._run_limits = [SpendingLimit("max-cost", nanos(options.max_cost))]
         if options.max_total_tokens is not None:
-            self._run_pots.append(Pot("max-total-tokens", options.max_total_tokens, in_tokens=True))
-        self._provider_pots = {
-            provider: Pot("max-provider-cost", limit, who=provider)
+            self._run_limits.append(
+                SpendingLimit("max-total-tokens", options.max_total_tokens, in_tokens=True)
+            )
+        self._provider_limits = {
+            provider: SpendingLimit("max-provider-cost", limit, who=provider)
             for provider, limit in parse_provider_limits(options.max_provider_cost).items()
         }
         self._unsigned: list[Receipt] = []
-        self._purse = Purse(self.price, self._pots, on_stop)
-        # An audit that cannot be paid for is skipped, and stops nothing.
-        self.audit_purse = Purse(self.price, self._pots)
+        self._budget = CallBudget(self.price, self._limits, on_stop)
         quotas.reload(client)
 
     def carry_over(self, recording: Recording) -> None:
         for (operator, model, server), (calls, read, written, cost) in recording.usage.items():
             self._count(calls, read, written, cost)
-            for pot in self._pots_for(providers(operator, model, server)):
-                pot.spent += read + written if pot.in_tokens else cost
+            for limit in self._limits_for(providers(operator, model, server)):
+                limit.spent += read + written if limit.in_tokens else cost
         self.readers.update(recording.readers)
 
-    def purse(self) -> Purse:
+    def budget(self) -> CallBudget:
         """For one call, with all of its retries, replicas and checks."""
         if self._query_limit is None:
-            return self._purse
-        own = Pot("max-query-cost", nanos(self._query_limit))
-        return Purse(self.price, lambda lane: [own, *self._pots(lane)], self._on_stop)
+            return self._budget
+        own = SpendingLimit("max-query-cost", nanos(self._query_limit))
+        return CallBudget(self.price, lambda lane: [own, *self._limits(lane)], self._on_stop)
 
     def price(self, lane: Lane) -> Price | None:
         return self._terms_of(lane)[0]
@@ -92,15 +88,21 @@ class Account:
         return RunUsage(self.calls, self.input_tokens, self.output_tokens, cost)
 
     def warnings(self) -> tuple[str, ...]:
-        pots = [*self._run_pots, *self._provider_pots.values(), *self._quotas.pots(self._client)]
-        return tuple(filter(None, (pot.warning() for pot in pots)))
+        limits = [
+            *self._run_limits,
+            *self._provider_limits.values(),
+            *self._quotas.limits(self.client),
+        ]
+        return tuple(filter(None, (limit.warning() for limit in limits)))
 
     def unmatched(self) -> tuple[str, ...]:
         """A warning for each WHO that means none of the lanes that the run has weighed."""
         priced = {name for lane in self._terms for name in priced_as(lane)}
-        limited = {pot.who for _, pots in self._terms.values() for pot in pots}
+        limited = {limit.who for _, limits in self._terms.values() for limit in limits}
         unused = [("price", who) for who in self._given_prices if who not in priced]
-        unused += [("max-provider-cost", who) for who in self._provider_pots if who not in limited]
+        unused += [
+            ("max-provider-cost", who) for who in self._provider_limits if who not in limited
+        ]
         models = ", ".join(sorted({lane.info.identity for lane in self._terms}))
         return tuple(
             f"--{flag} names {who!r}, which matched nothing; this run's models: {models:.300}"
@@ -121,18 +123,10 @@ class Account:
         amounts = usage.input_tokens, usage.output_tokens, attempt.cost_nanos
         self._unsigned.append(Receipt(attempt.span_id, *who, *amounts, payable, checked))
 
-    def sign_receipts(self, key: NodeKey, run: str, parent: Span, journal: Journal) -> None:
-        """Called before each commit, so that one signature covers all that the commit settles."""
+    def take_receipts(self) -> list[Receipt]:
+        """Those that were issued since this was last called."""
         receipts, self._unsigned = self._unsigned, []
-        if not receipts:
-            return
-        cost = sum(receipt.cost_nanos for receipt in receipts)
-        span = parent.child("Receipt.Emit", {"frlm.receipts": len(receipts)})
-        data, signature = Receipts(key.public, run, span.id, time.time(), receipts).signed(key)
-        span.payloads.update(receipts=data, signature=signature)
-        span.end()
-        if cost:
-            record_spending(journal, self._client, cost)
+        return receipts
 
     def _count(self, calls: int, input_tokens: int, output_tokens: int, cost_nanos: int) -> None:
         self.calls += calls
@@ -140,16 +134,18 @@ class Account:
         self.output_tokens += output_tokens
         self.cost_nanos += cost_nanos
 
-    def _terms_of(self, lane: Lane) -> tuple[Price | None, list[Pot]]:
+    def _terms_of(self, lane: Lane) -> tuple[Price | None, list[SpendingLimit]]:
         if lane not in self._terms:
             worker, info = lane.worker, lane.info
             price = price_of(lane, self._own_prices if worker.run else self._shared_prices)
-            pots = self._pots_for(providers(worker.operator, info.identity, info.server))
-            self._terms[lane] = price, pots
+            limits = self._limits_for(providers(worker.operator, info.identity, info.server))
+            self._terms[lane] = price, limits
         return self._terms[lane]
 
-    def _pots_for(self, names: set[str]) -> list[Pot]:
-        return self._run_pots + [pot for name, pot in self._provider_pots.items() if name in names]
+    def _limits_for(self, names: set[str]) -> list[SpendingLimit]:
+        return self._run_limits + [
+            limit for name, limit in self._provider_limits.items() if name in names
+        ]
 
-    def _pots(self, lane: Lane) -> list[Pot]:
-        return self._terms_of(lane)[1] + self._quotas.pots(self._client)
+    def _limits(self, lane: Lane) -> list[SpendingLimit]:
+        return self._terms_of(lane)[1] + self._quotas.limits(self.client)

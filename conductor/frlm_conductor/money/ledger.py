@@ -1,6 +1,6 @@
 """The ledger: each attempt reserves the most that it could cost, and settles once for no more.
 
-An attempt starts only if every pot that it draws on has room for its reservation, so no
+An attempt starts only if every limit that it draws on has room for its reservation, so no
 interleaving can pass a limit. It does no I/O and reads no clock.
 """
 
@@ -23,37 +23,39 @@ _TYPICAL_REPLY_TOKENS = 128
 
 
 @dataclass(eq=False, slots=True)
-class Pot:
+class SpendingLimit:
     name: str  # its flag, which is also what `stopped_by` says
-    limit: int
+    amount: int
     in_tokens: bool = False  # else in nanos
     spent: int = 0
     reserved: int = 0
     who: str | None = None  # the provider that it is for
 
     def __str__(self) -> str:
-        amount = f"{self.limit:,}" if self.in_tokens else dollars(self.limit)
+        amount = f"{self.amount:,}" if self.in_tokens else dollars(self.amount)
         return f"--{self.name} {self.who}={amount}" if self.who else f"--{self.name} {amount}"
 
     def warning(self) -> str | None:
-        if not self.spent or self.spent < WARN_SHARE * self.limit:
+        if not self.spent or self.spent < WARN_SHARE * self.amount:
             return None
         return f"{WARN_SHARE:.0%} of {self} is spent"
 
 
-class Purse:
+class CallBudget:
     """What one call may draw on. The scheduler asks it before every attempt."""
 
     def __init__(
         self,
         price: Callable[[Lane], Price | None],
-        pots: Callable[[Lane], Sequence[Pot]],
+        limits: Callable[[Lane], Sequence[SpendingLimit]],
         on_stop: Callable[[str], None] = lambda name: None,
     ) -> None:
         self._price = price
-        self._pots = pots
+        self._limits = limits
         self._on_stop = on_stop
-        self._held: dict[Attempt, tuple[Price, Sequence[Pot], int, int, Pot | None]] = {}
+        self._held: dict[
+            Attempt, tuple[Price, Sequence[SpendingLimit], int, int, SpendingLimit | None]
+        ] = {}
 
     def price(self, lane: Lane) -> Price | None:
         return self._price(lane)
@@ -61,17 +63,17 @@ class Purse:
     def cap(self, job: Job, lane: Lane) -> int:
         """The cap on a reply that can be paid for just now, or 0."""
         wanted = lane.cap_tokens(job.request, job.prompt_tokens)
-        price, pots = self._terms(lane)
-        if not pots:
+        price, limits = self._terms(lane)
+        if not limits:
             return wanted if price else 0
         assert price
-        if not (short := _short(job, price, pots, wanted)):
+        if not (short := _short(job, price, limits, wanted)):
             return wanted
         # Reservations mostly come back, so wait for those before settling for a shorter reply.
-        if job.request.max_tokens or any(pot.reserved for pot in short):
+        if job.request.max_tokens or any(limit.reserved for limit in short):
             return 0
         caps = range(min(MIN_CAP_TOKENS, wanted), wanted)
-        fitting = bisect_left(caps, True, key=lambda cap: bool(_short(job, price, pots, cap)))
+        fitting = bisect_left(caps, True, key=lambda cap: bool(_short(job, price, limits, cap)))
         return caps[fitting - 1] if fitting else 0
 
     def likely_cost(self, job: Job, lane: Lane) -> int:
@@ -86,34 +88,34 @@ class Purse:
 
     def refusal(self, job: Job, lanes: Iterable[Lane]) -> Failure | None:
         """Why none of these lanes could be paid, even if every reservation came back."""
-        empty: Pot | None = None
+        empty: SpendingLimit | None = None
         why = "no worker can be paid"
         for lane in lanes:
-            price, pots = self._terms(lane)
+            price, limits = self._terms(lane)
             if price is None:
                 why = unpriced(lane)
                 continue
             least = job.request.max_tokens or MIN_CAP_TOKENS
             least = min(least, lane.cap_tokens(job.request, job.prompt_tokens))
-            short = _short(job, price, pots, least, count_reserved=False) if pots else ()
+            short = _short(job, price, limits, least, count_reserved=False) if limits else ()
             if not short:
                 return None
             empty = empty or short[0]
-        return self._stop(empty) if empty else Failure(Kind.ACCOUNT, why)
+        return self._stop(job, empty) if empty else Failure(Kind.ACCOUNT, why)
 
     def reserve(self, attempt: Attempt) -> None:
         job, lane = attempt.job, attempt.lane
-        price, pots = self._terms(lane)
+        price, limits = self._terms(lane)
         assert price
-        if price is FREE and not pots:
+        if price is FREE and not limits:
             return
         cost, tokens = _most(job, price, attempt.cap)
         wanted = lane.cap_tokens(job.request, job.prompt_tokens)
-        tight = _short(job, price, pots, wanted)[0] if attempt.cap < wanted else None
-        for pot in pots:
-            pot.reserved += tokens if pot.in_tokens else cost
+        tight = _short(job, price, limits, wanted)[0] if attempt.cap < wanted else None
+        for limit in limits:
+            limit.reserved += tokens if limit.in_tokens else cost
         attempt.reserved_nanos = cost
-        self._held[attempt] = price, pots, cost, tokens, tight
+        self._held[attempt] = price, limits, cost, tokens, tight
 
     def settle(self, attempt: Attempt, outcome: Outcome, now: float) -> Failure | None:
         """Sets the attempt's usage and cost. Gives a failure if the budget cut its reply short."""
@@ -121,31 +123,32 @@ class Purse:
         usage = attempt.usage = _believed(attempt, outcome, attempt.reply_bytes or reply_bytes)
         if attempt not in self._held:
             return None
-        price, pots, most_cost, most_tokens, tight = self._held.pop(attempt)
+        price, limits, most_cost, most_tokens, tight = self._held.pop(attempt)
         tokens = usage.input_tokens + usage.output_tokens
         if tokens or isinstance(outcome, Reply):
             size_bytes = attempt.job.size_bytes + reply_bytes
             micros = int(max(0.0, now - attempt.started) * 1e6)
             cost = price.cost(usage.input_tokens, usage.output_tokens, size_bytes, micros)
             attempt.cost_nanos = min(cost, most_cost)
-        for pot in pots:
-            pot.reserved -= most_tokens if pot.in_tokens else most_cost
-            pot.spent += tokens if pot.in_tokens else attempt.cost_nanos
+        for limit in limits:
+            limit.reserved -= most_tokens if limit.in_tokens else most_cost
+            limit.spent += tokens if limit.in_tokens else attempt.cost_nanos
         cut_short = isinstance(outcome, Failure) and outcome.kind is Kind.CUT_SHORT
-        return self._stop(tight) if tight and cut_short else None
+        return self._stop(attempt.job, tight) if tight and cut_short else None
 
-    def _terms(self, lane: Lane) -> tuple[Price | None, Sequence[Pot]]:
-        """The lane's price and the pots that it draws on. No price: it may not be used."""
-        price, pots = self._price(lane), self._pots(lane)
+    def _terms(self, lane: Lane) -> tuple[Price | None, Sequence[SpendingLimit]]:
+        """The lane's price and the limits that it draws on. No price: it may not be used."""
+        price, limits = self._price(lane), self._limits(lane)
         if price is None or price is FREE:
-            pots = [pot for pot in pots if pot.in_tokens]
-        return (price or FREE if pots else price), pots
+            limits = [limit for limit in limits if limit.in_tokens]
+        return (price or FREE if limits else price), limits
 
-    def _stop(self, pot: Pot) -> Failure:
-        self._on_stop(pot.name)
+    def _stop(self, job: Job, limit: SpendingLimit) -> Failure:
+        if not job.optional:  # an audit that cannot be paid for is skipped, and stops nothing
+            self._on_stop(limit.name)
         return Failure(
             Kind.LIMIT,
-            f"the run reached {pot}: what is left "
+            f"the run reached {limit}: what is left "
             "does not cover the most that this call could cost",
         )
 
@@ -175,14 +178,19 @@ def _most(job: Job, price: Price, cap: int) -> tuple[int, int]:
 
 
 def _short(
-    job: Job, price: Price, pots: Sequence[Pot], cap: int, *, count_reserved: bool = True
-) -> list[Pot]:
+    job: Job,
+    price: Price,
+    limits: Sequence[SpendingLimit],
+    cap: int,
+    *,
+    count_reserved: bool = True,
+) -> list[SpendingLimit]:
     cost, tokens = _most(job, price, cap)
     return [
-        pot
-        for pot in pots
-        if (need := tokens if pot.in_tokens else cost)
-        and pot.spent + count_reserved * pot.reserved + need > pot.limit
+        limit
+        for limit in limits
+        if (need := tokens if limit.in_tokens else cost)
+        and limit.spent + count_reserved * limit.reserved + need > limit.amount
     ]
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-from frlm_conductor.money.ledger import Pot
+from frlm_conductor.money.ledger import SpendingLimit
 from frlm_traces.journal import Journal
 from frlm_traces.store import Store
 
@@ -17,12 +17,12 @@ class Quotas:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._day = 0
-        self._pots: dict[str, Pot] = {}
-        self._clients: dict[str, list[Pot]] = {}
+        self._limits: dict[str, SpendingLimit] = {}
+        self._clients: dict[str, list[SpendingLimit]] = {}
 
-    def pots(self, client: str) -> list[Pot]:
+    def limits(self, client: str) -> list[SpendingLimit]:
         if self._day != today():
-            self._day, self._pots, self._clients = today(), {}, {}
+            self._day, self._limits, self._clients = today(), {}, {}
         if client not in self._clients:
             self._clients[client] = self._load(client)
         return self._clients[client]
@@ -31,31 +31,31 @@ class Quotas:
         """A later invite may have changed the team's quota."""
         self._clients.pop(client, None)
 
-    def _load(self, client: str) -> list[Pot]:
+    def _load(self, client: str) -> list[SpendingLimit]:
         rows = self._store.query(
             "SELECT invites.quota, team, teams.quota FROM invites "
             "LEFT JOIN teams ON team = teams.name WHERE id = ?",
             client,
         )
         quota, team, team_quota = rows[0] if rows else (None, None, None)
-        pots = []
+        limits = []
         if quota is not None:
-            pots.append(self._pot("quota", "id", client, quota))
+            limits.append(self._limit("quota", "id", client, quota))
         if team_quota is not None:
-            pots.append(self._pot("team-quota", "team", team, team_quota))
-        return pots
+            limits.append(self._limit("team-quota", "team", team, team_quota))
+        return limits
 
-    def _pot(self, name: str, column: str, who: str, limit: int) -> Pot:
-        if (key := f"{column}:{who}") not in self._pots:
+    def _limit(self, name: str, column: str, who: str, amount: int) -> SpendingLimit:
+        if (key := f"{column}:{who}") not in self._limits:
             ((spent,),) = self._store.query(
                 "SELECT coalesce(sum(nanos), 0) FROM spending JOIN invites ON client = id "
                 f"WHERE day = ? AND {column} = ?",
                 self._day,
                 who,
             )
-            self._pots[key] = Pot(name, limit, spent=spent)
-        self._pots[key].limit = limit
-        return self._pots[key]
+            self._limits[key] = SpendingLimit(name, amount, spent=spent)
+        self._limits[key].amount = amount
+        return self._limits[key]
 
 
 def record_spending(journal: Journal, client: str, amount: int) -> None:

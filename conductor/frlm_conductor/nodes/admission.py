@@ -1,4 +1,7 @@
-"""Invites, and who they let in. Keys are free, so the invite is the operator."""
+"""Invites, and who they let in.
+
+Anyone can make keys, so all nodes that join with one invite count as one operator.
+"""
 
 import secrets
 import sqlite3
@@ -8,13 +11,12 @@ from dataclasses import dataclass, field, replace
 import trio
 from msgspec import structs
 
+from frlm_conductor.scheduling.fleet import OWNER
 from frlm_protocol.calls import Venue
 from frlm_protocol.errors import Refused, StorageError, UsageError
 from frlm_protocol.handshake import Hello
 from frlm_protocol.invites import Role, invite_id
 from frlm_traces.store import Store
-
-OWNER = "owner"  # the operator of whatever holds the conductor's own key
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class _Crowd:
     judged: trio.Event = field(default_factory=trio.Event)
 
 
-class Door:
+class Admission:
     """Nodes that arrive together share one write to disk, which is most of a join's time."""
 
     def __init__(self, store: Store, conductor: str) -> None:

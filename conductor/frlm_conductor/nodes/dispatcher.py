@@ -3,11 +3,11 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import msgspec
 import trio
 
-from frlm_conductor.money.account import Account
 from frlm_conductor.nodes.meter import Meter
 from frlm_conductor.scheduling.fleet import Worker
 from frlm_conductor.scheduling.jobs import Abandoned, Attempt, Ended, Job, Settled, Started
@@ -28,16 +28,25 @@ _WORKERS_PER_TURN = 8
 WorkerChannel = Channel[work.FromWorker, work.ToWorker]
 
 
+class AttemptLog(Protocol):
+    """Where a run's attempts are written down."""
+
+    def attempt_started(self, attempt: Attempt, parent: Span) -> None: ...
+    def attempt_reported(
+        self, attempt: Attempt, outcome: Outcome, results: work.Results, key: str, first: Attempt
+    ) -> None: ...
+    def attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None: ...
+
+
 @dataclass(slots=True)
-class Errand:
+class JobContext:
     """What the scheduler need not know about a job."""
 
     digest: bytes
-    span: Span
-    account: Account
-    abandon: Callable[[str], None]
-    # Whoever is given a reply here issues its attempt's receipt, once the checks are done.
+    parent: Span
+    log: AttemptLog
     on_settled: Callable[[Outcome, Attempt | None], None]
+    abandon: Callable[[str], None]
     check: Check | None = None
 
 
@@ -51,12 +60,11 @@ class Dispatcher:
         # wait for the last of them, and then answer together again.
         self.turnstile = trio.Semaphore(_WORKERS_PER_TURN)
         self._conductor = conductor
-        self._errands: dict[Job, Errand] = {}
-        self._spans: dict[Attempt, Span] = {}
+        self._contexts: dict[Job, JobContext] = {}
         self._stirred = trio.Event()
 
-    def submit(self, job: Job, errand: Errand) -> None:
-        self._errands[job] = errand
+    def submit(self, job: Job, context: JobContext) -> None:
+        self._contexts[job] = context
         self.scheduler.submit(job, trio.current_time())
         self.stir()
 
@@ -72,20 +80,17 @@ class Dispatcher:
         ):
             raise ProtocolError("the signature on its results is not valid")
         now = trio.current_time()
-        signed_in: dict[Account, Span] = {}  # one signature may cover several runs' results
+        signed_in: dict[AttemptLog, Attempt] = {}  # one signature may cover several runs' results
         for (attempt_id, outcome), claim in zip(results.outcomes, claims, strict=True):
             attempt = self.scheduler.attempts.get(attempt_id)
-            if attempt is None or attempt.lane.worker is not worker or attempt not in self._spans:
+            if attempt is None or attempt.lane.worker is not worker or not attempt.span_id:
                 continue
-            errand = self._errands[attempt.job]
-            if claim != work.claim(self._conductor, attempt_id, errand.digest, outcome):
+            context = self._contexts[attempt.job]
+            if claim != work.claim(self._conductor, attempt_id, context.digest, outcome):
                 raise ProtocolError("a result is not the one that it signed for this request")
             _check_bounds(outcome)
-            span = self._spans[attempt]
-            if signed_in.setdefault(errand.account, span) is span:
-                span.payloads.update(claims=results.claims, signature=results.signature)
-                span.set({"frlm.worker.key": key, "frlm.conductor": self._conductor})
-            span.set({"frlm.signed_in": signed_in[errand.account].id})
+            first = signed_in.setdefault(context.log, attempt)
+            context.log.attempt_reported(attempt, outcome, results, key, first)
             self.scheduler.report(attempt, self._read(attempt, outcome, key), now)
         self.stir()
 
@@ -99,11 +104,12 @@ class Dispatcher:
                     channel.close()
         self.flush()
 
-    def bar(self, operator: str) -> None:
+    def reconsider(self, operator: str) -> None:
+        """Its quarantine may have begun or ended."""
         for worker in self.scheduler.fleet.workers.values():
             if worker.operator == operator:
-                self.scheduler.bar(worker, trio.current_time())
-        self.flush()
+                self.scheduler.reconsider(worker, trio.current_time())
+        self.stir()
 
     def stir(self) -> None:
         """Has the scheduler's commands carried out soon, along with any that follow."""
@@ -130,81 +136,33 @@ class Dispatcher:
                     case Ended():
                         self._end(command)
                     case Settled(job, outcome, attempt):
-                        self._errands.pop(job).on_settled(outcome, attempt)
+                        self._contexts.pop(job).on_settled(outcome, attempt)
                     case Abandoned(job, reason):
-                        self._errands[job].abandon(reason)
+                        self._contexts[job].abandon(reason)
 
     def _start(self, attempt: Attempt) -> None:
-        job, lane, worker = attempt.job, attempt.lane, attempt.lane.worker
-        errand = self._errands[job]
-        self._post(
-            worker, work.Assign(attempt.id, lane.index, job.request, attempt.cap, errand.check)
-        )
-        errand.account.sent_to(lane)
-        attributes: dict[str, str | int] = {
-            "frlm.attempt": attempt.id,
-            "frlm.worker.id": worker.id,
-            "frlm.worker.name": worker.name,
-            "frlm.operator": worker.operator,
-            "frlm.venue": worker.venue,
-            "gen_ai.request.model": lane.info.identity,
-            "gen_ai.request.max_tokens": attempt.cap,
-        }
-        if lane.info.server:
-            attributes["server.address"] = lane.info.server
-        if attempt.hedge:
-            attributes["frlm.hedge"] = True
-        if worker.validator:
-            attributes["frlm.validator"] = True
-        span = self._spans[attempt] = errand.span.child("SubQuery.Execute", attributes)
-        attempt.span_id = span.id
-        if attempt.reserved_nanos:
-            span.event("Budget.Reserve", {"frlm.cost_nanos": attempt.reserved_nanos})
+        job, lane, context = attempt.job, attempt.lane, self._contexts[attempt.job]
+        context.log.attempt_started(attempt, context.parent)
+        assignment = work.Assign(attempt.id, lane.index, job.request, attempt.cap, context.check)
+        self._post(lane.worker, assignment)
 
     def _end(self, ended: Ended) -> None:
-        attempt, outcome, usage = ended.attempt, ended.outcome, ended.attempt.usage
+        attempt, outcome = ended.attempt, ended.outcome
         self.meter.note(attempt, outcome, trio.current_time())
         if ended.recall:
             self._post(attempt.lane.worker, work.Recall(attempt.id))
-        span, account = self._spans.pop(attempt), self._errands[attempt.job].account
-        if isinstance(outcome, Reply) or usage.input_tokens or usage.output_tokens:
-            account.spend(attempt)
-            figures = {
-                "gen_ai.usage.input_tokens": usage.input_tokens,
-                "gen_ai.usage.output_tokens": usage.output_tokens,
-            }
-            if usage.estimated:
-                figures["frlm.usage.estimated"] = True
-            if usage != outcome.usage:
-                figures["frlm.claimed.input_tokens"] = outcome.usage.input_tokens
-                figures["frlm.claimed.output_tokens"] = outcome.usage.output_tokens
-            if attempt.cost_nanos:
-                figures["frlm.cost_nanos"] = attempt.cost_nanos
-            span.set(figures)
-        if attempt.reserved_nanos:
-            span.event("Budget.Settle", {"frlm.cost_nanos": attempt.cost_nanos})
-        if isinstance(outcome, Reply):
-            span.end()
-        else:
-            account.issue(attempt, payable=False)
-            span.set({"error.type": outcome.kind.value})
-            span.end(outcome.message)
+        self._contexts[attempt.job].log.attempt_ended(attempt, outcome)
 
     def _read(self, attempt: Attempt, outcome: Outcome, key: str) -> Outcome:
-        """Keeps the raw reply in the trace, and gives the label or value that it means."""
+        """Gives the label or value that a raw reply means."""
         if isinstance(outcome, Failure):
             return outcome
-        span, errand = self._spans[attempt], self._errands[attempt.job]
-        span.payloads["reply"] = raw = outcome.text.encode()
+        context, raw = self._contexts[attempt.job], outcome.text.encode()
         attempt.reply_bytes = len(raw)
-        if outcome.confidence is not None:
-            span.set({"frlm.confidence": outcome.confidence})
-        if (origin := outcome.origin) and attempt.lane.worker.buyer:
-            span.set({"frlm.nostr.provider": origin.provider, "frlm.nostr.event": origin.event})
         if not outcome.text.strip():
             return Failure(Kind.BROKEN, "the reply was empty", outcome.usage)
-        if errand.check:
-            about = self._conductor, errand.digest.hex(), check_digest(errand.check), key
+        if context.check:
+            about = self._conductor, context.digest.hex(), check_digest(context.check), key
             if _attests(raw, about):
                 return outcome
             return Failure(Kind.BROKEN, "its attestation is not of this check", outcome.usage)

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import trio
 
-from frlm_conductor.nodes.admission import OWNER
 from frlm_conductor.nodes.dispatcher import WorkerChannel
-from frlm_conductor.scheduling.fleet import Route, Worker
-from frlm_conductor.scheduling.seats import Guest, Seats
+from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
+from frlm_conductor.scheduling.sandbox_slots import SandboxRequest, SandboxSlots
 from frlm_protocol import sessions, work
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import FrlmError, ProtocolError, SandboxError
@@ -95,7 +94,7 @@ class HostedSandbox:
 class _Host:
     worker: Worker
     channel: WorkerChannel
-    seats: int
+    slots: int
 
     @property
     def invited(self) -> bool:
@@ -106,27 +105,27 @@ class Hosts:
     """Invited hosts and the conductor's own are separate pools, and a run keeps to one of them."""
 
     def __init__(self) -> None:
-        self._seats = {True: Seats(), False: Seats()}
+        self._slots = {True: SandboxSlots(), False: SandboxSlots()}
         self._hosts: dict[str, _Host] = {}
-        self._waiting: dict[Guest, trio.Event] = {}
+        self._waiting: dict[SandboxRequest, trio.Event] = {}
         self._sandboxes: dict[int, HostedSandbox] = {}
         self._ids = itertools.count(1)
 
-    def open(self, worker: Worker, channel: WorkerChannel, seats: int) -> None:
+    def open(self, worker: Worker, channel: WorkerChannel, slots: int) -> None:
         earlier = self._hosts.get(worker.id)
         if earlier is None or earlier.channel is not channel:
             if earlier:
                 self.close(earlier.worker, earlier.channel)
-            host = self._hosts[worker.id] = _Host(worker, channel, seats)
-            self._seats[host.invited].open(worker.id, seats)
-            self._seat()
+            host = self._hosts[worker.id] = _Host(worker, channel, slots)
+            self._slots[host.invited].open(worker.id, slots)
+            self._grant()
 
     def close(self, worker: Worker, channel: WorkerChannel) -> None:
         host = self._hosts.get(worker.id)
         if host is None or host.channel is not channel:
             return
         del self._hosts[worker.id]
-        self._seats[host.invited].close(worker.id)
+        self._slots[host.invited].close(worker.id)
         for sandbox in self._sandboxes.values():
             if sandbox.channel is channel:
                 sandbox.take(work.EndSession(sandbox.session, _GONE, lost=True))
@@ -148,18 +147,24 @@ class Hosts:
 
     @asynccontextmanager
     async def sandbox(
-        self, guest: Guest, span: Span, readable: Sequence[str], timeout_s: float, *, invited: bool
+        self,
+        request: SandboxRequest,
+        span: Span,
+        readable: Sequence[str],
+        timeout_s: float,
+        *,
+        invited: bool,
     ) -> AsyncIterator[HostedSandbox]:
-        """Waits for a seat, starts a sandbox there, and notes in `span` what it got."""
-        total = sum(host.seats for host in self._hosts.values() if host.invited == invited)
-        if 0 < total <= guest.depth + guest.depths_below:
+        """Waits for a slot, starts a sandbox there, and notes in `span` what it got."""
+        total = sum(host.slots for host in self._hosts.values() if host.invited == invited)
+        if 0 < total <= request.depth + request.depths_below:
             raise SandboxError(f"the hosts have {total} sandboxes in all; lower --max-depth")
-        self._waiting[guest] = seated = trio.Event()
-        self._seats[invited].request(guest)
+        self._waiting[request] = granted = trio.Event()
+        self._slots[invited].request(request)
         try:
-            self._seat()
-            await seated.wait()
-            host = self._hosts.get(guest.host or "")
+            self._grant()
+            await granted.wait()
+            host = self._hosts.get(request.host or "")
             if host is None:
                 raise SandboxLost(_GONE)
             session = next(self._ids)
@@ -171,14 +176,14 @@ class Hosts:
                 del self._sandboxes[session]
                 host.channel.post(work.EndSession(session))
         finally:
-            del self._waiting[guest]
-            self._seats[invited].release(guest)
-            self._seat()
+            del self._waiting[request]
+            self._slots[invited].release(request)
+            self._grant()
 
-    def _seat(self) -> None:
-        for seats in self._seats.values():
-            for guest in seats.seat():
-                self._waiting[guest].set()
+    def _grant(self) -> None:
+        for slots in self._slots.values():
+            for request in slots.grant():
+                self._waiting[request].set()
 
 
 def _note_start(span: Span, worker: Worker, started: work.SessionStarted) -> None:

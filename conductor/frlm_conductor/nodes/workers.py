@@ -5,11 +5,12 @@ import logging
 import trio
 
 from frlm_conductor.money.prices import list_price
-from frlm_conductor.nodes.admission import OWNER, Member
-from frlm_conductor.nodes.dispatcher import WorkerChannel
-from frlm_conductor.runs.services import Services
-from frlm_conductor.scheduling.fleet import Worker
-from frlm_conductor.scheduling.standing import Standing
+from frlm_conductor.nodes.admission import Member
+from frlm_conductor.nodes.dispatcher import Dispatcher, WorkerChannel
+from frlm_conductor.nodes.hosts import Hosts
+from frlm_conductor.scheduling.fleet import OWNER, Worker
+from frlm_conductor.scheduling.reputation import Reputation
+from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol import work
 from frlm_protocol.errors import PeerError
 from frlm_protocol.invites import NOT_BY_RELAY
@@ -22,23 +23,25 @@ _NOT_TRUSTED = (
 )
 
 
-async def attend_worker(channel: WorkerChannel, member: Member, services: Services) -> None:
+async def attend_worker(
+    channel: WorkerChannel,
+    member: Member,
+    dispatcher: Dispatcher,
+    hosts: Hosts,
+    reputations: Reputations,
+) -> None:
     """A validator is attended to as a worker is. Its lanes serve only checks."""
-    dispatcher, hosts, scheduler = (
-        services.dispatcher,
-        services.hosts,
-        services.dispatcher.scheduler,
-    )
+    scheduler = dispatcher.scheduler
     worker = Worker(
         member.id, member.name, member.operator, member.venue, member.trusted, member.run
     )
     worker.validator = member.role == "validator"
     if member.buyer:
         # Its record starts afresh with each run: one stranger's lies say nothing of the next.
-        worker.buyer, worker.standing = member.buyer, Standing(trusted=False)
+        worker.buyer, worker.reputation = member.buyer, Reputation(trusted=False)
     is_invited = member.operator != OWNER and not member.run
     if is_invited:
-        worker.standing = services.reputations.of(member.operator, trusted=member.trusted)
+        worker.reputation = reputations.of(member.operator, trusted=member.trusted)
     earlier = scheduler.fleet.workers.get(worker.id)
     if earlier in dispatcher.channels:
         dispatcher.channels[earlier].close()

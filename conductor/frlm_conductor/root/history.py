@@ -7,7 +7,7 @@ only grows until it is full, and then frees a good share of its room at once.
 from dataclasses import dataclass
 
 from frlm_conductor.root import prompts
-from frlm_conductor.root.prompts import Brief, clip
+from frlm_conductor.root.prompts import PromptInputs, clip
 from frlm_conductor.scheduling.fleet import reply_room
 from frlm_protocol.calls import MAX_PROMPT_BYTES, Request, Turn
 
@@ -32,12 +32,12 @@ class _Exchange:
 
 
 class History:
-    def __init__(self, brief: Brief) -> None:
-        self._brief = brief
-        self._system = prompts.system_prompt(brief)
+    def __init__(self, inputs: PromptInputs) -> None:
+        self._inputs = inputs
+        self._system = prompts.system_prompt(inputs)
         self._exchanges: list[_Exchange] = []
         self._dropped = 0
-        prompt_tokens = brief.window_tokens - reply_room(brief.window_tokens)
+        prompt_tokens = inputs.window_tokens - reply_room(inputs.window_tokens)
         budget_bytes = min(prompt_tokens * CAUTIOUS_BYTES_PER_TOKEN, MAX_PROMPT_BYTES)
         self._divide(budget_bytes - len(self._system.encode()) - NOTE_BYTES)
 
@@ -69,7 +69,7 @@ class History:
     def _divide(self, budget_bytes: int) -> None:
         """Shares a budget between the opening and the exchanges."""
         opening_bytes = max(2 * MIN_TURN_BYTES, min(budget_bytes // 3, MAX_OPENING_BYTES))
-        self._opening = prompts.opening(self._brief, opening_bytes)
+        self._opening = prompts.opening(self._inputs, opening_bytes)
         self._room_bytes = max(2 * MIN_TURN_BYTES, budget_bytes - len(self._opening.encode()))
 
     def _used_bytes(self) -> int:

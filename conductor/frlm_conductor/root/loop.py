@@ -1,6 +1,6 @@
 """The root loop: a model writes cells and reads their output until one gives a final value.
 
-All I/O goes through a `Stage`, and the same replies and outputs always lead to the same requests.
+All I/O goes through a `RootIO`, and the same replies and outputs always lead to the same requests.
 Replay depends on that.
 """
 
@@ -10,12 +10,12 @@ from typing import Protocol
 from frlm_conductor.root import prompts
 from frlm_conductor.root.endings import assigned_names, ending_cell
 from frlm_conductor.root.history import History
-from frlm_conductor.root.prompts import Brief, clip
+from frlm_conductor.root.prompts import PromptInputs, clip
 from frlm_conductor.root.replies import ParsedReply, parse_reply
 from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.sessions import CellDone
 
-__all__ = ["Brief", "Ending", "Stage", "run_root"]
+__all__ = ["Ending", "PromptInputs", "RootIO", "run_root"]
 
 MAX_CELLS_PER_REPLY = 32
 MAX_REASKS = 3  # in a row, after replies that were empty or cut short
@@ -29,7 +29,7 @@ _REASK_NOTES = {
 }
 
 
-class Stage(Protocol):
+class RootIO(Protocol):
     async def decode(self, request: Request) -> str | Failure:
         """One root turn. The scheduler has done all retries."""
 
@@ -47,10 +47,10 @@ class Ending:
     error: str | None = None  # why there is no final
 
 
-async def run_root(stage: Stage, brief: Brief) -> Ending:
-    root = _Root(stage, brief)
-    turns_left = brief.max_turns
-    stopped_by = f"--max-turns ({brief.max_turns})"
+async def run_root(io: RootIO, inputs: PromptInputs) -> Ending:
+    root = _Root(io, inputs)
+    turns_left = inputs.max_turns
+    stopped_by = f"--max-turns ({inputs.max_turns})"
     note = ""
     while turns_left > 0:
         turns_left -= 1
@@ -59,7 +59,7 @@ async def run_root(stage: Stage, brief: Brief) -> Ending:
             return Ending(None, error=_explain(reply))
         if (final := await root.act(reply)) is not None:
             return Ending(final)
-        if not note and (limit := stage.limit_reached()):
+        if not note and (limit := io.limit_reached()):
             note = prompts.limit_note(limit)
             if turns_left > TURNS_AFTER_LIMIT:
                 turns_left, stopped_by = TURNS_AFTER_LIMIT, limit
@@ -87,9 +87,9 @@ def _explain(failure: Failure) -> str:
 class _Root:
     """The two halves of a turn, and what they remember."""
 
-    def __init__(self, stage: Stage, brief: Brief) -> None:
-        self._stage = stage
-        self._history = History(brief)
+    def __init__(self, io: RootIO, inputs: PromptInputs) -> None:
+        self._io = io
+        self._history = History(inputs)
         self._assigned: set[str] = set()
 
     async def ask(self, *notes: str) -> ParsedReply | Failure:
@@ -98,7 +98,7 @@ class _Root:
         reask_note = ""
         while True:
             request = self._history.request(reask_note, *notes)
-            outcome = await self._stage.decode(request)
+            outcome = await self._io.decode(request)
             if isinstance(outcome, str):
                 reply = parse_reply(outcome)
                 if reply.text:
@@ -148,7 +148,7 @@ class _Root:
         return None
 
     async def _execute(self, code: str) -> CellDone:
-        return await self._stage.execute(code, self._history.max_output_chars)
+        return await self._io.execute(code, self._history.max_output_chars)
 
     def _describe(self, done: CellDone) -> str:
         error = clip(done.error or "", self._history.max_output_chars)

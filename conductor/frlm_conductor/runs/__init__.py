@@ -1,1 +1,1 @@
-"""A run: its tree of sessions, and the calls that they make."""
+"""A run, from its start to its result. `state`, `replay` and `calls` decide; the rest carry out."""

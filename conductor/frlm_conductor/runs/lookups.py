@@ -1,13 +1,16 @@
 """A program's questions about its context. Those whose answers could change are journalled."""
 
-import hashlib
+from collections.abc import Awaitable, Callable
+from types import NoneType
+from typing import Any
 
-import trio
 from msgspec.structs import replace
+from trio.to_thread import run_sync as in_thread
 
 from frlm_conductor.contexts.context import Context
+from frlm_conductor.runs.parts import RunParts
+from frlm_conductor.runs.replay import Action, Diverged, Step, lookup_key
 from frlm_conductor.runs.searches import NoVectors, Searches
-from frlm_conductor.runs.shared import Diverged, Shared
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.contexts import Gap
 from frlm_protocol.errors import InputChanged, UsageError
@@ -30,12 +33,6 @@ _PROMPT_SHARE = 0.6
 # Unless a program says otherwise: models read short fragments better, and more workers get one.
 _FRAGMENT_SHARE = 0.8
 _MAX_FRAGMENT_TOKENS = 4000
-_SPAN_NAMES = {
-    Search: "Env.SelectFragments",
-    Chunks: "Env.LoadFragment",
-    Locate: "Env.LoadFragment",
-    Window: "Env.Window",
-}
 _GROWN = "the file changed: what was added after the run began is unread. A new run reads it"
 _FOUND = Decoder(Found)
 
@@ -43,43 +40,42 @@ Journalled = Chunks | Search | Locate | Window
 
 
 class Lookups:
-    def __init__(self, shared: Shared, path: str, context: Context) -> None:
-        self._shared = shared
+    def __init__(self, run: RunParts, path: str, context: Context) -> None:
+        self._run = run
         self._path = path
         self._context = context
-        self._searches = Searches(shared, context.index)
+        self._searches = Searches(run, context.index)
 
     async def answer(self, lookup: Lookup, parent: Span) -> Found:
         """Raises InputChanged or Diverged."""
-        found = await self._answer(lookup, parent)
-        if not self._shared.replaying:
-            gaps = [Gap(f"the end of {name}", _GROWN) for name in sorted(self._context.grown)]
-            self._shared.gaps += [gap for gap in gaps if gap not in self._shared.gaps]
-        return found
-
-    async def _answer(self, lookup: Lookup, parent: Span) -> Found:
         match lookup.what:
             case Sync():
-                return Found(lookup.id)
+                found = Found(lookup.id)
             case Read(ranges):
-                return await trio.to_thread.run_sync(self._read, lookup.id, ranges)
-            case what:
-                return replace(await self.find(what, parent), id=lookup.id)
+                found = await in_thread(self._read, lookup.id, ranges)
+            case question:
+                found = replace(await self.find(question, parent), id=lookup.id)
+        if not self._run.replay.is_replay:
+            state = self._run.state
+            gaps = [Gap(f"the end of {name}", _GROWN) for name in sorted(self._context.grown)]
+            state.gaps += [gap for gap in gaps if gap not in state.gaps]
+        return found
 
-    async def find(self, what: Journalled, parent: Span, *, root: bool = False) -> Found:
-        """With `root`, a `Window` is the whole of the root model's."""
-        shared, asked = self._shared, encode(what)
-        place = f"{self._path}/{'root' if root else hashlib.sha256(asked).hexdigest()[:24]}"
-        if shared.checkpoint.reached(place) and parent.name == "Env.Exec":
+    async def find(self, question: Journalled | None, parent: Span) -> Found:
+        """None asks for the root model's window."""
+        run, key = self._run, lookup_key(self._path, question)
+        (recorded,) = run.recorded([key])
+        action = run.decide(Step.LOOKUP, self._path, key, recorded)
+        if action is Action.BREAK and parent.name == "Env.Exec":
             return Found(0, error=CHECKPOINT.message)
-        if shared.recording and (recorded := shared.recording.at([place])[0]):
-            return _FOUND.decode(shared.recording.payload(recorded, "found"))
-        if shared.replaying and not shared.checkpoint.is_open:
-            raise Diverged(f"the journal has no answer to {what!r:.200}")
-        span = parent.child(_SPAN_NAMES[type(what)], {})
-        with span:
+        if recorded and run.recording:
+            return _FOUND.decode(run.recording.payload(recorded, "found"))
+        if action is not Action.LIVE:
+            raise Diverged(f"the journal has no answer to {question or Window()!r:.200}")
+        span_name, work_out = _JOURNALLED[type(question)]
+        with parent.child(span_name, {}) as span:
             try:
-                found = self._reuse(place, span) or await self._work_out(what, span, root)
+                found = self._reuse(key, span) or await work_out(self, question, span)
             except InputChanged:
                 raise  # it ends the run, where an error in `Found` could be caught
             except UsageError as error:
@@ -87,41 +83,37 @@ class Lookups:
             except NoVectors as error:
                 found = Found(0, error=str(error))
                 span.set({"error.type": error.kind.value})  # so that a resume searches again
-            if isinstance(what, Search):
-                span.payloads["query"] = what.query.encode()
+            if isinstance(question, Search):
+                span.payloads["query"] = question.query.encode()
             span.payloads["found"] = encode(found)
-            span.set({"frlm.place": place, "frlm.fragments": len(found.extents)})
+            span.set({"frlm.place": key, "frlm.fragments": len(found.extents)})
         return found
 
-    def _reuse(self, place: str, span: Span) -> Found | None:
-        earlier = self._shared.earlier
-        if not (earlier and (source := earlier.at([place])[0])):
+    def _reuse(self, key: str, span: Span) -> Found | None:
+        earlier = self._run.earlier
+        if not (earlier and (source := earlier.at([key])[0])):
             return None
         span.event("Memory.CacheHit", {"frlm.source": source.key})
         return _FOUND.decode(earlier.payload(source, "found"))
 
-    async def _work_out(self, what: Journalled, span: Span, root: bool) -> Found:
-        context, in_thread = self._context, trio.to_thread.run_sync
-        match what:
-            case Window() if root:
-                return Found(0, tokens=await self._shared.window_tokens(self._shared.routes.root))
-            case Window(model):
-                return Found(0, tokens=await self._prompt_tokens(model))
-            case Chunks(max_tokens, after):
-                if max_tokens is None:
-                    room = int(await self._prompt_tokens(None) * _FRAGMENT_SHARE)
-                    max_tokens = min(room, _MAX_FRAGMENT_TOKENS)
-                extents = await in_thread(context.chunks, max_tokens, after)
-            case Search():
-                extents = await self._searches.find(what, span)
-            case Locate(fragment_id):
-                extents = [await in_thread(context.locate, fragment_id)]
-        return Found(0, tuple(extents))
+    async def root_window(self, _asked: None, _span: Span) -> Found:
+        return Found(0, tokens=await self._run.window_tokens(self._run.routes.root))
 
-    async def _prompt_tokens(self, model: str | None) -> int:
-        return int(
-            await self._shared.window_tokens(self._shared.routes.workers(model)) * _PROMPT_SHARE
-        )
+    async def window(self, asked: Window, _span: Span) -> Found:
+        tokens = await self._run.window_tokens(self._run.routes.workers(asked.model))
+        return Found(0, tokens=int(tokens * _PROMPT_SHARE))
+
+    async def chunks(self, asked: Chunks, span: Span) -> Found:
+        if (max_tokens := asked.max_tokens) is None:
+            room = int((await self.window(Window(), span)).tokens * _FRAGMENT_SHARE)
+            max_tokens = min(room, _MAX_FRAGMENT_TOKENS)
+        return Found(0, tuple(await in_thread(self._context.chunks, max_tokens, asked.after)))
+
+    async def search(self, asked: Search, span: Span) -> Found:
+        return Found(0, tuple(await self._searches.find(asked, span)))
+
+    async def locate(self, asked: Locate, _span: Span) -> Found:
+        return Found(0, (await in_thread(self._context.locate, asked.fragment_id),))
 
     def _read(self, lookup_id: int, ranges: list[tuple[int, int, int]]) -> Found:
         if sum(abs(end - start) for _, start, end in ranges) > MAX_READ_BYTES:
@@ -132,3 +124,13 @@ class Lookups:
             raise
         except UsageError as error:
             return Found(lookup_id, error=str(error))
+
+
+# Each journalled question, with the name of its span and what answers it.
+_JOURNALLED: dict[type, tuple[str, Callable[[Lookups, Any, Span], Awaitable[Found]]]] = {
+    NoneType: ("Env.Window", Lookups.root_window),
+    Window: ("Env.Window", Lookups.window),
+    Chunks: ("Env.LoadFragment", Lookups.chunks),
+    Locate: ("Env.LoadFragment", Lookups.locate),
+    Search: ("Env.SelectFragments", Lookups.search),
+}

@@ -2,19 +2,20 @@
 
 import logging
 import math
-from functools import cached_property, partial
+from functools import partial
 
 import trio
 from msgspec.structs import replace
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.root.loop import Ending
-from frlm_conductor.runs.checkpoints import Checkpoint
+from frlm_conductor.runs.executor import Executor
+from frlm_conductor.runs.parts import RunParts
+from frlm_conductor.runs.replay import Diverged, Mode, Replay, refusals_after
 from frlm_conductor.runs.services import Services
 from frlm_conductor.runs.session import Session, record_ending
-from frlm_conductor.runs.shared import SUSPECT, Diverged, Shared, limit_failure
+from frlm_conductor.runs.state import SUSPECT, limit_failure
 from frlm_conductor.scheduling.fleet import Route
-from frlm_protocol.contexts import Gap
 from frlm_protocol.control import Progress
 from frlm_protocol.errors import FrlmError, StorageError
 from frlm_protocol.runs import RunResult, RunSpec
@@ -30,8 +31,6 @@ log = logging.getLogger("frlm.conductor")
 
 # After --timeout every call fails, and the program has this long to answer with what it has.
 TIMEOUT_GRACE_S = 2.0
-MAX_GAPS = 1000
-MAX_SOURCES = 100_000
 _BUSY_CALLS = 512
 
 
@@ -39,6 +38,7 @@ class Run:
     def __init__(
         self,
         services: Services,
+        executor: Executor,
         entry: Entry,
         spec: RunSpec,
         route: Route,
@@ -53,32 +53,33 @@ class Run:
         self.spec = spec
         self.result: RunResult | None = None
         self.printed = ""
-        self.followers = 0
         self.ended = trio.Event()
-        self._entry = entry
         self._scope = trio.CancelScope()
-        self._stop_reason: str | None = None
         self._keep_result = not replaying
+        self._concluding = False
+        self._context = Context(spec.manifest, services.store)
         self._journal = Journal(None if replaying else services.store)
-        self._shared = Shared(
-            services, spec, route, self._journal, recording, self.stop, replaying=replaying
+        replay, stored = Replay(Mode.LIVE), entry.result if replaying else None
+        if stored and recording:
+            met = (
+                stored.stopped_by == "max-calls" or recording.sub_queries >= spec.options.max_calls
+            )
+            counted_out = bool(stored.stopped_by) and met and not recording.refused
+            refusals = refusals_after(stored.stopped_by, spec.options, counted_out=counted_out)
+            replay = Replay(Mode.REPLAY, refusals)
+        self.parts = RunParts(
+            services, executor, spec, route, self._journal, replay, self.stop, recording, earlier
         )
-        self._shared.earlier = earlier
-        self.confirmation = self._shared.confirmation
-        if replaying and entry.result:
-            self._shared.gaps += [gap for gap in entry.result.gaps if gap.why.startswith(SUSPECT)]
-            self._shared.stopped_by = entry.result.stopped_by
+        if stored:
+            self.parts.state.gaps += [gap for gap in stored.gaps if gap.why.startswith(SUSPECT)]
+            self.parts.state.stopped_by = stored.stopped_by
         self.first_span_id = recording.last_id + 1 if recording else 1
         self._trace = Trace(entry.run, entry.number, self._journal, self.first_span_id)
 
     def stop(self, reason: str) -> None:
         """Ends the run as failed."""
-        self._stop_reason = self._stop_reason or reason
+        self.parts.state.stop(reason)
         self._scope.cancel()
-
-    def stop_at(self, checkpoint: Checkpoint) -> None:
-        """For a replay that has yet to begin."""
-        self._shared.checkpoint = checkpoint
 
     def interrupt(self) -> None:
         """Ends the run as a crash would, with no result."""
@@ -87,72 +88,72 @@ class Run:
         self.stop("the run was interrupted")
 
     async def flush(self) -> None:
-        """Waits until what the run has written so far is on disk, or the run has ended."""
+        """Waits until what the run has written so far is on disk, and its result if it has one."""
         durable = trio.Event()
         self._journal.when_durable(durable.set)
-        while not (durable.is_set() or self.ended.is_set()):
+        while not self.ended.is_set() and (self._concluding or not durable.is_set()):
             await trio.sleep(0.01)
 
     def progress(self) -> Progress:
-        tally, scheduler = self._shared.tally, self._shared.services.dispatcher.scheduler
-        account = self._shared.account
+        state, account, services = self.parts.state, self.parts.account, self.parts.services
         return Progress(
             run=self.id,
-            done=tally.done,
-            total=tally.asked,
-            failed=tally.failed,
-            cached=tally.cached,
-            turns=tally.turns,
-            usage=self._shared.account.usage(),
+            done=state.total("done"),
+            total=state.asked,
+            failed=state.total("failed"),
+            cached=state.cached,
+            turns=state.total("turns"),
+            usage=account.usage(),
             # Until the end, a worker with the name that matches nothing may yet join.
             warnings=account.warnings() + (account.unmatched() if self.result else ()),
-            question=self.confirmation.question,
-            indexing=self._shared.indexing,
-            waiting=self._shared.waiting
-            or scheduler.obstacle(self.id)
-            or self._shared.services.hosts.obstacle(invited=self._shared.hosted),
+            question=state.question,
+            indexing=state.indexing,
+            waiting=state.waiting
+            or services.dispatcher.scheduler.obstacle(self.id)
+            or services.hosts.obstacle(invited=self.parts.is_hosted),
         )
 
     async def perform(self) -> None:
-        services = self._shared.services
+        parts = self.parts
         span = self._trace.start("Run.Init", {"frlm.depth": 0, "frlm.run": self.id})
         span.show()
-        self._journal.before_commit = partial(
-            self._shared.account.sign_receipts, services.key, self.id, span, self._journal
-        )
+        self._journal.before_commit = partial(parts.recorder.sign_receipts, span)
         try:
             ending = await self._answer(span)
         finally:
-            self._shared.caller.cancel_all()
-            self._shared.output.flush()
-            if not self._shared.replaying:
-                services.dispatcher.scheduler.forget(self.id)
+            self._concluding = True
+            parts.executor.cancel_all(parts.caller)
+            parts.rows.flush()
+            if not parts.replay.is_replay:
+                parts.services.dispatcher.scheduler.forget(self.id)
             with trio.CancelScope(shield=True):
                 problem = await self._commit()
         if ending.final is not None:
-            self._shared.output.finish(span)
+            parts.rows.finish(span)
         record_ending(span, ending)
         span.end(ending.error)
-        result = self._conclude(ending)
+        if not parts.replay.is_replay:
+            parts.state.mark_suspects(parts.pool.objection)
+        parts.state.gaps += self._context.late_gaps
+        result = replace(
+            parts.state.conclude(self.id, ending.final, ending.error),
+            blanked=self._context.blanked,
+            usage=parts.account.usage(),
+            seen_by=tuple(parts.account.readers),
+        )
         if problem := problem or await self._commit(result):
             result = replace(result, status="failed", error=problem)
         self.result = result
 
-    @cached_property
-    def _context(self) -> Context:
-        return Context(self.spec.manifest, self._shared.services.store)
-
     async def _answer(self, span: Span) -> Ending:
-        shared, spec = self._shared, self.spec
-        session = Session(shared, "", 0, spec.query, self._context, span)
+        parts, spec, store = self.parts, self.spec, self.parts.services.store
+        session = Session(parts, "", spec.query, self._context, store, span)
         try:
             with self._scope:
                 async with background() as nursery:
                     nursery.start_soon(self._journal.keep_committing, self._is_busy)
-                    marker = Marker(shared.services.store, self.id)
-                    nursery.start_soon(self._trace.keep_showing, marker.is_watched)
+                    nursery.start_soon(self._trace.keep_showing, Marker(store, self.id).is_watched)
                     nursery.start_soon(self._keep_deadline)
-                    await nursery.start(shared.caller.hold_inquiries)
                     ending = await session.answer(spec.program)
                     self.printed = session.printed
                     return ending
@@ -167,62 +168,33 @@ class Run:
             # A fault of frlm's own in one run must not end the others.
             log.exception("run %s met a fault in frlm itself", self.id)
             self.stop("frlm itself failed; the conductor's log has the traceback")
-        return Ending(
-            None, error=self._stop_reason or limit_failure("timeout", spec.options).message
-        )
+        error_text = parts.state.error or limit_failure("timeout", spec.options).message
+        return Ending(None, error=error_text)
 
     def _is_busy(self) -> bool:
-        return self._shared.caller.count_open() >= _BUSY_CALLS
+        return self.parts.caller.open_calls >= _BUSY_CALLS
 
     async def _keep_deadline(self) -> None:
-        in_time = self._shared.replaying and self._shared.stopped_by != "timeout"
-        timeout_s = None if in_time or self._shared.checkpoint.is_set else self.spec.options.timeout
+        replay, timeout_s = self.parts.replay, self.spec.options.timeout
+        if replay.is_replay and (replay.has_breakpoint or self.parts.state.stopped_by != "timeout"):
+            return
         await trio.sleep(timeout_s or math.inf)
-        self._shared.halt("timeout")
+        self.parts.halt("timeout")
         await trio.sleep(TIMEOUT_GRACE_S)
         self._scope.cancel()
-
-    def _conclude(self, ending: Ending) -> RunResult:
-        shared = self._shared
-        if not shared.replaying:
-            shared.gaps += shared.suspects()
-        shared.gaps += self._context.late_gaps
-        failed = self._stop_reason is not None or (ending.final is None and not shared.stopped_by)
-        lacking = shared.stopped_by or shared.gaps
-        return RunResult(
-            run=self.id,
-            status="failed" if failed else "partial" if lacking else "complete",
-            answer=ending.final or "null",
-            error=ending.error,
-            stopped_by=shared.stopped_by,
-            gaps=_bounded(shared.gaps),
-            sources=tuple(shared.sources)[:MAX_SOURCES],
-            usage=shared.account.usage(),
-            seen_by=tuple(shared.account.readers),
-            sample=self.spec.arguments.sample,
-            skipped=self.spec.manifest.skips,
-            blanked=self._context.blanked,
-        )
 
     async def _commit(self, result: RunResult | None = None) -> str | None:
         """Writes what is left to write. Says why, if it cannot."""
         try:
             await self._journal.commit()
             if result and self._keep_result:
-                store, key = self._shared.services.store, self._shared.services.key
-                await trio.to_thread.run_sync(seal_run, store, key, self._entry.number, result)
+                store, key = self.parts.services.store, self.parts.services.key
+                await trio.to_thread.run_sync(seal_run, store, key, self.number, result)
                 await trio.to_thread.run_sync(Catalog(store).finish, result)
         except StorageError as error:
             return self._give_up_writing(error)
         return None
 
     def _give_up_writing(self, error: StorageError) -> str:
-        self._shared.caller.drop_unwritten()
+        self.parts.executor.calls.journal_failed(self.parts.caller)
         return f"{error} Once there is room, go on with `frlm resume {self.id}`."
-
-
-def _bounded(gaps: list[Gap]) -> tuple[Gap, ...]:
-    if len(gaps) <= MAX_GAPS:
-        return tuple(gaps)
-    more = sum(gap.count for gap in gaps[MAX_GAPS:])
-    return (*gaps[:MAX_GAPS], Gap(f"{more:,} more", f"only {MAX_GAPS:,} gaps are listed", more))

@@ -11,9 +11,8 @@ from trio.to_thread import run_sync as in_thread
 from frlm_conductor.contexts.search.index import FUSION_DEPTH, Index, Unembedded, fused
 from frlm_conductor.contexts.search.passages import PASSAGE_TOKENS
 from frlm_conductor.contexts.search.vectors import Maker
-from frlm_conductor.runs.call_spans import keep_request
-from frlm_conductor.runs.caller import Call
-from frlm_conductor.runs.shared import Shared
+from frlm_conductor.runs.parts import RunParts
+from frlm_conductor.runs.replay import NOT_RECORDED
 from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.contexts import Extent
 from frlm_protocol.control import Indexing
@@ -24,7 +23,7 @@ from frlm_traces.tracing import Span
 
 MAX_OPEN_JOBS = 64
 _MAX_TOKENS = 1  # the tool writes none, so none need be reserved
-# A stray byte becomes three.
+# Leave room: an invalid byte decodes to U+FFFD, which takes three bytes.
 _ROOM_PER_PASSAGE_TOKENS = 4 * PASSAGE_TOKENS
 _HOW_TO_ADD = (
     f"add `--model {EMBEDDER}` to this run, start `frlm worker $(frlm invite) --tool embedding`, "
@@ -39,11 +38,11 @@ class NoVectors(Exception):
 
 
 class Searches:
-    def __init__(self, shared: Shared, index: Index) -> None:
-        self._shared = shared
+    def __init__(self, run: RunParts, index: Index) -> None:
+        self._run = run
         self._index = index
-        self._route = shared.routes.workers(EMBEDDER)
-        if shared.policy(None):
+        self._route = run.routes.workers(EMBEDDER)
+        if run.policy(None):
             # Vectors differ a little between processors, so no agreement or audit can check them.
             self._route = replace(self._route, trusted_only=True)
 
@@ -60,7 +59,7 @@ class Searches:
             nearest = await self._by_embedding(query, depth, span)
             return fused([await self._by_keyword(query, depth), nearest], k)
         finally:
-            self._shared.indexing = None
+            self._run.state.indexing = None
 
     async def _by_keyword(self, query: str, k: int) -> list[Extent]:
         show = partial(self._show, "keywords")
@@ -73,7 +72,7 @@ class Searches:
         vector, maker = await self._embed([query], span)
         index, show = self._index, partial(self._show, "keywords")
         while True:
-            async with self._shared.embedding_turn:
+            async with self._run.embedding_turn:
                 missing = await in_thread(
                     index.unembedded, self._accepts, show, abandon_on_cancel=True
                 )
@@ -89,7 +88,7 @@ class Searches:
         """Each job's vectors are kept as they come, so a build that stops goes on from there."""
         if not missing:
             return
-        room = await self._shared.window_tokens(self._route) // _ROOM_PER_PASSAGE_TOKENS
+        room = await self._run.window_tokens(self._route) // _ROOM_PER_PASSAGE_TOKENS
         size = min(max(room, 1), MAX_TEXTS)
         jobs = (missing[start : start + size] for start in range(0, len(missing), size))
         done, one_writer = 0, trio.CapacityLimiter(1)
@@ -120,27 +119,26 @@ class Searches:
 
     async def _embed(self, texts: Sequence[str], parent: Span) -> tuple[bytes, Maker | None]:
         """In a dry run the call is only counted, so there are no vectors and no maker."""
-        shared = self._shared
+        run = self._run
         request = Request(prompt_of(texts), model=EMBEDDER, max_tokens=_MAX_TOKENS)
-        if refusal := shared.admit_call():
+        if refusal := NOT_RECORDED if run.replay.is_replay else run.state.admit_call():
             raise NoVectors(refusal)
-        # It has no place in the journal, since a replay needs only what the search found.
+        run.replay.went_live = True
+        # It has no journal key, since a replay needs only what the search found.
         asked: dict[str, str | int] = {
             "gen_ai.request.model": EMBEDDER,
             "gen_ai.request.max_tokens": _MAX_TOKENS,
+            "frlm.size": len(texts),
         }
-        span = parent.child("SubQuery.Submit", {**asked, "frlm.size": len(texts)})
-        keep_request(span, request)
-        # The index is these calls' cache.
-        call = Call(request, request.digest(), self._route, span)
-        value = await shared.caller.ask(call)
-        if isinstance(value, Failure):
-            raise NoVectors(self._explained(value))
-        if call.author is None:
+        span = run.recorder.open_call(parent, "SubQuery.Submit", asked, request)
+        record = await run.ask(request, self._route, span)  # the index is these calls' cache
+        if isinstance(record.value, Failure):
+            raise NoVectors(self._explained(record.value))
+        if record.accepted is None:
             return b"", None
-        worker = call.author.worker
+        worker = record.accepted.vote.lane.worker
         try:
-            vectors = base64.b64decode(value, validate=True)
+            vectors = base64.b64decode(record.value.text, validate=True)
         except ValueError:
             vectors = b""
         if len(vectors) != len(texts) * DIMENSIONS:
@@ -160,8 +158,8 @@ class Searches:
         return (
             maker.client == route.client
             and route.allows(maker.venue, maker.trusted)
-            and not self._shared.services.reputations.is_quarantined(maker.operator)
+            and not self._run.pool.is_quarantined(maker.operator)
         )
 
     def _show(self, index: str, done: int, total: int) -> None:
-        self._shared.indexing = Indexing(index, done, total)
+        self._run.state.indexing = Indexing(index, done, total)

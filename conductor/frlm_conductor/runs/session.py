@@ -1,7 +1,7 @@
 """A session: one question, one context, one sandbox, and a program or a root model to drive it."""
 
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import from_texts
 from frlm_conductor.nodes.hosts import SandboxDied, SandboxLost
-from frlm_conductor.root.loop import Brief, Ending, run_root
-from frlm_conductor.runs.checkpoints import END, START
-from frlm_conductor.runs.console import Console
+from frlm_conductor.root.loop import Ending, PromptInputs, run_root
+from frlm_conductor.runs.connection import SandboxConnection
 from frlm_conductor.runs.lookups import Lookups
-from frlm_conductor.runs.places import Places
-from frlm_conductor.runs.shared import NOT_RECORDED, Diverged, Shared, limit_failure
-from frlm_conductor.runs.turns import Turns
-from frlm_conductor.scheduling.seats import Guest
+from frlm_conductor.runs.parts import RunParts
+from frlm_conductor.runs.recorded import value_of
+from frlm_conductor.runs.replay import END, START, Action, Diverged, JournalKeys, Mode, Step
+from frlm_conductor.runs.state import Answer
+from frlm_conductor.scheduling.sandbox_slots import SandboxRequest
 from frlm_protocol import sessions
 from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.codec import encode
@@ -28,6 +28,8 @@ from frlm_protocol.runs import Program, Reader
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import Blobs
 from frlm_traces.pins import Pin
+from frlm_traces.recording import REFUSED
+from frlm_traces.store import Store
 from frlm_traces.tracing import Span
 
 MAX_PRINTED_CHARS = 100_000
@@ -38,54 +40,55 @@ _LOST = "A new sandbox has taken its place, so every variable and import is gone
 
 class Session:
     def __init__(
-        self, shared: Shared, path: str, depth: int, query: str, context: Context, span: Span
+        self, run: RunParts, path: str, query: str, context: Context, texts: Store, span: Span
     ) -> None:
+        """`path` is "" for a run's top session. Its children's contexts are stored in `texts`."""
         self.printed = ""
-        self._shared = shared
-        self._depth = depth
+        self._run = run
+        self._path = path
+        self._depth = path.count("/")
         self._query = query
         self._context = context
+        self._texts = texts
         self._span = span
-        self._path = path
-        self._lookups = Lookups(shared, path, context)
+        self._lookups = Lookups(run, path, context)
         self._begin()
-        self._console: Console
-        self._keeper: trio.Nursery
+        self._connection: SandboxConnection
+        self._nursery: trio.Nursery
         self._discard = trio.Event()
         self._discarded = trio.Event()
 
     async def answer(self, program: Program | None) -> Ending:
         """Raises SandboxError or Diverged. If its sandbox is lost, it runs again in another."""
+        run = self._run
         for _ in range(MAX_LOST_SANDBOXES):
             try:
                 return await self._answer(program)
             except SandboxLost as loss:
                 self._span.event("Env.Lost", {"error.message": str(loss)[:200]})
-                self._shared.services.dispatcher.flush()  # which ends its cancelled calls
-                self._shared.tally.take_back(self._path)
-                self._shared.output.flush()
-                await self._shared.reread_journal(self._span)
-                if self._shared.recording and not self._depth:
-                    self._shared.output.start_over(self._shared.recording.emitted.rows())
+                run.state.restart(self._path)
+                run.rows.flush()
+                await run.reread_journal(self._span)
+                if run.recording and not self._depth:
+                    run.rows.start_over(run.recording.emitted.rows())
                 self._begin()
         return await self._answer(program)
 
     def _begin(self) -> None:
-        self._places = Places(self._path)
-        self._turns = Turns(self._shared, self._path, self._span)
-        self._cells = 0
+        self._keys = JournalKeys(self._path)
+        self._last_turn_span: int | None = None
         self._gaps: tuple[Gap, ...] = ()
 
     async def _answer(self, program: Program | None) -> Ending:
-        spec = self._shared.spec
+        spec = self._run.spec
         try:
-            async with background() as self._keeper:
-                await self._keeper.start(self._keep_sandbox)
+            async with background() as self._nursery:
+                await self._nursery.start(self._keep_sandbox)
                 await self._stop_if_due(self._path + START)
                 if program is None and spec.root_model:
                     ending = await self._ask_root()
                 else:
-                    ending = await self._run(program or spec.rootless)
+                    ending = await self._run_program(program or spec.rootless)
                 await self._stop_if_due(self._path + END)
                 return ending
         except SandboxDied as death:
@@ -94,185 +97,213 @@ class Session:
             self._gaps = ()
             raise
         finally:
-            self._shared.gaps += self._gaps
+            self._run.state.gaps += self._gaps
         raise AssertionError("only its caller cancels a session")
 
-    # The root loop's stage.
+    # What the root loop needs.
 
     async def decode(self, request: Request) -> str | Failure:
         await self._stop_if_due()
-        reply = await self._turns.take(request)
+        value = await self._take_turn(request)
         await self._stop_if_due()
-        return reply
+        return value.text if isinstance(value, Answer) else value
 
     async def execute(self, code: str, max_output_chars: int) -> sessions.CellDone:
-        cell = sessions.Exec(code, f"<cell {self._cells + 1}>", max_output_chars, interactive=True)
+        name = f"<cell {self._keys.cells + 1}>"
         try:
-            return await self._execute(cell)
+            return await self._execute(
+                sessions.Exec(code, name, max_output_chars, interactive=True)
+            )
         except SandboxDied as death:
-            self._shared.gaps += self._gaps
+            self._run.state.gaps += self._gaps
             self._gaps = ()
             self._discard.set()
             await self._discarded.wait()
-            await self._keeper.start(self._keep_sandbox)
+            await self._nursery.start(self._keep_sandbox)
             return sessions.CellDone(error=f"{death}\n{_LOST}")
 
     def limit_reached(self) -> str | None:
-        return f"--{self._shared.stopped_by}" if self._console.sub_queries.limited else None
+        return f"--{self._run.state.stopped_by}" if self._connection.limited else None
 
     # Driving it.
 
-    async def _run(self, program: Program) -> Ending:
+    async def _run_program(self, program: Program) -> Ending:
         done = await self._execute(sessions.Exec(program.source, program.name, MAX_PRINTED_CHARS))
         self.printed = done.output
         return Ending(None, error=done.error) if done.error else Ending(done.final or "null")
 
     async def _ask_root(self) -> Ending:
-        shared, documents = self._shared, self._context.manifest.documents
+        state, options = self._run.state, self._run.spec.options
+        documents = self._context.manifest.documents
         # An empty cell shows that the sandbox works before the root is asked for anything.
-        await self._console.execute(sessions.Exec("", "<start>", 0), self._span)
+        await self._connection.execute(sessions.Exec("", "<start>", 0), self._span)
         start = b""
         if documents:
             start = self._context.read(0, 0, min(_PREVIEW_BYTES, documents[0].size_bytes))
-        window = await self._lookups.find(sessions.Window(), self._span, root=True)
-        sub_prompt = await self._lookups.find(sessions.Window(), self._span)
-        brief = Brief(
+        inputs = PromptInputs(
             query=self._query,
             documents=documents,
             preview=start.decode(errors="ignore"),
-            window_tokens=window.tokens,
-            sub_prompt_tokens=sub_prompt.tokens,
-            max_turns=shared.options.max_turns,
-            may_recurse=self._depth < shared.options.max_depth,
+            window_tokens=(await self._lookups.find(None, self._span)).tokens,
+            sub_prompt_tokens=(await self._lookups.find(sessions.Window(), self._span)).tokens,
+            max_turns=options.max_turns,
+            may_recurse=self._depth < options.max_depth,
         )
-        ending = await run_root(self, brief)
-        if ending.forced:
-            shared.stopped_by = shared.stopped_by or "max-turns"
+        ending = await run_root(self, inputs)
+        if ending.forced and not state.stopped_by:
+            state.note_limit("max-turns")
         return ending
 
+    async def _take_turn(self, request: Request) -> Answer | Failure:
+        run, path, key = self._run, self._path, self._keys.of_turn()
+        run.state.sessions[path].turns += 1
+        # A resumed run reuses a turn only if it follows from the same history. That leaves out the
+        # system prompt, which names the limits that a resume is meant to raise.
+        history_hash = replace(request, history=request.history[1:]).digest().hex()
+        (recorded,) = run.recorded([key])
+        if recorded and recorded.name != REFUSED and not run.replay.is_replay:
+            recorded = recorded if recorded.attributes["frlm.request"] == history_hash else None
+        action = run.decide(Step.TURN, path, key, recorded)
+        if isinstance(action, Failure):
+            return action
+        if action is Action.RECORDED and run.recording and recorded:
+            self._last_turn_span = recorded.id
+            return value_of(run.recording, recorded)
+        if action is not Action.LIVE:
+            error = Diverged(f"the journal has no root turn {self._keys.turns}")
+            raise error.within(self._last_turn_span)
+        # A child may have waited long for its sandbox, and a limit may have been met meanwhile.
+        is_new_child = self._depth and self._keys.turns == 1
+        refusal = run.state.admit_child() if is_new_child else run.state.admit_turn()
+        if refusal := run.admit(Step.TURN, path, key, refusal, self._span):
+            return refusal
+        attributes = {"frlm.place": key, "frlm.request": history_hash}
+        span = run.recorder.open_call(self._span, "Run.Decode", attributes, request)
+        span.set({"frlm.turn": self._keys.turns})
+        span.show()
+        self._last_turn_span = span.id
+        # A user who asks again wants the root to try again, so its turns never come from the cache.
+        record = await run.ask(request, run.routes.root, span)
+        await run.journal.durable()
+        return record.value
+
     async def _execute(self, cell: sessions.Exec) -> sessions.CellDone:
-        shared, recording = self._shared, self._shared.recording
-        self._cells += 1
-        code_hash = hashlib.sha256(cell.code.encode()).hexdigest()[:16]
-        place = f"{self._places.path}/cell{self._cells}.{code_hash}"
-        earlier = recording.at([place])[0] if recording else None
+        """A cell always runs. The journal gives it the clock readings that it had before."""
+        run, recording, key = self._run, self._run.recording, self._keys.of_cell(cell.code)
+        (earlier,) = run.recorded([key])
         if recording and earlier:
             cell = replace(cell, clock=tuple(json.decode(recording.payload(earlier, "clock"))))
 
-        span = self._span.child("Env.Exec", {"frlm.file": cell.filename}, self._turns.last_span_id)
+        span = self._span.child("Env.Exec", {"frlm.file": cell.filename}, self._last_turn_span)
         span.payloads["code"] = cell.code.encode()
         with span:
             try:
-                done = await self._console.execute(cell, span)
+                done = await self._connection.execute(cell, span)
             except Diverged as error:
                 raise error.within(earlier.id if earlier else None) from None
-            await self._stop_if_due(place)
-            if recording and earlier and not shared.gone_live:
-                if shared.replaying and done.final != recording.text(earlier, "final"):
+            await self._stop_if_due(key)
+            if recording and earlier and not run.replay.went_live:
+                if run.replay.is_replay and done.final != recording.text(earlier, "final"):
                     raise Diverged("the cell gave another final value").within(earlier.id)
                 # What a cell prints may hold an object's address, and the root saw the old one.
                 done = replace(done, output=recording.text(earlier, "output") or "")
             texts = {"output": done.output, "error": done.error, "final": done.final}
             span.payloads.update({name: text.encode() for name, text in texts.items() if text})
             span.payloads["clock"] = json.encode(done.clock)
-            span.set({"frlm.place": place})
+            span.set({"frlm.place": key})
             span.end(done.error and done.error.strip().rpartition("\n")[2][:200])
         self._gaps = done.gaps
-        shared.sources.update(dict.fromkeys(done.sources))
+        run.state.sources.update(dict.fromkeys(done.sources))
         return done
 
-    async def _stop_if_due(self, place: str = "") -> None:
-        """A replay that has come to its checkpoint in this session goes no further."""
-        checkpoint = self._shared.checkpoint
-        if checkpoint.reached(place) or checkpoint.is_due(self._path):
-            self._places.rewound = True
-            await checkpoint.hold(partial(self._console.execute, span=self._span))
+    async def _stop_if_due(self, key: str = "") -> None:
+        """A replay that has come to its breakpoint in this session goes no further."""
+        replay = self._run.replay
+        if replay.reaches(key) or replay.is_due(self._path):
+            replay.mode, self._keys.rewound = Mode.PROMPT, True
+            await self._run.prompt.hold(partial(self._connection.execute, span=self._span))
 
     # Its sandbox and its children.
 
     async def _keep_sandbox(self, task_status: trio.TaskStatus[None]) -> None:
         self._discard, self._discarded = trio.Event(), trio.Event()
-        async with self._open_console() as self._console:
+        async with self._connect() as self._connection:
             task_status.started()
             await self._discard.wait()
         self._discarded.set()
 
     @asynccontextmanager
-    async def _open_console(self) -> AsyncIterator[Console]:
-        shared, options = self._shared, self._shared.options
-        hosted = shared.hosted
+    async def _connect(self) -> AsyncIterator[SandboxConnection]:
+        run, options = self._run, self._run.spec.options
+        hosted = run.is_hosted
         if hosted:
             # Another machine has none of this one's files, so it asks for what it needs.
             documents = tuple(replace(each, path=None) for each in self._context.manifest.documents)
         else:
             documents = await trio.to_thread.run_sync(self._context.direct)
         readable = [document.path for document in documents if document.path]
-        guest = Guest(self._depth, options.max_depth - self._depth)
+        request = SandboxRequest(self._depth, options.max_depth - self._depth)
         async with (
-            shared.services.hosts.sandbox(
-                guest, self._span, readable, options.cell_timeout, invited=hosted
+            run.services.hosts.sandbox(
+                request, self._span, readable, options.cell_timeout, invited=hosted
             ) as sandbox,
             background() as children,
         ):
             if hosted:
                 host = sandbox.worker
-                shared.account.readers[Reader(host.name, host.operator, None)] = None
+                run.account.readers[Reader(host.name, host.operator, None)] = None
             # Siblings that ask the same question are each to draw their own numbers.
-            path_hash = hashlib.sha256(self._places.path.encode()).digest()
+            path_hash = hashlib.sha256(self._path.encode()).digest()
             seed = options.seed ^ (int.from_bytes(path_hash[:4]) if self._depth else 0)
             opening = sessions.Open(
                 query=self._query,
                 documents=documents,
                 seed=seed,
                 cell_timeout_s=options.cell_timeout,
-                may_recurse=guest.depths_below > 0,
-                journalled=shared.recording is not None,
+                may_recurse=request.depths_below > 0,
+                journalled=run.recording is not None,
                 quorum=options.quorum,
-                arguments=shared.spec.arguments,
+                arguments=run.spec.arguments,
                 may_emit=not self._depth,
             )
             sandbox.post(opening)
-            console = Console(shared, sandbox, self._places, self._lookups, self._recurse, children)
+            connection = SandboxConnection(
+                run, sandbox, self._keys, self._lookups, self._run_child, children
+            )
             try:
-                yield console
+                yield connection
             finally:
-                console.sub_queries.close()
-
-    def _recurse(
-        self, asked: sessions.Recurse, parent: Span
-    ) -> Callable[[], Awaitable[str | Failure]]:
-        path, _ = self._places.next(hashlib.sha256(encode([asked.prompt, asked.parts])).digest())
-        return partial(self._run_child, asked, path, parent)
+                connection.close()
 
     async def _run_child(self, asked: sessions.Recurse, path: str, parent: Span) -> str | Failure:
-        shared, context, depth = self._shared, self._context, self._depth + 1
-        if depth > shared.options.max_depth:
-            return Failure(Kind.CHILD, f"the run is at --max-depth {shared.options.max_depth}")
-        if shared.checkpoint.reached(path):
+        run, context, depth = self._run, self._context, self._depth + 1
+        if depth > run.spec.options.max_depth:
+            return Failure(Kind.CHILD, f"the run is at --max-depth {run.spec.options.max_depth}")
+        action = run.decide(Step.CHILD, self._path, path, *run.recorded([path]))
+        if action is Action.BREAK:
             return sessions.CHECKPOINT
-        if shared.recording and shared.replaying:
-            if shared.checkpoint.is_open and not shared.recording.at([path])[0]:
-                return NOT_RECORDED
-            if shared.stopped_by == "timeout" and not shared.recording.at([path])[0]:
-                return limit_failure("timeout", shared.options)
-        elif shared.halted:
-            return shared.halted
-        store = shared.texts
-        async with Pin(store) as pin:
+        if action is Action.LIVE and not run.replay.is_replay:
+            action = (
+                run.admit(Step.CHILD, self._path, path, run.state.admit_child(), parent) or action
+            )
+        if isinstance(action, Failure):
+            return action
+        async with Pin(self._texts) as pin:
             if asked.parts is not None:
-                manifest = await trio.to_thread.run_sync(from_texts, asked.parts, Blobs(store))
-                context = Context(manifest, store)
+                blobs = Blobs(self._texts)
+                manifest = await trio.to_thread.run_sync(from_texts, asked.parts, blobs)
+                context = Context(manifest, self._texts)
             span = parent.child(
                 "Run.Init", {"frlm.depth": depth, "frlm.path": path, "frlm.place": path}
             )
             span.payloads.update(query=asked.prompt.encode(), manifest=encode(context.manifest))
             with span:
-                await shared.journal.durable()
+                await run.journal.durable()
                 pin.release()  # the journal now names the child's texts
-                child = Session(shared, path, depth, asked.prompt, context, span)
+                child = Session(run, path, asked.prompt, context, self._texts, span)
                 ending = await child.answer(None)
                 record_ending(span, ending)
-        await shared.journal.durable()
+        await run.journal.durable()
         if ending.final is None:
             return Failure(Kind.CHILD, f"the child run gave no answer: {ending.error}")
         return ending.final

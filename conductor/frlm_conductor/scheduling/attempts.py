@@ -34,9 +34,9 @@ class Attempts:
         self.open[attempt.id] = attempt
         self._held[lane.worker][attempt] = None
         job.attempts.append(attempt)
-        job.purse.reserve(attempt)
-        if job.rivals is not None:
-            job.rivals[lane.worker.operator] = job
+        job.budget.reserve(attempt)
+        if job.apart is not None:
+            job.apart[lane.worker.operator] = job
         self._hedging.started(attempt)
         self._fleet.occupy(lane, attempt.tokens)
         self._backlog.count(job.route, +1)
@@ -52,14 +52,14 @@ class Attempts:
         if not held:
             del self._held[worker]
         job.attempts.remove(attempt)
-        if job.rivals:
+        if job.apart:
             answered = isinstance(outcome, Reply) or outcome.kind in FINAL
             job.release(worker.operator, answered=answered)
         self._hedging.ended(attempt)
         self._fleet.vacate(attempt.lane, attempt.tokens)
         self._backlog.count(job.route, -1)
         self.commands.append(Ended(attempt, outcome, recall))
-        return job.purse.settle(attempt, outcome, now)
+        return job.budget.settle(attempt, outcome, now)
 
     def drop(self, attempt: Attempt, kind: Kind, why: str, now: float) -> Failure:
         """Ends one that will never report, and that has probably had its prompt read."""

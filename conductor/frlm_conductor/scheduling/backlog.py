@@ -21,8 +21,8 @@ _NOBODY: frozenset[str] = frozenset()
 
 
 def line_of(job: Job) -> Line:
-    rivals = frozenset(op for op, holder in (job.rivals or {}).items() if holder is not job)
-    return job.route, job.size_class, job.urgent, job.optional, job.shunned, rivals
+    apart = frozenset(op for op, holder in (job.apart or {}).items() if holder is not job)
+    return job.route, job.size_class, job.urgent, job.optional, job.shunned, apart
 
 
 class Backlog:

@@ -7,10 +7,12 @@ from functools import cached_property
 
 from frlm_conductor.scheduling.breaker import PROBES, Breaker
 from frlm_conductor.scheduling.indexes import Roster, Tier, Vacancies
-from frlm_conductor.scheduling.standing import Standing
+from frlm_conductor.scheduling.reputation import Reputation
 from frlm_protocol.calls import MARKET, TOOL_PREFIX, ModelInfo, Request, Venue
 from frlm_protocol.money import Price
 from frlm_protocol.work import Served
+
+OWNER = "owner"  # the operator of whatever holds the conductor's own key
 
 _MAX_DEFAULT_CAP_TOKENS = 16_384
 _LABEL_CAP_TOKENS = 256
@@ -22,6 +24,19 @@ _MAX_ROSTERS = 2048
 def reply_room(window_tokens: int) -> int:
     """How much of a window a reply may take, unless its request says."""
     return min(window_tokens // 4, _MAX_DEFAULT_CAP_TOKENS)
+
+
+@dataclass(frozen=True)
+class NamedModels:
+    """The models that a run's `--model` names."""
+
+    identities: frozenset[str] = frozenset()
+    origins: frozenset[str] = frozenset()
+
+    def admit(self, lane: "Lane") -> bool:
+        """The very model, or an invited worker's of the same name, which is audited against it."""
+        invited = lane.worker.operator != OWNER
+        return lane.origin in self.origins or (invited and lane.info.identity in self.identities)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +53,11 @@ class Route:
     venues: tuple[Venue, ...] = ()
     trusted_only: bool = False
     has_own_worker: bool = False
+    own_only: bool = False  # only the run's own worker or validator will do
     patient: bool = True  # waits for a worker that nobody has seen yet
+    named: NamedModels = NamedModels()  # if there are any, they answer unless `model` is set
+    # The operators that this run has caught. All of its routes share the one set.
+    barred: set[str] = field(default_factory=set)
 
     @cached_property
     def audience(self) -> object:
@@ -64,7 +83,7 @@ class Worker:
     trusted: bool
     run: str | None = None  # set on a caller's own worker, which serves that run alone
     validator: bool = False
-    standing: Standing = field(default_factory=lambda: Standing(trusted=True))
+    reputation: Reputation = field(default_factory=lambda: Reputation(trusted=True))
     lanes: list["Lane"] = field(default_factory=list)
     paused: str | None = None
     heard: float = 0.0
@@ -90,6 +109,16 @@ class Lane:
     disabled: str | None = None  # its account failed
     breaker: Breaker = field(default_factory=Breaker)
 
+    @cached_property
+    def origin(self) -> str:
+        """Equal for lanes that run the same weights, or pass their calls to the same server."""
+        info = self.info
+        if not info.server:
+            return f"{info.identity}@{info.weights}" if info.weights else info.identity
+        # A private address means another server on each machine.
+        machine = "" if info.hosted else f"@{self.worker.id.partition('/')[0]}"
+        return f"{info.identity}@{info.server}{machine}"
+
     def serves(self, route: Route) -> bool:
         worker = self.worker
         client = worker.buyer or worker.operator
@@ -97,7 +126,9 @@ class Lane:
             return False
         if bool(worker.buyer) != (route.model == MARKET):
             return False
-        if worker.validator != route.validator or worker.standing.quarantined:
+        if worker.validator != route.validator or worker.reputation.quarantined:
+            return False
+        if worker.operator in route.barred or (route.own_only and not worker.run):
             return False
         if route.model and route.model not in (self.info.name, self.info.identity):
             return False
@@ -107,13 +138,16 @@ class Lane:
             return self.root
         if self.root and not (route.model or route.root_serves):
             return False
+        is_named = not route.named.origins or route.named.admit(self)
+        if not (is_named or route.model or route.validator):
+            return False
         return route.allows(worker.venue, worker.trusted)
 
     @property
     def present(self) -> bool:
         """Whether it will take jobs without anything being mended or woken first."""
         worker = self.worker
-        out = worker.silent or worker.paused or self.disabled or worker.standing.quarantined
+        out = worker.silent or worker.paused or self.disabled or worker.reputation.quarantined
         return worker.left is None and not out
 
     @property
@@ -141,7 +175,7 @@ class Lane:
     def note_late(self, taken_s: float) -> None:
         """Or else a lane that never answers would stay unmeasured, and so the first choice."""
         self.measure(taken_s)
-        self.worker.standing.note("on time", False)
+        self.worker.reputation.note("on time", False)
 
     def measure(self, latency_s: float) -> None:
         before = latency_s if self.latency_s is None else self.latency_s
@@ -200,7 +234,7 @@ class Fleet:
 
     def review(self, lane: Lane) -> None:
         """To be called whenever something changes that bears on whether the lane is free."""
-        slots = lane.worker.standing.slots(lane.slots)
+        slots = lane.worker.reputation.slots(lane.slots)
         slots = slots if lane.breaker.closed else min(slots, PROBES)
         if lane.running < slots and lane.present and lane not in self._resting:
             if lane not in self._free:

@@ -33,6 +33,7 @@ class Roster:
         self.lanes: list[Lane] = []  # the widest window first, and of equals those that are here
         self.operators: dict[str, dict[Lane, None]] = {}
         self.models: Counter[Offering] = Counter()
+        self.origins: dict[str, dict[Lane, None]] = {}
         self._places: dict[Lane, tuple[int, bool, int]] = {}
         self._arrivals = itertools.count()
 
@@ -41,16 +42,19 @@ class Roster:
         self._places[lane] = -lane.info.window_tokens, away, next(self._arrivals)
         insort(self.lanes, lane, key=self._places.__getitem__)
         self.operators.setdefault(lane.worker.operator, {})[lane] = None
+        self.origins.setdefault(lane.origin, {})[lane] = None
         self.models[_offering(lane)] += 1
 
     def discard(self, lane: "Lane") -> None:
         if lane not in self._places:
             return
-        operator, offering = lane.worker.operator, _offering(lane)
+        offering = _offering(lane)
         del self.lanes[bisect_left(self.lanes, self._places[lane], key=self._places.__getitem__)]
-        del self._places[lane], self.operators[operator][lane]
-        if not self.operators[operator]:
-            del self.operators[operator]
+        del self._places[lane]
+        for index, name in (self.operators, lane.worker.operator), (self.origins, lane.origin):
+            del index[name][lane]
+            if not index[name]:
+                del index[name]
         self.models[offering] -= 1
         if not self.models[offering]:
             del self.models[offering]

@@ -42,7 +42,7 @@ _NEXT = {
 _TICKING = (State.RUNNING, State.PAUSED)
 
 
-class Purse(Protocol):
+class Budget(Protocol):
     """What pays for a job. `money.ledger` has the one that there is."""
 
     def price(self, lane: Lane) -> Price | None: ...
@@ -54,7 +54,7 @@ class Purse(Protocol):
 
 
 # Shared by replicas: each operator that has one of them, or that may have none.
-Rivals = dict[str, "Job | None"]
+AntiAffinity = dict[str, "Job | None"]
 
 
 @dataclass(eq=False, slots=True)
@@ -64,8 +64,8 @@ class Job:
     prompt_tokens: int  # an estimate
     timeout_s: float
     size_bytes: int
-    purse: Purse
-    rivals: Rivals | None = None
+    budget: Budget
+    apart: AntiAffinity | None = None
     urgent: bool = False  # an answer that is already in hand waits for it
     optional: bool = False  # an audit, which waits for no worker to wake
     passes: int = 1  # how many times a model may read it
@@ -105,16 +105,16 @@ class Job:
         return wide and not lane.disabled and self.may_use(lane.worker.operator)
 
     def may_use(self, operator: str) -> bool:
-        return not self.rivals or self.rivals.get(operator, self) is self
+        return not self.apart or self.apart.get(operator, self) is self
 
     def release(self, operator: str, *, answered: bool) -> None:
         """An operator whose attempt has ended may take another replica, unless it had its say."""
-        if not self.rivals or self.rivals.get(operator) is not self:
+        if not self.apart or self.apart.get(operator) is not self:
             return
         if answered:
-            self.rivals[operator] = None
+            self.apart[operator] = None
         elif all(attempt.lane.worker.operator != operator for attempt in self.attempts):
-            del self.rivals[operator]
+            del self.apart[operator]
 
     @property
     def leased(self) -> bool:

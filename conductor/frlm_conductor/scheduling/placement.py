@@ -44,7 +44,7 @@ def choose(
 
 
 def free_tiers(fleet: Fleet, job: Job) -> list[Tier]:
-    return fleet.free_for(job.route, job.size_class, job.purse.price)
+    return fleet.free_for(job.route, job.size_class, job.budget.price)
 
 
 def lane_to_keep(job: Job, tiers: list[Tier]) -> Lane | None:
@@ -69,7 +69,7 @@ def _open_to(job: Job, tier: Tier) -> Iterator[Lane]:
 
 
 def _held_back(job: Job, lane: Lane) -> bool:
-    return lane.worker.standing.held_back and not job.urgent
+    return lane.worker.reputation.held_back and not job.urgent
 
 
 def _score(job: Job, lane: Lane) -> tuple[float, float]:
@@ -78,8 +78,8 @@ def _score(job: Job, lane: Lane) -> tuple[float, float]:
     if worker.operator == _STRANGERS:  # any provider that the user listed comes first
         return math.inf, math.inf
     time_s = (lane.latency_s or 1e-9) * (1 + lane.running / lane.slots) * _HANDICAPS[worker.venue]
-    weight = max(worker.standing.score, 0.01) ** 2
-    return job.purse.likely_cost(job, lane) / weight, time_s / weight
+    weight = max(worker.reputation.score, 0.01) ** 2
+    return job.budget.likely_cost(job, lane) / weight, time_s / weight
 
 
 def _cap(job: Job, lane: Lane) -> int:
@@ -88,4 +88,4 @@ def _cap(job: Job, lane: Lane) -> int:
         return 0
     if job.attempts and any(each.lane.worker is lane.worker for each in job.attempts):
         return 0
-    return job.purse.cap(job, lane)
+    return job.budget.cap(job, lane)

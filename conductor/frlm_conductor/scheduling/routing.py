@@ -27,8 +27,8 @@ def hopeless(fleet: Fleet, job: Job, now: float) -> Failure | None:
         return None if job.route.patient else _unserved(fleet, job.route)
     if not job.fits(lanes[0]) and (failure := _unfit(job, lanes)):
         return failure
-    if not job.rivals:
-        return job.purse.refusal(job, filter(job.fits, lanes))
+    if not job.apart:
+        return job.budget.refusal(job, filter(job.fits, lanes))
     # With nobody there at all, the run waits like any other.
     if not any(lane.worker.left is None for lane in lanes):
         return None
@@ -41,7 +41,7 @@ def fitting(fleet: Fleet, job: Job) -> Iterator[Lane]:
 
 def _open_to(fleet: Fleet, job: Job) -> Iterator[Lane]:
     roster = fleet.roster(job.route)
-    if not job.rivals:
+    if not job.apart:
         return iter(roster.lanes)
     operators = roster.operators.items()
     return chain.from_iterable(lanes for operator, lanes in operators if job.may_use(operator))
@@ -49,7 +49,7 @@ def _open_to(fleet: Fleet, job: Job) -> Iterator[Lane]:
 
 def _refusal(job: Job, lanes: Iterator[Lane]) -> Failure | None:
     first = next(lanes, None)
-    return job.purse.refusal(job, chain([first], lanes)) if first else _NO_OPERATOR
+    return job.budget.refusal(job, chain([first], lanes)) if first else _NO_OPERATOR
 
 
 def _unfit(job: Job, lanes: list[Lane]) -> Failure | None:
@@ -96,10 +96,10 @@ def is_expected(lane: Lane, now: float) -> bool:
 
 def obstacle(fleet: Fleet, job: Job) -> str | None:
     """What a queued job is waiting for, unless it is just its turn."""
-    if any(lane.healthy and job.purse.cap(job, lane) for lane in fitting(fleet, job)):
+    if any(lane.healthy and job.budget.cap(job, lane) for lane in fitting(fleet, job)):
         return None
     lanes = [lane for lane in _open_to(fleet, job) if lane.info.window_tokens >= job.window_tokens]
-    lanes = [lane for lane in lanes if job.purse.cap(job, lane)] or lanes
+    lanes = [lane for lane in lanes if job.budget.cap(job, lane)] or lanes
     if any(lane.healthy for lane in lanes):
         return None
     if not lanes:
@@ -118,7 +118,7 @@ def waiting_for(route: Route) -> str:
 
 def condition(lane: Lane) -> str:
     worker = lane.worker
-    if worker.standing.quarantined:
+    if worker.reputation.quarantined:
         return "quarantined"
     if worker.left is not None:
         return "offline"

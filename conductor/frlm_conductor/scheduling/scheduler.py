@@ -77,10 +77,11 @@ class Scheduler:
             else:
                 self._requeue(job, now)
 
-    def bar(self, worker: Worker, now: float) -> None:
-        """Its operator has been quarantined, so its jobs go to others."""
+    def reconsider(self, worker: Worker, now: float) -> None:
+        """Its operator's quarantine has ended, or else has begun, and its jobs go to others."""
         self.fleet.relist(worker)
-        for attempt in self._book.held_by(worker):
+        self._stirred = True
+        for attempt in self._book.held_by(worker) if worker.reputation.quarantined else ():
             self._book.drop(attempt, Kind.CANCELLED, "its worker was quarantined", now)
             self._requeue(attempt.job, now)
 
@@ -98,7 +99,7 @@ class Scheduler:
         if isinstance(outcome, Reply):
             lane.breaker.succeeded()
             lane.measure(now - attempt.started)
-            lane.worker.standing.note_answer()
+            lane.worker.reputation.note_answer()
             lane.worker.completed += 1
             self._book.end(attempt, outcome, now)
             self._book.settle(attempt.job, outcome, now, attempt)
@@ -216,7 +217,7 @@ class Scheduler:
             lane.disabled = failure.message
         elif failure.kind in WORKERS_FAULT:
             lane.breaker.failed(now)
-            lane.worker.standing.note("completed", False)
+            lane.worker.reputation.note("completed", False)
         elif failure.kind in (Kind.BUSY, Kind.DECLINED):
             lane.resting_until = max(lane.resting_until, now + (failure.retry_after_s or 0.1))
         self.fleet.rest(lane, now)

@@ -1,1 +1,1 @@
-"""Whether to believe a worker: ballots, audits and reputation."""
+"""Whether to believe a worker: votes, audits and reputations. Only `storage` does any I/O."""

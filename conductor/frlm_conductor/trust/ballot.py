@@ -9,7 +9,7 @@ Vote = TypeVar("Vote")
 class Ballot(Generic[Vote]):
     def __init__(self, needed: int, most: int, agree: Callable[[Vote, Vote], bool]) -> None:
         self.votes: list[Vote] = []
-        self._needed = needed
+        self.needed, self.most = needed, most
         self._unasked = most
         self._open = 0
         self._agree = agree
@@ -18,10 +18,15 @@ class Ballot(Generic[Vote]):
 
     def ask(self) -> int:
         """How many more votes to ask for now. They count as asked."""
-        more = 0 if self.lost else max(0, self._needed - self._best() - self._open)
+        more = 0 if self.lost else max(0, self.needed - self._best() - self._open)
         self._unasked -= more
         self._open += more
         return more
+
+    def reopen(self, needed: int, most: int) -> None:
+        """Keeps the votes that were cast, and gives up on those that are still out."""
+        self.needed, self.most = needed, most
+        self._open, self._unasked = 0, most - len(self.votes)
 
     def seed(self, vote: Vote) -> None:
         """A vote that was given before the ballot opened."""
@@ -51,11 +56,11 @@ class Ballot(Generic[Vote]):
 
     @property
     def winners(self) -> list[int]:
-        return [index for index, each in enumerate(self._support) if len(each) >= self._needed]
+        return [index for index, each in enumerate(self._support) if len(each) >= self.needed]
 
     @property
     def lost(self) -> bool:
-        return self._best() + self._open + self._unasked < self._needed
+        return self._best() + self._open + self._unasked < self.needed
 
     def _best(self) -> int:
         return max(map(len, self._support), default=0)

@@ -61,7 +61,7 @@ async def test_past_a_providers_limit_the_work_goes_to_another(local, server):
 
 
 async def test_a_run_whose_own_hosted_model_has_no_price_does_not_start(local, server, monkeypatch):
-    monkeypatch.setattr("frlm_conductor.runs.office.price_of", lambda lane, prices: None)
+    monkeypatch.setattr("frlm_conductor.runs.registry.price_of", lambda lane, prices: None)
     with pytest.raises(UsageError, match="has no known price; give one, as in --price"):
         await local.run(BATCH % 1, model=server.spec())
     assert not server.requests

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from frlm_conductor.money.ledger import TEMPLATE_TOKENS, Pot, Purse
+from frlm_conductor.money.ledger import TEMPLATE_TOKENS, CallBudget, SpendingLimit
 from frlm_conductor.scheduling.fleet import Lane, Route, Worker
 from frlm_conductor.scheduling.jobs import Attempt, Job
 from frlm_protocol.calls import Failure, Kind, ModelInfo, Reply, Request, Usage
@@ -17,16 +17,16 @@ BY_TOKEN = Price(input=nanos(1), output=nanos(1))
 STRANGER = Lane(Worker("w", "w", "op", "edge", trusted=False), 0, ModelInfo("m", "m"), 1, False)
 
 
-def job_for(purse, size_bytes=400, max_tokens=None):
+def job_for(budget, size_bytes=400, max_tokens=None):
     request = Request("p", max_tokens=max_tokens)
-    return Job(Route("alice", "run", 0.0), request, size_bytes // 4, 30, size_bytes, purse)
+    return Job(Route("alice", "run", 0.0), request, size_bytes // 4, 30, size_bytes, budget)
 
 
 def start(job):
     """The attempt, if it can be paid for."""
-    if cap := job.purse.cap(job, STRANGER):
+    if cap := job.budget.cap(job, STRANGER):
         attempt = Attempt(0, job, STRANGER, cap, 0, 0.0, hedge=False)
-        job.purse.reserve(attempt)
+        job.budget.reserve(attempt)
         return attempt
     return None
 
@@ -35,13 +35,13 @@ def start(job):
 def test_no_order_of_starts_and_lies_passes_a_limit(price):
     for seed in range(100):
         random, running, settled = Random(seed), [], []
-        money = Pot("max-cost", random.randrange(nanos(0.5)))
-        tokens = Pot("max-total-tokens", random.randrange(200_000), in_tokens=True)
-        purse = Purse(lambda lane: price, lambda lane, pots=(money, tokens): pots)
+        money = SpendingLimit("max-cost", random.randrange(nanos(0.5)))
+        tokens = SpendingLimit("max-total-tokens", random.randrange(200_000), in_tokens=True)
+        budget = CallBudget(lambda lane: price, lambda lane, pots=(money, tokens): pots)
         for step in range(160):
             if step < 100 and random.random() < 0.6:
-                job = job_for(purse, random.randrange(1, 8000), random.choice([None, 1, 500]))
-                refused = purse.refusal(job, [STRANGER])
+                job = job_for(budget, random.randrange(1, 8000), random.choice([None, 1, 500]))
+                refused = budget.refusal(job, [STRANGER])
                 attempt = start(job)
                 assert not (refused and attempt)
                 assert refused or attempt or running, "it waits, with nothing to wait for"
@@ -51,10 +51,10 @@ def test_no_order_of_starts_and_lies_passes_a_limit(price):
                 claim = Usage(*random.choices([0, 10, 5000, 2**40], k=2))
                 reply = Reply("x" * random.choice([1, 100_000]), claim)
                 outcome = random.choice([reply, Failure(Kind.BROKEN, "", claim)])
-                purse.settle(attempt, outcome, random.choice([0, 1, 10**6]))
+                budget.settle(attempt, outcome, random.choice([0, 1, 10**6]))
                 assert attempt.cost_nanos <= attempt.reserved_nanos
                 settled.append(attempt)
-            assert all(pot.spent + pot.reserved <= pot.limit for pot in (money, tokens)), seed
+            assert all(pot.spent + pot.reserved <= pot.amount for pot in (money, tokens)), seed
         assert (money.reserved, tokens.reserved) == (0, 0)
         assert money.spent == sum(attempt.cost_nanos for attempt in settled)
 
@@ -79,27 +79,29 @@ def test_the_simulation_notices_a_ledger_that_ignores_its_limits(monkeypatch):
 
 
 def test_an_attempt_is_charged_once():
-    pot = Pot("max-cost", nanos(1))
-    attempt = start(job_for(Purse(lambda lane: Price(job=7), lambda lane: [pot])))
+    pot = SpendingLimit("max-cost", nanos(1))
+    attempt = start(job_for(CallBudget(lambda lane: Price(job=7), lambda lane: [pot])))
     for _ in range(2):
-        attempt.job.purse.settle(attempt, Reply("yes"), 1.0)
+        attempt.job.budget.settle(attempt, Reply("yes"), 1.0)
     assert (pot.spent, pot.reserved) == (7, 0)
 
 
 @pytest.mark.parametrize("passes", [1, 2])
 def test_inflated_token_counts_are_capped_by_the_bytes_seen(passes):
-    job = job_for(Purse(lambda lane: BY_TOKEN, lambda lane: [Pot("max-cost", nanos(1))]))
+    job = job_for(
+        CallBudget(lambda lane: BY_TOKEN, lambda lane: [SpendingLimit("max-cost", nanos(1))])
+    )
     job.passes = passes
     attempt = start(job)
-    job.purse.settle(attempt, Reply("yes", Usage(10**9, 10**9)), 1.0)
+    job.budget.settle(attempt, Reply("yes", Usage(10**9, 10**9)), 1.0)
     assert attempt.usage == Usage(passes * (400 + TEMPLATE_TOKENS), 7, estimated=True)
     assert attempt.cost_nanos == 1000 * (attempt.usage.input_tokens + 7)
 
 
 def test_the_last_call_gets_a_shorter_reply_and_being_cut_short_names_the_limit():
-    pot = Pot("max-total-tokens", 400 + TEMPLATE_TOKENS + 100, in_tokens=True)
-    attempt = start(job_for(Purse(lambda lane: BY_TOKEN, lambda lane: [pot])))
+    pot = SpendingLimit("max-total-tokens", 400 + TEMPLATE_TOKENS + 100, in_tokens=True)
+    attempt = start(job_for(CallBudget(lambda lane: BY_TOKEN, lambda lane: [pot])))
     assert attempt.cap == 100
-    failure = attempt.job.purse.settle(attempt, Failure(Kind.CUT_SHORT, "", Usage(90, 100)), 1.0)
+    failure = attempt.job.budget.settle(attempt, Failure(Kind.CUT_SHORT, "", Usage(90, 100)), 1.0)
     assert failure.kind is Kind.LIMIT
     assert "--max-total-tokens 548" in failure.message

@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from frlm_conductor.money.account import parse_provider_limits
-from frlm_conductor.money.ledger import Pot, Purse
+from frlm_conductor.money.ledger import CallBudget, SpendingLimit
 from frlm_conductor.money.prices import list_price, parse_prices, price_of
 from frlm_conductor.scheduling.fleet import Lane, Route, Worker
 from frlm_conductor.scheduling.jobs import Job
@@ -51,14 +51,14 @@ def test_an_off_peak_rate_is_not_kept_for_the_whole_day(monkeypatch):
 @pytest.mark.parametrize("where", [("no-such-model", OPENAI), ("qwen3", "https://llm.example/v1")])
 def test_an_unpriced_hosted_model_needs_a_price_or_a_token_limit(where):
     def refusal(*pots, prices=()):
-        purse = Purse(lambda lane: price_of(lane, parse_prices(prices)), lambda lane: pots)
-        job = Job(Route("alice", "run", 0.0), Request("p"), 1, 30, 1, purse)
-        return purse.refusal(job, [lane(*where)])
+        budget = CallBudget(lambda lane: price_of(lane, parse_prices(prices)), lambda lane: pots)
+        job = Job(Route("alice", "run", 0.0), Request("p"), 1, 30, 1, budget)
+        return budget.refusal(job, [lane(*where)])
 
-    money = Pot("max-cost", nanos(10))
+    money = SpendingLimit("max-cost", nanos(10))
     assert f"--price '{where[0]}:input=1,output=4'" in refusal(money).message
     assert "--max-total-tokens" in refusal(money).message
-    assert refusal(money, Pot("max-total-tokens", 10**6, in_tokens=True)) is None
+    assert refusal(money, SpendingLimit("max-total-tokens", 10**6, in_tokens=True)) is None
     assert refusal(money, prices=[f"{where[0]}:input=1,output=4"]) is None
 
 

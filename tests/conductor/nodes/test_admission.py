@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import trio
 
-from frlm_conductor.nodes.admission import Door, create_invite
+from frlm_conductor.nodes.admission import Admission, create_invite
 from frlm_protocol.errors import Refused, StorageError
 from frlm_protocol.handshake import Hello
 from frlm_traces.store import Store
@@ -39,7 +39,7 @@ async def knock(door, hello, keys):
 
 
 async def test_a_crowd_shares_a_write_and_gets_no_more_places_than_the_invite_has(store):
-    door, said, writes = Door(store, "conductor"), hello(store, uses=30), []
+    door, said, writes = Admission(store, "conductor"), hello(store, uses=30), []
     transaction = store.transaction
     store.transaction = lambda: writes.append(1) or transaction()
     verdicts = await knock(door, said, map(str, range(50)))
@@ -52,7 +52,7 @@ async def test_a_crowd_shares_a_write_and_gets_no_more_places_than_the_invite_ha
 
 
 async def test_the_first_to_arrive_may_give_up_without_stranding_the_rest(store):
-    door, said = Door(store, "conductor"), hello(store, uses=2)
+    door, said = Admission(store, "conductor"), hello(store, uses=2)
 
     async def impatient():
         with trio.move_on_after(0):
@@ -65,7 +65,7 @@ async def test_the_first_to_arrive_may_give_up_without_stranding_the_rest(store)
 
 
 async def test_a_failed_write_admits_nobody_and_they_may_try_again(store, monkeypatch):
-    door, said = Door(store, "conductor"), hello(store, uses=2)
+    door, said = Admission(store, "conductor"), hello(store, uses=2)
     transaction = store.transaction
 
     @contextmanager

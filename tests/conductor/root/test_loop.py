@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 
 from frlm_conductor.root import prompts
-from frlm_conductor.root.loop import MAX_REASKS, MAX_TIGHTENINGS, Brief, Ending, run_root
+from frlm_conductor.root.loop import MAX_REASKS, MAX_TIGHTENINGS, Ending, PromptInputs, run_root
 from frlm_protocol.calls import Failure, Kind
 from frlm_protocol.contexts import Document
 from frlm_protocol.sessions import CellDone
@@ -44,7 +44,7 @@ class FakeStage:
 
 def brief(query="Why?", files=1, window_tokens=4096, max_turns=30, may_recurse=True):
     documents = tuple(Document(f"{n}\n.txt", 10) for n in range(files))
-    return Brief(query, documents, "é" * 500, window_tokens, 2000, max_turns, may_recurse)
+    return PromptInputs(query, documents, "é" * 500, window_tokens, 2000, max_turns, may_recurse)
 
 
 def cell(code):

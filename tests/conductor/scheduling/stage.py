@@ -2,7 +2,7 @@
 
 from random import Random
 
-from frlm_conductor.money.ledger import Purse
+from frlm_conductor.money.ledger import CallBudget
 from frlm_conductor.scheduling.fleet import Route, Worker
 from frlm_conductor.scheduling.jobs import Abandoned, Ended, Job, Settled, Started
 from frlm_conductor.scheduling.scheduler import Scheduler
@@ -13,7 +13,7 @@ from frlm_protocol.work import Offer, Served
 ROUTE = Route("alice", "run", 0.0)
 TICKS_PER_S = 10
 
-UNLIMITED = Purse(lambda lane: FREE, lambda lane: ())
+UNLIMITED = CallBudget(lambda lane: FREE, lambda lane: ())
 
 
 class Stage:

@@ -69,7 +69,7 @@ def test_a_429_rests_the_lane_as_long_as_it_asks_and_is_nobodys_fault(stage):
     stage.submit("q", "r")
     stage.fail("q", Kind.BUSY, retry_after_s=7)
     assert stage.wait_for_an_attempt() == 7
-    assert lane.worker.standing.rates()["completed"] == 1
+    assert lane.worker.reputation.rates()["completed"] == 1
 
 
 def test_a_declined_job_moves_at_once_and_costs_nothing(stage):
@@ -78,7 +78,7 @@ def test_a_declined_job_moves_at_once_and_costs_nothing(stage):
     stage.submit("q")
     stage.fail("q", Kind.DECLINED)
     assert stage.said() == ["q goes to ann", "q goes to bob"]
-    assert (lane.worker.standing.score, stage.jobs["q"].failures) == (1, 0)
+    assert (lane.worker.reputation.score, stage.jobs["q"].failures) == (1, 0)
 
 
 def test_failed_accounts_disable_their_lanes_and_then_fail_the_jobs(stage):

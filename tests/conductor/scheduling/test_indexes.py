@@ -79,7 +79,7 @@ def calls_made(size, job_for):
 @pytest.mark.parametrize("audit", [False, True])
 def test_a_job_costs_no_more_in_a_fleet_twenty_times_as_large(audit):
     def job():
-        rivals = {"large": None} if audit else None
-        return Job(ROUTE, Request("q"), 10, 300, 40, UNLIMITED, rivals, audit, audit)
+        apart = {"large": None} if audit else None
+        return Job(ROUTE, Request("q"), 10, 300, 40, UNLIMITED, apart, audit, audit)
 
     assert calls_made(1000, job) == calls_made(50, job)

@@ -67,7 +67,7 @@ def test_a_restarted_worker_is_one_worker_and_its_old_leases_are_freed_at_once(s
         lane = stage.join("ann")
     assert stage.said() == ["q goes to ann"] * 6
     assert list(stage.scheduler.fleet.lanes()) == [lane]
-    assert (stage.running(), lane.worker.standing.score) == (["q"], 1)
+    assert (stage.running(), lane.worker.reputation.score) == (["q"], 1)
 
 
 def test_a_job_that_takes_ten_workers_down_is_given_up(stage):

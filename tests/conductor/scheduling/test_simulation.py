@@ -23,7 +23,7 @@ def test_every_invariant_holds_in_a_storm(first):
 def test_fan_out_twenty_at_depth_three_finishes_on_four_slots():
     world = deep_tree(0)
     world.play()
-    calls = [job for job in world.histories if job.rivals is None]
+    calls = [job for job in world.histories if job.apart is None]
     assert len(calls) == 1 + 20 + 20**2 + 20**3
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from frlm_conductor.money.ledger import Purse
+from frlm_conductor.money.ledger import CallBudget
 from frlm_conductor.scheduling.jobs import Job
 from frlm_protocol.calls import Kind, Request
 from frlm_protocol.money import Price
@@ -26,9 +26,11 @@ def test_a_much_quicker_datacenter_is_preferred(stage):
 def test_the_cheapest_is_found_in_a_large_fleet(stage):
     for name in (*names(300, "dear"), "cheap", *names(300, "dearer")):
         stage.join(name, 2).measure(5 if name == "cheap" else 1)
-    purse = Purse(lambda lane: Price(job=1 if lane.worker.name == "cheap" else 9), lambda lane: ())
+    budget = CallBudget(
+        lambda lane: Price(job=1 if lane.worker.name == "cheap" else 9), lambda lane: ()
+    )
     for name in "abc":
-        stage.scheduler.submit(Job(ROUTE, Request(name, max_tokens=10), 10, 300, 40, purse), 0)
+        stage.scheduler.submit(Job(ROUTE, Request(name, max_tokens=10), 10, 300, 40, budget), 0)
     stage.tick()
     assert stage.said() == ["a goes to cheap", "b goes to cheap", "c goes to dear0"]
 

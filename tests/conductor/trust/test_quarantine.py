@@ -55,7 +55,7 @@ async def test_unseen_lies_are_asked_again_and_used_ones_are_suspect_until_resum
         return "7"
 
     cheat.backend.script = lie_until_relieved
-    league.fleet.workers[cheat.access.key.public[:16]].standing.suspicion = 8
+    league.fleet.workers[cheat.access.key.public[:16]].reputation.suspicion = 8
     result = await league.run(program)
     assert "unseen 0" in cheat.backend.prompts
     assert (result.status, result.answer) == ("partial", ["7", truths(4, "unseen")])
@@ -96,8 +96,7 @@ async def test_a_clients_own_model_convicts_nobody(league):
     with model_server(lambda request: "7") as server:
         own = {"client": client, "model": [server.spec()], "slots": 1}
         await league.run(batch(1, "first"), **own)
-        (identity,) = league.store.query("SELECT model FROM cache")[0]
-        worker = await league.worker("a", model=identity)
+        worker = await league.worker("a", model=server.spec().partition(":")[2].partition("@")[0])
         await league.run(batch(40), **own)
     assert worker.jobs >= 5
     status = (await league.status())["a"]

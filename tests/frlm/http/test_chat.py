@@ -87,7 +87,7 @@ async def test_a_response_format_gives_checked_json(front):
     class Vault(pydantic.BaseModel):
         code: int
 
-    await front.worker("a", reader)
+    await front.worker("a", reader, trusted=True)
     async with connect(front) as client:
         parse = client.chat.completions.parse
         found = await parse(model="frlm", messages=ABOUT_FACT, response_format=Vault)
@@ -148,7 +148,7 @@ async def test_a_failed_or_partial_run_is_no_complete_answer(front):
 
 
 async def test_a_spent_quota_is_a_429(front):
-    front.conductor.office.services.prices.update(parse_prices(["job=1"]))
+    front.conductor.registry.services.prices.update(parse_prices(["job=1"]))
     await front.worker("a", reader)
     async with connect(front, create_token(front.store, Quota(nanos=0))) as client:
         with pytest.raises(
@@ -159,11 +159,11 @@ async def test_a_spent_quota_is_a_429(front):
 
 async def test_the_run_is_cancelled_when_the_client_leaves(front, held, monkeypatch):
     monkeypatch.setattr(streams, "KEEP_ALIVE_S", 0.05)
-    worker, office = await front.worker("a", held), front.conductor.office
+    worker, registry = await front.worker("a", held), front.conductor.registry
     async with connect(front) as client, background() as nursery:
         nursery.start_soon(ask, client)
         await until(lambda: worker.jobs)
-    await until(lambda: not office.count_live())
+    await until(lambda: not registry.count_live())
 
     def stay_for_a_keep_alive():
         body = {"model": "frlm", "messages": ABOUT_FACT, "stream": True}
@@ -171,6 +171,6 @@ async def test_the_run_is_cancelled_when_the_client_leaves(front, held, monkeypa
             assert {"": "keep-alive"} in events(response)
 
     await trio.to_thread.run_sync(stay_for_a_keep_alive)
-    await until(lambda: not office.count_live())
+    await until(lambda: not registry.count_live())
     errors = [(await front.client.attach(each.run)).error for each in await front.client.runs()]
     assert errors == ["the run was cancelled"] * 2

@@ -115,7 +115,7 @@ async def test_a_token_revoked_during_an_order_is_told_so(front, monkeypatch, st
 
 
 async def test_a_token_has_its_own_cache_and_quota(front):
-    front.conductor.office.services.prices.update(parse_prices(["job=1"]))
+    front.conductor.registry.services.prices.update(parse_prices(["job=1"]))
     worker = await front.worker("a", trusted=True)
     for token, jobs in [(front.token, 2), (front.token, 2), (create_token(front.store), 4)]:
         heard = await follow(front, await start(front, token, source=batch(2)), token)
@@ -154,7 +154,7 @@ async def test_a_request_names_nothing_on_the_server_and_raises_no_limit(tmp_pat
         assert not await front.client.runs()
 
         run = await start(front, query="q", text="t", options={"timeout": 5})
-        recorded = front.conductor.office.catalog.spec(run).options
+        recorded = front.conductor.registry.catalog.spec(run).options
         assert (recorded.max_cost, recorded.timeout) == (2, 5)
         settings.write_text("not toml")
         status, reply = await front.call("/v1/runs", {"query": "q"})

@@ -120,10 +120,10 @@ async def test_no_answer_leads_to_the_last_error_and_damage_is_named(local, trac
             trace(*command)
 
 
-async def test_an_audit_with_no_second_voter_is_unchecked(tmp_path, trace):
+async def test_an_audit_with_no_second_voter_goes_to_any_validator(tmp_path, trace):
     async with open_league(tmp_path) as league:
         await league.workers(honest)
         await league.validator(model="other")
         await league.run("FINAL(llm_query('q'))", audit=1)
     checks = trace.json("why", "--row", 1)["calls"][0]["call"]["checks"]
-    assert [check["status"] for check in checks] == ["unchecked", "passed"]
+    assert [check["status"] for check in checks] == ["passed"]

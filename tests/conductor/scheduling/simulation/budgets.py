@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cache
 from random import Random
 
-from frlm_conductor.money.ledger import Pot, Purse
+from frlm_conductor.money.ledger import CallBudget, SpendingLimit
 from frlm_conductor.scheduling.jobs import Ended, Started
 from frlm_protocol.money import FREE, Price, nanos
 from tests.conductor.scheduling.simulation.invariants import Invariant
@@ -26,19 +26,19 @@ class WithinBudgets(Invariant):
         self._random = Random(world.seed)
         self._price = cache(lambda machine: self._random.choice(PRICES))
         self._pots = {}
-        self._draws = {}  # for each purse, what gives a lane's pots
+        self._draws = {}  # for each budget, what gives a lane's pots
         self._reserved, self._spent = Counter(), Counter()
-        world.purse_for = self._purse
+        world.purse_for = self._budget
 
     def see(self, event):
         match event:
             case Started(attempt) | Ended(attempt):
                 job = attempt.job
                 self.require(attempt.cost_nanos <= attempt.reserved_nanos, "it is overpaid", job)
-                for pot in self._draws[job.purse](attempt.lane):
+                for pot in self._draws[job.budget](attempt.lane):
                     self._book(pot, attempt, ended=isinstance(event, Ended))
                     held = self._spent[pot] + self._reserved[pot]
-                    self.require(held <= pot.limit, f"{pot} is overdrawn", job)
+                    self.require(held <= pot.amount, f"{pot} is overdrawn", job)
 
     def finish(self):
         for pot in self._pots.values():
@@ -54,10 +54,10 @@ class WithinBudgets(Invariant):
 
     def _pot(self, name, who, *limits, in_tokens=False):
         limit = self._random.choice(limits)
-        pot = Pot(name, limit if in_tokens else nanos(limit), in_tokens)
+        pot = SpendingLimit(name, limit if in_tokens else nanos(limit), in_tokens)
         return self._pots.setdefault((name, who), pot)
 
-    def _purse(self, route):
+    def _budget(self, route):
         shared = [
             self._pot("max-query-cost", object(), 0.02, 10, 10),
             self._pot("max-cost", route.run, 0, 0.1, 0.5, 10),
@@ -69,6 +69,6 @@ class WithinBudgets(Invariant):
             who = route.run, lane.worker.name
             return [*shared, self._pot("max-provider-cost", who, 0.05, 10)]
 
-        purse = Purse(lambda lane: self._price(lane.worker.name), pots, self.stops.add)
-        self._draws[purse] = pots
-        return purse
+        budget = CallBudget(lambda lane: self._price(lane.worker.name), pots, self.stops.add)
+        self._draws[budget] = pots
+        return budget

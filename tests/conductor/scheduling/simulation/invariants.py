@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 from frlm_conductor.scheduling.hedging import ATTEMPTS_PER_HEDGE
 from frlm_conductor.scheduling.jobs import Ended, Settled, Started
+from frlm_conductor.scheduling.sandbox_slots import SandboxRequest
 from frlm_conductor.scheduling.scheduler import MAX_FAILURES
-from frlm_conductor.scheduling.seats import Guest
 from frlm_protocol.calls import Kind, Reply
 from tests.conductor.scheduling.simulation.world import STUCK_AFTER_S
 
@@ -120,7 +120,7 @@ class WithinSeats(Invariant):
         self._guests = defaultdict(list)
 
     def see(self, event):
-        if isinstance(event, Guest):
+        if isinstance(event, SandboxRequest):
             stayed = [guest for guest in self._guests[event.host] if guest in self.world.sessions]
             self._guests[event.host] = [*stayed, event]
             machines = (link.machine for link in self.world.links.values())
@@ -135,8 +135,8 @@ class OneVoteEach(Invariant):
 
     def see(self, event):
         match event:
-            case Settled(job, Reply(), attempt) if job.rivals is not None:
-                vote = id(job.rivals), attempt.lane.worker.operator
+            case Settled(job, Reply(), attempt) if job.apart is not None:
+                vote = id(job.apart), attempt.lane.worker.operator
                 self.require(vote not in self._votes, "an operator answers two replicas", job)
                 self._votes.add(vote)
 

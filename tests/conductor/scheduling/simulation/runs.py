@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import Job
-from frlm_conductor.scheduling.seats import Guest
+from frlm_conductor.scheduling.sandbox_slots import SandboxRequest
 from frlm_protocol.calls import Failure, Kind, Request
 
 CANCELLED = Failure(Kind.CANCELLED, "its session ended")
@@ -31,7 +31,7 @@ class Session:
     def __init__(self, world, plan, parent=None):
         self.world, self.plan, self.parent = world, plan, parent
         depth = parent.guest.depth + 1 if parent else 0
-        self.guest = Guest(depth, plan.depth - depth)
+        self.guest = SandboxRequest(depth, plan.depth - depth)
         self._jobs, self._children = {}, {}
         world.sessions[self.guest] = self
         world.seats.request(self.guest)
@@ -46,9 +46,9 @@ class Session:
             if self.world.stormy and self.world.chance(0.05):
                 self.world.after(self.world.random.uniform(0, 5), self._cancel, job)
         if self.world.stormy and self.world.chance(0.2):
-            rivals = {}
+            apart = {}
             for _ in range(self.world.random.choice([2, 3])):
-                self._ask(rivals)
+                self._ask(apart)
         for _ in range(self.plan.fan_out if self.guest.depths_below else 0):
             self._children[Session(self.world, self.plan, self)] = None
 
@@ -76,14 +76,14 @@ class Session:
         if not self._jobs and not self._children:
             self.end()
 
-    def _ask(self, rivals=None):
+    def _ask(self, apart=None):
         world, random = self.world, self.world.random
         usual, *others = self.plan.routes
         route = random.choice(others) if others and world.chance(0.2) else usual
         request = Request(f"call {len(world.histories)}", max_tokens=random.choice([None, 50]))
         tokens = random.choice([700, 2500, 9000]) if world.chance(0.2) else 100
-        purse = world.purse_for(route)
-        job = Job(route, request, tokens, random.choice([5, 30]), 4 * tokens, purse, rivals)
+        budget = world.purse_for(route)
+        job = Job(route, request, tokens, random.choice([5, 30]), 4 * tokens, budget, apart)
         self._jobs[job] = None
         world.callers[job] = self
         world.note(job, f"{route.run} submits {request.prompt}, of {tokens} tokens")

@@ -11,8 +11,8 @@ from collections import defaultdict
 from random import Random
 
 from frlm_conductor.scheduling.jobs import Ended, Settled, Started
+from frlm_conductor.scheduling.sandbox_slots import SandboxSlots
 from frlm_conductor.scheduling.scheduler import Scheduler
-from frlm_conductor.scheduling.seats import Seats
 from tests.conductor.scheduling.stage import UNLIMITED
 
 TICK_S = 0.25
@@ -30,7 +30,7 @@ class World:
         self.random = Random(seed)
         self.now = 0.0
         self.scheduler = Scheduler(Random(seed))
-        self.seats = Seats()
+        self.seats = SandboxSlots()
         self.purse_for = lambda route: UNLIMITED  # budgets.py has one with limits
         self.invariants = [invariant(self) for invariant in invariants]
         self.links = {}  # for each worker that is connected
@@ -93,7 +93,7 @@ class World:
 
     def _flush(self):
         while True:
-            guests, commands = self.seats.seat(), self.scheduler.commands(self.now)
+            guests, commands = self.seats.grant(), self.scheduler.commands(self.now)
             if not guests and not commands:
                 return
             for command in commands:

@@ -12,7 +12,7 @@ from frlm_protocol.errors import UsageError
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 from frlm_worker.models.inprocess.window import choose_window
 from frlm_worker.models.local.backend import LocalBackend
-from frlm_worker.models.local.cache import ensure_built
+from frlm_worker.models.local.cache import ensure_built, weights_of
 from frlm_worker.models.local.manifest import LANES, MAX_OUTPUT_TOKENS, Manifest
 
 __all__ = ["describe", "open_backend"]
@@ -24,6 +24,7 @@ def describe(name: str, window_tokens: int) -> ModelInfo:
     return ModelInfo(
         name=name,
         identity=f"{name}:int8",
+        weights=weights_of(name),
         window_tokens=window_tokens,
         slots=2 * LANES,  # so the next pass is full without waiting for the conductor
         # Calls share the same cores, so more work in flight would only age towards its timeout.

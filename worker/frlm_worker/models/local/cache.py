@@ -56,6 +56,12 @@ def locate(name: str) -> tuple[str, Path]:
     return source, Path(root).absolute() / f"v{FORMAT_VERSION}" / model / revision
 
 
+def weights_of(name: str) -> str | None:
+    """Tells the present state of a model's folder from any other. None for a repository's name."""
+    folder = Path(name).expanduser()
+    return _digest((str(folder.resolve()), _fingerprint(folder))) if folder.is_dir() else None
+
+
 def _fingerprint(folder: Path) -> str:
     files = {path.name: path.stat() for path in folder.iterdir() if path.suffix in SOURCE_SUFFIXES}
     return _digest(sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()))

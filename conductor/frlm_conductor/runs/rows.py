@@ -13,7 +13,7 @@ _SPAN_BYTES = 2**20
 _ROWS = msgspec.json.Decoder(dict[str, object])
 
 
-class Output:
+class Rows:
     """A resumed program emits from its first row again. Nothing is written until one differs."""
 
     def __init__(self, journal: Journal, earlier: Iterator[bytes] | None) -> None:

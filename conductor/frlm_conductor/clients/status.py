@@ -2,31 +2,32 @@
 
 from collections.abc import Mapping
 
-from frlm_conductor.nodes.admission import OWNER
-from frlm_conductor.runs.office import Office
-from frlm_conductor.scheduling.fleet import Route, Worker
+from frlm_conductor.runs.registry import RunRegistry
+from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
 from frlm_conductor.scheduling.routing import condition
+from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol.control import RunStatus, Status, WorkerStatus
 
 
-def status(office: Office, client: str) -> Status:
+def status(registry: RunRegistry, client: str) -> Status:
     """A client sees the shared workers, and only its own runs."""
     nodes = [
         worker
-        for worker in office.services.dispatcher.scheduler.fleet.workers.values()
+        for worker in registry.services.dispatcher.scheduler.fleet.workers.values()
         if worker.lanes and (not worker.run or client in (OWNER, worker.buyer or worker.operator))
     ]
-    queued = office.services.dispatcher.scheduler.queued()
-    workers = [_describe(node, queued) for node in nodes if not node.validator]
+    queued = registry.services.dispatcher.scheduler.queued()
+    reputations = registry.services.reputations
+    workers = [_describe(node, queued, reputations) for node in nodes if not node.validator]
     # The validators that come with a conductor or a run are not nodes that anyone operates.
     validators = [
-        _describe(node, queued)
+        _describe(node, queued, reputations)
         for node in nodes
         if node.validator and node.operator != OWNER and not node.run
     ]
     runs = []
-    for entry in office.entries(client, unfinished=True):
-        if progress := office.progress(entry):
+    for entry in registry.entries(client, unfinished=True):
+        if progress := registry.progress(entry):
             query = entry.query or entry.program
             runs.append(
                 RunStatus(entry.run, query, progress.done, progress.total, progress.waiting)
@@ -34,10 +35,13 @@ def status(office: Office, client: str) -> Status:
     return Status(workers, validators, runs, queued.total())
 
 
-def _describe(worker: Worker, queued: Mapping[Route, int]) -> WorkerStatus:
-    lanes, standing = worker.lanes, worker.standing
-    rates = standing.rates()
+def _describe(
+    worker: Worker, queued: Mapping[Route, int], reputations: Reputations
+) -> WorkerStatus:
+    lanes, reputation = worker.lanes, worker.reputation
+    rates = reputation.rates()
     accounts = [lane.disabled for lane in lanes]
+    dispute = reputations.objection([worker.operator]) if reputation.disputed_with else None
     states = [condition(lane) for lane in lanes]
     return WorkerStatus(
         name=worker.name,
@@ -48,9 +52,12 @@ def _describe(worker: Worker, queued: Mapping[Route, int]) -> WorkerStatus:
         slots=sum(lane.slots for lane in lanes),
         running=sum(lane.running for lane in lanes),
         completed=worker.completed,
-        reputation=round(standing.score, 3),
+        reputation=round(reputation.score, 3),
         operator=worker.operator,
-        detail=standing.quarantined or worker.paused or next(filter(None, accounts), None),
-        record={name: round(rates[name], 3) for name in rates if name in standing.counts},
+        detail=reputation.quarantined
+        or dispute
+        or worker.paused
+        or next(filter(None, accounts), None),
+        record={name: round(rates[name], 3) for name in rates if name in reputation.counts},
         queued=sum(n for route, n in queued.items() if any(lane.serves(route) for lane in lanes)),
     )

@@ -8,21 +8,22 @@ import msgspec
 import trio
 
 from frlm_conductor.contexts import extractions
+from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.search.index import disown
-from frlm_conductor.estimates.dry_run import dry_run
 from frlm_conductor.money.account import parse_provider_limits
 from frlm_conductor.money.ledger import unpriced
 from frlm_conductor.money.prices import parse_prices, price_of
-from frlm_conductor.nodes.admission import OWNER
-from frlm_conductor.runs.cache import evict
+from frlm_conductor.runs.cache import evict, evict_from_run
+from frlm_conductor.runs.executor import JobExecutor, TracedCall
 from frlm_conductor.runs.run import Run
 from frlm_conductor.runs.services import Services
-from frlm_conductor.scheduling.fleet import Route, Worker
-from frlm_protocol.calls import Kind
+from frlm_conductor.runs.suspects import mark_finished_runs
+from frlm_conductor.scheduling.fleet import OWNER, NamedModels, Route, Worker
+from frlm_protocol.calls import TOOL_PREFIX, Kind
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.control import Progress, Rerun
 from frlm_protocol.errors import FrlmError, StorageError, UsageError
-from frlm_protocol.runs import Estimate, Options, RunResult, RunSpec
+from frlm_protocol.runs import Options, RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.marker import Marker
@@ -31,6 +32,7 @@ from frlm_traces.otlp import Export
 from frlm_traces.pins import Pin
 from frlm_traces.recording import Recording
 from frlm_traces.seals import seal_run
+from frlm_traces.spans import split_key
 from frlm_traces.staging import Staging
 
 log = logging.getLogger("frlm.conductor")
@@ -48,7 +50,7 @@ _PASSING = (Kind.CANCELLED, Kind.LIMIT, Kind.ACCOUNT, Kind.NO_WORKER)
 _PROGRESS = Decoder(Progress)
 
 
-class Office:
+class RunRegistry:
     def __init__(self, services: Services, nursery: trio.Nursery, export: Export) -> None:
         self.services = services
         self.catalog = Catalog(services.store)
@@ -56,7 +58,11 @@ class Office:
         self._export = export
         self._fleet = services.dispatcher.scheduler.fleet
         self._live: dict[str, Run] = {}
-        services.on_conviction.append(lambda operator: nursery.start_soon(self._purge, operator))
+        self._executor = JobExecutor(
+            services.store,
+            services.dispatcher,
+            lambda *caught: nursery.start_soon(self._purge, *caught),
+        )
         self._opening = trio.Lock()  # so that two clients never open the same run
 
     def find(self, client: str, name: str) -> Entry:
@@ -86,6 +92,16 @@ class Office:
             return None
         return _PROGRESS.decode(news) if (news := marker.news()) else Progress(entry.run)
 
+    async def plan(self, client: str, run_id: str, spec: RunSpec) -> tuple[RunSpec, Route]:
+        """Settles who would serve a new run. Raises UsageError."""
+        self._check_room()
+        check_options(spec.options)
+        if self.catalog.has(run_id):
+            raise UsageError(f"there is already a run {run_id}")
+        spec = await self._with_models(client, run_id, spec)
+        hosted = self.services.hosts.suit(Route(client, run_id, 0, venues=spec.options.venue))
+        return msgspec.structs.replace(spec, hosted=hosted), self._route(client, run_id, spec)
+
     async def start(
         self,
         client: str,
@@ -95,15 +111,11 @@ class Office:
         *,
         staging: Staging | None = None,
     ) -> Run:
-        self._check_room()
-        check_options(spec.options)
-        spec = await self._with_models(client, run_id, spec)
-        route = Route(client, run_id, 0, venues=spec.options.venue)
-        spec = msgspec.structs.replace(spec, hosted=self.services.hosts.suit(route))
+        spec, route = await self.plan(client, run_id, spec)
         with ExitStack() as held:
             held.enter_context(Marker(self.services.store, run_id).hold())
             entry = await trio.to_thread.run_sync(self._add, run_id, client, spec, staging)
-            run = Run(self.services, entry, spec, _route(entry, spec), earlier=earlier)
+            run = Run(self.services, self._executor, entry, spec, route, earlier=earlier)
             return self._launch(run, held)
 
     def _add(self, run_id: str, client: str, spec: RunSpec, staging: Staging | None) -> Entry:
@@ -123,7 +135,7 @@ class Office:
         async def wait_for_follower() -> None:
             with trio.move_on_after(FOLLOWER_WAIT_S):
                 await run.ended.wait()
-            if not run.followers and Marker(self.services.store, run.id).is_tied():
+            if not run.parts.followers and Marker(self.services.store, run.id).is_tied():
                 run.interrupt()
 
         if run.spec.has_own_worker:
@@ -132,12 +144,12 @@ class Office:
             self._nursery.start_soon(wait_for_follower)
 
     async def rerun(self, client: str, order: Rerun) -> Run:
-        store, is_cheat = self.services.store, self.services.reputations.is_quarantined
+        store, objection = self.services.store, self.services.reputations.objection
         async with Pin(store):
             entry = self.find(client, order.earlier)
             self.check_paths(entry, allowed=order.allow_paths)
             earlier = await trio.to_thread.run_sync(
-                Recording, store, entry.number, tuple(Kind), is_cheat
+                Recording, store, entry.number, tuple(Kind), objection
             )
             spec = msgspec.structs.replace(
                 self.catalog.spec(entry.run),
@@ -161,18 +173,6 @@ class Office:
                 "If it may open that here, add --allow-paths."
             )
 
-    async def estimate(self, client: str, run_id: str, spec: RunSpec, staging: Staging) -> Estimate:
-        self._check_room()
-        check_options(spec.options)
-        if self.catalog.has(run_id):
-            raise UsageError(f"there is already a run {run_id}")
-        spec = await self._with_models(client, run_id, spec)
-        route = _route(Entry(0, run_id, client, spec.query, "", 0, None, None), spec)
-        hosted = self.services.hosts.suit(route)
-        return await dry_run(
-            self.services, msgspec.structs.replace(spec, hosted=hosted), route, staging
-        )
-
     async def resume(
         self,
         entry: Entry,
@@ -186,6 +186,9 @@ class Office:
         if options:
             check_options(options)
             spec = msgspec.structs.replace(spec, options=options, unserved=None)
+        if entry.result:
+            context = Context(spec.manifest, self.services.store)
+            await trio.to_thread.run_sync(_check_inputs, context, entry.result)
         if spec.has_own_worker:
             spec = await self._with_models(entry.client, entry.run, spec)
         async with self._opening:
@@ -202,9 +205,10 @@ class Office:
                     self.services.store,
                     entry.number,
                     tuple(Kind) if retry_failed else _PASSING,
-                    self.services.reputations.is_quarantined,
+                    self.services.reputations.objection,
                 )
-                run = Run(self.services, entry, spec, _route(entry, spec), recording)
+                route = self._route(entry.client, entry.run, spec)
+                run = Run(self.services, self._executor, entry, spec, route, recording)
                 return self._launch(run, held)
 
     async def resume_unfinished(self) -> None:
@@ -228,7 +232,8 @@ class Office:
             raise UsageError(f"run {entry.run} has not ended; `frlm resume` it, or wait for it")
         spec, store = self.catalog.spec(entry.run), self.services.store
         recording = await trio.to_thread.run_sync(Recording, store, entry.number, [Kind.CANCELLED])
-        return Run(self.services, entry, spec, _route(entry, spec), recording, replaying=True)
+        route = self._route(entry.client, entry.run, spec)
+        return Run(self.services, self._executor, entry, spec, route, recording, replaying=True)
 
     async def cancel(self, entry: Entry) -> None:
         """Returns once the run has ended."""
@@ -249,17 +254,31 @@ class Office:
 
     async def evict(self, operator: str) -> None:
         """Drops an operator's cache entries, with those that are still on their way to the disk."""
-        for run in list(self._live.values()):
-            await run.flush()
+        await self._flush()
         await trio.to_thread.run_sync(evict, self.services.store, operator)
         await trio.to_thread.run_sync(disown, self.services.store.home, operator)
 
-    async def _purge(self, cheat: str) -> None:
-        log.info("operator %s is quarantined", cheat)
-        await self.services.reputations.save()
-        # The cache passes over a cheat's entries in any case.
-        with suppress(StorageError):
-            await self.evict(cheat)
+    async def _flush(self) -> None:
+        for run in list(self._live.values()):
+            await run.flush()
+
+    async def _purge(self, operator: str, call: TracedCall, lasting: bool) -> None:
+        """The operator was quarantined by that call's checks: for good, or else for its run."""
+        store, key, reputations = self.services.store, self.services.key, self.services.reputations
+        # What is cached is passed over anyway while the operator is in quarantine.
+        with suppress(StorageError), trio.CancelScope(shield=True):
+            if not lasting:
+                await self._flush()
+                number, pool = split_key(call.span_key)[0], call.caller.pool
+                await trio.to_thread.run_sync(evict_from_run, store, operator, number, pool)
+                return
+            log.info("operator %s is quarantined", operator)
+            await reputations.save()
+            await self.evict(operator)
+            for run in await trio.to_thread.run_sync(
+                mark_finished_runs, store, key, operator, reputations.objection
+            ):
+                log.info("run %s relied on it; `frlm resume %s` asks again", run, run)
 
     def _check_room(self) -> None:
         if len(self._live) >= MAX_LIVE_RUNS:
@@ -291,6 +310,30 @@ class Office:
         workers = self._fleet.workers.values()
         return [each for each in workers if each.run == run_id and each.lanes and not each.buyer]
 
+    def _route(self, client: str, run_id: str, spec: RunSpec) -> Route:
+        options = spec.options
+        named = [
+            lane
+            for worker in self._own_workers(run_id)
+            for lane in worker.lanes
+            if not (worker.validator or lane.root or lane.info.name.startswith(TOOL_PREFIX))
+            and not (options.any_model or options.only_model)
+        ]
+        return Route(
+            client,
+            run_id,
+            trio.current_time(),
+            model=options.only_model,
+            root_serves=spec.root_serves,
+            venues=options.venue,
+            trusted_only=options.trusted_only,
+            has_own_worker=spec.has_own_worker,
+            named=NamedModels(
+                frozenset(lane.info.identity for lane in named),
+                frozenset(lane.origin for lane in named),
+            ),
+        )
+
     def _launch(self, run: Run, held: ExitStack) -> Run:
         self._live[run.id] = run
         self._nursery.start_soon(self._perform, run, held.pop_all())
@@ -317,21 +360,22 @@ class Office:
         run.stop(_CANCELLED)
 
 
+def _check_inputs(context: Context, result: RunResult) -> None:
+    """A resume that could only do worse must not cost a finished run the result that it has."""
+    kept = f"Run {result.run} keeps its result, which `frlm attach {result.run}` shows."
+    try:
+        for number, document in enumerate(context.manifest.documents):
+            if not document.blob:
+                context.read(number, 0, min(1, document.size_bytes))
+    except UsageError as error:
+        raise UsageError(f"{error} {kept}") from None
+    if context.grown and result.status == "complete":
+        raise UsageError(
+            f"{min(context.grown)!r} has grown, and only a new run reads the rest. {kept}"
+        )
+
+
 def check_options(options: Options) -> None:
     options.policy()
     parse_prices(options.price)
     parse_provider_limits(options.max_provider_cost)
-
-
-def _route(entry: Entry, spec: RunSpec) -> Route:
-    options = spec.options
-    return Route(
-        entry.client,
-        entry.run,
-        trio.current_time(),
-        model=options.only_model,
-        root_serves=spec.root_serves,
-        venues=options.venue,
-        trusted_only=options.trusted_only,
-        has_own_worker=spec.has_own_worker,
-    )

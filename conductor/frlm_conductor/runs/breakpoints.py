@@ -1,51 +1,33 @@
 """Where a replay stops, and the prompt that it then offers in the stopped session's sandbox."""
 
 from collections.abc import Awaitable, Callable
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import trio
 
 from frlm_conductor.nodes.hosts import SandboxDied
+from frlm_conductor.runs.replay import END, START
 from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.sessions import CellDone, Exec
 from frlm_traces.catalog import Entry
 from frlm_traces.spans import Spans, StoredSpan, span_key
 
 MAX_OUTPUT_CHARS = 100_000
-# Two places that no span has, after a session's path.
-START, END = "/start", "/end"
 
 Execute = Callable[[Exec], Awaitable[CellDone]]
 
 
-class Checkpoint:
-    def __init__(self, place: str | None = None, where: str = "") -> None:
-        """With no place, it is never reached."""
-        self.where = where
+class Breakpoint(NamedTuple):
+    key: str
+    where: str  # in words
+
+
+class BreakpointPrompt:
+    def __init__(self) -> None:
         self.settled = trio.Event()  # the prompt is open, or the replay has ended
-        self._place = place
-        self._due_in: str | None = None  # a session's path
         self._execute: Execute | None = None
         self._scope = trio.CancelScope()
         self._lines = 0
-
-    @property
-    def is_set(self) -> bool:
-        return bool(self.where)
-
-    @property
-    def is_open(self) -> bool:
-        return self._execute is not None
-
-    def reached(self, place: str) -> bool:
-        """True once. The session of that place is then due to stop."""
-        if place != self._place:
-            return False
-        self._place, self._due_in = None, place.rpartition("/")[0]
-        return True
-
-    def is_due(self, path: str) -> bool:
-        return path == self._due_in
 
     async def hold(self, execute: Execute) -> NoReturn:
         """The replay goes no further, and ends when its client leaves."""
@@ -70,7 +52,7 @@ class Checkpoint:
         raise UsageError(f"the prompt is closed: {why}")
 
 
-def checkpoint_at(spans: Spans, entry: Entry, span_id: int) -> Checkpoint:
+def breakpoint_at(spans: Spans, entry: Entry, span_id: int) -> Breakpoint:
     """A span at which no program can stop stands for the nearest one above it."""
 
     def load(wanted: int) -> StoredSpan:
@@ -83,17 +65,17 @@ def checkpoint_at(spans: Spans, entry: Entry, span_id: int) -> Checkpoint:
 
     span = load(span_id)
     while True:
-        place, named = span.attributes.get("frlm.place"), f"span {span.id} ({span.name})"
+        key, named = span.attributes.get("frlm.place"), f"span {span.id} ({span.name})"
         if span.name == "Run.Init":
             if span.id == span_id:
-                return Checkpoint((place or "") + START, f"at the start of {named}")
-            return Checkpoint((place or "") + END, f"at the end of {named}")
+                return Breakpoint((key or "") + START, f"at the start of {named}")
+            return Breakpoint((key or "") + END, f"at the end of {named}")
         if span.name == "SubQuery.Collect":
             inside = (each for each in spans.of_run(entry.number) if each.parent == span.id)
-            place = next(filter(None, (each.attributes.get("frlm.place") for each in inside)), None)
-        if place:
+            key = next(filter(None, (each.attributes.get("frlm.place") for each in inside)), None)
+        if key:
             when = "after" if span.name in ("Env.Exec", "Run.Decode") else "at"
-            return Checkpoint(place, f"{when} {named}")
+            return Breakpoint(key, f"{when} {named}")
         if not 0 < (span.parent or 0) < span.id:
             raise UsageError(f"{named} of run {entry.run} belongs to no session")
         span = load(span.parent or 0)

@@ -1,0 +1,1 @@
+"""What the conductor does for its clients: their orders, uploads and downloads."""

@@ -1,0 +1,236 @@
+"""The parts of one run put together, and the few things that need several of them at once."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import trio
+from msgspec.structs import replace
+
+from frlm_conductor.money.account import Account
+from frlm_conductor.nodes.dispatcher import TICK_S
+from frlm_conductor.runs.breakpoints import BreakpointPrompt
+from frlm_conductor.runs.cache import cache_key
+from frlm_conductor.runs.calls import Caller, Record
+from frlm_conductor.runs.executor import Executor, TracedCall
+from frlm_conductor.runs.recorded import earlier_answers, value_of
+from frlm_conductor.runs.recorder import Recorder
+from frlm_conductor.runs.replay import Action, Replay, Step
+from frlm_conductor.runs.rows import Rows
+from frlm_conductor.runs.services import Services
+from frlm_conductor.runs.state import Phase, RunState
+from frlm_conductor.scheduling.fleet import OWNER, Route
+from frlm_conductor.scheduling.jobs import Job
+from frlm_conductor.scheduling.routes import Routes
+from frlm_conductor.scheduling.routing import waiting_for
+from frlm_conductor.trust.verifiers import VerifierPool
+from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, Request, estimate_tokens
+from frlm_protocol.checks import Policy
+from frlm_protocol.runs import RunSpec
+from frlm_traces.journal import Journal
+from frlm_traces.recording import REFUSED, Recording
+from frlm_traces.spans import StoredSpan, split_key
+from frlm_traces.tracing import Span
+
+_PRICED_CALLS = 64
+_PRICED_LANES = 16
+_UNATTENDED_S = 2.0
+
+
+class RunParts:
+    def __init__(
+        self,
+        services: Services,
+        executor: Executor,
+        spec: RunSpec,
+        route: Route,
+        journal: Journal,
+        replay: Replay,
+        abandon: Callable[[str], None],
+        recording: Recording | None = None,
+        earlier: Recording | None = None,
+    ) -> None:
+        """`earlier` is the recording of the run whose program this one's is an edit of."""
+        options, fleet = spec.options, services.dispatcher.scheduler.fleet
+        self.services, self.executor, self.spec, self.journal = services, executor, spec, journal
+        self.replay, self.recording, self.earlier = replay, recording, earlier
+        self.state = state = RunState(spec)
+        self.routes = Routes(route, spec.root_model, resumed=recording is not None)
+        self.account = Account(
+            options,
+            route.client,
+            services.prices,
+            services.quotas,
+            state.note_limit,
+            sets_prices=route.client == OWNER,
+        )
+        if recording:
+            state.carry_over(recording.sub_queries, recording.last_order)
+            self.account.carry_over(recording)
+        self.recorder = Recorder(journal, self.account, services.key, route.run)
+        self.rows = Rows(journal, recording.emitted.rows() if recording else None)
+        self.pool = VerifierPool(
+            fleet,
+            self.routes,
+            services.reputations,
+            options.audit,
+            trio.current_time,
+            random.SystemRandom(),
+        )
+        unserved = Failure(Kind.NO_WORKER, spec.unserved) if spec.unserved else None
+        self.caller = Caller(self.pool, self.account.budget, options.query_timeout, unserved)
+        self.is_hosted = spec.hosted and not replay.is_replay  # on invited workers' sandboxes
+        self.prompt = BreakpointPrompt()
+        self.followers = 0  # clients that are following the run
+        self.embedding_turn = trio.Lock()  # so that no two sessions pay for the same vectors
+        self._abandon = abandon
+        self._usual_policy = options.policy()
+        self._asking = trio.Lock()
+
+    # The journal.
+
+    def recorded(self, keys: Sequence[str]) -> list[StoredSpan | None]:
+        return self.recording.at(keys) if self.recording else [None] * len(keys)
+
+    def decide(self, step: Step, path: str, key: str, span: StoredSpan | None) -> Action | Failure:
+        """`span` is what the journal holds under `key`."""
+        if span and self.recording and span.name == REFUSED:
+            refusal = value_of(self.recording, span)
+            assert isinstance(refusal, Failure)
+            return self.replay.decide(step, path, key, recorded=False, refusal=refusal)
+        return self.replay.decide(step, path, key, recorded=span is not None)
+
+    def admit(
+        self, step: Step, path: str, key: str, refusal: Failure | None, parent: Span
+    ) -> Failure | None:
+        """Passes on the limits' word on a LIVE step, and keeps what a replay needs of it."""
+        if self.replay.admitted(step, path, refusal) and refusal:
+            self.recorder.refused(parent, key, refusal)
+        return refusal
+
+    async def reread_journal(self, span: Span) -> None:
+        """Lets a session that starts over be answered by what the run has done so far."""
+        if not self.replay.is_replay:
+            await self.journal.durable()
+            store, number = self.services.store, split_key(span.key)[0]
+            self.recording = await trio.to_thread.run_sync(
+                Recording, store, number, [Kind.CANCELLED], self.pool.objection
+            )
+
+    # Calls.
+
+    def policy(self, asked: Policy | None) -> Policy | None:
+        """A call's policy, with the run's options where it is silent."""
+        usual = self._usual_policy
+        if asked is None:
+            return None if usual.tier == "best-effort" else usual
+        tier = asked.tier or ("redundant" if asked.agree else usual.tier)
+        judge = usual.judge if asked.judge is None else asked.judge
+        return replace(asked, tier=tier, agree=asked.agree or usual.agree, judge=judge)
+
+    def new_call(
+        self,
+        request: Request,
+        digest: bytes,
+        route: Route,
+        span: Span,
+        on_end: Callable[[TracedCall, Record], None],
+        policy: Policy | None = None,
+        *,
+        shareable: bool = False,
+    ) -> TracedCall:
+        """If it is `shareable`, the answer to an identical call will do."""
+        return TracedCall(
+            self.caller,
+            request,
+            route,
+            span.key,
+            policy,
+            cache_key=cache_key(route.client, digest, policy) if shareable else None,
+            digest=digest,
+            span=span,
+            recorder=self.recorder,
+            abandon=self._abandon,
+            on_end=on_end,
+        )
+
+    def start(self, calls: list[TracedCall]) -> None:
+        """Those that the earlier run answers go first, in the order in which it got the answers."""
+        if self.earlier:
+            keyed = {call.span: call for call in calls if "frlm.place" in call.span.figures}
+            answers = earlier_answers(self.earlier, list(keyed), self.pool.objection)
+            for span, answer in answers.items():
+                keyed[span].earlier = answer
+            calls = [*map(keyed.__getitem__, answers), *(c for c in calls if not c.earlier)]
+        self.executor.start(calls)
+
+    async def ask(self, request: Request, route: Route, span: Span) -> Record:
+        """For a call that a task waits on. Cancelling the task cancels the call."""
+        records: list[Record] = []
+        ended = trio.Event()
+
+        def on_end(_call: TracedCall, record: Record) -> None:
+            records.append(record)
+            ended.set()
+
+        self.start([call := self.new_call(request, request.digest(), route, span, on_end)])
+        try:
+            await ended.wait()
+        finally:
+            self.executor.cancel(call)
+        return records[0]
+
+    def halt(self, flag: str) -> None:
+        """Fails every call, open or still to come, so that the program ends with what it has."""
+        self.executor.cancel_all(self.caller, self.state.halt(flag))
+
+    async def window_tokens(self, route: Route) -> int:
+        """The narrowest window on a route, so that what is sized by it fits every worker."""
+        fleet = self.pool.fleet
+        may_wait = route.patient and not (self.replay.is_replay or self.spec.unserved)
+        try:
+            while may_wait and not fleet.serving(route):
+                self.state.waiting = waiting_for(route)
+                await trio.sleep(TICK_S)
+        finally:
+            self.state.waiting = None
+        lanes = fleet.serving(route)
+        return lanes[-1].info.window_tokens if lanes else DEFAULT_WINDOW_TOKENS
+
+    # --confirm-above.
+
+    async def confirm(self, sample: Sequence[Request], policy: Policy | None, until: int) -> None:
+        """Halts the run if calls like the sample, up to its `until`-th, need a yes and get none."""
+        state = self.state
+        async with self._asking:
+            if not state.needs_approval(until):
+                return
+            some, calls = sample[:_PRICED_CALLS], until - state.total("done")
+            likely = jobs_for(policy) * calls * sum(map(self._likely_cost, some)) // len(some)
+            state.propose(calls, until, self.account.cost_nanos, likely)
+            attended = trio.current_time()
+            while state.phase is Phase.ASKING:
+                await trio.sleep(0.05)
+                attended = trio.current_time() if self.followers else attended
+                if trio.current_time() - attended > _UNATTENDED_S:
+                    self.answer_question(go_on=False)
+
+    def answer_question(self, *, go_on: bool) -> None:
+        if go_on:
+            self.state.approve()
+        elif self.state.phase is Phase.ASKING:
+            self.halt("confirm-above")
+
+    def _likely_cost(self, request: Request) -> int:
+        """On the dearest lane that might get it."""
+        route, size_bytes = self.routes.workers(request.model), request.size_bytes()
+        budget, timeout_s = self.account.budget(), self.caller.timeout_s
+        job = Job(route, request, estimate_tokens(size_bytes), timeout_s, size_bytes, budget)
+        lanes = self.pool.fleet.serving(route)[:_PRICED_LANES]
+        return max((budget.likely_cost(job, lane) for lane in lanes), default=0)
+
+
+def jobs_for(policy: Policy | None) -> int:
+    """How many jobs a call takes if all goes well."""
+    if policy and policy.tier == "redundant" and policy.agree:
+        return policy.agree[0]
+    return 1 + bool(policy and policy.tier == "attested")

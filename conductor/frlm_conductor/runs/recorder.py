@@ -1,0 +1,211 @@
+"""Writes a run's calls into its journal: their requests, attempts, checks, answers and receipts."""
+
+import time
+
+from msgspec import json
+
+from frlm_conductor.money.account import Account
+from frlm_conductor.money.quotas import record_spending
+from frlm_conductor.runs.recorded import POLICY, policy_hash
+from frlm_conductor.runs.state import Answer
+from frlm_conductor.scheduling.jobs import Attempt
+from frlm_conductor.trust.commands import Accepted, Poll, Step
+from frlm_protocol import sessions, work
+from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Request
+from frlm_protocol.checks import Policy
+from frlm_protocol.codec import encode
+from frlm_protocol.identity import NodeKey
+from frlm_protocol.money import Receipts
+from frlm_traces.journal import Journal
+from frlm_traces.recording import BARRED, REFUSED
+from frlm_traces.tracing import Attributes, Span
+
+
+class Recorder:
+    def __init__(self, journal: Journal, account: Account, key: NodeKey, run: str) -> None:
+        self.journal = journal
+        self.account = account
+        self._key = key
+        self._run = run
+        self._attempts: dict[Attempt, Span] = {}
+        self._steps: dict[Step, Span] = {}
+
+    # Calls.
+
+    def open_sub_query(
+        self, parent: Span, key: str, asked: sessions.Call, policy: Policy | None
+    ) -> Span:
+        request = asked.request
+        attributes = {
+            "frlm.place": key,
+            "frlm.fragment": asked.fragment_id,
+            "frlm.request.venue": asked.venue,
+            "gen_ai.request.model": request.model,
+            "gen_ai.request.max_tokens": request.max_tokens,
+            "gen_ai.request.temperature": request.temperature,
+            "frlm.bid_msats": request.bid_msats,
+            POLICY: policy_hash(policy) if policy else None,
+        }
+        given = {name: value for name, value in attributes.items() if value is not None}
+        span = self.open_call(parent, "SubQuery.Submit", given, request)
+        if asked.claimed is not None:
+            span.payloads["claimed"] = asked.claimed.encode()
+        return span
+
+    def open_call(self, parent: Span, name: str, attributes: Attributes, request: Request) -> Span:
+        span = parent.child(name, attributes)
+        span.payloads["prompt"] = request.prompt.encode()
+        if request.fragment is not None:
+            span.payloads["fragment"] = request.fragment.encode()
+        if request.schema is not None:
+            span.payloads["schema"] = request.schema.encode()
+        if request.labels is not None:
+            span.payloads["labels"] = json.encode(request.labels)
+        if request.history:
+            span.payloads["history"] = json.encode(request.history)
+        return span
+
+    def close_call(self, span: Span, value: Answer | Failure, accepted: Accepted | None) -> None:
+        figures = span.figures
+        if isinstance(value, Failure):
+            if value.kind is Kind.TIMEOUT:
+                span.event("SubQuery.Timeout")
+            figures["error.type"] = value.kind.value
+            span.end(value.message)
+            return
+        worker, model, rests_on, unaudited = value.provenance
+        if accepted:
+            figures["frlm.answered_by"] = accepted.vote.attempt.span_id
+        if value.reused_from is not None:
+            span.event("Memory.CacheHit", {"frlm.source": value.reused_from})
+        if worker:
+            figures["frlm.worker.name"] = worker
+        if model:
+            figures["frlm.model"] = model
+        if rests_on:
+            figures["frlm.unchecked"] = " ".join(rests_on)
+        if unaudited:
+            figures["frlm.unaudited"] = True
+        span.payloads["answer"] = value.text.encode()
+        span.event("SubQuery.Return")
+        span.end()
+
+    def refused(self, parent: Span, key: str, failure: Failure) -> None:
+        span = parent.child(REFUSED, {"frlm.place": key, "error.type": failure.kind.value})
+        span.end(failure.message)
+
+    def barred(self, call: Span, operator: str) -> None:
+        """This run has caught the operator, so a resume asks again what rests on its word."""
+        call.event(BARRED, {"frlm.operator": operator})
+
+    # Checks.
+
+    def begin_step(self, call: Span, step: Step) -> None:
+        if isinstance(step, Poll):
+            span = call.child(
+                "Verify.Redundant", {"frlm.needed": step.needed, "frlm.most": step.most}
+            )
+            if step.audit:
+                span.set({"frlm.audit": True})
+        else:
+            name = "Verify.Objective" if step.objective else "Verify.Attest"
+            span = call.child(name, {}, step.vote.attempt.span_id if step.vote else None)
+        self._steps[step] = span
+
+    def span_of(self, step: Step) -> Span:
+        return self._steps[step]
+
+    def end_step(self, step: Step) -> None:
+        span = self._steps.pop(step)
+        if isinstance(step, Poll):
+            span.set({"frlm.votes": step.votes})
+            if step.agreed is not None:
+                span.set({"frlm.agreed": step.agreed})
+        else:
+            if step.finding and step.attestation:
+                span.payloads.update(
+                    attestation=step.attestation.encode(), check=encode(step.check)
+                )
+                span.set({"frlm.status": step.finding.status, "frlm.method": step.finding.method})
+                if step.finding.divergence is not None:
+                    span.set({"frlm.divergence": step.finding.divergence})
+            if step.verdict:
+                span.set({"frlm.status": step.verdict.status})
+                span.payloads["reason"] = step.verdict.reason.encode()
+        span.end()
+
+    # Attempts, as the dispatcher reports them.
+
+    def attempt_started(self, attempt: Attempt, parent: Span) -> None:
+        lane, worker = attempt.lane, attempt.lane.worker
+        self.account.sent_to(lane)
+        attributes: dict[str, str | int] = {
+            "frlm.attempt": attempt.id,
+            "frlm.worker.id": worker.id,
+            "frlm.worker.name": worker.name,
+            "frlm.operator": worker.operator,
+            "frlm.venue": worker.venue,
+            "gen_ai.request.model": lane.info.identity,
+            "gen_ai.request.max_tokens": attempt.cap,
+        }
+        if lane.info.server:
+            attributes["server.address"] = lane.info.server
+        if attempt.hedge:
+            attributes["frlm.hedge"] = True
+        if worker.validator:
+            attributes["frlm.validator"] = True
+        span = self._attempts[attempt] = parent.child("SubQuery.Execute", attributes)
+        attempt.span_id = span.id
+        if attempt.reserved_nanos:
+            span.event("Budget.Reserve", {"frlm.cost_nanos": attempt.reserved_nanos})
+
+    def attempt_reported(
+        self, attempt: Attempt, outcome: Outcome, results: work.Results, key: str, first: Attempt
+    ) -> None:
+        """One signature covers all of `results`. It is kept with the `first` that is this run's."""
+        span = self._attempts[attempt]
+        if attempt is first:
+            span.payloads.update(claims=results.claims, signature=results.signature)
+            span.set({"frlm.worker.key": key, "frlm.conductor": self._key.public})
+        span.figures["frlm.signed_in"] = first.span_id
+        if isinstance(outcome, Reply):
+            span.payloads["reply"] = outcome.text.encode()
+            if outcome.confidence is not None:
+                span.figures["frlm.confidence"] = outcome.confidence
+            if (origin := outcome.origin) and attempt.lane.worker.buyer:
+                span.set({"frlm.nostr.provider": origin.provider, "frlm.nostr.event": origin.event})
+
+    def attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None:
+        span, usage = self._attempts.pop(attempt), attempt.usage
+        figures = span.figures
+        if isinstance(outcome, Reply) or usage.input_tokens or usage.output_tokens:
+            self.account.spend(attempt)
+            figures["gen_ai.usage.input_tokens"] = usage.input_tokens
+            figures["gen_ai.usage.output_tokens"] = usage.output_tokens
+            if usage.estimated:
+                figures["frlm.usage.estimated"] = True
+            if usage != outcome.usage:
+                figures["frlm.claimed.input_tokens"] = outcome.usage.input_tokens
+                figures["frlm.claimed.output_tokens"] = outcome.usage.output_tokens
+            if attempt.cost_nanos:
+                figures["frlm.cost_nanos"] = attempt.cost_nanos
+        if attempt.reserved_nanos:
+            span.event("Budget.Settle", {"frlm.cost_nanos": attempt.cost_nanos})
+        if isinstance(outcome, Reply):
+            span.end()  # its receipt waits for the checks
+        else:
+            self.account.issue(attempt, payable=False)
+            figures["error.type"] = outcome.kind.value
+            span.end(outcome.message)
+
+    def sign_receipts(self, parent: Span) -> None:
+        """Called before each commit, so that one signature covers all that the commit settles."""
+        if not (receipts := self.account.take_receipts()):
+            return
+        span = parent.child("Receipt.Emit", {"frlm.receipts": len(receipts)})
+        batch = Receipts(self._key.public, self._run, span.id, time.time(), receipts)
+        data, signature = batch.signed(self._key)
+        span.payloads.update(receipts=data, signature=signature)
+        span.end()
+        if cost := sum(receipt.cost_nanos for receipt in receipts):
+            record_spending(self.journal, self.account.client, cost)
