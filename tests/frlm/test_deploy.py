@@ -53,11 +53,12 @@ def test_the_conductor_listens_where_its_probes_and_actors_look(objects):
     assert Bounds.parse(asked["workers"], "") == Bounds(group["minReplicas"], group["maxReplicas"])
 
 
-def test_a_validator_gets_its_invite_and_a_real_model_spec(objects):
+def test_a_validator_gets_its_invite_and_a_real_model_spec(objects, monkeypatch):
     (validator,) = containers(objects["Deployment"])
     (settings,) = objects["Kustomization"]["configMapGenerator"]
     variables = dict(literal.split("=", 1) for literal in settings["literals"])
-    variables |= {each["name"]: "secret" for each in validator["env"]}
+    for each in validator["env"]:
+        monkeypatch.setenv(each["name"], "secret")
     given = parse([re.sub(r"\$\((\w+)\)", lambda m: variables[m[1]], a) for a in validator["args"]])
     assert given["code"] == "secret"
     assert [parse_spec(spec).scheme for spec in given["model"]] == ["openai"]

@@ -276,7 +276,7 @@ def test_a_result_says_what_was_left_out_and_who_answered(answer, names_skips):
         assert "laptop (7 answers). A validator" in shown
         assert (".png (a picture). Name" in shown, ".env" in shown) == (names_skips, False)
     assert "scan<b>" not in result._repr_html_()
-    assert "skipped=2 blanked=3 answered_by={'big': 1200, 'small': 1} unaudited=" in repr(result)
+    assert "skipped=5 blanked=3 answered_by={'big': 1200, 'small': 1} unaudited=" in repr(result)
 
 
 def test_a_plain_result_needs_no_remark():

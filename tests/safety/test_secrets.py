@@ -67,6 +67,21 @@ def test_no_credential_file_reaches_a_model_under_any_name(machine):
     assert read == ["d/app.log", f"d/misc/copy{history}", f"d/misc/notes{history}.txt"]
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "  \r\n"),
+        lambda text: f"\n \n{text}\n\n",
+        lambda text: text.replace(",", ";") if "url," in text or "ID," in text else text,
+    ],
+    ids=["spaces and CRLF", "blank lines", "semicolons"],
+)
+def test_a_credential_file_is_known_however_it_was_saved(read, saved):
+    found = credentials()
+    _, texts = read({tool: saved(each.text) for tool, each in found.items()})
+    assert [tool for tool, each in found.items() if each.secret in "".join(texts.values())] == []
+
+
 @pytest.mark.parametrize("paths", [("d", "d/key", "d/a.log"), ("d/key", "d/a.log", "d")])
 def test_a_file_named_outright_is_read_as_it_is(read, paths):
     files = {"key": private_key(random.Random(0))[0], "a.log": f"{LINE}used {TOKEN}\n"}
@@ -101,13 +116,14 @@ async def test_a_file_that_an_agent_names_is_not_one_that_the_user_named(machine
         '{{"level": "debug", "body": "{{\\"password\\": \\"{}\\"}}"}}',
         "> Authorization: Bearer {}",
         "    client = Client(secret='{}')",
+        "\x1b[36mpassword\x1b[0m={}\x1b[0m and \x1b[2mapi_key=\x1b[0m{}",
         "Server=db;Uid=me;Pwd={};",
     ],
 )
 def test_a_secret_is_known_by_the_words_before_it(line):
     secret = word(random.Random(2), 19) + "7"
     text = LINE * 3 + line
-    assert blanked(text.format(secret).encode()).decode() == text.format("*" * 20)
+    assert blanked(text.format(secret, secret).encode()).decode() == text.format(*["*" * 20] * 2)
 
 
 @pytest.mark.parametrize(

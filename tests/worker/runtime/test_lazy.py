@@ -3,6 +3,7 @@
 import random
 import re
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,7 +34,12 @@ def lazy(tmp_path, monkeypatch):
         for number, data in enumerate(contents):
             (path := tmp_path / str(number)).write_bytes(data)
             listed.append(Document(path.name, len(data), path=str(path), **fields))
-        return LazyText(reading.Documents(listed, channel=None), range(len(listed)))
+
+        def look_up(asked):  # the conductor, which is asked for any bytes that are not UTF-8
+            return SimpleNamespace(data=[contents[n][start:end] for n, start, end in asked.ranges])
+
+        documents = reading.Documents(listed, SimpleNamespace(look_up=look_up))
+        return LazyText(documents, range(len(listed)))
 
     return make
 

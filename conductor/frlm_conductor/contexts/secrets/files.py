@@ -36,9 +36,13 @@ _IN_FOLDER = re.compile(
 )
 
 # Formats in which no name stands beside the secret.
-_PGPASS = re.compile(rb"(?:(?:#.*|[\w.*/-]+:(?:\d{4,5}|\*):[\w*-]+:[\w*@.-]+:\S+)?\r?(?:\n|\Z))++")
+_PGPASS = re.compile(
+    rb"(?:\s*+(?:#.*|[\w.*/-]+:(?:\d{4,5}|\*):[\w*-]+:[\w*@.-]+:\S+)[ \t]*+(?![^\r\n]))++\s*"
+)
 _EXPORT_HEADER = re.compile(
-    rb'(?i)(?=[\w ",]*,)[\w ",]*(?:secret access key|ur[li]"?,"?\w*username"?,"?\w*password)'
+    rb'(?im)^(?=[\w ",;\t]*[,;\t])[\w ",;\t]*'
+    rb'(?:(?<=[,;\t"])secret access key"?(?:[,;\t]| *\r?$)'
+    rb'|ur[li]"?[,;\t]"?\w*username"?[,;\t]"?\w*password)'
 )
 _LONE_TOKEN = re.compile(rb"(?:#.*\n)*+\s*(?![0-9a-fA-F-]+\s*\Z)((?:\w+\.)?[\w+/=-]{20,512})\s*")
 
@@ -54,14 +58,14 @@ def has_credential_content(text: bytes, secrets: list[Span], *, is_records: bool
 
     `is_records` is for a log or a table, whose lines may look like settings and are not.
     """
-    if _EXPORT_HEADER.match(text, 0, 200):
+    if _EXPORT_HEADER.search(text, 0, 200):
         return True
     if is_records:
         return False
     if lone := _LONE_TOKEN.fullmatch(text):
         return looks_random(lone[1]) or bool(secrets)
     if _PGPASS.fullmatch(text):
-        return bool(re.search(rb"(?m)^[^#\s]", text))
+        return bool(re.search(rb"(?m)^[ \t]*[^#\s]", text))
     if not secrets:
         return False
     if not (is_settings(text) or text.lstrip().startswith((b"-----BEGIN", b"PuTTY-", b"http"))):

@@ -32,8 +32,12 @@ _RANDOM = re.compile(
 )
 
 # The patterns see the text in lower case. Each is tried only where its first letters stand.
-_VALUE = rb"""(?:\\?["'](?P<quoted>[^\s"'\\]{4,4096}+)\\?["']|(?P<bare>[^\s"'\\,;&|<`]{4,4096}+))"""
-_IS = rb"""(?P<end>\\?["'])?(?P<sign>[ \t]*(?:=>|:=|[:=>])[ \t]*|"\s+value=)""" + _VALUE
+_VALUE = (
+    rb"""(?:\\?["'](?P<quoted>[^\s"'\\]{4,4096}+)\\?["']|(?P<bare>[^\s"'\\,;&|<`\x1b]{4,4096}+))"""
+)
+_COLOUR = rb"(?:\x1b\[[\d;]{0,20}m){0,4}+"  # a logger may colour a field's name, sign and value
+_SIGN = rb"""(?P<sign>[ \t]*(?:=>|:=|[:=>])[ \t]*|"\s+value=)"""
+_IS = rb"""(?P<end>\\?["'])?""" + _COLOUR + _SIGN + _COLOUR + _VALUE
 _KEY_KINDS = "api access secret private auth account client license signing encryption master app"
 _KEY_KIND = "|".join(
     f"(?<={kind})|(?<={kind}[_.-])" for kind in (*_KEY_KINDS.split(), "preshared")
@@ -46,7 +50,7 @@ _TOKENS = {
     b"secret": re.compile(rb"secret(?:_key_base)?" + _IS),
     b"token": re.compile(rb"(?<!next)(?<!next_)(?<!page)(?<!page_)token" + _IS),
     b"auth": re.compile(rb"auth" + _IS),
-    b"key": re.compile(rb"(?=key(?:-data)?[\\\"' \t:=>])(?:%b)key(?:-data)?" % _KEY_KIND + _IS),
+    b"key": re.compile(rb"(?=key(?:-data)?[\\\"' \t:=>\x1b])(?:%b)key(?:-data)?" % _KEY_KIND + _IS),
 }
 # Elsewhere than in settings, a key is more often a record's than a lock's.
 _ANY_KEY = {
@@ -194,7 +198,9 @@ def _is_secret(value: bytes, match: re.Match[bytes], is_password: bool) -> bool:
     if not is_password:
         return len(value) >= 12 and (is_mixed or looks_random(value))
     after = match.string[match.end() : match.end() + 1]
-    is_field = match["sign"] in (b"=", b">") and after in b" \r\n&;<" and value[-1:] not in b")]}"
+    is_field = (
+        match["sign"] in (b"=", b">") and after in b" \r\n&;<\x1b" and value[-1:] not in b")]}"
+    )
     if match[0].startswith((b"pass=", b"pass:", b"pass ", b'pass"')):  # as often a test's result
         return is_mixed
     return bool(match["quoted"]) or is_mixed or is_field or looks_random(value)
