@@ -28,6 +28,7 @@ from frlm.env import (
 ROWS_IN_FLIGHT = 50_000
 MAX_GOLD_LABELS = 100
 BLANK_CHARS = 2**20  # a file that starts with so much space is taken to be empty
+WORKBOOK_PART = re.compile(r"(?i)\.(xls[xm]?|ods)#")
 
 column, gold = arguments["column"], arguments["gold"]
 
@@ -35,7 +36,9 @@ column, gold = arguments["column"], arguments["gold"]
 def lines() -> list[Row]:
     try:
         found = grep(r"\S")
-    except ValueError:
+    except ValueError as error:
+        if "has a line of over" in str(error):
+            raise SystemExit(f"{str(error).rpartition(';')[0]}; split it into lines") from None
         raise SystemExit(
             "there are too many lines to hold; name fewer files, or save them as CSV or JSON Lines"
         ) from None
@@ -112,7 +115,9 @@ def scores(pairs: Counter[tuple[str, str]], labels: Mapping[str, str]) -> dict[s
 
 def name_what_is_left_out() -> None:
     for name in files:
-        if name not in tables and files[name][:BLANK_CHARS].strip():
+        if name not in tables and WORKBOOK_PART.search(name):
+            print(f"{name} is not a table, and is left out")  # notes; any other cause is a gap
+        elif name not in tables and files[name][:BLANK_CHARS].strip():
             add_gap(name, "it is not a table, so it has no rows; label it alone, or --exclude it")
     for name, count in Counter(row.file for row in records if lacks_column(row)).items():
         why = f"it has no column {column!r}; rename one of: {', '.join(tables[name])}"
@@ -120,12 +125,12 @@ def name_what_is_left_out() -> None:
 
 
 records, tables = rows(), table_columns()
-if tables or any(re.search(r"(?i)\.(csv|tsv|xls[xm]|jsonl)\b", name) for name in files):
+if tables or any(re.search(r"(?i)\.(csv|tsv|xls[xm]?|ods|jsonl)\b", name) for name in files):
     name_what_is_left_out()
 else:
     records, column = lines(), "text"
 by_file = Counter(row.file for row in records)
-if len(by_file) > 1:  # a sheet of notes is a table too
+if len(by_file) > 1:  # a sheet of look-up values is a table too
     name, least = by_file.most_common()[-1]
     print(f"The rows come from {len(by_file):,} files or sheets; {name} has the fewest, {least:,}")
 

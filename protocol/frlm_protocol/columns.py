@@ -1,4 +1,4 @@
-"""A table's columns and records, on which `rows()` and the client that checks them must agree."""
+"""A table's columns, on which `rows()` and the client that checks them must agree."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,3 @@ def shared_columns(documents: Sequence[Document]) -> dict[int, tuple[str, ...]]:
             # Within one table, names that differ only in case are different columns.
             shared[index] = names if len(set(names)) == len(own) else own
     return shared
-
-
-def is_record(cells: Sequence[str]) -> bool:
-    """An empty row is none, and nor is the Markdown fence that closes a pasted table."""
-    return "".join(cells).strip() not in ("", "```")

@@ -22,6 +22,8 @@ class Table(Struct, frozen=True):
     start: Count = 0  # the byte at which the records begin, past any title and the header
     first_line: int = 1  # the line that starts there
     may_have_totals: bool = False  # if so, a row of totals is not a record
+    is_checked: bool = False  # for stray quotes, repeated headers and loose JSON; 0.1.0's were not
+    is_padded: bool = False  # spaces around a delimiter are no part of a cell
 
 
 class Document(Struct, frozen=True, omit_defaults=True):

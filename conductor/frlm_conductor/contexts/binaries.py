@@ -24,9 +24,9 @@ _WITH_TEXT = {
 _SIGNATURES = {
     b"%PDF-": "a PDF; end its name in .pdf",
     b"\x1f\x8b\x08": "a gzip file; end its name in .gz",
-    b"PK\x03\x04": "a zip or Office file; unpack it, or save it as .docx, .xlsx or .pdf",
+    b"PK\x03\x04": "a zip or Office file; end its name in .zip, .docx or .xlsx",
     b"\xd0\xcf\x11\xe0": "an older Office file; save it as .docx, .xlsx or .pdf",
-    b"SQLite format 3\0": "an SQLite database; save its tables as .csv",
+    b"SQLite format 3\0": "an SQLite database; end its name in .sqlite",
 }
 _HOLE = re.compile(rb"\0{16,}")
 _CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")

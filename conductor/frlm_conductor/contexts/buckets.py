@@ -74,6 +74,13 @@ class _Ranges(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._object.size_bytes)[whence])
+        return self._at
+
     def tell(self) -> int:
         return self._at
 

@@ -1,12 +1,16 @@
 """Turns bytes into UTF-8, and names the line at which they do not decode."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
 
 import webencodings
 
 from frlm_conductor.contexts.readers.outcomes import Unreadable
 from frlm_protocol.errors import UsageError
+
+_CR_FIRST = re.compile(rb"[^\r\n]*+\r[^\n]")
+_LONE_CR = re.compile(rb"\r(?!\n)")
 
 
 def codec_named(encoding: str) -> str:
@@ -33,6 +37,20 @@ def as_utf8(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise Unreadable(undecodable(line, error.encoding.replace("charmap", encoding))) from None
     except UnicodeError:
         raise Unreadable(undecodable(line, encoding)) from None
+
+
+def has_cr_line_ends(head: bytes) -> bool:
+    """As older Mac programs save text. In any other file, a lone CR redraws a progress bar."""
+    return bool(_CR_FIRST.match(head))
+
+
+def with_lf(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    held = b""  # a CR, until the next piece shows whether an LF follows
+    for piece in pieces:
+        text = held + piece
+        held = b"\r" * text.endswith(b"\r")
+        yield _LONE_CR.sub(b"\n", text.removesuffix(held))
+    yield b"\n" * len(held)
 
 
 def undecodable(line: int, encoding: str = "utf-8") -> str:

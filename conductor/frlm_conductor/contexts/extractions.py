@@ -8,12 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from frlm_conductor.contexts.loading import Found
+from frlm_conductor.contexts.readers import may_hold_files
+from frlm_conductor.contexts.readers.outcomes import NEEDS_EXTRA
 from frlm_conductor.contexts.sources import File
 from frlm_protocol.contexts import Document, Gap, Skip
 from frlm_traces.blobs import Blobs, hash_of
 
 FOLDER = "extracted"  # in FRLM_HOME
-_READERS_VERSION = 3  # raise it whenever a reader would give other text for the same file
+_READERS_VERSION = 4  # raise it whenever a reader would give other text for the same file
 
 
 class _Entry(msgspec.Struct):
@@ -59,13 +61,20 @@ class Extractions:
             [replace(each, what=each.what[cut:]) for each in found if isinstance(each, Skip)],
         )
         # A file that gave nothing is tried again, since the cause may have been the machine's.
-        if file.version and entry.documents and all(each.blob for each in entry.documents):
+        is_final = all(NEEDS_EXTRA not in gap.why for gap in entry.gaps)
+        if (
+            is_final
+            and file.version
+            and entry.documents
+            and all(each.blob for each in entry.documents)
+        ):
             with suppress(OSError):
                 (folder := self._blobs.home / FOLDER).mkdir(exist_ok=True)
                 (folder / self._path(file).name).write_bytes(msgspec.json.encode(entry))
 
     def _path(self, file: File) -> Path:
         key = f"{_READERS_VERSION} {self._encoding} {file.is_named} {file.location}"
+        key += f" {file.filters.patterns}" * may_hold_files(file.name)
         return self._folder / hash_of(os.fsencode(key))
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -11,15 +12,17 @@ from pathspec import GitIgnoreSpec
 
 from frlm_conductor.contexts.binaries import is_wordless
 from frlm_conductor.contexts.ignores import Ignores, inherited
+from frlm_conductor.contexts.readers import is_archive
 from frlm_conductor.contexts.secrets.files import has_credential_name
 from frlm_protocol.contexts import Gap, Skip
 from frlm_protocol.errors import UsageError
 
 SECRET = "likely a secret"
 REPEATED = "already read"
-_IGNORED = "ignored by Git's rules"
+IGNORED = "ignored by Git's rules"
 _HISTORY = "version control's own"
 _EXCLUDED = "matched by --exclude"
+_HERE = PurePath()
 _HISTORIES = {".git", ".hg", ".svn"}
 # Ignored folders are searched for logs, but for these, which tools fill with files of their own.
 _INSTALLED = {"node_modules", "site-packages", "__pycache__"}
@@ -35,6 +38,7 @@ class Filters:
     """The user's --include and --exclude patterns."""
 
     def __init__(self, include: Sequence[str], exclude: Sequence[str]) -> None:
+        self.patterns = tuple(include), tuple(exclude)
         try:
             self._include = GitIgnoreSpec.from_lines(include)
             self._exclude = GitIgnoreSpec.from_lines(exclude)
@@ -43,22 +47,33 @@ class Filters:
 
     def why_not(self, relative: str, root: PurePath) -> str | None:
         """Why the entry at `relative` under `root` is left out. A folder's path ends in a slash."""
-
-        def matches(spec: GitIgnoreSpec) -> bool:
-            # A pattern may spell out the folder as the user typed it, but not match that alone.
-            return spec.match_file(relative) or (
-                spec.match_file(f"{root}/{relative}") and not spec.match_file(f"{root}/")
-            )
-
-        if self._exclude and matches(self._exclude):
+        if self._exclude and _matches(self._exclude, relative, root):
             return _EXCLUDED
-        if self._include and not relative.endswith("/") and not matches(self._include):
+        is_folder = relative.endswith("/") or is_archive(relative)
+        if self._include and not is_folder and not _matches(self._include, relative, root):
             return "not matched by --include"
         return None
 
-    def why_not_key(self, relative: str) -> str | None:
-        """The same for an object under a bucket's prefix, where no walk has met its folders."""
-        return _why_private(relative) or self.why_not(relative, PurePath())
+    def why_not_key(self, relative: str, root: PurePath = _HERE) -> str | None:
+        """The same for a file in a bucket or an archive, where no walk has met its folders."""
+        return _why_private(relative) or self.why_not(relative, root)
+
+    def within(self, relative: str, root: PurePath = _HERE) -> "Filters":
+        """Those for the files inside this one. If --include matches it, it matches them all."""
+        if self._include and (not is_archive(relative) or _matches(self._include, relative, root)):
+            return self._excluding
+        return self
+
+    @cached_property
+    def _excluding(self) -> "Filters":
+        return Filters((), self.patterns[1])
+
+
+def _matches(spec: GitIgnoreSpec, relative: str, root: PurePath) -> bool:
+    """A pattern may spell out the folder as the user typed it, but not match that alone."""
+    return spec.match_file(relative) or (
+        spec.match_file(f"{root}/{relative}") and not spec.match_file(f"{root}/")
+    )
 
 
 class Listed(NamedTuple):
@@ -66,6 +81,7 @@ class Listed(NamedTuple):
 
     name: str
     real: str  # its path with no link in it
+    filters: Filters  # for the files inside it
 
 
 class _Folder(NamedTuple):
@@ -82,7 +98,7 @@ def walk(root: Path, filters: Filters) -> Iterator[Listed | Skip | Gap]:
 
 def skip(name: str, why: str) -> Skip:
     """What the user filtered out, and what belongs to a tool, is no place to look for an answer."""
-    return Skip(name, why, why in (SECRET, _IGNORED) and not is_wordless(name))
+    return Skip(name, why, why in (SECRET, IGNORED) and not is_wordless(name))
 
 
 def is_log(path: str) -> bool:
@@ -153,7 +169,7 @@ class _Walk:
                 yield skip(self._name(relative), why)
         elif ignored and _is_installed(real):
             if not parent.ignored:
-                yield Skip(self._name(relative), _IGNORED)
+                yield Skip(self._name(relative), IGNORED)
         else:
             to_walk.append(_Folder(relative, real, parent.ignores.below(name), ignored))
 
@@ -165,14 +181,12 @@ class _Walk:
             yield from self._ignored(folder.ignored)
         elif not is_regular:
             yield Skip(self._name(relative), "not a regular file")
-        elif name.startswith(("~$", ".~lock.")):
-            yield Skip(self._name(relative), "an office program's lock file")
         elif why := _why_private(relative) or self._why_filtered(relative):
             yield skip(self._name(relative), why)
         elif folder.ignores.match(name) and not self._is_log(relative):
-            yield skip(self._name(relative), _IGNORED)
+            yield skip(self._name(relative), IGNORED)
         else:
-            yield Listed(self._name(relative), real)
+            yield Listed(self._name(relative), real, self._filters.within(relative, self._root))
 
     def _link(self, folder: _Folder, name: str) -> Iterator[Listed | Skip | Gap]:
         relative = folder.relative + name
@@ -217,7 +231,7 @@ class _Walk:
         """An ignored folder is one skip, unless all that it holds is logs."""
         if relative not in self._reported:
             self._reported.add(relative)
-            yield skip(self._name(relative), _IGNORED)
+            yield skip(self._name(relative), IGNORED)
 
     def _is_log(self, relative: str) -> bool:
         return is_log(f"{self._real_root.name}/{relative}")
@@ -232,6 +246,8 @@ class _Walk:
 def _why_private(relative: str) -> str | None:
     if not _HISTORIES.isdisjoint(relative.split("/")):
         return _HISTORY
+    if relative.rpartition("/")[2].startswith(("~$", ".~lock.")):
+        return "an office program's lock file"
     return SECRET if has_credential_name(relative) else None
 
 

@@ -14,7 +14,7 @@ from frlm_conductor.contexts.extractions import Extractions
 from frlm_conductor.contexts.folders import REPEATED, Filters, name_of
 from frlm_conductor.contexts.in_place import read as read_in_place
 from frlm_conductor.contexts.keeping import Keeper
-from frlm_conductor.contexts.loading import Found, Loader
+from frlm_conductor.contexts.loading import Found, Loader, has_pending_writes
 from frlm_conductor.contexts.readers import FORMATS, PLAIN, is_costly
 from frlm_conductor.contexts.readers.outcomes import Unreadable, not_a_table
 from frlm_conductor.contexts.screening import Screen
@@ -58,6 +58,7 @@ def gather(
         if root.is_folder and not (include or exclude or any(map(_accounts_for_text, found))):
             raise _no_text(root.name, found)
     documents = tuple(each for each in everything if isinstance(each, Document))
+    _check_count(len(documents))
     gaps = tuple(each for each in everything if isinstance(each, Gap))
     if paths and not any(document.size_bytes for document in documents):
         if gaps:
@@ -79,7 +80,7 @@ def survey(
     loaded: dict[File, list[Found]] = {}
 
     def load(file: File) -> None:
-        kept = extractions if is_costly(file.name) else None
+        kept = extractions if is_costly(file.name) and not has_pending_writes(file) else None
         if not (found := kept.recall(file) if kept else None):
             found = loader.load(file, in_place=file in in_place)
             if kept:
@@ -130,7 +131,8 @@ def from_named_texts(texts: Mapping[str, str], blobs: Blobs) -> Manifest:
     for part, document in zip(parts, from_texts(parts, blobs).documents, strict=True):
         kind, table = FORMATS.get(PurePosixPath(part.name.lower()).suffix, PLAIN), None
         try:
-            table = None if kind.is_converted else kind.layout(part.text[:_LAYOUT_CHARS].encode())
+            if not (kind.is_converted or kind.is_folder):
+                table = kind.layout(part.text[:_LAYOUT_CHARS].encode())
         except Unreadable as cause:
             gaps.append(not_a_table(part.name, cause))
         documents.append(replace(document, table=table))

@@ -35,7 +35,12 @@ class Ignores(NamedTuple):
         return self._with(files)
 
     def _with(self, files: list[Path]) -> "Ignores":
-        return Ignores((*self.rules, *(("", _spec(file)) for file in files if file.is_file())))
+        specs = (_spec(_text(file)) for file in files if file.is_file())
+        return Ignores((*self.rules, *(("", spec) for spec in specs)))
+
+
+def rules_of(gitignore: bytes) -> Ignores:
+    return Ignores((("", _spec(gitignore.decode("utf-8-sig", "surrogateescape"))),))
 
 
 def inherited(root: Path) -> Ignores:
@@ -87,8 +92,8 @@ def _text(file: Path) -> str:
     return file.read_text(encoding="utf-8-sig", errors="surrogateescape")
 
 
-def _spec(file: Path) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(filter(_is_pattern, _text(file).splitlines()))
+def _spec(text: str) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(filter(_is_pattern, text.splitlines()))
 
 
 def _is_pattern(line: str) -> bool:

@@ -1,6 +1,5 @@
 """Reads paths as a run would, but measures their text instead of storing it."""
 
-import csv
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
@@ -10,10 +9,8 @@ from frlm_conductor.contexts.folders import Filters
 from frlm_conductor.contexts.gather import survey
 from frlm_conductor.contexts.loading import Loader
 from frlm_protocol.calls import BYTES_PER_TOKEN
-from frlm_protocol.columns import is_record
 from frlm_protocol.contexts import Document, Gap, Skip, Table
-
-_MAX_CELL_CHARACTERS = 2**31 - 1
+from frlm_protocol.records import delimited, is_json_record, is_record, lines_of
 
 
 class Measured(Struct):
@@ -75,20 +72,14 @@ def _count_rows(text: Iterable[bytes], table: Table) -> tuple[int, int]:
     """The text's size, and how many of its records are not empty."""
     size_bytes = 0
 
-    def lines() -> Iterator[str]:
+    def blocks() -> Iterator[bytes]:
         nonlocal size_bytes
-        rest = b""
         for piece in text:
-            records = piece[max(0, table.start - size_bytes) :]
+            yield piece[max(0, table.start - size_bytes) :]
             size_bytes += len(piece)
-            *whole, rest = (rest + records).splitlines(keepends=True) or [b""]
-            yield from (line.decode(errors="replace") for line in whole)
-        yield rest.decode(errors="replace")
 
     if table.delimiter is None:
-        count = sum(bool(line.strip()) for line in lines())
+        count = sum(map(is_json_record, lines_of(blocks())))
     else:
-        csv.field_size_limit(_MAX_CELL_CHARACTERS)
-        records = csv.reader(lines(), delimiter=table.delimiter)
-        count = sum(map(is_record, records))
+        count = sum(is_record(each.cells) for each in delimited(lines_of(blocks()), table))
     return size_bytes, count

@@ -2,6 +2,8 @@
 
 import codecs
 import io
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -11,13 +13,27 @@ from msgspec.structs import replace
 
 from frlm_conductor.contexts import binaries
 from frlm_conductor.contexts.buckets import is_url
-from frlm_conductor.contexts.decoding import as_utf8, codec_named
+from frlm_conductor.contexts.containers import DAMAGE, damaged, files_in
+from frlm_conductor.contexts.decoding import as_utf8, codec_named, has_cr_line_ends, with_lf
 from frlm_conductor.contexts.folders import SECRET, is_log, skip
 from frlm_conductor.contexts.in_place import fingerprint
-from frlm_conductor.contexts.readers import PLAIN, Format, format_of, is_gzipped
+from frlm_conductor.contexts.readers import (
+    FORMATS,
+    PLAIN,
+    Format,
+    format_by_content,
+    format_of,
+    is_gzipped,
+)
 from frlm_conductor.contexts.readers.archives import Gunzipped
 from frlm_conductor.contexts.readers.isolation import Converters
-from frlm_conductor.contexts.readers.outcomes import Text, Unreadable, not_a_table
+from frlm_conductor.contexts.readers.outcomes import (
+    Attachment,
+    Member,
+    Text,
+    Unreadable,
+    not_a_table,
+)
 from frlm_conductor.contexts.secrets.blanking import Blanker, blanked
 from frlm_conductor.contexts.secrets.files import MAX_CREDENTIAL_BYTES, has_credential_content
 from frlm_conductor.contexts.secrets.finding import find_secrets
@@ -25,10 +41,13 @@ from frlm_conductor.contexts.sources import File
 from frlm_protocol.contexts import Document, Gap, Skip
 
 MAX_CONVERTED_BYTES = 512 * 2**20
+MAX_FIRST_LINE_BYTES = 256 * 2**20
 _PIECE_BYTES = 2**20  # the first is also what a table's layout is found from
 _SNIFFED_BYTES = 8192
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _MEANT_AS_TEXT = (".txt", ".md", ".gz")  # so one that looks binary is a gap
+_LINE_END = re.compile(rb"[\r\n]")
+_JSON_LINES = re.compile(rb"(?:\xef\xbb\xbf)?\{.*\}\r?\n\{")
 
 Found = Document | Gap | Skip
 # Takes a document and its text, and gives it back with its size and, if it was stored, its blob.
@@ -63,9 +82,17 @@ class Loader:
             return [Gap(file.name, error.strerror or str(error))]
 
     def _load(self, file: File, kind: Format, stream: BinaryIO, in_place: bool) -> list[Found]:
+        if kind.is_folder:
+            # Seeking back in a packed stream would unpack it again each time.
+            can_seek = stream.seekable() and not file.depth
+            return self._inside(file, kind.members(stream if can_seek else _copy(file, stream)))
+        if kind.module == "sqlite" and has_pending_writes(file):
+            return self._convert(file, kind, _snapshot(file))
         if kind.is_binary:
             return self._convert(file, kind, _pieces(stream))
         head = stream.read(MAX_CREDENTIAL_BYTES if kind is PLAIN else _PIECE_BYTES)
+        if kind is PLAIN and (found := format_by_content(file.name, head)):
+            return self._load(file, found, _rewound(file, head, stream), False)
         is_whole = len(head) < MAX_CREDENTIAL_BYTES
         if head.startswith(_UTF16_MARKS) or self.encoding.startswith(("utf-16", "utf-32")):
             in_place = False  # it is full of NULs, and is text all the same
@@ -77,8 +104,12 @@ class Loader:
             is_meant = kind is not PLAIN or _is_meant_as_text(file.name)
             if binaries.is_binary(head[:_SNIFFED_BYTES]) or not (head or is_meant):
                 return [binaries.left_out(file.name, head, is_meant_as_text=is_meant)]
+        if kind is not PLAIN and not kind.is_converted and not _LINE_END.search(head):
+            head += stream.readline(MAX_FIRST_LINE_BYTES)  # which names a table's columns
+        if kind.module == "json_array" and _JSON_LINES.match(head):
+            kind = FORMATS[".jsonl"]
         raw = chain([head], () if is_whole else _pieces(stream))
-        if in_place and not _is_converted(kind, head):
+        if in_place and not has_cr_line_ends(head) and not _is_converted(kind, head):
             return self._in_place(file, PLAIN if kind.is_converted else kind, head, raw)
         pieces = as_utf8(raw, self.encoding)
         first = b"".join(pieces) if is_whole else next(pieces)
@@ -88,6 +119,9 @@ class Loader:
             if has_credential_content(first, secrets, is_records=_is_records(file, kind, first)):
                 return [skip(file.name, SECRET)]
             is_clean = not secrets
+        if has_cr_line_ends(first):
+            pieces = with_lf(chain([first], pieces))
+            first = next(pieces)
         pieces = chain([first], pieces)
         if _is_converted(kind, first):
             return self._convert(file, kind, pieces)
@@ -115,20 +149,60 @@ class Loader:
         data = _whole(pieces, file.size_bytes)
         parts = self._converters.convert(kind, data) if kind.is_isolated else kind.convert(data)
         found: list[Found] = []
+        attached: list[Member] = []
         for part in parts:
             if isinstance(part, Text):
                 document = Document(file.name + part.part, 0, pages=part.pages, table=part.table)
+                document = replace(document, first_line=part.first_line)
                 found.append(self._store(file, _with_safe_columns(file, document), [part.data]))
+            elif isinstance(part, Attachment):
+                attached.append(Member(part.name, len(part.data), partial(io.BytesIO, part.data)))
             else:
                 found.append(replace(part, what=file.name + part.what))
+        return [*found, *self._inside(file, attached)] if attached else found
+
+    def _inside(self, parent: File, members: Iterable[Member]) -> list[Found]:
+        found: list[Found] = []
+        for entry in list(files_in(parent, members)):
+            try:
+                found += self.load(entry, in_place=False) if isinstance(entry, File) else [entry]
+            except DAMAGE as error:
+                assert isinstance(entry, File)
+                found.append(damaged(entry.name, error))
         return found
 
     def _store(self, file: File, document: Document, text: Iterable[bytes]) -> Document:
+        if file.expansion:
+            text = file.expansion.counted(text, already_bytes=file.size_bytes)
         if file.is_named:
             return self._keep(document, text)
         blanker = Blanker()
         kept = self._keep(document, blanker.blank(text))
         return replace(kept, blanked=blanker.count)
+
+
+def has_pending_writes(file: File) -> bool:
+    """Whether it is a database with changes in a write-ahead log, which its version leaves out."""
+    return bool(file.location) and os.path.isfile(f"{file.location}-wal")  # noqa: PTH113
+
+
+def _snapshot(file: File) -> Iterator[bytes]:
+    """Lazy, so that a file past the limit is refused before it is read."""
+    from frlm_conductor.contexts.readers.sqlite import snapshot
+
+    yield b""
+    yield snapshot(file.location or "")
+
+
+def _rewound(file: File, head: bytes, stream: BinaryIO) -> BinaryIO:
+    if not stream.seekable():
+        return _copy(file, stream, head)
+    stream.seek(0)
+    return stream
+
+
+def _copy(file: File, stream: BinaryIO, head: bytes = b"") -> BinaryIO:
+    return io.BytesIO(_whole(chain([head], _pieces(stream)), file.size_bytes))
 
 
 def _is_meant_as_text(name: str) -> bool:

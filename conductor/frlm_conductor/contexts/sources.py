@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from frlm_conductor.contexts import buckets
 from frlm_conductor.contexts.folders import Filters, Listed, name_of, skip, walk
+from frlm_conductor.contexts.readers.archives import Expansion
 from frlm_protocol.contexts import Gap, Skip, version_of
 from frlm_protocol.errors import UsageError
 
@@ -20,11 +21,14 @@ class Unchosen(str):
 
 class File(NamedTuple):
     name: str
-    location: str | None  # a real path or a URL; None for standard input
+    location: str | None  # a real path or a URL; None for standard input, or in an archive
     size_bytes: int
     version: str
     open: Callable[[], BinaryIO]
     is_named: bool = True  # by the user, outright: it is read as it is, secrets and all
+    filters: Filters = Filters((), ())  # for the files inside it
+    depth: int = 0  # how many archives or messages it lies in
+    expansion: Expansion | None = None  # of the outermost of those
 
 
 class Root(NamedTuple):
@@ -45,9 +49,8 @@ def root_of(path: str, filters: Filters) -> Root:
         return Root(name_of(root), True, _in_folder(root, filters))
     is_named = not isinstance(path, Unchosen)
     why = filters.why_not(str(root), Path())
-    entry = (
-        Skip(name_of(root), why) if why else _local(name_of(root), str(root.resolve()), is_named)
-    )
+    found = Listed(name_of(root), str(root.resolve()), filters.within(str(root)))
+    entry = Skip(found.name, why) if why else _local(*found, is_named)
     return Root(name_of(root), False, iter([entry]))
 
 
@@ -64,14 +67,15 @@ def _in_folder(root: Path, filters: Filters) -> Iterator[File | Skip | Gap]:
         yield _local(*found, is_named=False) if isinstance(found, Listed) else found
 
 
-def _local(name: str, real: str, is_named: bool) -> File | Gap:
+def _local(name: str, real: str, filters: Filters, is_named: bool) -> File | Gap:
     try:
         status = os.stat(real)  # noqa: PTH116 (a Path for each file slows a walk)
     except OSError as error:
         return Gap(name, error.strerror or str(error))
     if not stat.S_ISREG(status.st_mode):
         return Gap(name, "not a regular file; pipe it to frlm and give - as the path")
-    return File(name, real, status.st_size, version_of(status), partial(_open, real), is_named)
+    opener = partial(_open, real)
+    return File(name, real, status.st_size, version_of(status), opener, is_named, filters)
 
 
 def _in_bucket(url: str, filters: Filters) -> Iterator[File | Skip]:
@@ -80,9 +84,9 @@ def _in_bucket(url: str, filters: Filters) -> Iterator[File | Skip]:
             yield skip(found.url, why)
         else:
             opener = partial(buckets.open_object, found)
-            yield File(
-                found.url, found.url, found.size_bytes, found.version, opener, not found.relative
-            )
+            file = File(found.url, found.url, found.size_bytes, found.version, opener)
+            inner = filters.within(found.relative or found.url)
+            yield file._replace(is_named=not found.relative, filters=inner)
 
 
 def _open(path: str) -> BinaryIO:

@@ -18,9 +18,9 @@ async def test_more_lines_than_classify_holds_get_one_line_of_advice(local):
 
 async def test_rows_from_a_second_sheet_are_not_counted_unannounced(local):
     with xlsxwriter.Workbook(path := local.folder / "t.xlsx") as book:
-        book.add_worksheet("Notes").write_column(0, 0, ["About", "Exported today"])
+        book.add_worksheet("Extra").write_column(0, 0, ["About", "Exported today"])
         book.add_worksheet("Data").write_column(0, 0, ["body", "it broke", "it crashed"])
     events = []
     with model_server(lambda request: "bug") as server:
         await local.ask("Team?", path, labels="bug,x", model=server.spec(), on_event=events.append)
-    assert "t.xlsx#Notes has the fewest, 1" in repr(events)
+    assert "t.xlsx#Extra has the fewest, 1" in repr(events)

@@ -1,27 +1,36 @@
 """The context's tables as records of text."""
 
-import csv
 import functools
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
 import msgspec
 
-from frlm_protocol.columns import is_record, shared_columns
-from frlm_protocol.contexts import Gap
+from frlm_protocol import records
+from frlm_protocol.columns import shared_columns
+from frlm_protocol.contexts import Document, Gap, Table
 from frlm_worker.runtime import odd_rows
 from frlm_worker.runtime.documents import Documents
 from frlm_worker.runtime.sampling import sampled
 
 # As dicts, records take up to twenty times their size in a file.
 MAX_LISTED_BYTES = 16 * 2**20
-MAX_CELL_CHARS = 2**31 - 1
 
-Record = tuple[dict[str, str], int, int]  # with its first line and its last
+Cells = tuple[dict[str, str], int, int]  # a record, with its first line and its last
 
 _OBJECTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+# What is said of a row that was read in one sure way.
+_TOTAL = "is a row of totals, and is left out"
+_REPEATED_HEADER = "repeats the header, and is left out"
+_FOOTNOTE = "is a note under the table, and is left out"
+_STRAY_QUOTE = "has a quote that does not enclose its cell, which is read as text"
+_NOTICES = (_TOTAL, _REPEATED_HEADER, _FOOTNOTE, _STRAY_QUOTE)
+
+# Why a row is a gap.
 _OVERLONG = (
     "more cells than the header, so some may be in the wrong column; "
     "quote any cell that holds the delimiter, with no space before the quote"
@@ -34,6 +43,18 @@ _UNITS = (
 _DOUBTFUL_TOTAL = (
     "it looks like a total but does not add up, and was read as a record; "
     "remove it, or move it up if it is a record"
+)
+_SECOND_HEADER = (
+    "it may be the header of a second table, and was read as a record; "
+    "save each table in a file of its own, or remove the empty row above it"
+)
+_OPEN_QUOTE = (
+    "a cell opens a quote and does not close it, so its row may have been cut short; "
+    'close the quote, and write a quote inside a cell as ""'
+)
+_SWALLOWED_ROWS = (
+    "a quoted cell runs over lines that look like rows of their own; "
+    'if its quote is part of the text, enclose the cell in quotes and write that one as ""'
 )
 
 
@@ -58,39 +79,29 @@ class Rows(Sequence[Row]):
         self.size_bytes = sum(documents.listed[index].size_bytes for index in self._columns)
 
     def __iter__(self) -> Iterator[Row]:
-        for index, columns in self._columns.items():
+        for index in self._columns:
             document = self._documents.listed[index]
             assert document.table
+            findings = _Findings(document)
             head: list[Row] = []
-            totals: list[Row] = []
-            rows = self._records(index, totals) if document.table.may_have_totals else None
-            overlong, first_overlong = 0, ""
-            for row in rows or self._rows(index):
+            read = self._without_totals if document.table.may_have_totals else self._rows
+            for row in read(index, findings):
                 if len(head) < odd_rows.HEAD_ROWS:
                     head.append(row)
-                if len(row) > len(columns) and _has_surplus(row, columns):
-                    overlong, first_overlong = overlong + 1, first_overlong or _place(row)
                 yield row
-            if index in self._looked_over:
-                continue
-            self._looked_over.add(index)
-            if overlong:
-                why = _OVERLONG if document.table.delimiter else _NO_OBJECT
-                self._add_gap(Gap(_and_more(first_overlong, overlong), why, overlong))
-            if totals:
-                places = _and_more(_place(totals[0]), len(totals))
-                print(f"{places} is a row of totals, and is left out", file=sys.stderr)
             if head and document.table.delimiter and odd_rows.may_be_units(head):
-                self._add_gap(Gap(_place(head[0]), _UNITS))
+                findings.add(_UNITS, head[0].lines[0])
+            if index not in self._looked_over:
+                self._looked_over.add(index)
+                findings.report(self._add_gap)
 
-    def _records(self, index: int, totals: list[Row]) -> Iterator[Row]:
-        """A table's rows, less those that it moves to `totals`."""
+    def _without_totals(self, index: int, findings: "_Findings") -> Iterator[Row]:
         held: Row | None = None  # it is a record, unless it proves to be the last row
         count = 0
-        for row in self._rows(index):
+        for row in self._rows(index, findings):
             is_labelled = odd_rows.has_total_label(row)
             if is_labelled and odd_rows.is_subtotal(row):
-                totals.append(row)
+                findings.add(_TOTAL, row.lines[0])
                 continue
             if held:
                 yield held
@@ -98,23 +109,24 @@ class Rows(Sequence[Row]):
             if not held:
                 yield row
         if held:
-            above = (row for row in self._rows(index) if not odd_rows.has_total_label(row))
-            if odd_rows.is_total(held, above):
-                totals.append(held)
+            again = self._rows(index, _Findings(self._documents.listed[index]))
+            if odd_rows.is_total(held, (row for row in again if not odd_rows.has_total_label(row))):
+                findings.add(_TOTAL, held.lines[0])
             else:
-                self._add_gap(Gap(_place(held), _DOUBTFUL_TOTAL))
+                findings.add(_DOUBTFUL_TOTAL, held.lines[0])
                 yield held
 
-    def _rows(self, index: int) -> Iterator[Row]:
+    def _rows(self, index: int, findings: "_Findings") -> Iterator[Row]:
         document, columns = self._documents.listed[index], self._columns[index]
         assert document.table
-        lines = _lines(self._documents.blocks(index, document.table.start))
-        if delimiter := document.table.delimiter:
-            records = _delimited(lines, columns, delimiter)
-        else:
-            records = _objects(lines, dict(zip(document.table.columns, columns, strict=True)))
+        lines = records.lines_of(self._documents.blocks(index, document.table.start))
+        read = _delimited if document.table.delimiter else _objects
         start = document.table.first_line
-        for cells, first, last in records:
+
+        def note(finding: str, line: int) -> None:
+            findings.add(finding, start + line)
+
+        for cells, first, last in read(lines, document.table, columns, note):
             row = Row(cells)
             row.file, row.lines = document.name, (start + first, start + last)
             yield row
@@ -157,50 +169,99 @@ def read_rows(
     return sampled(iter(rows), sample, seed)
 
 
-def _place(row: Row) -> str:
-    return f"{row.file}:{row.lines[0]}"
+class _Findings:
+    """The odd rows of one table: how many of each kind, and where the first is."""
+
+    def __init__(self, document: Document) -> None:
+        self._name = document.name
+        self._lines: dict[str, int] = {}
+        self._counts = Counter[str]()
+
+    def add(self, finding: str, line: int) -> None:
+        self._lines.setdefault(finding, line)
+        self._counts[finding] += 1
+
+    def report(self, add_gap: Callable[[Gap], None]) -> None:
+        for finding, count in self._counts.items():
+            more = f" (and {count - 1:,} more)" if count > 1 else ""
+            place = f"{self._name}:{self._lines[finding]}{more}"
+            if finding in _NOTICES:
+                print(place, finding, file=sys.stderr)
+            else:
+                add_gap(Gap(place, finding, count))
 
 
-def _and_more(first: str, count: int) -> str:
-    return first if count == 1 else f"{first} (and {count - 1:,} more)"
+def _delimited(
+    lines: Iterable[str], table: Table, columns: Sequence[str], note: Callable[[str, int], None]
+) -> Iterator[Cells]:
+    found: Iterator[records.Record] = (
+        each for each in records.delimited(lines, table) if records.is_record(each.cells)
+    )
+    if table.is_checked:
+        found = _checked(found, table, note)
+    for cells, first, last, _, _ in found:
+        record = dict(zip_longest(columns, cells[: len(columns)], fillvalue=""))
+        if any(surplus := cells[len(columns) :]):
+            note(_OVERLONG, first)
+        yield _with_surplus(record, surplus), first, last
 
 
-def _has_surplus(row: Row, columns: Sequence[str]) -> bool:
-    """A line of JSON Lines may also have keys that the first lines lack, and is none the worse."""
-    return any(name.startswith("extra ") for name in islice(row, len(columns), None))
+def _checked(
+    found: Iterable[records.Record], table: Table, note: Callable[[str, int], None]
+) -> Iterator[records.Record]:
+    """Leaves out repeated headers and closing notes, and notes the rows that are in doubt."""
+    width = len(table.columns)
+    above: records.Record | None = None
+    notes: list[records.Record] = []  # they are records, unless the table ends with them
+    stray_line = 0
+    for record in found:
+        cells = record.cells
+        if record.has_stray_quote:
+            stray_line = record.first
+            note(_STRAY_QUOTE, stray_line)
+        if (record.has_stray_quote or record.follows_stray_quote) and len(cells) < width:
+            note(_OPEN_QUOTE, stray_line)
+        if record.last > record.first and odd_rows.holds_rows(cells, table):
+            note(_SWALLOWED_ROWS, record.first)
+        if odd_rows.is_header(cells, table.columns):
+            note(_REPEATED_HEADER, record.first)
+            continue
+        if above and (notes or record.first > above.last + 1):  # set apart by an empty row
+            if len(notes) < odd_rows.MAX_NOTES and odd_rows.may_be_note(cells, above.cells):
+                notes.append(record)
+                continue
+            if odd_rows.may_be_header(cells, above.cells):
+                note(_SECOND_HEADER, record.first)
+            yield from notes
+            notes = []
+        yield (above := record)
+    for record in notes:
+        note(_FOOTNOTE, record.first)
 
 
-def _lines(blocks: Iterable[bytes]) -> Iterator[str]:
-    """With their ends, which a cell of several lines keeps."""
-    rest = b""
-    for block in blocks:
-        *whole, rest = (rest + block).splitlines(keepends=True) or [b""]
-        yield from (line.decode(errors="replace") for line in whole)
-    if rest:
-        yield rest.decode(errors="replace")
-
-
-def _delimited(lines: Iterable[str], columns: Sequence[str], delimiter: str) -> Iterator[Record]:
-    csv.field_size_limit(MAX_CELL_CHARS)
-    reader = csv.reader(lines, delimiter=delimiter)
-    first = 0
-    for cells in reader:
-        if is_record(cells):
-            record = dict(zip_longest(columns, cells[: len(columns)], fillvalue=""))
-            yield _with_surplus(record, cells[len(columns) :]), first, reader.line_num - 1
-        first = reader.line_num
-
-
-def _objects(lines: Iterable[str], names: dict[str, str]) -> Iterator[Record]:
+def _objects(
+    lines: Iterable[str], table: Table, columns: Sequence[str], note: Callable[[str, int], None]
+) -> Iterator[Cells]:
+    names = dict(zip(table.columns, columns, strict=True))
     for number, line in enumerate(lines):
-        if line.strip():
-            record = dict.fromkeys(names.values(), "")
-            try:
-                fields = _OBJECTS.decode(line).items()
-                record.update({names.get(key, key): _text(value) for key, value in fields})
-            except msgspec.DecodeError:
-                _with_surplus(record, [line.strip()])
-            yield record, number, number
+        fields = _fields(line.encode())
+        if fields is None and table.is_checked:
+            if not records.is_json_record(line):
+                continue
+            fields = _fields(records.strict_json(line.encode()))
+        record = dict.fromkeys(columns, "")
+        if fields is not None:
+            yield record | {names.get(key, key): text for key, text in fields}, number, number
+        elif line.strip():
+            note(_NO_OBJECT, number)
+            yield _with_surplus(record, [line.strip()]), number, number
+
+
+def _fields(line: bytes) -> list[tuple[str, str]] | None:
+    try:
+        return [(key, _text(value)) for key, value in _OBJECTS.decode(line).items()]
+    except (ValueError, RecursionError):
+        return None
 
 
 def _text(value: msgspec.Raw) -> str:

@@ -4,6 +4,7 @@ import gzip
 import io
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
 from frlm_conductor.contexts.readers.outcomes import Unreadable
@@ -15,6 +16,7 @@ MAX_RATIO = 200  # logs shrink 10 to 50 times; the format's ceiling is about 1,0
 RATIO_FROM_BYTES = 64 * 2**20
 MAX_GUNZIPPED_BYTES = 32 * 2**30
 MAX_UNZIPPED_BYTES = 2**30
+MAX_MEMBERS = 100_000
 _OLE = b"\xd0\xcf\x11\xe0"  # Office's older container, in which it also wraps encrypted files
 
 
@@ -35,6 +37,29 @@ class Gunzipped(io.RawIOBase):
             raise Unreadable(f"a damaged gzip file ({error}); fetch it again") from None
         _check(self._packed.tell(), self._file.tell(), MAX_GUNZIPPED_BYTES, "unpack it first")
         return count
+
+
+class Expansion:
+    """What one file has given so far, with all the archives within it."""
+
+    def __init__(self, packed_bytes: int) -> None:
+        self._packed_bytes = packed_bytes
+        self._size_bytes = self._files = 0
+
+    def add(self, size_bytes: int, files: int = 0) -> None:
+        self._size_bytes += max(0, size_bytes)
+        self._files += files
+        if self._files > MAX_MEMBERS:
+            raise Unreadable(f"it holds over the limit of {MAX_MEMBERS:,} files; split it")
+        _check(self._packed_bytes, self._size_bytes, MAX_GUNZIPPED_BYTES, "unpack it first")
+
+    def counted(self, text: Iterable[bytes], already_bytes: int) -> Iterator[bytes]:
+        """A member's text, which may be larger than the member: it may be packed itself."""
+        for piece in text:
+            if len(piece) > already_bytes:
+                self.add(len(piece) - already_bytes)
+            already_bytes = max(0, already_bytes - len(piece))
+            yield piece
 
 
 def office_package(data: bytes) -> zipfile.ZipFile:

@@ -4,7 +4,7 @@ A format that this does not cover (fractions, conditions, scaling) gives the pla
 """
 
 import re
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 
@@ -15,6 +15,11 @@ _DIGITS = ("0", "#", "?")
 _EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
 # These two follow the reader's own locale, so the file does not say which comes first.
 _LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
+_COMMON_DATES = (
+    *("yyyy-mm-dd", "dd/mm/yyyy", "mm/dd/yyyy", "dd/mm/yy", "mm/dd/yy", "m/d/yyyy", "dd.mm.yyyy"),
+    *("dd.mm.yy", "d-mmm-yy", "d mmm yyyy", "d mmmm yyyy", "mmm d, yyyy", "mmmm d, yyyy"),
+)
+_FIGURE = re.compile(r'-?([^\d"]*)(\d[\d,]*)(\.\d+)?(%)?([^\d"]*)')
 _DATE_FIELDS = {
     "y": "%y",
     "yy": "%y",
@@ -37,6 +42,8 @@ _DATE_FIELDS = {
 
 def shown(value: object, code: str | None) -> str:
     code = code or "General"
+    if code in (";;;", ";;") and (code == ";;;" or not isinstance(value, str)):
+        return ""  # a format that hides its value
     match value:
         case str():
             return unescape(value)
@@ -52,6 +59,24 @@ def shown(value: object, code: str | None) -> str:
         case date() | time():
             return value.strftime(_strftime_pattern(code)) or value.isoformat()
     return str(value)
+
+
+def code_for(value: object, text: str) -> str:
+    """A format that shows this value as this text, or else a plain one for its type."""
+    if isinstance(value, timedelta):
+        return "[h]:mm:ss" if text.count(":") > 1 else "[h]:mm"
+    if isinstance(value, datetime):
+        clock = ["", " hh:mm", " hh:mm:ss"][min(2, text.count(":"))]
+        codes = [code + clock for code in _COMMON_DATES]
+        return next((code for code in codes if shown(value, code) == text), codes[0])
+    if figure := _FIGURE.fullmatch(text):
+        before, whole, fraction, percent, after = figure.groups("")
+        digits = "#,##0" if "," in whole else "0" * (len(whole) if whole[0] == "0" else 1)
+        code = f'"{before}"{digits}{re.sub("[0-9]", "0", fraction)}{percent}"{after}"'
+        code = code.replace('""', "")
+        if text != shown(value, "General") and text == shown(value, code):
+            return code
+    return "General"
 
 
 @lru_cache(1024)

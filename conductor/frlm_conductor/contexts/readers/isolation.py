@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 
 from frlm_conductor.contexts.readers import Format
 from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
+from frlm_protocol.extras import missing_extra
 
 TIMEOUT_S = 60
 TIMEOUT_PER_MEGABYTE_S = 10
@@ -83,6 +84,8 @@ def _attempt(kind: Format, data: bytes) -> list[Converted] | Unreadable:
     except MemoryError:
         return Unreadable(f"it needs over the limit of {MAX_MEMORY_BYTES:,} bytes; split it")
     except ImportError as error:
+        if kind.needs_extra:
+            return Unreadable(missing_extra("files", "reading it"))
         return Unreadable(f"its reader does not load ({error}); install frlm again")
     except Exception as error:  # parsers raise all sorts for a damaged file
         cause = " ".join(str(error).split())[:100] or type(error).__name__

@@ -1,8 +1,11 @@
 """What a reader gives back."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
 
 from frlm_protocol.contexts import Gap, Skip, Table
+
+NEEDS_EXTRA = "needs the files extra"  # in the gap of a file that can be read once that is there
 
 
 class Unreadable(Exception):
@@ -14,11 +17,27 @@ class Text(NamedTuple):
     part: str = ""
     pages: tuple[int, ...] = ()
     table: Table | None = None
+    first_line: int = 1
+
+
+class Attachment(NamedTuple):
+    """A file within the file, which is read in its turn."""
+
+    name: str
+    data: bytes
+
+
+class Member(NamedTuple):
+    """A file in an archive. `open` is None for a link or a device."""
+
+    name: str
+    size_bytes: int
+    open: Callable[[], BinaryIO] | None
 
 
 # A reader does not know the file's name. `Text.part`, `Gap.what` and `Skip.what` hold what follows
 # it: "#Sheet2" for a part of the file, and "" for all of it.
-Converted = Text | Gap | Skip
+Converted = Text | Attachment | Gap | Skip
 
 
 def not_a_table(name: str, cause: Unreadable) -> Gap:

@@ -1,17 +1,29 @@
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 import pytest
+from msgspec.structs import replace
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import gather
 from frlm_traces.blobs import Blobs
+from frlm_worker.runtime.documents import Documents
+from frlm_worker.runtime.tables import read_rows
 
 
 class Read(NamedTuple):
     documents: dict
     texts: dict
     gaps: dict
+    skips: dict
+
+    def rows(self, name):
+        """As a program's `rows()` gives them. Its gaps are added to `gaps`."""
+        with NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(self.texts[name].encode())
+            listed = Documents([replace(self.documents[name], path=file.name)], channel=None)
+            return read_rows(listed, None, 0, lambda gap: self.gaps.update({gap.what: gap.why}))
 
     def pages(self, name):
         data, starts = self.texts[name].encode(), self.documents[name].pages
@@ -39,6 +51,7 @@ def read(store, tmp_path, monkeypatch):
                 for index, each in enumerate(manifest.documents)
             },
             {gap.what: gap.why for gap in manifest.gaps},
+            {skip.what: skip.why for skip in manifest.skips},
         )
 
     return read

@@ -21,13 +21,11 @@ def test_gzip_wraps_any_format_and_may_have_several_members(read):
             "a.log.1.GZ": gzip.compress(b"o") + gzip.compress(long.encode()),
             "t.csv.gz": gzip.compress(b"a;b\n1;2\n"),
             "cut.gz": gzip.compress(b"text")[:-4],
-            "code.tar.gz": gzip.compress(bytes(512)),
         }
     )
     assert found.texts["a.log.1.GZ"] == "o" + long
     assert found.documents["t.csv.gz"].table.columns == ("a", "b")
     assert "damaged" in found.gaps["cut.gz"]
-    assert "unpack it" in found.gaps["code.tar.gz"]
 
 
 def test_an_archive_that_expands_too_far_is_refused(read, monkeypatch):
