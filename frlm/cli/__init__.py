@@ -26,7 +26,7 @@ from frlm.cli import (
     worker,
 )
 from frlm.cli.inspect import inspect
-from frlm.cli.terminal import say
+from frlm.cli.terminal import guard_streams, say
 from frlm_protocol.errors import FrlmError, UsageError
 
 INTERRUPTED = 130
@@ -75,7 +75,9 @@ for command in explaining.COMMANDS:
 
 def main() -> None:
     tune_process()
+    is_written = guard_streams()
     status = _exit_status()
+    status = status if is_written() else 1
     gc.freeze()  # or Python spends a sixth of a short run on collecting as it exits
     sys.exit(status)
 

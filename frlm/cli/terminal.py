@@ -1,6 +1,9 @@
 """Writing to a terminal, where text from files, models and peers must stay text."""
 
+import errno
+import io
 import json
+import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
@@ -10,11 +13,54 @@ import click
 from frlm.printable import inert, one_line
 
 if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
     from frlm.client.client import Client
 
 T = TypeVar("T")
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class _StandardStream(io.FileIO):
+    """Drops what cannot be written, and remembers why, so that this harms no run."""
+
+    error: OSError | None = None
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.error = error
+            return memoryview(data).nbytes
+
+
+def guard_streams() -> Callable[[], bool]:
+    """Gives a check for the end: whether all reached stdout. If not, it says so on stderr."""
+    # One that is closed gets a file that refuses writes, or the journal could get its number.
+    while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdin = sys.stdin or open(0, closefd=False)  # noqa: SIM115
+    out, err = (_StandardStream(number, "w", closefd=False) for number in (1, 2))
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(
+            io.BufferedWriter(raw),
+            getattr(old, "encoding", "utf-8"),
+            getattr(old, "errors", "replace"),
+            line_buffering=True,
+        )
+        for raw, old in ((out, sys.stdout), (err, sys.stderr))
+    )
+
+    def is_written() -> bool:
+        sys.stdout.flush()
+        if out.error and out.error.errno != errno.EPIPE:  # then its reader has had enough
+            why = "it is closed" if out.error.errno == errno.EBADF else out.error.strerror
+            say(f"frlm: cannot write to stdout: {why}. `frlm attach RUN` prints an answer again.")
+        return out.error is None
+
+    return is_written
 
 
 def show(text: str) -> None:
