@@ -40,6 +40,7 @@ class Front:
     access: Access  # the owner's
     confined: bool
     bodies: Bodies = field(default_factory=Bodies)
+    starting: set[str] = field(default_factory=set)  # runs that the conductor may not count yet
 
 
 class Caller:
@@ -70,14 +71,18 @@ class Caller:
     ) -> str:
         """Gives the run's id once it is in the journal."""
         self._check_limits(options)
-        if self.front.registry.count_live() >= MAX_LIVE_RUNS:
+        if self.front.registry.count_live() + len(self.front.starting) >= MAX_LIVE_RUNS:
             raise busy(f"{MAX_LIVE_RUNS} runs")
         specifier = Specifier(self.front.home, self._store, self._access, Where.ELSEWHERE)
         given = {**options, **_NO_MODELS, "text": texts}
         run = new_run_id()
-        async with specifier.specify(run, query, program, (), given, ignore) as spec:
-            order = control.Start(run, structs.replace(spec, transient=transient))
-            await give(self._access, order, control.Progress)
+        self.front.starting.add(run)
+        try:
+            async with specifier.specify(run, query, program, (), given, ignore) as spec:
+                order = control.Start(run, structs.replace(spec, transient=transient))
+                await give(self._access, order, control.Progress)
+        finally:
+            self.front.starting.remove(run)
         await give(self._access, control.Detach(run), control.Done)
         return run
 

@@ -28,7 +28,7 @@ def bind(address: str) -> socket.socket:
     host, port = split_address(address, "--http")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
     except (OSError, TypeError) as error:
         raise UsageError(f"cannot listen on {address}: {error}; give another --http") from error
     # Connections inherit this. hypercorn would wait for ever on a client that stops reading.
@@ -41,6 +41,7 @@ async def serve_http(listener: socket.socket, front: Front) -> NoReturn:
     app, config = make_app(front), Config()
     config.errorlog = logging.getLogger("frlm.http")
     config.include_server_header = False
+    config.backlog = socket.SOMAXCONN
     config.keep_alive_timeout = IDLE_S
     config.h11_max_incomplete_size = MAX_HEAD_BYTES
     while True:
