@@ -10,6 +10,7 @@ import trio
 from frlm.home import DEFAULT_PORT, Home, Listening, split_address
 from frlm.nodes.conductor import open_local
 from frlm.nodes.worker import OnPreparing, open_models
+from frlm.pruning import prune_by_settings
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
@@ -19,6 +20,7 @@ from frlm_traces.store import Store
 log = logging.getLogger("frlm.conductor")
 
 _MAX_ADDRESSES = 4
+_PRUNE_EVERY_S = 300
 
 
 async def serve_conductor(
@@ -65,6 +67,7 @@ async def serve_conductor(
                 log.info("only this machine can join; --listen 0.0.0.0:%d lets others", port)
             log.info("add a worker with: frlm worker $(frlm invite) --model SPEC")
             await conductor.registry.resume_unfinished()
+            nursery.start_soon(_keep_pruning, home)
             if front:  # only now, or a caller could find its run interrupted
                 from frlm.http.callers import Front
                 from frlm.http.server import serve_http
@@ -73,6 +76,12 @@ async def serve_conductor(
                     serve_http, front, Front(home, conductor.registry, access, confined)
                 )
             await serve(listeners, certificate, conductor.attend)
+
+
+async def _keep_pruning(home: Home) -> None:
+    while True:
+        await trio.to_thread.run_sync(prune_by_settings, home, abandon_on_cancel=True)
+        await trio.sleep(_PRUNE_EVERY_S)
 
 
 async def _listen(home: Home, wanted: str | None) -> tuple[str, list[trio.SocketListener]]:

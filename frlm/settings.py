@@ -1,10 +1,11 @@
-"""A run's options, from flags, then FRLM_* variables, then frlm.toml in FRLM_HOME."""
+"""A run's options and the bounds on old runs: from flags, then FRLM_*, then frlm.toml."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
@@ -14,15 +15,26 @@ from frlm_protocol.options import Options
 
 VERSION = 1
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Options)}
+_UNITS = {
+    "trace_max_age": {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400},
+    "trace_max_size": {
+        f"{prefix}{kind}B": base**power
+        for kind, base in (("", 1000), ("i", 1024))
+        for power, prefix in enumerate("KMGT", 1)
+    },
+}
+
+
+class TraceBounds(NamedTuple):
+    max_age_s: int | None
+    max_bytes: int | None
 
 
 def resolve(home: Home, given: Mapping[str, object]) -> Options:
     """`given` holds flags or keyword arguments. None and () stand for one that was not given."""
-    path = home.path / "frlm.toml"
-    chosen = {name: (value, f"{name} in {path}") for name, value in _read(path).items()}
-    for name in _TYPES:
-        if value := os.environ.get(variable := f"FRLM_{name.upper()}"):
-            chosen[name] = value, variable
+    chosen = _settings(home)
+    for name in _UNITS.keys() & chosen.keys():
+        _amount(name, *chosen.pop(name))
     options = Options(**{name: _convert(name, *source) for name, source in chosen.items()})
     return override(options, given)
 
@@ -34,6 +46,35 @@ def override(options: Options, given: Mapping[str, object]) -> Options:
         if flag is not None and flag != ()
     }
     return msgspec.structs.replace(options, **changes)
+
+
+def trace_bounds(home: Home, age: str | None = None, size: str | None = None) -> TraceBounds:
+    """If either flag is given, the settings do not count, so that no more goes than was asked."""
+    flags = {"trace_max_age": (age, "--max-age"), "trace_max_size": (size, "--max-size")}
+    chosen = {name: each for name, each in flags.items() if each[0] is not None} or _settings(home)
+    return TraceBounds(*(_amount(n, *chosen[n]) if n in chosen else None for n in _UNITS))
+
+
+def _settings(home: Home) -> dict[str, tuple[Any, str]]:
+    """Each one's value, and where that is from."""
+    path = home.path / "frlm.toml"
+    chosen = {name: (value, f"{name} in {path}") for name, value in _read(path).items()}
+    for name in (*_TYPES, *_UNITS):
+        if value := os.environ.get(variable := f"FRLM_{name.upper()}"):
+            chosen[name] = value, variable
+    return chosen
+
+
+def _amount(name: str, value: object, origin: str) -> int:
+    """A unit is needed, since a guess at it could delete every run."""
+    units = {unit.lower(): size for unit, size in _UNITS[name].items()}
+    match = re.fullmatch(r" *([0-9]{1,12}(?:\.[0-9]+)?) *([a-z]+) *", str(value).lower())
+    if not match or (amount := int(float(match[1]) * units.get(match[2], 0))) < 1:
+        raise UsageError(
+            f"{origin} cannot be {value!r}: give a number above 0 and one of the units "
+            f"{', '.join(_UNITS[name])}"
+        )
+    return amount
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import codecs
 import csv
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -58,7 +59,7 @@ def receipts(
     from frlm.home import Home
     from frlm.outputs.output import write_whole
     from frlm_traces.catalog import Catalog
-    from frlm_traces.receipts import GROUPS, Line, Sum, each_line, sums
+    from frlm_traces.receipts import GROUPS, Line, Sum, each_line, pruned_lines, sums
     from frlm_traces.store import Store
 
     if out and out.suffix.lower() != ".csv":
@@ -79,6 +80,8 @@ def receipts(
     ):
         number = None if run is None else Catalog(store).find(run).number
         lines: Iterable[Line] = each_line(store, home.key().public, number, on_bad)
+        if run is None:
+            lines = chain(pruned_lines(store), lines)
         if file and not by:
             lines = _copied(file, Line.__struct_fields__, lines)
         found = sums(lines, by or "worker")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from frlm.cli import completing, options, transfers
-from frlm.cli.deleting import delete
+from frlm.cli.deleting import delete, prune
 from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
 from frlm.cli.viewing import view
 from frlm.printable import one_line
@@ -131,3 +131,4 @@ def verify(run: str, as_json: bool) -> int:
 for command in transfers.COMMANDS:
     trace.add_command(command)
 trace.add_command(delete)
+trace.add_command(prune)

@@ -1,16 +1,17 @@
 """Which conductor a client uses: this home's, the one that it has joined, or one of its own."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
 
+from frlm import settings
 from frlm.home import Home
 from frlm.nodes.access import Access
-from frlm_protocol.errors import LinkClosed, UsageError
+from frlm_protocol.errors import FrlmError, LinkClosed, UsageError
 from frlm_traces.store import Store
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ async def connect(
         else:
             from frlm_worker.sandbox.process import open_sandboxes
 
+            stack.push_async_callback(_prune_after_a_run, folder, store, _newest_run(store))
+
             # The sandbox's process warms up while this one imports the conductor and the client.
             sandboxes = await stack.enter_async_context(open_sandboxes(confined=not no_sandbox))
             from frlm.nodes.conductor import open_local
@@ -55,6 +58,19 @@ async def connect(
 
         where = Where.THIS_HOME if resident else Where.ELSEWHERE if code else Where.THIS_PROCESS
         yield Client(folder, store, access, where)
+
+
+def _newest_run(store: Store) -> object:
+    return store.query("SELECT max(number) FROM runs")
+
+
+async def _prune_after_a_run(home: Home, store: Store, before: object) -> None:
+    """Only if a run was started, so that looking at old runs never deletes any."""
+    with suppress(FrlmError):  # bad settings and a full disk have been reported by the run
+        if any(settings.trace_bounds(home)) and _newest_run(store) != before:
+            from frlm.pruning import prune_by_settings
+
+            await trio.to_thread.run_sync(prune_by_settings, home)
 
 
 async def _resident_access(home: Home) -> Access:

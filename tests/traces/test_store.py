@@ -32,6 +32,6 @@ def test_a_newer_format_is_refused(store):
 
 def test_a_file_that_is_no_database_is_explained_and_kept(tmp_path):
     (tmp_path / "journal.db").write_text("something else " * 100)
-    with pytest.raises(StorageError, match="FRLM_HOME"):
+    with pytest.raises(StorageError, match="is damaged"):
         Store(tmp_path)
     assert (tmp_path / "journal.db").read_text() == "something else " * 100

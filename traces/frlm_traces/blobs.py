@@ -1,7 +1,8 @@
 """Values stored once, by hash: small ones in the database, large ones as files beside it."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from frlm_protocol.atomic import PRIVATE, open_draft
@@ -42,12 +43,27 @@ class Blobs:
             return self._write([value]), None
         return hash_of(value), value
 
-    def take_files(self, other: "Blobs") -> None:
+    def take_files(self, other: "Blobs", only: Container[str] | None = None) -> None:
         """Moves another store's files here, for a caller who commits their rows."""
         for file in other._folder.glob("*"):
             self._folder.mkdir(exist_ok=True)
-            if not (self._folder / file.name).exists():
+            if (only is None or file.name in only) and not (self._folder / file.name).exists():
                 file.rename(self._folder / file.name)
+
+    def mend_from(self, other: "Blobs") -> None:
+        """Replaces files that are damaged or lost. A sound one stays, as a sandbox may have it."""
+        for file in other._folder.glob("*"):
+            if self.path(file.name) and not self._has_file(file.name):
+                with self._store.explained():
+                    file.rename(self._folder / file.name)
+
+    def file_sizes(self) -> dict[str, int]:
+        """In bytes, by hash."""
+        sizes = {}
+        for file in self._folder.glob("[0-9a-f]*"):
+            with suppress(FileNotFoundError):
+                sizes[file.name] = file.stat().st_size
+        return sizes
 
     def has(self, digest: str) -> bool:
         return bool(self._store.query("SELECT 1 FROM blobs WHERE hash = ?", digest))
@@ -73,6 +89,9 @@ class Blobs:
         rows = self._store.query("SELECT CAST(data AS BLOB) FROM blobs WHERE hash = ?", digest)
         if not rows or rows[0][0] is not None:
             return bool(rows) and hash_of(rows[0][0]) == digest
+        return self._has_file(digest)
+
+    def _has_file(self, digest: str) -> bool:
         try:
             with (self._folder / digest).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest() == digest
@@ -87,6 +106,6 @@ class Blobs:
                 for piece in pieces:
                     sha.update(piece)
                     draft.file.write(piece)
-                if not (self._folder / sha.hexdigest()).exists():
+                if not self._has_file(sha.hexdigest()):
                     draft.publish(self._folder / sha.hexdigest())
         return sha.hexdigest()

@@ -58,13 +58,16 @@ class Catalog:
                 (encode(result), result.run),
             )
 
-    def newest_first(self, client: str | None = None, *, unfinished: bool = False) -> list[Entry]:
+    def newest_first(
+        self, client: str | None = None, *, unfinished: bool = False, limit: int = MAX_LISTED
+    ) -> list[Entry]:
+        """A `limit` of -1 gives all."""
         rows = self._store.query(
             f"SELECT {_COLUMNS} FROM runs WHERE client = coalesce(?, client) "
             "AND (ended IS NULL OR NOT ?) ORDER BY number DESC LIMIT ?",
             client,
             unfinished,
-            MAX_LISTED,
+            limit,
         )
         return [_entry(row) for row in rows]
 

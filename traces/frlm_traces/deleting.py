@@ -6,12 +6,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from frlm_protocol.contexts import Document
-from frlm_protocol.errors import UsageError
+from frlm_protocol.errors import StorageError, UsageError
 from frlm_traces.blobs import Blobs
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.holdings import Holdings, holdings_of
 from frlm_traces.marker import Marker
 from frlm_traces.pins import Pin
+from frlm_traces.receipts import keep_sums
 from frlm_traces.spans import DAMAGE, span_key
 from frlm_traces.staging import remove_unused
 from frlm_traces.store import Store
@@ -24,13 +25,20 @@ class Freed:
     blobs: set[str]
     kept: set[Document]  # those of the runs that are left
     size_bytes: int
-    shrunk: bool  # False: beside a live run the database keeps its size, and the space is zeroed
+    shrunk: bool  # False beside a live run, or with no room: the space is only zeroed for reuse
 
 
 def delete_runs(
-    store: Store, entries: Sequence[Entry], on_wait: Callable[[], None] = lambda: None
+    store: Store,
+    entries: Sequence[Entry],
+    on_wait: Callable[[], None] = lambda: None,
+    *,
+    keep_sums_of: str | None = None,
 ) -> Freed:
-    """All of them, or none. `on_wait` is told if a run that is starting holds this up."""
+    """All of them, or none. `on_wait` is told if a run that is starting holds this up.
+
+    `keep_sums_of` is the key of a conductor, whose receipts in these runs then stay as sums.
+    """
     with ExitStack() as held:
         for entry in entries:
             try:
@@ -49,7 +57,9 @@ def delete_runs(
             # No journal can write now, so none can come to name a blob that is found unused.
             kept = _held_by_all_but(store, entries)
             unused = {digest for (digest,) in db.execute("SELECT hash FROM blobs")} - kept.blobs
-            files = list(filter(None, map(Blobs(store).path, unused)))
+            files = {d: size for d, size in Blobs(store).file_sizes().items() if d in unused}
+            if keep_sums_of:
+                keep_sums(store, db, keep_sums_of, [entry.number for entry in entries])
             db.execute("PRAGMA secure_delete = ON")
             for entry in entries:
                 keys = span_key(entry.number, 0), span_key(entry.number + 1, 0) - 1
@@ -60,19 +70,27 @@ def delete_runs(
             for table in ("blobs", "uploads"):
                 db.execute(f"DELETE FROM {table} WHERE {_THESE}", (json.dumps([*unused]),))
         size_bytes = max(0, before_bytes - store.used_bytes())
-        for file in files:
-            with store.explained(), suppress(FileNotFoundError):
-                size_bytes += file.stat().st_size
-                file.unlink()
+        size_bytes += sum(files.values())
+        for digest in files:
+            with store.explained():
+                (store.home / "blobs" / digest).unlink(missing_ok=True)
         for entry in entries:
             Marker(store, entry.run).untie()
     remove_unused(store.home)
     # Rewriting the database would hold up a live run's journal.
-    unfinished = Catalog(store).newest_first(unfinished=True)
-    if shrunk := not any(Marker(store, entry.run).is_held() for entry in unfinished):
-        store.query("VACUUM")
-    store.query("PRAGMA wal_checkpoint(TRUNCATE)")
+    shrunk = False
+    with suppress(StorageError):  # the runs are gone, though there is no room for this
+        store.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        if not any_is_live(store):
+            store.query("VACUUM")
+            store.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            shrunk = True
     return Freed(unused, kept.documents, size_bytes, shrunk)
+
+
+def any_is_live(store: Store) -> bool:
+    unfinished = Catalog(store).newest_first(unfinished=True)
+    return any(Marker(store, entry.run).is_held() for entry in unfinished)
 
 
 def _held_by_all_but(store: Store, entries: Sequence[Entry]) -> Holdings:

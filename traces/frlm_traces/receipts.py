@@ -1,5 +1,6 @@
 """Reading signed receipts back, and summing what is owed."""
 
+import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,10 +11,14 @@ from msgspec import Struct
 from frlm_protocol.errors import ProtocolError
 from frlm_protocol.money import Receipts
 from frlm_traces.spans import DAMAGE, Spans, StoredSpan, from_row, keys_around, split_key
-from frlm_traces.store import Store
+from frlm_traces.store import Store, insert
 
 _PAGE_SPANS = 256
 _LAST_KEY = 2**63 - 1
+# What is left of the receipts of pruned runs. The first pruning makes this table.
+_PRUNED = """pruned_receipts (
+    day, run, operator, worker, checked, payable, receipts, input_tokens, output_tokens, cost_nanos
+)"""
 
 Status = Literal["payable", "withheld", "void"]
 # The columns by which each kind of sum groups its lines.
@@ -36,6 +41,10 @@ class Line(Struct, gc=False):
     status: Status
 
 
+class _PrunedLine(Line):
+    receipts: int
+
+
 class Sum(Struct):
     receipts: int = 0
     input_tokens: int = 0
@@ -45,7 +54,7 @@ class Sum(Struct):
     void_nanos: int = 0
 
     def add(self, line: Line) -> None:
-        self.receipts += 1
+        self.receipts += line.receipts if isinstance(line, _PrunedLine) else 1
         self.input_tokens += line.input_tokens
         self.output_tokens += line.output_tokens
         amount = f"{line.status}_nanos"
@@ -68,13 +77,7 @@ def each_line(
 ) -> Iterator[Line]:
     """Of one run or of all. `on_bad` gets the run and the id of each span that is left out."""
     spans = Spans(store)
-    quarantined = {
-        operator
-        for (operator,) in store.query(
-            "SELECT operator FROM standings "
-            "WHERE json_extract(CAST(record AS TEXT), '$.quarantined') IS NOT NULL"
-        )
-    }
+    quarantined = _quarantined(store)
     after, end = (0, _LAST_KEY) if run_number is None else keys_around(run_number)
     sql = (
         "SELECT id, spans.* FROM spans INDEXED BY receipts JOIN runs ON number = key >> 32 "
@@ -94,6 +97,36 @@ def each_line(
                 yield from _lines(batch, quarantined)
 
 
+def keep_sums(store: Store, db: sqlite3.Connection, conductor: str, runs: Iterable[int]) -> None:
+    """Records what these runs' receipts come to, in the transaction that deletes them."""
+    kept: dict[tuple[object, ...], list[int]] = defaultdict(lambda: [0] * 4)
+    for number in runs:
+        for line in each_line(store, conductor, number, lambda *_: None):
+            key = (
+                line.day,
+                line.run,
+                line.operator,
+                line.worker,
+                line.checked,
+                line.status != "void",
+            )
+            amounts = 1, line.input_tokens, line.output_tokens, line.cost_nanos
+            kept[key] = [*map(sum, zip(kept[key], amounts, strict=True))]
+    db.execute(f"CREATE TABLE IF NOT EXISTS {_PRUNED}")
+    insert(db, "INSERT INTO pruned_receipts", [(*key, *amounts) for key, amounts in kept.items()])
+
+
+def pruned_lines(store: Store) -> Iterator[Line]:
+    """Each stands for all of a pruned run's receipts that were alike."""
+    if store.query("SELECT 1 FROM sqlite_master WHERE name = 'pruned_receipts'"):
+        quarantined = _quarantined(store)
+        for row in store.query("SELECT * FROM pruned_receipts"):
+            day, run, operator, worker, checked, payable, count, read, written, cost = row
+            status = _status(payable, checked, operator in quarantined)
+            who, amounts = (operator, worker, ""), (read, written, cost)
+            yield _PrunedLine(day, run, 0, *who, *amounts, bool(checked), status, count)
+
+
 def sums(lines: Iterable[Line], by: str) -> dict[tuple[str, ...], Sum]:
     found: dict[tuple[str, ...], Sum] = defaultdict(Sum)
     columns = GROUPS[by]
@@ -102,12 +135,22 @@ def sums(lines: Iterable[Line], by: str) -> dict[tuple[str, ...], Sum]:
     return dict(found)
 
 
+def _quarantined(store: Store) -> set[str]:
+    sql = (
+        "SELECT operator FROM standings "
+        "WHERE json_extract(CAST(record AS TEXT), '$.quarantined') IS NOT NULL"
+    )
+    return {operator for (operator,) in store.query(sql)}
+
+
+def _status(payable: bool, checked: bool, is_quarantined: bool) -> Status:
+    return "void" if not payable else "withheld" if is_quarantined and not checked else "payable"
+
+
 def _lines(batch: Receipts, quarantined: set[str]) -> Iterator[Line]:
     day = time.strftime("%Y-%m-%d", time.gmtime(batch.time))
     for each in batch.receipts:
-        status: Status = "payable" if each.payable else "void"
-        if each.payable and not each.checked and each.operator in quarantined:
-            status = "withheld"
+        status = _status(each.payable, each.checked, each.operator in quarantined)
         who = each.operator, each.worker, each.model
         amounts = each.input_tokens, each.output_tokens, each.cost_nanos
         yield Line(day, batch.run, each.span, *who, *amounts, each.checked, status)

@@ -10,7 +10,7 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from frlm_protocol.errors import StorageError, UsageError
@@ -56,27 +56,22 @@ class Staging(Store):
         """Moves these texts to the main store. Hold a `Pin` until a run names them."""
         these = "hash IN (SELECT value FROM json_each(?))"
         wanted = json.dumps([*digests])
+        Blobs(self._main).mend_from(self.blobs)
         with self._main.transaction() as db, self._connection() as staged:
             lacking = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT hash FROM blobs)"
             new = [digest for (digest,) in db.execute(lacking, [wanted])]
             if staged.execute(lacking, [json.dumps(new)]).fetchall():
                 raise UsageError("the run's text did not all reach the conductor; start it again")
             found = staged.execute(f"SELECT * FROM blobs WHERE {these}", [json.dumps(new)])
-            files = []
             while rows := found.fetchmany(_PAGE_ROWS):
                 insert(db, INSERT_BLOBS, rows)
-                files += [digest for digest, data in rows if data is None]
             uploads = staged.execute(f"SELECT * FROM uploads WHERE {these}", [wanted]).fetchall()
             insert(db, "INSERT OR IGNORE INTO uploads", uploads)
-            for digest in files:
-                (self._main.home / "blobs").mkdir(exist_ok=True)
-                (self.home / "blobs" / digest).rename(self._main.home / "blobs" / digest)
+            Blobs(self._main).take_files(self.blobs, set(new))
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
+    def explained(self) -> AbstractContextManager[None]:
         """An error names FRLM_HOME, which is what the user can do something about."""
-        with self._main.explained():
-            yield
+        return self._main.explained()
 
     def _connect(self) -> sqlite3.Connection:
         db = super()._connect()
@@ -99,6 +94,8 @@ class _StagedBlobs(Blobs):
         """A text that only the main store has is copied here, where no deletion can take it."""
         if super().has(digest):
             return True
+        if not self._main.is_intact(digest):
+            return False
         try:
             if file := self._main.path(digest):
                 self._folder.mkdir(exist_ok=True)

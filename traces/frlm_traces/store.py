@@ -1,10 +1,13 @@
 """The SQLite database under FRLM_HOME, which any number of threads and processes may share."""
 
+import errno
 import fcntl
+import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +15,7 @@ from frlm_protocol.atomic import create_private
 from frlm_protocol.errors import StorageError
 
 VERSION = 1
+REPLACEMENT = "journal.replacement"  # a link to the copy that is taking the database's place
 _BUSY_TIMEOUT_S = 60
 _ROWS_PER_STATEMENT = 512
 
@@ -19,9 +23,10 @@ Row = tuple[Any, ...]
 
 
 class Store:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, path: Path | None = None) -> None:
+        """`path` is that of the database, where it is not in its place in `home`."""
         self.home = home
-        self._path = home / "journal.db"
+        self._path = path or home / "journal.db"
         self._lock = threading.Lock()
         self._writing = threading.Lock()  # SQLite's own wait for a writer sleeps, then polls
         self._idle: list[sqlite3.Connection] = []
@@ -66,16 +71,8 @@ class Store:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             db.execute(f"PRAGMA user_version = {version:d}")
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Turns what the disk and SQLite raise into a StorageError."""
-        try:
-            yield
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise StorageError(
-                f"cannot use the store in {self.home}: {error}. "
-                "Free some space there, or set FRLM_HOME to another folder."
-            ) from error
+    def explained(self) -> AbstractContextManager[None]:
+        return explained(self.home)
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -99,8 +96,9 @@ class Store:
 
     def _prepare(self) -> None:
         # SQLite's busy timeout does not cover the switch to WAL, so first runs take turns.
-        with (self.home / "journal.lock").open("w") as lock, ExitStack() as held:
+        with self._path.with_suffix(".lock").open("w") as lock, ExitStack() as held:
             fcntl.flock(lock, fcntl.LOCK_EX)
+            finish_replacing(self._path.parent)
             create_private(self._path)
             db = held.enter_context(self._connection())
             (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -113,6 +111,63 @@ class Store:
                 schema = Path(__file__).with_name("schema.sql").read_text()
                 db.execute("PRAGMA journal_mode = WAL")
                 db.executescript(f"BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT;")
+
+
+@contextmanager
+def explained(home: Path) -> Iterator[None]:
+    """Turns what the disk and SQLite raise into a StorageError that says what to do."""
+    try:
+        yield
+    except (sqlite3.DatabaseError, OSError) as error:
+        raise StorageError(f"cannot use the store in {home}: {error}. {_advice(error)}") from error
+
+
+def _advice(error: Exception) -> str:
+    code, number = getattr(error, "sqlite_errorcode", 0) & 0xFF, getattr(error, "errno", None)
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return (
+            "Its journal.db is damaged. Restore that from a backup, or move it away to start "
+            "again with no runs, invites or tokens."
+        )
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        return "Another process keeps it locked. Try again when that has ended."
+    denied = errno.EACCES, errno.EPERM, errno.EROFS
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN) or number in denied:
+        return "It is read-only to you. Make it writable, or set FRLM_HOME to another folder."
+    full = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or number in full:
+        return (
+            "Free some space there, or set FRLM_HOME to another folder. `frlm trace prune` and "
+            "`delete` can free it while no conductor or run is going."
+        )
+    return "Restore it from a backup, or set FRLM_HOME to another folder."
+
+
+def finish_replacing(home: Path) -> None:
+    """Puts a copy that `full_disk` made in the database's place, again if a crash cut that short.
+
+    Hold journal.lock, with no connection open.
+    """
+    if not (link := home / REPLACEMENT).is_symlink():
+        return
+    if not link.exists():
+        link.unlink()
+        raise StorageError(
+            f"a deletion on a full disk was cut short, so {home / 'journal.db'} may be damaged. "
+            "If frlm now says that it is, restore it from a backup."
+        )
+    with (copy := link.readlink()).open("rb") as source:
+        for log in ("journal.db-wal", "journal.db-shm"):
+            (home / log).unlink(missing_ok=True)
+        with (home / "journal.db").open("r+b") as target:
+            # In place, so that nothing else takes the room. Where that needs room too, as on a
+            # copy-on-write file system, cutting the file first has freed some.
+            target.truncate(min(copy.stat().st_size, (home / "journal.db").stat().st_size))
+            shutil.copyfileobj(source, target)
+            target.flush()
+            os.fsync(target.fileno())
+    link.unlink()
+    copy.unlink()
 
 
 def insert(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> None:

@@ -133,6 +133,7 @@ def _move(draft: Store, store: Store) -> bool:
             insert(db, f"INSERT INTO {table}", [(number, *rest) for _, *rest in rows])
         for rows in draft.pages("SELECT * FROM blobs", _PAGE_ROWS):
             insert(db, INSERT_BLOBS, rows)
+        Blobs(store).mend_from(Blobs(draft))
         Blobs(store).take_files(Blobs(draft))
     return True
 

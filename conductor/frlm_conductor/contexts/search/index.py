@@ -1,5 +1,6 @@
 """One context's view of the indexes. Its documents are added at the first search."""
 
+import fcntl
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -125,6 +126,19 @@ def keep_only(home: Path, documents: Iterable[Document]) -> None:
         if texts := [text for (text,) in db.execute(others, [keys_of(documents)])]:
             vectors.drop_vectors(home, db, texts)
             drop_texts(db, texts)
+
+
+def size_bytes(home: Path) -> int:
+    return sum(path.stat().st_size for path in home.glob("search-[0-9]*.*"))
+
+
+def discard(home: Path) -> None:
+    """Removes the whole index, which searches build again. No run may be going."""
+    with database_path(home).with_suffix(".use").open("w") as use:
+        fcntl.flock(use, fcntl.LOCK_EX)
+        for path in home.glob("search-[0-9]*.*"):
+            if path.suffix not in (".use", ".lock"):
+                path.unlink()
 
 
 def disown(home: Path, operator: str) -> None:
