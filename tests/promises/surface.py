@@ -1,10 +1,11 @@
-"""All that a user's program may rely on, as one line for each name, flag, JSON field and route.
+"""What frlm offers a program, as one line for each name, flag, JSON field and route.
 
-`python -m tests.promises.surface` adds what is new to `interface.txt`. No line ever leaves it.
+`python -m tests.promises.surface` adds to `interface.txt` those that the manual shows.
 """
 
 import inspect
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -23,12 +24,30 @@ from frlm_worker.runtime import api, jobs
 from tests.promises.releases import RELEASES, unpack
 
 PINNED = Path(__file__).with_name("interface.txt")
-_UNDOCUMENTED = ("python frlm.Progress.question", "python frlm.Progress.indexing")
+ROOT = Path(__file__).parents[2]
+_NOT_FOR_USERS = ("architecture.md", "experiments.md", "performance.md")
 _USERS_OWN = ("answer", "attributes", "texts", "value")  # their keys are data
 
 
 def surface(folder):
     return {*python(), *commands(command_line, "frlm"), *routes(), *shapes(), *reports(folder)}
+
+
+def shown(lines, root=ROOT):
+    """Those whose last name is in the manual's code. `--help` and OpenAPI show all of their own."""
+    pages = [root / "README.md", *root.glob("docs/*.md")]
+    text = "\n".join(page.read_text() for page in pages if page.name not in _NOT_FOR_USERS)
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    words = set(re.findall(r"\w+", code))
+    words |= {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", code)}  # as keywords
+
+    def is_shown(line):
+        kind, _, rest = line.partition(" ")
+        # An argument that goes by its place is shown with its function.
+        name = re.findall(r"\w+", re.sub(r"\(.*\) at \d+$", "", rest))[-1]
+        return kind in ("command", "setting", "route", "body", "mcp") or name in words
+
+    return set(filter(is_shown, lines))
 
 
 def python():
@@ -53,7 +72,7 @@ def member(path, value):
                 yield f"{path}(*) at {place}"
     elif inspect.isclass(value):
         for name in {*inspect.get_annotations(value), *vars(value)}:
-            if not name.startswith("_") and f"{path}.{name}" not in _UNDOCUMENTED:
+            if not name.startswith("_"):
                 yield from member(f"{path}.{name}", vars(value).get(name))
 
 
@@ -148,5 +167,5 @@ def keys_of(value, path):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        lines = surface(Path(scratch)) | set(PINNED.read_text().splitlines())
+        lines = shown(surface(Path(scratch))) | set(PINNED.read_text().splitlines())
     PINNED.write_text("".join(f"{line}\n" for line in sorted(lines)))
