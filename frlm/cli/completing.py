@@ -18,14 +18,14 @@ folders = click.Path(file_okay=False).shell_complete
 
 
 def words(*known: str) -> Callable[[click.Context, click.Parameter, str], list["CompletionItem"]]:
-    """For a flag whose value is checked later, together with the settings."""
+    """Offers these words, and refuses no other: the value is checked later, with the settings."""
     return click.Choice(known).shell_complete
 
 
 def runs(
     _context: click.Context, _parameter: click.Parameter, typed: str
 ) -> list["CompletionItem"]:
-    """This machine's newest. A press of Tab dials no conductor, and shows no error."""
+    """Offers this machine's newest runs. A press of Tab dials no conductor, and shows no error."""
     from click.shell_completion import CompletionItem
 
     from frlm.home import Home

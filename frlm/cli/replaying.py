@@ -110,7 +110,7 @@ async def _python_prompt(where: str, evaluate: Callable[[str], Awaitable[Evaluat
 
 
 def _statement() -> str | None:
-    """None at the end of the input."""
+    """Reads one whole statement from the user. None at the end of the input."""
     lines: list[str] = []
     while not lines or not _is_whole("\n".join(lines)):
         try:

@@ -130,7 +130,7 @@ def _figure(value: float | None) -> str:
 
 
 def _show_matches(answer: dict[str, Any]) -> None:
-    """The answer of `extract`."""
+    """Prints the answer of `extract`: each match with its place and quote."""
     for row in answer["matches"]:
         lines = row["lines"] if isinstance(row["lines"], list) else [row["lines"]]
         numbers = "-".join(dict.fromkeys(map(str, lines)))

@@ -64,12 +64,12 @@ def guard_streams() -> Callable[[], bool]:
 
 
 def show(text: str) -> None:
-    """Prints part of the answer."""
+    """Prints to stdout, which is for a command's result."""
     click.echo(inert(text))
 
 
 def say(text: str) -> None:
-    """Prints a remark about it."""
+    """Prints to stderr, which is for messages to the person."""
     click.echo(inert(text), file=sys.stderr)
 
 

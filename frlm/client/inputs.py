@@ -44,7 +44,7 @@ def read_program(path: Path) -> Program:
 
 
 def parse_program(path: Path, source: str) -> Program:
-    """`path` only names it."""
+    """Checks a program's size and syntax. `path` gives it a name, and is not read."""
     if len(source) > MAX_PROGRAM_BYTES:
         raise UsageError(
             f"{path} is over the limit of {MAX_PROGRAM_BYTES:,} bytes for a program; shorten it"

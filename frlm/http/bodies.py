@@ -67,7 +67,7 @@ def one_of(*values: object) -> msgspec.Meta:
 
 
 def schema_in(raw: msgspec.Raw, param: str) -> dict[str, Any] | None:
-    """Never a string, which the Python API would take for a path."""
+    """Decodes a request's JSON Schema. A string is refused, since it would be taken for a path."""
     if len(raw) > MAX_SCHEMA_CHARS:
         raise invalid(f"a schema is at most {MAX_SCHEMA_CHARS:,} bytes; shorten it", param)
     if raw == NULL:
@@ -79,7 +79,7 @@ def schema_in(raw: msgspec.Raw, param: str) -> dict[str, Any] | None:
 
 
 async def _next_piece(request: Request) -> tuple[bytes, bool]:
-    """And whether more follow."""
+    """The next bytes of a request's body, and whether more follow."""
     with trio.move_on_after(STALL_S):
         message = await request.receive()
         if message["type"] == "http.disconnect":

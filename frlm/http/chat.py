@@ -39,7 +39,7 @@ class ModelList(Struct, tag_field="object", tag="list"):
 
 
 class Usage(Struct):
-    """Of all the run's model calls."""
+    """The tokens of all the run's model calls."""
 
     prompt_tokens: int
     completion_tokens: int

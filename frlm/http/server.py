@@ -24,7 +24,7 @@ _RESTART_S = 0.5
 
 
 def bind(address: str) -> socket.socket:
-    """Comes before the models load, so that a port which is taken is reported at once."""
+    """Opens the socket. Call it before models load, so that a taken port is reported at once."""
     host, port = split_address(address, "--http")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

@@ -36,7 +36,7 @@ class Access:
 
     @classmethod
     def invited(cls, code: InviteCode, key: NodeKey) -> Self:
-        """By a direct link."""
+        """Access to an invite's conductor by a direct link."""
         from frlm_protocol.links.websocket import dial
 
         return cls(partial(dial, code.addresses, code.pin), key, code.conductor, code.secret)
@@ -76,7 +76,7 @@ class Access:
 async def open_access(
     code: InviteCode, key: NodeKey, models: Sequence[str]
 ) -> AsyncIterator[Access]:
-    """By whichever way the invite says."""
+    """Access to an invite's conductor: direct or through relays, as the invite says."""
     if not code.relays:
         yield Access.invited(code, key)
         return

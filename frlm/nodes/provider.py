@@ -21,7 +21,7 @@ from frlm_worker.pacing.model import Model
 
 @dataclass(frozen=True)
 class Listing:
-    """Where it serves, and whom."""
+    """The relays on which a provider serves, and whose requests it takes."""
 
     relays: tuple[str, ...]
     audience: Audience

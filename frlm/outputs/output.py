@@ -129,7 +129,7 @@ class Output:
         return True
 
     def remove(self) -> None:
-        """Only a file that is frlm's own and unchanged."""
+        """Removes the file, but only if frlm wrote it and it is unchanged."""
         if self.own_content():
             self.path.unlink(missing_ok=True)
             self._records.forget(self.path)
@@ -144,7 +144,7 @@ class Output:
 def write_whole(
     name: PathLike, home: Path, inputs: Iterable[PathLike] = (), *, overwrite: bool
 ) -> Iterator[BinaryIO]:
-    """For an output that is written in one go."""
+    """Opens an output file that is written in one go."""
     with Output(name, home, overwrite=overwrite) as output:
         output.check(inputs)
         try:

@@ -52,7 +52,7 @@ class Records:
             write_private(self._file(path), msgspec.json.encode(record), durable=False)
 
     def remember(self, path: Path) -> None:
-        """For a small file that frlm has just written by other means than `Output`."""
+        """Records as frlm's own a small file that it has just written without `Output`."""
         data = path.read_bytes()
         self.expect(path, Content(len(data), hashlib.sha256(data).hexdigest()), None)
 

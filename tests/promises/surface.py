@@ -47,7 +47,7 @@ def shown(lines, root=ROOT):
         name = re.findall(r"\w+", re.sub(r"\(.*\) at \d+$", "", rest))[-1]
         return kind in ("command", "setting", "route", "body", "mcp") or name in words
 
-    return set(filter(is_shown, lines))
+    return set(filter(is_shown, lines)) - {"python frlm.Progress.question"}  # not that `question`
 
 
 def python():

@@ -58,7 +58,7 @@ class Blobs:
                     file.rename(self._folder / file.name)
 
     def file_sizes(self) -> dict[str, int]:
-        """In bytes, by hash."""
+        """The size in bytes of each blob that is a file, by its hash."""
         sizes = {}
         for file in self._folder.glob("[0-9a-f]*"):
             with suppress(FileNotFoundError):

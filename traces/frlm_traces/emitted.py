@@ -47,7 +47,7 @@ class Emitted:
         return self._spans.payload(span, "rows").splitlines()
 
     def rows(self) -> Iterator[bytes]:
-        """Those that stand, as the journal is when the first is taken."""
+        """The rows that were not replaced, as the journal is when the first is taken."""
         standing: list[StoredSpan] = []
         for span in self.spans():
             while standing and first_row(standing[-1]) >= first_row(span):

@@ -176,7 +176,7 @@ class Evidence:
         return request, request.digest()
 
     def _load_claims(self, key: int) -> frozenset[bytes]:
-        """Those that a span holds; or none, if their signature is not valid."""
+        """A worker's claims that a span holds; or none, if their signature is not valid."""
         holder = self._span(key)
         claims, signature = (self._spans.payload(holder, name) for name in ("claims", "signature"))
         signed = verify(holder.attributes["frlm.worker.key"], work.RESULTS, claims, signature)

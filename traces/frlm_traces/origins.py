@@ -33,7 +33,7 @@ class Origins:
         return self._known[number]
 
     def of_span(self, key: int) -> ImportOrigin | None:
-        """None if it was written here."""
+        """The store in which an imported span was written. None if it was written here."""
         number, span_id = split_key(key)
         return next((each for each in self.of_run(number) if span_id <= each.last_span), None)
 

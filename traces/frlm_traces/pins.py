@@ -40,7 +40,7 @@ class Pin:
         self._file.close()
 
     def exclude_others(self, *, wait: bool) -> bool:
-        """For the one who frees blobs."""
+        """Takes the lock alone, as a deletion must before it frees blobs. Gives whether it has."""
         if wait:
             fcntl.flock(self._file, fcntl.LOCK_EX)
         return wait or self._try(fcntl.LOCK_EX)

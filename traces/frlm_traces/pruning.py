@@ -21,7 +21,7 @@ _ROW_BYTES = 128  # about what a span takes beside its attributes, events and pa
 
 
 def stored_bytes(store: Store) -> int:
-    """Of the journal and its texts."""
+    """The size of the journal and its texts."""
     return store.used_bytes() + sum(Blobs(store).file_sizes().values())
 
 

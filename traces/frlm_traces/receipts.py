@@ -62,7 +62,7 @@ class Sum(Struct):
 
 
 def read_receipts(spans: Spans, span: StoredSpan, run: str, conductor: str) -> Receipts:
-    """Those of a `Receipt.Emit` span. Raises one of DAMAGE unless they are genuine."""
+    """The receipts in a `Receipt.Emit` span. Raises one of DAMAGE unless they are genuine."""
     data = spans.payload(span, "receipts")
     batch = Receipts.read(data)
     if batch.conductor != conductor or not batch.is_signed(data, spans.payload(span, "signature")):

@@ -81,7 +81,7 @@ class Spans:
             yield from map(from_row, rows)
 
     def latest(self, name: str, among: int) -> list[StoredSpan]:
-        """Those with this name among so many of the newest spans, of any runs."""
+        """The spans with this name among so many of the newest, of any runs."""
         sql = "SELECT * FROM (SELECT * FROM spans ORDER BY key DESC LIMIT ?) WHERE name = ?"
         return [from_row(row) for row in self.store.query(sql, among, name)]
 

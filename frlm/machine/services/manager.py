@@ -92,7 +92,7 @@ def uninstall(manager: Manager, role: str) -> None:
 
 
 def call(*command: str) -> str:
-    """A manager's command's output."""
+    """Runs one of the service manager's commands, and gives its output."""
     try:
         done = subprocess.run(
             command,

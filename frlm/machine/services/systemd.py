@@ -112,7 +112,7 @@ def _program(path: Path) -> str:
 
 
 def _path(path: Path) -> str:
-    """For the settings that take a bare path, with neither quotes nor escapes."""
+    """Writes a path for those of systemd's settings that take neither quotes nor escapes."""
     if _CONTROL.search(str(path)):
         raise UsageError(
             f"systemd takes no path with a control character, as {str(path)!r} has; "

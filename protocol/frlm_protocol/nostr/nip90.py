@@ -26,7 +26,7 @@ _TEXT_INPUTS = ("text", "prompt")  # the NIP lists only the first; kind 5050's e
 
 
 def parse_keys(texts: Sequence[str], flag: str, limit: int = MAX_LISTED_KEYS) -> tuple[str, ...]:
-    """In hex, and each once however it was spelt."""
+    """Turns public keys, as npub or hex, into hex, with no duplicates."""
     keys: dict[str, None] = {}
     for number, text in enumerate(texts, 1):
         try:

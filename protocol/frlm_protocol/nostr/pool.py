@@ -44,7 +44,7 @@ class Pool:
             await self._waiting.park()
 
     def publish(self, event: Event) -> None:
-        """With no promise that it arrives."""
+        """Sends an event to the relays, with no promise that it arrives."""
         for relay in self.relays:
             if relay.connected:
                 relay.publish(event)

@@ -59,7 +59,7 @@ class Fragments:
         return Source(document.name, lines, document.page_at(start))
 
     def unused(self) -> tuple[list[Selected], int]:
-        """Those that no prompt, child, row, answer or citation took up, and of how many."""
+        """The selected fragments that nothing in the run used, and how many were selected."""
         number = self._entry.number
         if not any(self._spans.named(number, SEARCH)):
             return [], 0
@@ -93,7 +93,7 @@ class Fragments:
                 yield Selected(search.id, query, rank, source)
 
     def _uses(self, span: StoredSpan, read: set[str | None]) -> Iterator[str]:
-        """Its texts, but for the blobs in `read`, to which it adds."""
+        """A span's texts. It skips the blobs in `read`, and adds the others to it."""
         if is_embedding(span) or span.attributes.get("gen_ai.request.model") == _RERANKER:
             return
         stored = [span.payloads[name] for name in _USES if name in span.payloads]
@@ -112,7 +112,7 @@ class Fragments:
                     at += _BLOCK_BYTES
 
     def _documents(self, span: StoredSpan) -> Sequence[Document]:
-        """Those of the session that it is in."""
+        """The documents of the session that a span is in."""
         while "manifest" not in span.payloads:
             above = span_at(self._spans, self._entry.number, span.parent or 0)
             if above is None or above.id >= span.id:

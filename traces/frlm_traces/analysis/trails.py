@@ -164,7 +164,7 @@ class Trails:
 
 
 def _holds(text: str, part: str) -> bool:
-    """As whole words. One or two characters say nothing."""
+    """Whether `part` is in `text` as whole words. A part under three characters never is."""
     if len(part) < 3 or part not in text:
         return False
     return len(part) > 100 or bool(re.search(rf"(?<!\w){re.escape(part)}(?!\w)", text))

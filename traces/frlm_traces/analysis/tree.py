@@ -95,7 +95,7 @@ def _under(step: Step) -> Sequence[Step]:
 
 
 def _telling(alike: list[Step]) -> list[Step]:
-    """Those that stand for a fold: the first that failed, and the slowest."""
+    """The spans to show for many that share a line: the first that failed, and the slowest."""
     if alike[0].name not in (CALL, BATCH, SESSION):
         return []
     failed = next((step for step in alike if step.failed or step.failure == "error"), None)

@@ -53,7 +53,7 @@ def page(store: Store, run: str | Entry) -> str:
 
 
 def _texts(store: Store, entry: Entry) -> tuple[dict[int, Raw], int]:
-    """As many steps as fit, by span id, and how many there are."""
+    """The texts of as many steps as fit in the page, by span id, and how many steps there are."""
     rows, indexed = store.query(_STEPS, *keys_around(entry.number), MAX_STEPS), IndexedSpans(store)
     spans, size_bytes = {}, 0
     for key, _ in rows:

@@ -46,7 +46,7 @@ class Policy:
 
 @dataclass(frozen=True)
 class Readings:
-    """Those that the policy does not ask about keep their defaults."""
+    """The machine's state. A reading that the owner's policy does not need keeps its default."""
 
     clock: time
     idle_s: float = 0.0

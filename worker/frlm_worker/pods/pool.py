@@ -127,7 +127,7 @@ class Pods:
         return pod
 
     async def _keep(self, snapshot: Snapshot, task_status: trio.TaskStatus[Pod]) -> None:
-        """A pod's whole life."""
+        """Starts a pod, and holds it until it ends."""
         async with AsyncExitStack() as afterwards, open_machine(self.jails) as machine:
             pod = Pod(machine, self._deadlines)
             afterwards.callback(pod.gone.set)

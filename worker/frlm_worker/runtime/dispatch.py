@@ -200,7 +200,7 @@ class Dispatcher:
             held.popleft()
 
     def _send(self, group: Group, id: int, replaces: int | None = None) -> bool:
-        """False if there is no room."""
+        """Sends a job to the conductor. False if too many are open already."""
         job = group.jobs[group.slot_of(id)]
         if (
             len(self._open) >= wire.MAX_OPEN_CALLS

@@ -46,7 +46,7 @@ class Gaps:
 
 
 class AddedGaps:
-    """Those that no sub-query's failure opened. They never close."""
+    """Gaps that do not come from a failed sub-query, and so never close."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

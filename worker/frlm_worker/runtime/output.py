@@ -44,7 +44,7 @@ class Output(io.TextIOBase):
         return True
 
     def close(self) -> None:
-        """Later cells still print."""
+        """Does nothing, so that later cells can still print."""
 
     def _shorten(self) -> str:
         text = self._cut_middle(self._kept.getvalue())

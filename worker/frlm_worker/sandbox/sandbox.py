@@ -10,7 +10,7 @@ class SandboxEnded(Exception):
 
 
 class SandboxLost(SandboxEnded):
-    """It is gone through no fault of its program."""
+    """The sandbox is gone, through no fault of its program."""
 
 
 class Sandbox(Protocol):
