@@ -46,7 +46,7 @@ def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
     \b
     Examples:
       frlm ask "When does the lease end?" contracts/
-      frlm ask "Which outages mention DNS?" logs/ --root openai:gpt-5
+      frlm ask "Which outages mention DNS?" logs/ --root openai:gpt-6-sol
       frlm ask "What is this ticket about?" tickets.xlsx --labels bug,billing --out labelled.xlsx
     """
     if given.pop("estimate"):

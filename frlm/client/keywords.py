@@ -16,6 +16,7 @@ class Overrides(TypedDict, total=False):
     model: str | Sequence[str] | None
     slots: int | None
     window: int | None
+    root_window: int | None
     rpm: int | None
     tpm: int | None
     only_model: str | None

@@ -193,6 +193,8 @@ async def model(spec: str, subject: Subject) -> str:
         where = "is on disk" if there else "is not on disk; its first use will download it"
         return f"the embedded model {where}"
     options = Options(model=(spec,), window=subject.options.window)
+    if spec == subject.options.root:
+        options = Options(root=spec, window=options.window, root_window=subject.options.root_window)
     beside = []
     for other in (*subject.options.model, subject.options.root):
         with suppress(UsageError):  # which that model's own check reports

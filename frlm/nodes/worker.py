@@ -69,17 +69,27 @@ async def open_models(
     if options.root:
         wanted.append((parse_spec(options.root), True))
     specs = (*(spec for spec, _ in wanted), *map(parse_spec, beside))
-    model_options = ModelOptions(options.window, specs, on_preparing)
+    # A model that serves root turns as well as sub-queries is opened once, if its window is one.
+    windows = {False: options.window, True: options.root_window or options.window}
+    openings = {(spec, windows[root]): root for spec, root in wanted}
     async with AsyncExitStack() as stack:
         backends = {
-            spec: await stack.enter_async_context(open_backend(spec, model_options))
-            for spec in dict.fromkeys(spec for spec, _ in wanted)
+            (spec, window): await stack.enter_async_context(
+                open_backend(spec, ModelOptions(window, specs, on_preparing, root))
+            )
+            for (spec, window), root in openings.items()
         }
-        # A model that serves root turns as well as sub-queries has one allowance for both.
-        capped = backends if options.rpm or options.tpm else ()
-        allowances = {spec: Allowance(options.rpm, options.tpm) for spec in capped}
+        # It has one allowance for both.
+        capped = wanted if options.rpm or options.tpm else ()
+        allowances = {spec: Allowance(options.rpm, options.tpm) for spec, _ in capped}
         models = [
-            Model(backends[spec], options.slots, root, allowances.get(spec), max_job_tokens)
+            Model(
+                backends[spec, windows[root]],
+                options.slots,
+                root,
+                allowances.get(spec),
+                max_job_tokens,
+            )
             for spec, root in wanted
         ]
         if EMBEDDED in options.model and (reranker := await open_relevance(on_preparing)):

@@ -43,6 +43,10 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     bid_msats: Count | None = None  # only `swarm_query` sets it
 
+    @property
+    def is_root_turn(self) -> bool:
+        return bool(self.history)
+
     def chat(self) -> list[Turn]:
         """The turns that a model reads."""
         return [*self.history, Turn("user", self._text())]
@@ -86,6 +90,10 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     input_tokens: Count = 0
     output_tokens: Count = 0
     estimated: bool = False  # the server gave no count
+    # These two are among the input tokens.
+    cache_read_tokens: Count = 0
+    cache_write_tokens: Count = 0
+    billed_nanos: Count | None = None  # where the server says what it charged
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):
@@ -153,3 +161,4 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     weights: Name | None = None  # tells one state of a model's folder from another
     server: Name | None = None  # who reads the text, if it leaves the worker's process
     hosted: bool = False  # the server is on neither a loopback nor a private address
+    api: Name | None = None  # which the server speaks, by the scheme of its spec

@@ -26,13 +26,30 @@ class Price(Struct, frozen=True):
     second: int = 0
     megabyte: int = 0  # of prompt and reply together
     long: "tuple[int, Price] | None" = None  # what holds instead, past so many input tokens
+    # For a million input tokens that a provider's cache served, or took in. None: as `input`.
+    cache_read: int | None = None
+    cache_write: int | None = None
+    listed: bool = False  # nobody set it, so a server's own figure for a call is nearer the truth
 
-    def cost(self, input_tokens: int, output_tokens: int, size_bytes: int, micros: int) -> int:
+    def cost(
+        self,
+        input_tokens: int,
+        output_tokens: int,
+        size_bytes: int,
+        micros: int,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
+    ) -> int:
         """Rounded up. `micros` is the attempt's time, in microseconds."""
         if self.long and input_tokens > self.long[0]:
-            return self.long[1].cost(input_tokens, output_tokens, size_bytes, micros)
+            cached = cache_read_tokens, cache_write_tokens
+            return self.long[1].cost(input_tokens, output_tokens, size_bytes, micros, *cached)
+        read = min(cache_read_tokens, input_tokens) if self.cache_read is not None else 0
+        written = min(cache_write_tokens, input_tokens - read) if self.cache_write else 0
         millionths = (
-            input_tokens * self.input
+            (input_tokens - read - written) * self.input
+            + read * (self.cache_read or 0)
+            + written * (self.cache_write or 0)
             + output_tokens * self.output
             + size_bytes * self.megabyte
             + micros * self.second

@@ -46,14 +46,16 @@ class Options(Struct, frozen=True):
 
     # The caller's own worker, which runs in the caller's process.
     root: Annotated[str | None, Flag(
-        "models", "SPEC", "The model that writes programs, such as openai:gpt-5.")] = None
+        "models", "SPEC", "The model that writes programs, such as openai:gpt-6-sol.")] = None
     model: Annotated[Texts, Flag("models", "SPEC",
         "A model for sub-queries: local: or mlx:REPO_OR_FOLDER, or else ollama:, anthropic: or "
         "openai:NAME[@BASE_URL]. Repeatable.")] = ()
     slots: Annotated[Annotated[int, Meta(ge=1, le=65_536)] | None, Flag(
         "models", "N", "Calls that each of those models takes at once.")] = None
     window: Annotated[Annotated[int, Meta(ge=64, le=2**40)] | None, Flag(
-        "models", "TOKENS", "Their context window, where the server does not report it.")] = None
+        "models", "TOKENS", "Their context window, where frlm cannot find it out.")] = None
+    root_window: Annotated[Annotated[int, Meta(ge=64, le=2**40)] | None, Flag(
+        "models", "TOKENS", "The root's alone, in place of --window.")] = None
     rpm: Annotated[Positive | None, Flag(
         "models", "N", "Requests that each of them is sent in a minute, at most.")] = None
     tpm: Annotated[Annotated[int, Meta(ge=64, le=2**40)] | None, Flag(

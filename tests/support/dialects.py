@@ -26,17 +26,21 @@ class Ollama:
         return headers.get("authorization") == f"Bearer {api_key}"
 
     def whole(self, request, answer):
-        return self._line(answer.text, answer.reasoning) | self._end(request, answer)
+        line = self._line(answer.text, answer.reasoning, answer.tool_calls)
+        return line | self._end(request, answer)
 
     def stream(self, request, answer):
         half = len(answer.text) // 2
         lines = [self._line(answer.text[:half], answer.reasoning), self._line(answer.text[half:])]
+        lines += [self._line("", calls=[call]) for call in answer.tool_calls]
         if end := self._end(request, answer):
             lines.append(end if answer.error else self._line("") | end)
         return "application/x-ndjson", "".join(f"{json.dumps(line)}\n" for line in lines).encode()
 
-    def _line(self, content, thinking=None):
+    def _line(self, content, thinking=None, calls=()):
         message = {"role": "assistant", "content": content}
+        if calls:
+            message["tool_calls"] = [{"function": {"name": n, "arguments": a}} for n, a in calls]
         return {"message": message | ({"thinking": thinking} if thinking else {}), "done": False}
 
     def _end(self, request, answer):
@@ -68,11 +72,19 @@ class Anthropic:
         blocks = {"thinking": answer.reasoning, "text": answer.text}
         reasons = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}
         counts = count_tokens(request, answer) or ()
+        content = [{"type": kind, kind: text} for kind, text in blocks.items() if text]
+        for n, (name, given) in enumerate(answer.tool_calls):
+            content.append({"type": "tool_use", "id": f"t{n}", "name": name, "input": given})
+            reasons["stop"] = "tool_use"
         return {
             "type": "message",
-            "content": [{"type": kind, kind: text} for kind, text in blocks.items() if text],
+            "id": "m",
+            "role": "assistant",
+            "model": "scripted",
+            "content": content,
             "stop_reason": reasons.get(answer.finish_reason, answer.finish_reason),
-            "usage": dict(zip(("input_tokens", "output_tokens"), counts, strict=False)),
+            "usage": dict(zip(("input_tokens", "output_tokens"), counts, strict=False))
+            | answer.more_usage,
         }
 
     def stream(self, request, answer):
@@ -82,14 +94,15 @@ class Anthropic:
         events = [{"type": "message_start", "message": message | start}, {"type": "ping"}]
         for index, block in enumerate(message["content"]):
             kind = block["type"]
-            delta = block | {"type": f"{kind}_delta"}
+            if kind == "tool_use":
+                text, empty = json.dumps(block["input"]), {"input": {}}
+                pieces = ("", text[:5], text[5:])
+                deltas = [{"type": "input_json_delta", "partial_json": each} for each in pieces]
+            else:
+                deltas, empty = [block | {"type": f"{kind}_delta"}], {kind: ""}
             events += [
-                {
-                    "type": "content_block_start",
-                    "index": index,
-                    "content_block": block | {kind: ""},
-                },
-                {"type": "content_block_delta", "index": index, "delta": delta},
+                {"type": "content_block_start", "index": index, "content_block": block | empty},
+                *({"type": "content_block_delta", "index": index, "delta": d} for d in deltas),
                 {"type": "content_block_stop", "index": index},
             ]
         if answer.error:

@@ -38,8 +38,10 @@ class Answer:
     reasoning: str | None = None
     reasoning_field: str = "reasoning_content"
     refusal: str | None = None
+    tool_calls: tuple[tuple[str, dict], ...] = ()  # each a name, and arguments
     finish_reason: str | None = "stop"  # None: no end mark
     usage: tuple[int, int] | Literal["counted"] | None = "counted"  # four bytes to a token
+    more_usage: dict = field(default_factory=dict)  # in the dialect's own fields
     error: dict | None = None  # sent inside the 200, after the text
     drop: Literal["at once", "midway"] | None = None  # closes the connection
     status: int = 200
@@ -90,6 +92,7 @@ class OpenAI:
     scheme = "openai"
     base_path = "/v1"
     chat_path = "/v1/chat/completions"
+    HEAD = {"id": "c", "created": 0, "model": "scripted"}  # noqa: RUF012
 
     def routes(self, window_tokens, slots):
         """The window as vLLM reports it; or, given slots, both as llama.cpp does."""
@@ -110,8 +113,11 @@ class OpenAI:
         if answer.error:
             return {"error": answer.error}
         message = {"role": "assistant", "content": answer.text or None, **self._aside(answer)}
-        choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason}
-        return {"choices": [choice], "usage": self._usage(request, answer)}
+        if answer.tool_calls:
+            message["tool_calls"] = self._calls(answer)
+        choice = {"index": 0, "message": message, "finish_reason": self._reason(answer)}
+        usage = self._usage(request, answer)
+        return self.HEAD | {"object": "chat.completion", "choices": [choice], "usage": usage}
 
     def stream(self, request, answer):
         """The content type, and the stream's bytes."""
@@ -120,18 +126,34 @@ class OpenAI:
             {"role": "assistant", "content": answer.text[:half], **self._aside(answer)},
             {"content": answer.text[half:]},
         ]
+        for index, call in enumerate(self._calls(answer)):
+            text = call["function"]["arguments"]
+            pieces = [call | {"function": call["function"] | {"arguments": ""}}]
+            pieces += [{"function": {"arguments": piece}} for piece in (text[:5], text[5:])]
+            deltas += [{"tool_calls": [piece | {"index": index}]} for piece in pieces]
         events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
         end = ""
         if answer.error:
             events.append({"error": answer.error})
         elif answer.finish_reason and not answer.drop:
-            choice = {"index": 0, "delta": {}, "finish_reason": answer.finish_reason}
+            choice = {"index": 0, "delta": {}, "finish_reason": self._reason(answer)}
             events.append({"choices": [choice]})
             if request.body.get("stream_options", {}).get("include_usage"):
                 events.append({"choices": [], "usage": self._usage(request, answer)})
             end = "data: [DONE]\n\n"
-        text = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + end
+        head = self.HEAD | {"object": "chat.completion.chunk"}
+        text = "".join(f"data: {json.dumps(head | event)}\n\n" for event in events) + end
         return "text/event-stream", text.encode()
+
+    def _calls(self, answer):
+        functions = [
+            {"name": name, "arguments": json.dumps(given)} for name, given in answer.tool_calls
+        ]
+        return [{"id": f"t{n}", "type": "function", "function": f} for n, f in enumerate(functions)]
+
+    def _reason(self, answer):
+        called = answer.tool_calls and answer.finish_reason == "stop"
+        return "tool_calls" if called else answer.finish_reason
 
     def _aside(self, answer):
         fields = {answer.reasoning_field: answer.reasoning, "refusal": answer.refusal}
@@ -140,7 +162,7 @@ class OpenAI:
     def _usage(self, request, answer):
         counts = count_tokens(request, answer)
         names = ("prompt_tokens", "completion_tokens", "total_tokens")
-        return counts and dict(zip(names, (*counts, sum(counts)), strict=True))
+        return counts and dict(zip(names, (*counts, sum(counts)), strict=True)) | answer.more_usage
 
 
 @dataclass
@@ -206,7 +228,7 @@ class ModelServer:
             request = Received(json.loads(asked.body), headers)
             answer = await self._complete(stream, request)
         else:
-            found = self.routes.get(path, error(404, "Not found"))
+            found = self.routes.get(asked.target, self.routes.get(path, error(404, "Not found")))
             answer = found if isinstance(found, Answer) else Answer(body=found)
             answer = answer if await _hold(stream, answer, 0) else None
         if answer is None or answer.drop == "at once":

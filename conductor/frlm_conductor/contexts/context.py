@@ -70,7 +70,7 @@ class Context:
             raise UsageError(f"max_tokens is {max_tokens}, and must be at least 1")
         page: list[Extent] = []
         page_bytes = 0
-        for extent in self._extents(min(max_tokens * BYTES_PER_TOKEN, MAX_READ_BYTES), after):
+        for extent in self._extents(max_tokens, after):
             page.append(extent)
             page_bytes += extent.end - extent.start
             if len(page) == MAX_PAGE_FRAGMENTS or page_bytes >= MAX_PAGE_BYTES:
@@ -107,7 +107,8 @@ class Context:
         path = self._blobs.path(source.blob) if source.size_bytes > MAX_ROW_BYTES else None
         return replace(source, path=str(path.resolve()) if path else None)
 
-    def _extents(self, max_bytes: int, after: Extent | None) -> Iterator[Extent]:
+    def _extents(self, max_tokens: int, after: Extent | None) -> Iterator[Extent]:
+        max_bytes = min(max_tokens * BYTES_PER_TOKEN, MAX_READ_BYTES)
         first = 0
         if after is not None:
             self._check_range(after.document, after.start, after.end)
@@ -119,7 +120,7 @@ class Context:
                 start = after.end
                 line = after.last_line + self.read(index, start - 1, start).count(b"\n")
             read = partial(self.read, index)
-            for piece in cut(read, start, source.size_bytes, line, max_bytes, source):
+            for piece in cut(read, start, source.size_bytes, line, max_bytes, source, max_tokens):
                 lines = piece.first_line, piece.last_line
                 yield Extent(index, piece.start, piece.end, *lines, source.page_at(piece.start))
 

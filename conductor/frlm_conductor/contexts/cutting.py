@@ -8,6 +8,7 @@ from typing import NamedTuple
 import stringzilla
 
 from frlm_protocol.contexts import Document, Table
+from frlm_protocol.tokens import cautious_tokens
 
 # A page this short is blank or has only its number, and stays with the one before.
 TINY_PAGE_BYTES = 8
@@ -36,10 +37,12 @@ def cut(
     line: int,
     max_bytes: int,
     document: Document | None = None,
+    max_tokens: int | None = None,
 ) -> Iterator[Piece]:
     """The pieces from `start`, which lies on `line`, to `end`.
 
-    With `document`, they keep within its pages, and end between its records.
+    With `document`, they keep within its pages, and end between its records. With `max_tokens`,
+    they are shorter where the text takes many tokens for its size.
 
     A cut depends only on the text after the one before, so starting again from any piece's end
     gives the same pieces.
@@ -54,7 +57,9 @@ def cut(
             wanted = min(2 * max_bytes, stop - start)
             if len(block) - at < wanted:
                 block, at = read(start, min(end, start + wanted + _BLOCK_BYTES)), 0
-            data = block[at : at + _length(block[at : at + wanted], max_bytes, records)]
+            ahead = block[at : at + wanted]
+            most = (max_tokens and _fitting(ahead[:max_bytes], max_tokens)) or max_bytes
+            data = ahead[: _length(ahead[: 2 * most], most, records)]
             next_line = line + stringzilla.count(data, b"\n")
             yield Piece(start, data, line, next_line - data.endswith(b"\n"))
             start, at, line = start + len(data), at + len(data), next_line
@@ -71,6 +76,14 @@ def _records(table: Table) -> re.Pattern[bytes]:
     delimiter = re.escape(table.delimiter)
     cell = rf'(?:"(?:[^"]++|"")*+"|(?!"))[^{delimiter}\n]*+'
     return re.compile(rf"(?:{cell}(?:{delimiter}{cell})*+\n)+".encode())
+
+
+def _fitting(text: bytes, max_tokens: int) -> int | None:
+    """How many bytes from the start come to at most so many tokens. None if they all do."""
+    size = len(text)
+    while size > _MAX_CHARACTER_BYTES and (tokens := cautious_tokens(text[:size])) > max_tokens:
+        size = max(min(size * max_tokens // tokens, size - 1 - size // 64), _MAX_CHARACTER_BYTES)
+    return size if size < len(text) else None
 
 
 def _length(text: bytes, max_bytes: int, records: re.Pattern[bytes] | None) -> int:

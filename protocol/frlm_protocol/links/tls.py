@@ -1,10 +1,13 @@
 """The conductor's self-signed certificate, and TLS 1.3 that trusts nothing but its hash.
 
-No name, issuer or date is checked, so a machine with a wrong clock connects like any other.
+No name, issuer or date is checked, so a machine with a wrong clock connects like any other. Other
+people's servers are checked in the usual way, by `public_context`.
 """
 
 import hashlib
+import os
 import ssl
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -54,6 +57,18 @@ def dialing_context() -> ssl.SSLContext:
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
     return context
+
+
+def public_context() -> ssl.SSLContext:
+    """Trusts the system's authorities, or those in SSL_CERT_FILE or SSL_CERT_DIR."""
+    paths = ssl.get_default_verify_paths()
+    chosen = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    # Where OpenSSL's own file is the system's store, truststore would read it at each connection.
+    if chosen or (paths.cafile and sys.platform != "darwin"):
+        return ssl.create_default_context()
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _create() -> bytes:

@@ -16,7 +16,7 @@ from websockets.uri import parse_uri
 from frlm_protocol.errors import LinkClosed, PeerError, Refused, UsageError
 from frlm_protocol.links.link import MAX_FRAME_BYTES, Link
 from frlm_protocol.links.pump import pumped
-from frlm_protocol.links.tls import Certificate, dialing_context, pin_of
+from frlm_protocol.links.tls import Certificate, dialing_context, pin_of, public_context
 from frlm_protocol.links.tls_stream import TlsStream
 from frlm_protocol.tasks import open_nursery
 
@@ -44,12 +44,13 @@ async def dial(addresses: Sequence[str], pin: bytes) -> AsyncIterator[Link]:
 async def dial_url(url: str, max_frame_bytes: int) -> AsyncIterator[Link]:
     """A link of text frames to someone else's `ws://` or `wss://` server."""
     uri = parse_uri(url)
-    connect = trio.open_ssl_over_tcp_stream if uri.secure else trio.open_tcp_stream
     stream: trio.abc.Stream | None = None
     try:
         try:
             with trio.fail_after(OPEN_TIMEOUT_S):
-                stream = await connect(uri.host, uri.port)
+                stream = await trio.open_tcp_stream(uri.host, uri.port)
+                if uri.secure:
+                    stream = trio.SSLStream(stream, public_context(), server_hostname=uri.host)
                 protocol, early = await _ask_upgrade(stream, url)
         except (OSError, trio.TooSlowError, trio.BrokenResourceError) as error:
             raise LinkClosed(_cause(error.__cause__ or error)) from error

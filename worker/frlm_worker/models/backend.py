@@ -24,6 +24,7 @@ class ModelOptions:
     window_tokens: int | None = None  # `--window`, which beats what the server reports
     beside: tuple[ModelSpec, ...] = ()  # the command's models, for any of which a key may be meant
     on_progress: Progress = lambda what, done, total: None
+    root: bool = False  # it will take root turns
 
 
 class Backend(Protocol):

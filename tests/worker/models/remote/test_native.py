@@ -99,6 +99,7 @@ async def test_a_schema_that_is_turned_down_is_not_sent_again(dialect):
         ),
         (Anthropic, error(400, "prompt is too long: 9 tokens > 8 maximum"), Kind.TOO_LONG),
         (Anthropic, Answer("a", finish_reason="refusal"), Kind.REFUSED),
+        (Anthropic, Answer("a", finish_reason="schema_enforcement_failed"), Kind.INVALID),
         (Anthropic, Answer("a", finish_reason="model_context_window_exceeded"), Kind.CUT_SHORT),
     ],
 )
@@ -230,5 +231,5 @@ async def test_anthropics_three_input_counts_are_summed_and_its_totals_are_not()
         return Answer(body=Anthropic.encode(events), headers={"content-type": "text/event-stream"})
 
     whole = stream([*events, {"type": "message_stop"}])
-    assert await outcome_of(Anthropic, whole) == Reply("hi", Usage(322, 6))
+    assert await outcome_of(Anthropic, whole) == Reply("hi", Usage(322, 6, False, 300, 20))
     assert (await outcome_of(Anthropic, stream(events))).kind is Kind.BROKEN

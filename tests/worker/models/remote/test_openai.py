@@ -56,6 +56,10 @@ async def outcome_of(answer, streams=True, **fields):
         (Answer("yes", usage=(0, 0)), Reply("yes", Usage(1, 1, estimated=True))),
         (Answer("<think>a</think>\n\nyes", usage=(1, 1)), Reply("yes", Usage(1, 1))),
         (Answer("hmm\n</think>\nyes", usage=(1, 1)), Reply("yes", Usage(1, 1))),
+        (Answer("It is so.</think>Lyon", usage=(1, 1)), Reply("Lyon", Usage(1, 1))),
+        (Answer("[THINK]hmm[/THINK]Lyon", usage=(1, 1)), Reply("Lyon", Usage(1, 1))),
+        (Answer("<|channel>thought\nhmm<channel|>Lyon", usage=(1, 1)), Reply("Lyon", Usage(1, 1))),
+        (Answer("split at `</think>`", usage=(1, 1)), Reply("split at `</think>`", Usage(1, 1))),
         (Answer("use </think> there", usage=(1, 1)), Reply("use </think> there", Usage(1, 1))),
     ],
 )
@@ -97,6 +101,13 @@ async def test_a_failed_attempt_still_costs_its_tokens(answer, kind):
         (error(400, code="context_length_exceeded"), Kind.TOO_LONG),
         (error(400, type="exceed_context_size_error"), Kind.TOO_LONG),
         (error(400, "'max_tokens' is too large: the maximum context length is 9"), Kind.TOO_LONG),
+        (error(400, "the initial prompt is greater than the context length"), Kind.TOO_LONG),
+        (error(400, "max_tokens or model output limit was reached"), Kind.CUT_SHORT),
+        (error(403, "Flagged", metadata={"flagged_input": "credit balance"}), Kind.REFUSED),
+        (error(403, "Budget limit exceeded"), Kind.ACCOUNT),
+        (error(402, headers={"retry-after": "3"}), Kind.BUSY),
+        (error(402, metadata={"reason": "weight_exceeds_budget"}), Kind.REFUSED),
+        (error(402), Kind.ACCOUNT),
         (error(413), Kind.TOO_LONG),
         (error(429, "Request too large for m", code="rate_limit_exceeded"), Kind.TOO_LONG),
         (error(429, type="insufficient_quota"), Kind.ACCOUNT),
@@ -153,7 +164,9 @@ async def test_a_rejected_field_is_dropped_for_good(field):
 
 async def test_a_temperature_that_was_asked_for_is_never_dropped():
     async with serving(lambda request: error(400, "no temperature")) as (server, backend):
-        assert (await ask(backend, temperature=1.0)).kind is Kind.REFUSED
+        failure = await ask(backend, temperature=1.0)
+    assert failure.kind is Kind.REFUSED
+    assert "leave temperature out" in failure.message
     assert len(server.requests) == 1
 
 
@@ -237,6 +250,15 @@ async def test_connections_are_reused_and_a_stale_one_is_no_failure():
     assert (first.connections, len(second.requests)) == (1, 1)
 
 
+async def test_a_request_that_was_read_and_dropped_is_not_sent_again():
+    answers = iter(["ok", Answer(drop="at once"), "unseen"])
+    async with serving(lambda request: next(answers)) as (server, backend):
+        await ask(backend)
+        failure = await ask(backend)
+    assert (failure.kind, failure.usage) == (Kind.BROKEN, Usage(1, 0, estimated=True))
+    assert (len(server.requests), server.connections) == (2, 1)
+
+
 async def test_cancelling_hangs_up():
     async with serving(lambda request: Answer(hang=True)) as (server, backend):
         async with trio.open_nursery() as nursery:
@@ -274,6 +296,29 @@ async def test_tls_is_verified(certificate, monkeypatch):
             async with opening(server):
                 pass
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        async with opening(server) as backend:
+            assert (await ask(backend)).text == "four"
+
+
+async def test_a_python_with_no_authorities_asks_the_system(certificate, monkeypatch):
+    import truststore
+
+    class System(truststore.SSLContext):
+        def __init__(self, protocol):
+            super().__init__(protocol)
+            self.load_verify_locations(certificate)
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    nowhere = ssl.DefaultVerifyPaths(*[None] * 6)
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: nowhere)
+    with model_server(tls=context) as server:
+        with pytest.raises(ModelError, match="certificate is not trusted"):
+            async with opening(server):
+                pass
+        monkeypatch.setattr(truststore, "SSLContext", System)
         async with opening(server) as backend:
             assert (await ask(backend)).text == "four"
 

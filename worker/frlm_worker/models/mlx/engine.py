@@ -31,7 +31,7 @@ from frlm_worker.models.inprocess.thread import Finish, Wanted
 from frlm_worker.models.inprocess.window import Spelling, Window, choose_window, cut_short
 from frlm_worker.models.mlx.constraints import LabelChooser, SchemaChooser
 from frlm_worker.models.mlx.prompts import Prompts
-from frlm_worker.models.reasoning import without_thinking
+from frlm_worker.models.reasoning import thinking_temperature, without_thinking
 from frlm_worker.models.specs import MAX_NAME_CHARS
 
 SLOTS = 16
@@ -133,7 +133,10 @@ class BatchEngine:
             job.labels, job.choose = spellings, LabelChooser(spellings, self._stop_ids)
         elif request.schema and (grammar := self._grammars.compile(request.schema)):
             job.choose = SchemaChooser(grammar, self._stop_ids[0])
-        [uid] = self._batch.insert([prompt], [cap], samplers=[_sampler(job)])
+        temperature = request.temperature
+        if temperature is None and request.is_root_turn:
+            temperature = thinking_temperature(self.info.name)
+        [uid] = self._batch.insert([prompt], [cap], samplers=[_sampler(job.choose, temperature)])
         self._jobs[uid] = job
         return None
 
@@ -150,9 +153,10 @@ class BatchEngine:
         return Reply(text, usage) if text else Failure(Kind.INVALID, "the reply was empty", usage)
 
 
-def _sampler(job: _Job) -> Callable[[Any], Any] | None:
+def _sampler(
+    choose: Callable[[Floats], int] | None, temperature: float | None
+) -> Callable[[Any], Any] | None:
     """None leaves the call to mlx-lm's greedy sampler, which serves a whole batch at once."""
-    choose, temperature = job.choose, job.request.temperature
     if not (choose or temperature):
         return None
 

@@ -13,10 +13,10 @@ from msgspec import Struct
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Count, ModelInfo, Request
 from frlm_protocol.makers import closed_model
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
-from frlm_worker.models.remote.faults import Complaint
+from frlm_worker.models.remote.faults import ErrorBody
 from frlm_worker.models.remote.http import Client
 from frlm_worker.models.remote.native import NativeBackend
-from frlm_worker.models.remote.probes import MAX_WINDOW_TOKENS, positive, probe, reach
+from frlm_worker.models.remote.probes import MAX_WINDOW_TOKENS, look_up, positive, probe, reach
 from frlm_worker.models.remote.replies import Completion
 from frlm_worker.models.remote.schemas import is_strict
 from frlm_worker.models.remote.servers import Server, choose_server
@@ -44,14 +44,18 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
         hosted = await reach(client)
         path = f"{server.path}/v1/models/{quote(spec.name, safe='')}"
         model = await probe(client, path, judges_key=True)
-        reported_tokens = positive(model.get("max_input_tokens"))
+        hosted = hosted or bool(closed_model(spec.name))
+        window_tokens = options.window_tokens or positive(model.get("max_input_tokens"))
+        if hosted and not window_tokens:
+            window_tokens = (await look_up(spec.name, server)).window_tokens
         info = ModelInfo(
             name=spec.name,
             identity=spec.name,
-            window_tokens=options.window_tokens or reported_tokens or DEFAULT_WINDOW_TOKENS,
+            window_tokens=window_tokens or DEFAULT_WINDOW_TOKENS,
             max_output_tokens=positive(model.get("max_tokens")),
             server=server.name,
-            hosted=hosted or bool(closed_model(spec.name)),
+            hosted=hosted,
+            api="anthropic",
         )
         yield AnthropicBackend(client, info)
 
@@ -69,6 +73,10 @@ class _Part(Struct, gc=False):
     text: str | None = None
     thinking: str | None = None
     stop_reason: str | None = None
+    type: str | None = None
+    name: str | None = None  # of a tool
+    input: dict[str, Any] | None = None  # in a stream it is empty, and follows as `partial_json`
+    partial_json: str | None = None
 
 
 class _Typed(Struct, gc=False):
@@ -114,11 +122,14 @@ class AnthropicCompletion(Completion):
             case "error":
                 error = _decode_event(data).error
                 status = _STATUSES.get(error.type) if error else None
-                self._error = dataclasses.replace(Complaint.read(data), status=status)
+                self._error = dataclasses.replace(ErrorBody.read(data), status=status)
 
     def _take(self, event: _Event) -> None:
         for part in filter(None, (*event.content, event.content_block, event.delta)):
             self._write(part.text, part.thinking)
+            if part.type in ("tool_use", "input_json_delta"):  # one block ends before the next
+                whole = msgspec.json.encode(part.input).decode() if part.input else None
+                self._call_tool(None, part.name, whole or part.partial_json)
             self._stop_reason = part.stop_reason or self._stop_reason
         self._stop_reason = event.stop_reason or self._stop_reason
         if event.usage:  # running totals, so each replaces the one before
@@ -126,6 +137,8 @@ class AnthropicCompletion(Completion):
             self._output_tokens = counts.pop("output_tokens") or self._output_tokens
             self._inputs |= {name: count for name, count in counts.items() if count is not None}
             self._input_tokens = min(sum(self._inputs.values()), MAX_WINDOW_TOKENS)
+            self._cache_read_tokens = self._inputs.get("cache_read_input_tokens", 0)
+            self._cache_write_tokens = self._inputs.get("cache_creation_input_tokens", 0)
 
 
 class AnthropicBackend(NativeBackend):
@@ -144,7 +157,7 @@ class AnthropicBackend(NativeBackend):
             else:
                 messages.append({"role": turn.role, "content": [block]})
         # Writing to the cache costs extra, and only a root turn is sure to be read again.
-        if request.history:
+        if request.is_root_turn:
             for marked in (*system[-1:], *messages[-1]["content"]):
                 marked["cache_control"] = {"type": "ephemeral"}
         body: dict[str, Any] = {

@@ -7,6 +7,7 @@ that was named.
 
 import functools
 import os
+import select
 import ssl
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
@@ -15,6 +16,7 @@ from contextlib import asynccontextmanager
 import httptools
 import trio
 
+from frlm_protocol.links.tls import public_context
 from frlm_worker.models.remote.servers import Server
 
 CONNECT_TIMEOUT_S = 10
@@ -39,6 +41,12 @@ class _Connection:
         self.tcp = tcp
         self.stream: trio.abc.Stream = tcp
         self.idle_since = 0.0
+
+    def is_stale(self) -> bool:
+        """Of an idle one: whether the server has closed it, or has sent something unasked."""
+        poll = select.poll()
+        poll.register(self.tcp.socket, select.POLLIN)
+        return bool(poll.poll(0))
 
     def close(self) -> None:
         self.tcp.socket.close()
@@ -147,9 +155,11 @@ class Client:
     async def request(self, path: str, json: bytes = b"") -> AsyncIterator[Response]:
         """A POST of `json`, or else a GET. Raises Unreachable or Broken.
 
+        A POST is sent once: a server that closes without a word may still have run and billed it.
         Leaving before the body's end closes the connection, which tells the server to stop.
         """
-        target = f"{path}?{self.server.query}" if self.server.query else path
+        query = self.server.query
+        target = f"{path}{'&' if '?' in path else '?'}{query}" if query else path
         head = f"{'POST' if json else 'GET'} {target} HTTP/1.1\r\n{self._headers}"
         if json:
             head += f"content-type: application/json\r\ncontent-length: {len(json)}\r\n"
@@ -160,7 +170,7 @@ class Client:
             try:
                 await response.begin(request)
             except Broken:
-                if not pooled or response.received_bytes:
+                if json or not pooled or response.received_bytes:
                     raise
                 # The server closed the idle connection just as we took it.
                 pooled.close()
@@ -185,6 +195,8 @@ class Client:
     def _take_idle(self) -> _Connection | None:
         while self._idle and trio.current_time() - self._idle[0].idle_since > MAX_IDLE_S:
             self._idle.popleft().close()
+        while self._idle and self._idle[-1].is_stale():
+            self._idle.pop().close()
         return self._idle.pop() if self._idle else None
 
     def _keep(self, connection: _Connection) -> None:
@@ -224,7 +236,7 @@ class Client:
 
     @functools.cached_property
     def _tls_context(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
+        return public_context()
 
 
 async def _tunnel(connection: _Connection, request: bytes) -> None:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from frlm_protocol.calls import Kind, ModelInfo, Outcome, Request
-from frlm_worker.models.remote.faults import Complaint, rejected, unreachable
+from frlm_worker.models.remote.faults import ErrorBody, rejected, unreachable
 from frlm_worker.models.remote.http import Broken, Client, Unreachable
 from frlm_worker.models.remote.replies import Completion
 from frlm_worker.models.remote.schemas import REMEMBERED_SCHEMAS, read_schema
@@ -23,6 +23,7 @@ _ABOUT_THE_SCHEMA = re.compile(r"schema|grammar|output_config|\bformat\b")
 class NativeBackend(ABC):
     path: ClassVar[str]
     completion: ClassVar[type[Completion]]
+    schema_refusals: ClassVar[tuple[Kind, ...]] = (Kind.REFUSED,)  # how it turns a schema down
 
     def __init__(self, client: Client, info: ModelInfo) -> None:
         self.info = info
@@ -50,14 +51,13 @@ class NativeBackend(ABC):
                         if turned_down and request.schema not in self._unwanted_schemas:
                             self._unwanted_schemas.append(request.schema)
                         return await completion.gather(response)
-                    complaint = Complaint.read(await response.read())
-                failure = rejected(server, response.status, response.headers, complaint)
-                # Ollama answers 500 to a schema that it cannot compile.
-                suspect = enforcing and failure.kind in (Kind.REFUSED, Kind.BROKEN)
-                if turned_down or not (suspect and _ABOUT_THE_SCHEMA.search(complaint.text)):
+                    error = ErrorBody.read(await response.read())
+                failure = rejected(server, response.status, response.headers, error)
+                suspect = enforcing and failure.kind in self.schema_refusals
+                if turned_down or not (suspect and _ABOUT_THE_SCHEMA.search(error.text)):
                     return failure
                 turned_down = True
         except Unreachable as cause:
             return unreachable(server, cause)
         except Broken as cause:
-            return completion.outcome(cause)
+            return completion.unanswered(cause)

@@ -10,11 +10,12 @@ import msgspec
 import trio
 from msgspec import Struct
 
-from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Count, ModelInfo, Request
+from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Count, Kind, ModelInfo, Request
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_protocol.makers import closed_model
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
-from frlm_worker.models.remote.faults import Complaint, rejected
+from frlm_worker.models.reasoning import thinking_temperature
+from frlm_worker.models.remote.faults import ErrorBody, rejected
 from frlm_worker.models.remote.http import Broken, Client, Unreachable
 from frlm_worker.models.remote.native import NativeBackend
 from frlm_worker.models.remote.probes import positive, probe, reach
@@ -24,7 +25,10 @@ from frlm_worker.models.specs import MAX_NAME_CHARS
 
 OLDEST_VERSION = (0, 12, 6)  # older ones ignore `truncate` and `shift`
 ASK_TIMEOUT_S = 10
+CLOUD_HOST = "ollama.com"
+ROOT_WINDOW_TOKENS = 16_384  # room for some turns, and for reasoning within a quarter of it
 
+_CLOUD_TAG = re.compile(r":\s*([^:/]*-)?cloud\s*$", re.IGNORECASE)
 _Shape = TypeVar("_Shape")
 
 
@@ -42,6 +46,7 @@ class _Shown(Struct):
     model_info: dict[str, Any] | None = None
     parameters: str = ""
     remote_host: str = ""
+    capabilities: list[str] | None = None
 
 
 @asynccontextmanager
@@ -49,56 +54,82 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
     server = choose_server(spec, options, os.environ)
     with closing(Client(server, server.authorization())) as client:
         hosted = await reach(client)
-        await _check_version(client)
-        shown = await _show(client, spec.name)
-        details = shown.details or _Details()
-        identity = f"{spec.name}:{server.quote(details.quantization_level)}".rstrip(":")
-        info = ModelInfo(
-            name=spec.name,
-            identity=identity[:MAX_NAME_CHARS],
-            window_tokens=await _choose_window(client, spec.name, shown, options.window_tokens),
-            server=server.name,
-            # Only a gateway that speaks Ollama's API has no weights to describe.
-            hosted=hosted or bool(closed_model(spec.name) and not details.quantization_level),
-        )
-        yield OllamaBackend(client, info, details.family)
+        version = _decode(client, await _ask(client, "/api/version"), _Version).version
+        if not refuses_long_prompts(version):
+            oldest = ".".join(map(str, OLDEST_VERSION))
+            raise ModelError(
+                f"Ollama at {server.name} is version {server.quote(version)}, which cuts "
+                f"long prompts silently; upgrade it to {oldest} or later"
+            )
+        yield await open_model(client, spec.name, options, hosted=hosted)
 
 
-async def _check_version(client: Client) -> None:
-    version = _decode(client, await _ask(client, "/api/version"), _Version).version
-    if tuple(map(int, re.findall(r"[0-9]{1,9}", version)[:3])) < OLDEST_VERSION:
-        raise ModelError(
-            f"Ollama at {client.server.name} is version {client.server.quote(version)}, which cuts "
-            f"long prompts silently; upgrade it to {'.'.join(map(str, OLDEST_VERSION))} or later"
-        )
+def refuses_long_prompts(version: str) -> bool:
+    return tuple(map(int, re.findall(r"[0-9]{1,9}", version)[:3])) >= OLDEST_VERSION
+
+
+def is_cloud_name(name: str) -> bool:
+    """Whether Ollama passes calls for this name on to its own cloud, whatever it has pulled."""
+    return _CLOUD_TAG.search(name) is not None
+
+
+async def open_model(client: Client, name: str, options: ModelOptions, *, hosted: bool) -> Backend:
+    server = client.server
+    if is_cloud_name(name) and server.origin.host != CLOUD_HOST:
+        raise _runs_elsewhere(name, f"https://{CLOUD_HOST}")
+    shown = await _show(client, name)
+    details = shown.details or _Details()
+    identity = f"{name}:{server.quote(details.quantization_level)}".rstrip(":")
+    info = ModelInfo(
+        name=name,
+        identity=identity[:MAX_NAME_CHARS],
+        window_tokens=await _choose_window(client, name, shown, options),
+        server=server.name,
+        # Only a gateway that speaks Ollama's API has no weights to describe.
+        hosted=hosted or bool(closed_model(name) and not details.quantization_level),
+        api="ollama",
+    )
+    return OllamaBackend(client, info, shown)
+
+
+def _runs_elsewhere(name: str, elsewhere: str) -> ModelError:
+    return ModelError(
+        f"Ollama would pass the text for {name} on to {elsewhere}; "
+        "choose a model that it runs itself, or name that server in an openai: spec"
+    )
+
+
+def _parameter(shown: _Shown, name: str) -> str | None:
+    """A number that the model's Modelfile sets."""
+    written = re.search(rf"^{name}\s+([0-9]{{1,9}}(\.[0-9]+)?)\s*$", shown.parameters, re.MULTILINE)
+    return written[1] if written else None
 
 
 async def _show(client: Client, name: str) -> _Shown:
     shown = _decode(client, await _ask(client, "/api/show", model=name), _Shown)
     if elsewhere := client.server.quote(shown.remote_host):
-        raise ModelError(
-            f"Ollama would pass the text for {name} on to {elsewhere}; "
-            "choose a model that it runs itself, or name that server in an openai: spec"
-        )
+        raise _runs_elsewhere(name, elsewhere)
     if shown.details is None:
         raise _not_ollama(client, "it did not describe the model")
     return shown
 
 
-async def _choose_window(client: Client, name: str, shown: _Shown, asked: int | None) -> int:
-    facts = shown.model_info or {}
+async def _choose_window(client: Client, name: str, shown: _Shown, options: ModelOptions) -> int:
+    facts, asked = shown.model_info or {}, options.window_tokens
     longest = positive(facts.get(f"{facts.get('general.architecture')}.context_length"))
     if asked and longest and asked > longest:
         raise UsageError(
             f"--window is {asked:,}, but {name} reads at most {longest:,} tokens; lower it"
         )
-    written = re.search(r"^num_ctx\s+([0-9]{1,9})\s*$", shown.parameters, re.MULTILINE)
+    written = int(float(_parameter(shown, "num_ctx") or 0))
     window_tokens = (
         asked
         or await _loaded_window(client, name)  # any other would make Ollama load it again
-        or (int(written[1]) if written else None)
+        or written
         or DEFAULT_WINDOW_TOKENS
     )
+    if options.root and not asked:
+        window_tokens = max(window_tokens, written or ROOT_WINDOW_TOKENS)
     return min(window_tokens, longest or window_tokens)
 
 
@@ -127,8 +158,8 @@ async def _ask(client: Client, path: str, *, model: str | None = None) -> bytes:
     if response.status == 404:
         raise _not_ollama(client, f"it has no {path}")
     if response.status != 200:
-        complaint = Complaint.read(body)
-        raise ModelError(rejected(server, response.status, response.headers, complaint).message)
+        error = ErrorBody.read(body)
+        raise ModelError(rejected(server, response.status, response.headers, error).message)
     return body
 
 
@@ -146,7 +177,17 @@ def _not_ollama(client: Client, why: str) -> ModelError:
     )
 
 
+class _Function(Struct, gc=False):
+    name: str
+    arguments: Any = None
+
+
+class _ToolCall(Struct, gc=False):
+    function: _Function
+
+
 class _Message(Struct, gc=False):
+    tool_calls: list[_ToolCall] | None = None
     content: str | None = None
     thinking: str | None = None
 
@@ -167,9 +208,12 @@ class OllamaCompletion(Completion):
     def _read(self, data: bytes) -> None:
         line = _decode_line(data)
         if line.error:
-            self._error = Complaint.read(data)
+            self._error = ErrorBody.read(data)
         if line.message:
             self._write(line.message.content, line.message.thinking)
+            for call in line.message.tool_calls or ():  # each comes whole
+                arguments = msgspec.json.encode(call.function.arguments or {}).decode()
+                self._call_tool(None, call.function.name, arguments)
         if line.done:
             self._finish_reason = line.done_reason  # blank if the runner's connection closed
             self._input_tokens, self._output_tokens = line.prompt_eval_count, line.eval_count
@@ -179,26 +223,40 @@ class OllamaCompletion(Completion):
 class OllamaBackend(NativeBackend):
     path = "/api/chat"
     completion = OllamaCompletion
+    schema_refusals = (Kind.REFUSED, Kind.BROKEN)  # it answers 500 to one that it cannot compile
 
-    def __init__(self, client: Client, info: ModelInfo, family: str) -> None:
+    def __init__(self, client: Client, info: ModelInfo, shown: _Shown) -> None:
         super().__init__(client, info)
+        family = shown.details.family if shown.details else ""
         # gpt-oss cannot stop thinking, and takes only a level.
-        self._think = "low" if family.replace("-", "") == "gptoss" else False
+        self._least_thinking = "low" if family.replace("-", "") == "gptoss" else False
+        # None leaves it to the Modelfile, or else to Ollama.
+        self._root_temperature = thinking_temperature(f"{info.name} {family}")
+        if self._root_temperature is None and "thinking" not in (shown.capabilities or ()):
+            self._root_temperature = 0
+        elif _parameter(shown, "temperature"):
+            self._root_temperature = None
 
     def _body(self, request: Request) -> dict[str, Any]:
-        return {
+        options: dict[str, float | None] = {
+            "num_ctx": self.info.window_tokens,
+            "num_predict": request.max_tokens,
+        }
+        usual = self._root_temperature if request.is_root_turn else 0
+        if (
+            temperature := usual if request.temperature is None else request.temperature
+        ) is not None:
+            options["temperature"] = temperature
+        body = {
             "model": self.info.name,
             "messages": [{"role": turn.role, "content": turn.content} for turn in request.chat()],
             "stream": True,
-            "think": self._think,
             "truncate": False,
             "shift": False,
-            "options": {
-                "num_ctx": self.info.window_tokens,
-                "num_predict": request.max_tokens,
-                "temperature": request.temperature or 0,
-            },
+            "options": options,
         }
+        # Unless it is told otherwise, Ollama lets a model think if it can.
+        return body if request.is_root_turn else body | {"think": self._least_thinking}
 
     def _enforcing(self, schema: dict[str, Any]) -> dict[str, Any]:
         return {"format": schema}
