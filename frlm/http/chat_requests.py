@@ -16,9 +16,7 @@ END_CHARS = 500
 # What frlm cannot do, and the values that do not ask for it.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "n": (1,),
-    "tools": ([],),
     "tool_choice": ("none", "auto"),
-    "functions": ([],),
     "function_call": ("none", "auto"),
     "logprobs": (False,),
     "top_logprobs": (),
@@ -28,8 +26,10 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "moderation": (),
     "web_search_options": (),
 }
-# These tune one model call or OpenAI's own service, and many clients always send some.
+# These tune one model call or OpenAI's own service, and many clients always send some. Tools are
+# only an offer, unless `tool_choice` demands a call.
 _IGNORED = (
+    *("tools", "functions"),
     *("temperature", "top_p", "frequency_penalty", "presence_penalty"),
     *("max_tokens", "max_completion_tokens", "reasoning_effort", "verbosity", "prediction"),
     *("parallel_tool_calls", "metadata", "store", "user", "safety_identifier", "service_tier"),

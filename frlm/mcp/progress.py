@@ -18,14 +18,20 @@ class Listener:
     """Takes a run's events, from any thread."""
 
     def __init__(self, on_started: Callable[[str], None]) -> None:
+        self.run: str | None = None
         self.printed = ""
         self.notices: dict[str, None] = {}
         self._on_started = on_started
         self._state = (0, 0, "reading the files")
 
+    @property
+    def progress(self) -> str:
+        return self._state[2]
+
     def __call__(self, event: Event) -> None:
         match event:
             case Started(run):
+                self.run = run
                 self._on_started(run)
             case Preparing(what, done, total):
                 self._state = (0, 0, f"{what}: {done / total:.0%}" if total else what)

@@ -10,11 +10,24 @@ from msgspec import Meta, Struct
 from frlm import programs
 
 MAX_PATHS = 1000
+WAIT_S = 45  # many clients give up on a call after 60 s, whatever progress it reports
 
 _Few = Annotated[list[str], Meta(max_length=MAX_PATHS)]
 
 
-class _Reading(Struct, kw_only=True, forbid_unknown_fields=True):
+class _Waiting(Struct, kw_only=True, forbid_unknown_fields=True):
+    wait_s: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=10**6,
+            description="After this long, a run that is still going gives the status `running` "
+            "and a `ticket` for `wait`. Keep it under your own timeout for a tool.",
+        ),
+    ] = WAIT_S
+
+
+class _Reading(_Waiting, kw_only=True):
     paths: Annotated[
         _Few,
         Meta(
@@ -70,6 +83,13 @@ class Run(_Reading):
 
     source: Annotated[str, Meta(description="The program's code.")]
     query: Annotated[str, Meta(description="What it sees as `query`.")] = ""
+
+
+class Wait(_Waiting):
+    """Wait for a run whose status was `running`. Gives what `ask` or `run` would have given."""
+
+    ticket: Annotated[int, Meta(description="From the reply that said `running`.")]
+    stop: Annotated[bool, Meta(description="Stop the run instead.")] = False
 
 
 class Trace(Struct, forbid_unknown_fields=True):

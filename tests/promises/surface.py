@@ -101,7 +101,7 @@ def routes():
         yield from (f"route {method.upper()} {path}" for method in methods)
     for name, schema in whole["components"]["schemas"].items():
         yield from (f"body {name}.{field}" for field in schema.get("properties", ()))
-    for tool in (tools.Ask, tools.Run, tools.Trace):
+    for tool in (tools.Ask, tools.Run, tools.Wait, tools.Trace):
         yield from (f"mcp {tool.__name__.lower()}({field})" for field in tool.__struct_fields__)
 
 

@@ -42,7 +42,7 @@ async def test_one_trace_spans_every_node_and_holds_no_text(tmp_path, monkeypatc
 
 
 async def test_text_goes_on_request_and_a_resume_sends_nothing_twice(local, monkeypatch):
-    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
     with collector() as receiver, model_server(lambda request: "said") as server:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"{receiver.url}/own")
         first = await local.run(batch(2), model=server.spec(), max_calls=1)
@@ -51,11 +51,34 @@ async def test_text_goes_on_request_and_a_resume_sends_nothing_twice(local, monk
     got = receiver.spans()
     assert len(got) == len({each.span.span_id for each in got})
     assert {path for path, _, _ in receiver.requests} == {"/own"}
-    calls = [each.attributes for each in got if each.span.name == "SubQuery.Submit"]
+    calls = [each.attributes for each in got if "gen_ai.operation.name" in each.attributes]
+    where = [calls[0][name] for name in ("gen_ai.provider.name", "server.address", "server.port")]
+    assert where == ["openai", "127.0.0.1", server.port]
     assert [
         [json.loads(call[f"gen_ai.{way}.messages"])[0]["parts"][0]["content"] for call in calls]
         for way in ("input", "output")
     ] == [["p 0", "p 1"], ["said", "said"]]
+
+
+async def test_an_attempt_waits_for_its_prompt(store, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    monkeypatch.setattr(otlp, "_POLL_S", 0.01)
+    figures = {"frlm.worker.name": "a", "frlm.worker.id": "1", "gen_ai.request.model": "m"}
+    with collector() as receiver:
+        monkeypatch.setenv(ENDPOINT, receiver.url)
+        async with otlp.open_export(store) as export:
+            with export.following("0123456789ab", 1, 1):
+                journal = Journal(store)
+                with Trace("0123456789ab", 1, journal).start("SubQuery.Submit", {}) as call:
+                    call.payloads["prompt"] = b"asked"
+                    call.child("SubQuery.Execute", figures).end()
+                    call.child("Env.Exec", {}).end()
+                    await journal.commit()
+                    while not receiver.requests:
+                        await trio.sleep(0.01)
+                await journal.commit()
+    [attempt] = [each for each in receiver.spans() if each.span.name == "SubQuery.Execute"]
+    assert "asked" in attempt.attributes["gen_ai.input.messages"]
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,8 @@ BATCH_SPANS = 512
 MAX_BATCH_CHARS = 2**20  # of prompts and replies; a batch ends once it is past this
 # How long an exit waits for one request: the first, and one to a collector that has taken some.
 EXIT_PATIENCE_S, PROVEN_PATIENCE_S = 2.0, 5.0
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_CAPTURES_ON_SPANS = ("span_only", "span_and_event", "true")
 _POLL_S = 1.0
 _THREAD = "frlm-otlp"
 _EXPORTER_LOG = "opentelemetry.exporter.otlp.proto.http.trace_exporter"
@@ -109,7 +111,7 @@ class Export:
             from frlm_traces.conventions import Translator
 
             exporter: SpanExporter = OTLPSpanExporter()
-            capture = _is_on("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+            capture = os.environ.get(_CAPTURE, "").strip().lower() in _CAPTURES_ON_SPANS
             try:
                 self._keep_sending(exporter, Translator(self._spans, capture=capture))
             finally:
@@ -143,7 +145,8 @@ class Export:
     ) -> bool:
         from opentelemetry.sdk.trace.export import SpanExportResult
 
-        ready = self._ready(cursor)
+        ended = cursor.ended
+        ready = (span for span in self._ready(cursor) if ended or not translator.must_wait(span))
         while not self._abandoned:
             ids, batch, translator.captured_chars = [], [], 0
             for span in islice(ready, BATCH_SPANS):

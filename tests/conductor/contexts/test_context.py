@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from frlm_conductor.contexts import context as contexts
 from frlm_conductor.contexts import cutting
 from frlm_conductor.contexts.context import Context
+from frlm_conductor.contexts.cutting import cut
 from frlm_conductor.contexts.gather import MAX_COPIED_BYTES, gather
 from frlm_protocol.errors import UsageError
 from frlm_traces.blobs import MAX_ROW_BYTES, Blobs
@@ -58,9 +59,10 @@ def test_fragments_cover_the_text_once_and_know_their_lines(
         ["語語語語語語", "語"],
     ],
 )
-def test_fragments_end_at_the_largest_natural_boundary(context_of, pieces):
-    context = context_of("".join(pieces))
-    assert [text_of(context, extent) for extent in all_chunks(context, 5)] == pieces
+def test_fragments_end_at_the_largest_natural_boundary(pieces):
+    data = "".join(pieces).encode()
+    found = cut(lambda start, end: data[start:end], 0, len(data), 1, max_bytes=20)
+    assert [piece.data.decode() for piece in found] == pieces
 
 
 @pytest.mark.parametrize(

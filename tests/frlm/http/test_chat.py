@@ -16,6 +16,7 @@ from frlm_protocol.calls import Failure, Kind
 from frlm_protocol.tasks import background
 from tests.support.http import events, request, until
 
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
 FACT = "The vault code is 7391."
 QUESTION = "What is the vault code?"
 FILLER = "Rain fell on the quiet harbour, and nobody came by.\n\n"
@@ -67,7 +68,7 @@ async def test_the_last_user_message_is_asked_about_the_rest(front):
     await front.worker("a", reader)
     async with connect(front) as client:
         assert [model.id async for model in client.models.list()] == ["frlm"]
-        whole = strictly(ChatCompletion, await ask(client, temperature=0.2, n=1, tools=[]))
+        whole = strictly(ChatCompletion, await ask(client, temperature=0.2, n=1, tools=TOOLS))
         (choice,), usage = whole.choices, whole.usage
         assert (choice.message.content, choice.finish_reason) == ("It is 7391.", "stop")
         assert usage.total_tokens == usage.prompt_tokens + usage.completion_tokens > 0
@@ -112,7 +113,7 @@ async def test_what_cannot_be_done_raises_the_packages_own_errors(front):
     async with connect(front) as client:
         for more, param in [
             ({"n": 2}, "n"),
-            ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+            ({"tools": TOOLS, "tool_choice": "required"}, "tool_choice"),
             ({"stream_options": {"include_usage": True}}, "stream_options"),
             ({"messages": [user([image])], "stream": True}, "messages"),
             ({"messages": ABOUT_FACT[:1]}, "messages"),

@@ -70,7 +70,7 @@ async def test_an_agent_asks_runs_reads_a_trace_and_cancels(machine, server):
     flags = "--root", server.spec(), "--slots", "1"
     async with agent(machine, "docs", *flags, mode="legacy") as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert list(tools) == ["ask", "run", "trace"]
+        assert list(tools) == ["ask", "run", "wait", "trace"]
         for tool in tools.values():
             jsonschema.Draft202012Validator.check_schema(tool.input_schema)
         assert tools["run"].input_schema["required"] == ["source"]
@@ -105,6 +105,16 @@ async def test_an_agent_asks_runs_reads_a_trace_and_cancels(machine, server):
             nursery.cancel_scope.cancel()
         await server.until(lambda: not server.active)
         assert (await reply(client, "trace"))["status"] == "complete"
+
+        going = await reply(client, "run", source="FINAL(llm_query('later'))", wait_s=0)
+        assert going["status"] == "running"
+        assert (await reply(client, "wait", ticket=going["ticket"]))["answer"] == "LATER"
+        assert "no run has" in await refusal(client, "wait", ticket=going["ticket"])
+        ticket = (await reply(client, "run", source="llm_query('hang on')", wait_s=0))["ticket"]
+        await server.until(lambda: server.active)
+        assert (await reply(client, "wait", ticket=ticket, wait_s=0.1))["status"] == "running"
+        assert (await reply(client, "wait", ticket=ticket, stop=True))["status"] == "cancelled"
+        await server.until(lambda: not server.active)
 
 
 async def test_an_agent_keeps_to_what_the_user_allowed(machine, local, server):
