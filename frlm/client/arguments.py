@@ -73,7 +73,10 @@ def _column(flag: str, asked: str | None, names: list[str]) -> str | None:
         if name.strip().casefold() == asked.strip().casefold():
             return name
     if not names:
-        raise UsageError(f"--{flag} needs a table (CSV, TSV, xlsx or JSON Lines); none was read")
+        raise UsageError(
+            f"--{flag} needs a table (CSV, TSV, xlsx or JSON Lines); none was read. "
+            "If a .txt file is one, end its name in .tsv or .csv."
+        )
     listed = ", ".join(map(repr, names[:_MAX_NAMED_COLUMNS]))
     more = f" and {len(names) - _MAX_NAMED_COLUMNS:,} more" * (len(names) > _MAX_NAMED_COLUMNS)
     raise UsageError(f"--{flag} {asked!r} is not a column. Choose from: {listed}{more}.")
