@@ -186,7 +186,7 @@ class Client:
         """Writes a run file, wherever the conductor is."""
         async with open_line(self._access) as line:
             await exchange(line, control.Export(await self._id(run)), control.Done)
-            while piece := (await exchange(line, control.GetPiece(), control.Piece)).data:
+            while piece := (await exchange(line, control.GetPiece(), control.ExportPiece)).data:
                 await trio.to_thread.run_sync(file.write, piece)
 
     async def cancel(self, run: str) -> RunSummary:

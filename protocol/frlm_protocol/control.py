@@ -266,7 +266,7 @@ class Evaluated(_Message, tag="Evaluated"):
     error: str | None
 
 
-class Piece(_Message, tag="Piece"):
+class ExportPiece(_Message, tag="Piece"):
     data: bytes  # empty at the end of the file
 
 
@@ -303,7 +303,7 @@ ToClient = (
     | Estimated
     | Described
     | Evaluated
-    | Piece
+    | ExportPiece
     | Rows
     | Runs
     | Missing

@@ -107,7 +107,7 @@ class ClientConnection:
             case control.Export(run):
                 await in_thread(self._downloads.prepare, registry.find(client, run))
             case control.GetPiece():
-                return control.Piece(await in_thread(self._downloads.next_piece))
+                return control.ExportPiece(await in_thread(self._downloads.next_piece))
             case control.Cancel(run):
                 await registry.cancel(registry.find(client, run))
             case control.Detach(run):

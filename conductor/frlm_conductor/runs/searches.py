@@ -10,7 +10,7 @@ from trio.to_thread import run_sync as in_thread
 
 from frlm_conductor.contexts.search.index import FUSION_DEPTH, Index, Unembedded, fused
 from frlm_conductor.contexts.search.passages import PASSAGE_TOKENS
-from frlm_conductor.contexts.search.vectors import Maker
+from frlm_conductor.contexts.search.vectors import VectorProvenance
 from frlm_conductor.runs.parts import RunParts
 from frlm_conductor.runs.replay import NOT_RECORDED
 from frlm_protocol.calls import Failure, Kind, Request
@@ -69,7 +69,7 @@ class Searches:
         if not query.strip():
             return []
         # The query goes first, so that a run with no embedder hears of it before any indexing.
-        vector, maker = await self._embed([query], span)
+        vector, provenance = await self._embed([query], span)
         index, show = self._index, partial(self._show, "keywords")
         while True:
             async with self._run.embedding_turn:
@@ -77,9 +77,9 @@ class Searches:
                     index.unembedded, self._accepts, show, abandon_on_cancel=True
                 )
                 await self._embed_all(missing, span)
-            if maker is None:
+            if provenance is None:
                 return await self._by_keyword(query, k)
-            # None only if a maker was quarantined meanwhile, or a text was dropped.
+            # None only if an operator was quarantined meanwhile, or a text was dropped.
             found = await in_thread(index.by_embedding, vector, k, self._accepts)
             if found is not None:
                 return found
@@ -99,12 +99,12 @@ class Searches:
             for some in jobs:
                 texts = await in_thread(self._index.texts, some, limiter=one_writer)
                 try:
-                    vectors, maker = await self._embed(texts, span)
+                    vectors, provenance = await self._embed(texts, span)
                 except NoVectors as error:
                     errors.append(error)
                     return
-                if maker:
-                    await in_thread(self._index.keep, some, vectors, maker, limiter=one_writer)
+                if provenance:
+                    await in_thread(self._index.keep, some, vectors, provenance, limiter=one_writer)
                 done += len(some)
                 self._show("embeddings", done, len(missing))
                 if errors:
@@ -117,8 +117,10 @@ class Searches:
         if errors:
             raise errors[0]
 
-    async def _embed(self, texts: Sequence[str], parent: Span) -> tuple[bytes, Maker | None]:
-        """In a dry run the call is only counted, so there are no vectors and no maker."""
+    async def _embed(
+        self, texts: Sequence[str], parent: Span
+    ) -> tuple[bytes, VectorProvenance | None]:
+        """In a dry run the call is only counted, so there are no vectors and no provenance."""
         run = self._run
         request = Request(prompt_of(texts), model=EMBEDDER, max_tokens=_MAX_TOKENS)
         if refusal := NOT_RECORDED if run.replay.is_replay else run.state.admit_call():
@@ -144,7 +146,9 @@ class Searches:
         if len(vectors) != len(texts) * DIMENSIONS:
             why = f"the worker {worker.name} did not reply with a vector for each text"
             raise NoVectors(Failure(Kind.INVALID, why))
-        return vectors, Maker(self._route.client, worker.operator, worker.venue, worker.trusted)
+        return vectors, VectorProvenance(
+            self._route.client, worker.operator, worker.venue, worker.trusted
+        )
 
     def _explained(self, failure: Failure) -> Failure:
         if failure.kind is not Kind.NO_WORKER:
@@ -153,12 +157,12 @@ class Searches:
         why = f"no {who} that this run may use serves {EMBEDDER}; {_HOW_TO_ADD}"
         return Failure(failure.kind, why)
 
-    def _accepts(self, maker: Maker) -> bool:
+    def _accepts(self, provenance: VectorProvenance) -> bool:
         route = self._route
         return (
-            maker.client == route.client
-            and route.allows(maker.venue, maker.trusted)
-            and not self._run.pool.is_quarantined(maker.operator)
+            provenance.client == route.client
+            and route.allows(provenance.venue, provenance.trusted)
+            and not self._run.pool.is_quarantined(provenance.operator)
         )
 
     def _show(self, index: str, done: int, total: int) -> None:

@@ -19,7 +19,7 @@ from frlm_conductor.contexts.search.passages import (
     drop_texts,
     keys_of,
 )
-from frlm_conductor.contexts.search.vectors import Accepts, Maker
+from frlm_conductor.contexts.search.vectors import Accepts, VectorProvenance
 from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document, Extent
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import MAX_SEARCH_CHARS
@@ -71,7 +71,7 @@ class Index:
             return _best(passages, keywords.scores(passages, terms_of(query), k), k)
 
     def unembedded(self, accepts: Accepts, on_progress: OnProgress = _unheard) -> list[Unembedded]:
-        """The passages that have no vector from an accepted maker."""
+        """The passages that have no vector of an accepted provenance."""
         with self._passages(on_progress) as passages:
             return [
                 Unembedded(passage, passages.extent(passages.documents_with(passage)[0], passage))
@@ -83,9 +83,13 @@ class Index:
         data = (self._read(at.document, at.start, at.end) for _, at in some)
         return [each.decode(errors="replace") for each in data]
 
-    def keep(self, some: Sequence[Unembedded], their_vectors: bytes, maker: Maker) -> None:
+    def keep(
+        self, some: Sequence[Unembedded], their_vectors: bytes, provenance: VectorProvenance
+    ) -> None:
         with connection(self._home) as db:
-            vectors.store(self._home, db, [each.passage for each in some], their_vectors, maker)
+            vectors.store(
+                self._home, db, [each.passage for each in some], their_vectors, provenance
+            )
 
     def by_embedding(self, query: bytes, k: int, accepts: Accepts) -> list[Extent] | None:
         """The `k` passages nearest to a vector, best first. None while any is unembedded."""

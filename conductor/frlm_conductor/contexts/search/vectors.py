@@ -24,20 +24,26 @@ _ROW_BYTES = DIMENSIONS * 4
 _BLOCK_ROWS = 512  # a block's copy stays in the processor's cache
 
 
-class Maker(NamedTuple):
+class VectorProvenance(NamedTuple):
+    """Who made a vector, and for whom. A row of the table `makers`."""
+
     client: str  # whose run asked
     operator: str
     venue: Venue
     trusted: bool
 
 
-Accepts = Callable[[Maker], bool]
+Accepts = Callable[[VectorProvenance], bool]
 
 
 def slots_of(home: Path, passages: Passages, accepts: Accepts) -> dict[int, int | None]:
     """For each of a context's passages, the row of its vector, if it has one that will do."""
     db = passages.db
-    makers = [id_ for id_, *maker in db.execute("SELECT * FROM makers") if accepts(Maker(*maker))]
+    makers = [
+        id_
+        for id_, *maker in db.execute("SELECT * FROM makers")
+        if accepts(VectorProvenance(*maker))
+    ]
     ids, slots = db.execute(
         f"""
         SELECT json_group_array(passages.id), json_group_array((
@@ -53,7 +59,11 @@ def slots_of(home: Path, passages: Passages, accepts: Accepts) -> dict[int, int 
 
 
 def store(
-    home: Path, db: sqlite3.Connection, passages: Sequence[int], vectors: bytes, maker: Maker
+    home: Path,
+    db: sqlite3.Connection,
+    passages: Sequence[int],
+    vectors: bytes,
+    maker: VectorProvenance,
 ) -> None:
     """The database's write lock also guards the matrix, which is on disk before it is named."""
     matrix = _unit_rows(vectors)

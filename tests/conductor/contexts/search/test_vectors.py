@@ -1,20 +1,20 @@
 from frlm_conductor.contexts.search.index import fused, keep_only
-from frlm_conductor.contexts.search.vectors import Maker
+from frlm_conductor.contexts.search.vectors import VectorProvenance
 from frlm_protocol.embeddings import DIMENSIONS
 
-MAKER = Maker("client", "operator", "edge", trusted=False)
+PROVENANCE = VectorProvenance("client", "operator", "edge", trusted=False)
 
 
 def vector(*values):
     return bytes(values).ljust(DIMENSIONS, b"\0")
 
 
-def anyone(maker):
+def anyone(provenance):
     return True
 
 
 def embed(index, *vectors):
-    index.keep(index.unembedded(anyone), b"".join(vectors), MAKER)
+    index.keep(index.unembedded(anyone), b"".join(vectors), PROVENANCE)
 
 
 def nearest(index, query):
@@ -32,15 +32,15 @@ def test_only_direction_counts_and_only_this_context_is_searched(context_of):
 def test_a_vector_from_a_maker_that_is_not_accepted_is_missing(context_of):
     index = context_of("text").index
     embed(index, vector(1))
-    assert index.by_embedding(vector(1), 1, lambda maker: maker.client == "other") is None
-    assert index.texts(index.unembedded(lambda maker: maker.trusted)) == ["text"]
+    assert index.by_embedding(vector(1), 1, lambda provenance: provenance.client == "other") is None
+    assert index.texts(index.unembedded(lambda provenance: provenance.trusted)) == ["text"]
 
 
 def test_two_builders_store_a_vector_once_and_a_lost_matrix_is_made_again(context_of, store):
     index = context_of("one", "two").index
     missing = index.unembedded(anyone)
-    index.keep(missing[:1], vector(1), MAKER)
-    index.keep(missing, vector(1) + vector(0, 1), MAKER)
+    index.keep(missing[:1], vector(1), PROVENANCE)
+    index.keep(missing, vector(1) + vector(0, 1), PROVENANCE)
     (matrix,) = store.home.glob("search-*.vectors")
     assert matrix.stat().st_size == 2 * DIMENSIONS * 4
     assert nearest(index, vector(0, 1)) == [1, 0]
