@@ -165,9 +165,12 @@ def test_a_read_only_or_damaged_store_is_not_called_full(full):
     assert "space" not in (read_only + damaged).replace(str(full.home), "")
 
 
-def test_a_truncated_text_is_mended_by_a_new_run(used, server, first_home):
+def test_a_truncated_text_stops_its_old_run_and_a_new_one_mends_it(used, server, first_home):
     (blob,) = (used.home / "blobs").iterdir()
     os.truncate(blob, blob.stat().st_size // 2)
+    replay = used("trace", "replay", "last")
+    assert (replay.returncode, replay.stdout) == (1, "")
+    assert "stored copy of 2.txt is damaged" in replay.stderr
     answer = first_home.results[2]["answer"]
     assert run(used, server, "2.txt")["answer"] == answer
     assert used.json("trace", "replay", used.runs[2])["answer"] == answer

@@ -14,7 +14,7 @@ from frlm_conductor.contexts.screening import Screen
 from frlm_conductor.contexts.search.index import Index
 from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.contexts import Document, Extent, Gap, Manifest
-from frlm_protocol.errors import UsageError
+from frlm_protocol.errors import StorageError, UsageError
 from frlm_protocol.sessions import MAX_READ_BYTES
 from frlm_traces.blobs import MAX_ROW_BYTES, Blobs
 from frlm_traces.store import Store
@@ -45,7 +45,7 @@ class Context:
     def read(self, document: int, start: int, end: int) -> bytes:
         source = self._check_range(document, start, end)
         if source.blob is not None:
-            return self._blobs.read(source.blob, start, end)
+            return self._read_blob(source, start, end)
         return self._screens[document].read(start, end)
 
     @property
@@ -89,6 +89,13 @@ class Context:
         lines = self._line_at(document, start), self._line_at(document, max(start, end - 1))
         return Extent(document, start, end, *lines, source.page_at(start))
 
+    def _read_blob(self, source: Document, start: int, end: int) -> bytes:
+        if len(data := self._blobs.read(source.blob or "", start, end)) < end - start:
+            raise StorageError(
+                f"the stored copy of {source.name} is damaged; a new run over that file mends it"
+            )
+        return data
+
     def _read_in_place(self, source: Document, start: int, end: int) -> bytes:
         assert source.path is not None
         if buckets.is_url(source.path):
@@ -105,6 +112,8 @@ class Context:
             self._read_in_place(source, 0, 0)  # so that a changed file is named before any work
             return replace(source, path=None) if source.blank_on_read else source
         path = self._blobs.path(source.blob) if source.size_bytes > MAX_ROW_BYTES else None
+        if path:  # so that a copy that was cut short is named before any work
+            self._read_blob(source, source.size_bytes - 1, source.size_bytes)
         return replace(source, path=str(path.resolve()) if path else None)
 
     def _extents(self, max_tokens: int, after: Extent | None) -> Iterator[Extent]:
