@@ -96,7 +96,7 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     billed_nanos: Count | None = None  # where the server says what it charged
 
 
-class Origin(Struct, frozen=True, array_like=True, gc=False):
+class MarketEvent(Struct, frozen=True, array_like=True, gc=False):
     """The Nostr event in which a provider on the market gave an answer."""
 
     provider: Name
@@ -109,7 +109,7 @@ class Reply(Struct, frozen=True, array_like=True, gc=False, tag="reply"):
     text: str
     usage: Usage = Usage()
     confidence: Annotated[float, Meta(ge=0, le=1)] | None = None  # of a label that was scored
-    origin: Origin | None = None
+    origin: MarketEvent | None = None
 
 
 class Kind(StrEnum):

@@ -14,8 +14,8 @@ from frlm_protocol.calls import (
     STRANGERS,
     Failure,
     Kind,
+    MarketEvent,
     ModelInfo,
-    Origin,
     Outcome,
     Reply,
     Request,
@@ -131,7 +131,7 @@ class Market:
             return Failure(answer.kind, f"from {who}, {answer.message}")
         sizes = request.size_bytes(), len(event.content.encode())
         usage = Usage(estimate_tokens(sizes[0]), estimate_tokens(sizes[1]), estimated=True)
-        return Reply(event.content, usage, origin=Origin(event.pubkey, event.id))
+        return Reply(event.content, usage, origin=MarketEvent(event.pubkey, event.id))
 
     def _report(self, provider: str, demand: str) -> None:
         if provider not in self._asked_for_pay and len(self._asked_for_pay) < MAX_NOTICES:
