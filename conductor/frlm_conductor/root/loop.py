@@ -1,7 +1,6 @@
 """The root loop: a model writes cells and reads their output until one gives a final value.
 
-All I/O goes through a `RootIO`, and the same replies and outputs always lead to the same requests.
-Replay depends on that.
+All I/O goes through a `RootIO`. A replay does not come here: it runs the cells that were recorded.
 """
 
 from dataclasses import dataclass
@@ -30,8 +29,8 @@ _REASK_NOTES = {
 
 
 class RootIO(Protocol):
-    async def decode(self, request: Request) -> str | Failure:
-        """One root turn. The scheduler has done all retries."""
+    async def decode(self, request: Request, *, urgent: bool) -> str | Failure:
+        """One root turn, which is `urgent` if it says to finish. The scheduler has retried it."""
 
     async def execute(self, code: str, max_output_chars: int) -> CellDone:
         """If the sandbox died, a fresh one is there and `error` says that variables were lost."""
@@ -98,7 +97,7 @@ class _Root:
         reask_note = ""
         while True:
             request = self._history.request(reask_note, *notes)
-            outcome = await self._io.decode(request)
+            outcome = await self._io.decode(request, urgent=any(notes))
             if isinstance(outcome, str):
                 reply = parse_reply(outcome)
                 if reply.text:

@@ -1,6 +1,8 @@
 """A session: one question, one context, one sandbox, and a program or a root model to drive it."""
 
 import hashlib
+import math
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -8,6 +10,7 @@ from functools import partial
 import trio
 from msgspec import json
 from msgspec.structs import replace
+from trio.to_thread import run_sync as in_thread
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import from_texts
@@ -24,11 +27,14 @@ from frlm_protocol import sessions
 from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.codec import encode
 from frlm_protocol.contexts import Gap
+from frlm_protocol.functions import prompt_lines
 from frlm_protocol.runs import Program, Reader
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import Blobs
+from frlm_traces.cells import RecordedSession, recorded_sessions
 from frlm_traces.pins import Pin
 from frlm_traces.recording import REFUSED
+from frlm_traces.spans import Spans, StoredSpan, split_key
 from frlm_traces.store import Store
 from frlm_traces.tracing import Span
 
@@ -36,6 +42,7 @@ MAX_PRINTED_CHARS = 100_000
 MAX_LOST_SANDBOXES = 5
 _PREVIEW_BYTES = 500
 _LOST = "A new sandbox has taken its place, so every variable and import is gone."
+_URGENT_IN_0_1 = re.compile(r"^(The run has reached --|This is your last turn\.)", re.MULTILINE)
 
 
 class Session:
@@ -52,6 +59,10 @@ class Session:
         self._texts = texts
         self._span = span
         self._lookups = Lookups(run, path, context)
+        self._spans = Spans(run.services.store)
+        # While this is set, recorded cells take the root's place, here and in child runs.
+        self._recorded: dict[str, RecordedSession] | None = None
+        self._opened: sessions.Open
         self._begin()
         self._connection: SandboxConnection
         self._nursery: trio.Nursery
@@ -78,6 +89,8 @@ class Session:
         self._keys = JournalKeys(self._path)
         self._last_turn_span: int | None = None
         self._gaps: tuple[Gap, ...] = ()
+        self._seen = hashlib.sha256()  # of the root's replies, and what their cells gave
+        self._last_cell_span: float = 0  # the id under which the journal had the latest cell
 
     async def _answer(self, program: Program | None) -> Ending:
         spec = self._run.spec
@@ -86,7 +99,13 @@ class Session:
                 await self._nursery.start(self._keep_sandbox)
                 await self._stop_if_due(self._path + START)
                 if program is None and spec.root_model:
-                    ending = await self._ask_root()
+                    if self._run.replay.is_replay and self._recorded is None:
+                        number = split_key(self._span.key)[0]
+                        self._recorded = await in_thread(recorded_sessions, self._spans, number)
+                    if self._recorded is None:
+                        ending = await self._ask_root()
+                    else:
+                        ending = await self._run_recorded(self._recorded)
                 else:
                     ending = await self._run_program(program or spec.rootless)
                 await self._stop_if_due(self._path + END)
@@ -102,16 +121,17 @@ class Session:
 
     # What the root loop needs.
 
-    async def decode(self, request: Request) -> str | Failure:
-        await self._stop_if_due()
-        value = await self._take_turn(request)
-        await self._stop_if_due()
-        return value.text if isinstance(value, Answer) else value
+    async def decode(self, request: Request, *, urgent: bool) -> str | Failure:
+        self._seen.update(encode(urgent))
+        value = await self._take_turn(request, urgent)
+        reply = value.text if isinstance(value, Answer) else value
+        self._seen.update(encode(reply))
+        return reply
 
     async def execute(self, code: str, max_output_chars: int) -> sessions.CellDone:
         name = f"<cell {self._keys.cells + 1}>"
         try:
-            return await self._execute(
+            done = await self._execute(
                 sessions.Exec(code, name, max_output_chars, interactive=True)
             )
         except SandboxDied as death:
@@ -120,7 +140,9 @@ class Session:
             self._discard.set()
             await self._discarded.wait()
             await self._nursery.start(self._keep_sandbox)
-            return sessions.CellDone(error=f"{death}\n{_LOST}")
+            done = sessions.CellDone(error=f"{death}\n{_LOST}")
+        self._seen.update(encode([code, done.output, done.error]))
+        return done
 
     def limit_reached(self) -> str | None:
         return f"--{self._run.state.stopped_by}" if self._connection.limited else None
@@ -147,37 +169,69 @@ class Session:
             window_tokens=(await self._lookups.find(None, self._span)).tokens,
             sub_prompt_tokens=(await self._lookups.find(sessions.Window(), self._span)).tokens,
             max_turns=options.max_turns,
-            may_recurse=self._depth < options.max_depth,
+            functions=tuple(prompt_lines(self._opened)),
         )
         ending = await run_root(self, inputs)
         if ending.forced and not state.stopped_by:
             state.note_limit("max-turns")
         return ending
 
-    async def _take_turn(self, request: Request) -> Answer | Failure:
+    async def _run_recorded(self, recorded: dict[str, RecordedSession]) -> Ending:
+        """Runs the cells that the root wrote, however its replies would be read today."""
+        session, spans, final = recorded.get(self._path, RecordedSession()), self._spans, None
+        for cell, turn in session.cells:
+            await self._pass_turns(turn)
+            final = (await self.execute(spans.text(cell, "code") or "", 0)).final
+        await self._pass_turns(math.inf)
+        if (done := session.done) is None:
+            action = self._run.decide(Step.TURN, self._path, self._path + END, None)
+            if isinstance(action, Failure):
+                return Ending(None, error=action.message)
+            raise Diverged("the journal does not say how this session ended")
+        answer = spans.text(done, "answer")
+        if answer not in (None, final):
+            raise Diverged("the cells gave another final value").within(done.id)
+        return Ending(answer, done.attributes["frlm.forced"], done.error)
+
+    async def _pass_turns(self, last: float) -> None:
+        """Counts the recorded turns up to that one. A replay can stop after any of them."""
+        run, keys = self._run, self._keys
+        while keys.turns < last:
+            (turn,) = run.recorded([key := keys.of_turn()])
+            if turn is None or turn.name == REFUSED:
+                return
+            run.state.sessions[self._path].turns += 1
+            await self._stop_if_due(key)
+
+    def _still_follows(self, turn: StoredSpan, urgent: bool) -> bool:
+        """Whether a resumed run has come to a recorded turn by the same replies and outputs.
+
+        The prompt's wording is no part of that, nor are the limits that a resume is meant to raise.
+        """
+        if seen := turn.attributes.get("frlm.seen"):
+            return bool(seen == self._seen.hexdigest())
+        # Release 0.1.0 recorded no such hash.
+        was_urgent = bool(_URGENT_IN_0_1.search(self._spans.text(turn, "prompt") or ""))
+        is_unchanged = not self._run.replay.went_live and self._last_cell_span < turn.id
+        return is_unchanged and urgent == was_urgent
+
+    async def _take_turn(self, request: Request, urgent: bool) -> Answer | Failure:
         run, path, key = self._run, self._path, self._keys.of_turn()
         run.state.sessions[path].turns += 1
-        # A resumed run reuses a turn only if it follows from the same history. That leaves out the
-        # system prompt, which names the limits that a resume is meant to raise.
-        history_hash = replace(request, history=request.history[1:]).digest().hex()
-        (recorded,) = run.recorded([key])
-        if recorded and recorded.name != REFUSED and not run.replay.is_replay:
-            recorded = recorded if recorded.attributes["frlm.request"] == history_hash else None
-        action = run.decide(Step.TURN, path, key, recorded)
-        if isinstance(action, Failure):
-            return action
-        if action is Action.RECORDED and run.recording and recorded:
-            self._last_turn_span = recorded.id
-            return value_of(run.recording, recorded)
-        if action is not Action.LIVE:
-            error = Diverged(f"the journal has no root turn {self._keys.turns}")
-            raise error.within(self._last_turn_span)
+        (turn,) = run.recorded([key])
+        if run.recording and turn and turn.name != REFUSED and self._still_follows(turn, urgent):
+            self._last_turn_span = turn.id
+            return value_of(run.recording, turn)
         # A child may have waited long for its sandbox, and a limit may have been met meanwhile.
         is_new_child = self._depth and self._keys.turns == 1
         refusal = run.state.admit_child() if is_new_child else run.state.admit_turn()
         if refusal := run.admit(Step.TURN, path, key, refusal, self._span):
             return refusal
-        attributes = {"frlm.place": key, "frlm.request": history_hash}
+        attributes = {
+            "frlm.place": key,
+            "frlm.request": replace(request, history=request.history[1:]).digest().hex(),
+            "frlm.seen": self._seen.hexdigest(),
+        }
         span = run.recorder.open_call(self._span, "Run.Decode", attributes, request)
         span.set({"frlm.turn": self._keys.turns})
         span.show()
@@ -191,6 +245,7 @@ class Session:
         """A cell always runs. The journal gives it the clock readings that it had before."""
         run, recording, key = self._run, self._run.recording, self._keys.of_cell(cell.code)
         (earlier,) = run.recorded([key])
+        self._last_cell_span = earlier.id if earlier else math.inf
         if recording and earlier:
             cell = replace(cell, clock=tuple(json.decode(recording.payload(earlier, "clock"))))
 
@@ -203,7 +258,9 @@ class Session:
                 raise error.within(earlier.id if earlier else None) from None
             await self._stop_if_due(key)
             if recording and earlier and not run.replay.went_live:
-                if run.replay.is_replay and done.final != recording.text(earlier, "final"):
+                # A root's cell that failed in an earlier release may work in this one.
+                is_bound = run.replay.is_replay and not (cell.interactive and earlier.error)
+                if is_bound and done.final != recording.text(earlier, "final"):
                     raise Diverged("the cell gave another final value").within(earlier.id)
                 # What a cell prints may hold an object's address, and the root saw the old one.
                 done = replace(done, output=recording.text(earlier, "output") or "")
@@ -240,7 +297,7 @@ class Session:
             # Another machine has none of this one's files, so it asks for what it needs.
             documents = tuple(replace(each, path=None) for each in self._context.manifest.documents)
         else:
-            documents = await trio.to_thread.run_sync(self._context.direct)
+            documents = await in_thread(self._context.direct)
         readable = [document.path for document in documents if document.path]
         request = SandboxRequest(self._depth, options.max_depth - self._depth)
         async with (
@@ -255,7 +312,7 @@ class Session:
             # Siblings that ask the same question are each to draw their own numbers.
             path_hash = hashlib.sha256(self._path.encode()).digest()
             seed = options.seed ^ (int.from_bytes(path_hash[:4]) if self._depth else 0)
-            opening = sessions.Open(
+            self._opened = sessions.Open(
                 query=self._query,
                 documents=documents,
                 seed=seed,
@@ -266,7 +323,7 @@ class Session:
                 arguments=run.spec.arguments,
                 may_emit=not self._depth,
             )
-            sandbox.post(opening)
+            sandbox.post(self._opened)
             connection = SandboxConnection(
                 run, sandbox, self._keys, self._lookups, self._run_child, children
             )
@@ -291,7 +348,7 @@ class Session:
         async with Pin(self._texts) as pin:
             if asked.parts is not None:
                 blobs = Blobs(self._texts)
-                manifest = await trio.to_thread.run_sync(from_texts, asked.parts, blobs)
+                manifest = await in_thread(from_texts, asked.parts, blobs)
                 context = Context(manifest, self._texts)
             span = parent.child(
                 "Run.Init", {"frlm.depth": depth, "frlm.path": path, "frlm.place": path}
@@ -301,6 +358,7 @@ class Session:
                 await run.journal.durable()
                 pin.release()  # the journal now names the child's texts
                 child = Session(run, path, asked.prompt, context, self._texts, span)
+                child._recorded = self._recorded
                 ending = await child.answer(None)
                 record_ending(span, ending)
         await run.journal.durable()

@@ -23,7 +23,7 @@ class FakeStage:
             "files": {},
         }
 
-    async def decode(self, request):
+    async def decode(self, request, urgent):
         self.requests.append(request)
         if request.size_bytes() > self.max_bytes:
             return Failure(Kind.TOO_LONG, "too long")
@@ -42,9 +42,9 @@ class FakeStage:
         return self.limit
 
 
-def brief(query="Why?", files=1, window_tokens=4096, max_turns=30, may_recurse=True):
+def brief(query="Why?", files=1, window_tokens=4096, max_turns=30):
     documents = tuple(Document(f"{n}\n.txt", 10) for n in range(files))
-    return PromptInputs(query, documents, "é" * 500, window_tokens, 2000, max_turns, may_recurse)
+    return PromptInputs(query, documents, "é" * 500, window_tokens, 2000, max_turns, ())
 
 
 def cell(code):
@@ -132,8 +132,3 @@ async def test_the_prefix_seldom_changes():
 async def test_a_window_smaller_than_claimed_is_learned():
     stage = FakeStage(*[cell("print('x' * 9999)")] * 20, "FINAL(ok)", max_bytes=6000)
     assert await run_root(stage, brief(window_tokens=16_384)) == Ending('"ok"')
-
-
-def test_recursion_is_offered_only_where_allowed():
-    assert "rlm_query" in prompts.system_prompt(brief())
-    assert "rlm_query" not in prompts.system_prompt(brief(may_recurse=False))

@@ -2,6 +2,7 @@
 
 import json
 
+from frlm_conductor.root import loop
 from frlm_worker.sandbox import process
 from tests.support.roots import cell, in_turn, question_of
 
@@ -96,3 +97,15 @@ async def test_without_a_sandbox_the_root_is_never_asked(local, root, monkeypatc
     assert (result.status, result.answer) == ("failed", None)
     assert "a_missing_module" in result.error
     assert not root.requests
+
+
+async def test_a_replay_runs_the_recorded_cells_however_replies_are_read(local, root, monkeypatch):
+    root.script = in_turn(
+        cell("import os; os._exit(1)"),
+        cell("add_gap = len(context); print(add_gap)"),
+        cell("FINAL(add_gap)"),
+    )
+    result = await local.ask("How long?", text="text", root=root.spec())
+    monkeypatch.setattr(loop, "parse_reply", None)
+    replayed = await local.replay(result.run)
+    assert (replayed.status, replayed.answer) == (result.status, result.answer) == ("complete", 4)

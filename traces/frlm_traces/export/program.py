@@ -5,6 +5,7 @@ import re
 import textwrap
 
 from frlm_traces.catalog import Catalog, Entry
+from frlm_traces.cells import RecordedSession, recorded_sessions
 from frlm_traces.spans import Spans, StoredSpan
 from frlm_traces.store import Store
 
@@ -19,26 +20,14 @@ def as_program(store: Store, entry: Entry) -> str:
         f'"""The cells that the root model wrote in run {entry.run}."""',
         f"query = query or {spec.query!r}",
     ]
-    for number, cell in enumerate(_cells(spans, entry.number), 1):
+    top = recorded_sessions(spans, entry.number).get("", RecordedSession())
+    for number, (cell, _) in enumerate(top.cells, 1):
         texts = {name: spans.payload(cell, name).decode() for name in cell.payloads}
         parts.append(_cell(number, texts["code"].strip("\n"), cell, texts.get("error", "")))
         # The runtime does this between cells, and a program is a single cell.
         if names := _PUT_BACK.findall(texts.get("output", "")):
             parts.append(f"from frlm.env import {', '.join(names)}")
     return "\n\n".join(parts) + "\n"
-
-
-def _cells(spans: Spans, run_number: int) -> list[StoredSpan]:
-    """The top session's. One that was resumed, or that lost its sandbox, began again at cell 1."""
-    top, cells = 0, list[StoredSpan]()
-    for span in spans.of_run(run_number):
-        if span.name == "Run.Init" and span.parent is None:
-            top = span.id
-        elif span.name == "Env.Exec" and span.parent == top:
-            if span.attributes["frlm.file"] == "<cell 1>":
-                cells.clear()
-            cells.append(span)
-    return cells
 
 
 def _cell(number: int, code: str, span: StoredSpan, error: str) -> str:

@@ -10,6 +10,7 @@ from types import CodeType, ModuleType
 
 from msgspec.structs import asdict
 
+from frlm_protocol.functions import function_names
 from frlm_protocol.sessions import CellDone, Exec
 from frlm_worker.runtime import api
 from frlm_worker.runtime.determinism import Clock, program_builtins
@@ -35,12 +36,15 @@ class Cells:
         self._filenames: set[str] = set()
         self._reserve = b""
         session.reserved.update(
-            {name: getattr(api, name) for name in api.__all__},
+            {name: getattr(api, name) for name in function_names(reserved=True)},
             query=session.opened.query,
             arguments=asdict(session.opened.arguments),
             files=Files(session.documents),
         )
-        session.namespace["__builtins__"] = program_builtins(session.opened.seed, self._clock)
+        # As built-ins, these give way to a variable of the same name.
+        self._unreserved = {name: getattr(api, name) for name in function_names(reserved=False)}
+        builtins = program_builtins(session.opened.seed, self._clock)
+        session.namespace["__builtins__"] = builtins | self._unreserved
         self._restore_names()
         self._install_env()
         threading.excepthook = self._report_thread
@@ -145,7 +149,7 @@ class Cells:
             raise AttributeError(f"module 'frlm.env' has no attribute {name!r}")
 
         package, env = ModuleType("frlm"), ModuleType("frlm.env")
-        vars(env).update(session.reserved, __getattr__=variable)
+        vars(env).update(session.reserved | self._unreserved, __getattr__=variable)
         vars(package).update(env=env, __path__=[])
         sys.modules.update({"frlm": package, "frlm.env": env})
 

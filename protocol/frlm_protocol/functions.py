@@ -1,0 +1,85 @@
+"""A program's functions, in one table: the runtime defines them, and the root's prompt lists them.
+
+To add one, export it from `frlm_worker/runtime/api.py` and give it a row here.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from frlm_protocol.sessions import Open
+
+
+class Function(NamedTuple):
+    names: str  # with spaces between them
+    line: str = ""  # what a root is told. Each word is paid for on every turn
+    offered: Callable[[Open], bool] = lambda opened: True  # whether this session's root is told
+    # Put back after each cell. No new row is: a program may have a variable of that name.
+    reserved: bool = False
+
+
+FUNCTIONS = (
+    Function(
+        "grep chunks select_fragments load_fragment Fragment TooLargeToIndex",
+        "grep(regex): the matching lines. select_fragments(words, k): the best passages, by "
+        'keyword or by="embedding". chunks(max_tokens=None): all the text. Each gives a list of '
+        "fragments: str with .file and .lines.",
+        reserved=True,
+    ),
+    Function(
+        "rows Row",
+        "rows(): every table's records, as dicts of str. pd.DataFrame(rows()) works.",
+        lambda opened: any(document.table for document in opened.documents),
+        reserved=True,
+    ),
+    Function(
+        "llm_query SubQueryError",
+        "llm_query(prompt, fragment=None): asks a model that sees nothing else. labels=[...] "
+        "forces a choice, schema={JSON Schema} gives a parsed value, and "
+        'verify={"quote": True} or "2/3" checks the answer.',
+        reserved=True,
+    ),
+    Function(
+        "llm_query_batched Failed",
+        "llm_query_batched([(prompt, fragment), ...]): the same in parallel, in order. "
+        'Never loop over llm_query. A failure is a falsy Failed, not a "no": retry or split it.',
+        reserved=True,
+    ),
+    Function(
+        "rlm_query rlm_query_batched",
+        "rlm_query(prompt, context=text), rlm_query_batched([(prompt, text), ...]): a child run "
+        "like this one. Costly.",
+        lambda opened: opened.may_recurse,
+        reserved=True,
+    ),
+    Function("reduce", "reduce(texts, prompt): a model merges them into one.", reserved=True),
+    Function(
+        "cite",
+        "cite(fragment or files[name], quote=None): adds a source. A quote must be exact.",
+        reserved=True,
+    ),
+    Function(
+        "emit",
+        "emit(dict): adds a row to the user's output table.",
+        lambda opened: opened.may_emit,
+        reserved=True,
+    ),
+    Function(
+        "FINAL FINAL_VAR",
+        "FINAL(value): ends the run with any JSON value, or None if the text does not say.",
+        reserved=True,
+    ),
+    Function(
+        "submit as_completed Future verify Verdict call_tool swarm_query "
+        "SHOW_VARS set_context get_context",
+        reserved=True,
+    ),
+    Function("add_gap table_columns"),
+)
+
+
+def function_names(*, reserved: bool) -> list[str]:
+    return [name for row in FUNCTIONS if row.reserved == reserved for name in row.names.split()]
+
+
+def prompt_lines(opened: Open) -> list[str]:
+    return [row.line for row in FUNCTIONS if row.line and row.offered(opened)]
