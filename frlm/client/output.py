@@ -1,6 +1,7 @@
 """`--out`: keeps a run's output apart from its inputs, and fetches its rows as they come."""
 
 import json
+import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -46,6 +47,7 @@ def out_file(
         return
     with OutFile(name, home.path, overwrite=bool(overwrite)) as file:
         file.check(inputs)
+        file.sources = [os.fspath(each) for each in inputs]
         yield file
 
 
@@ -72,7 +74,8 @@ def without_output(file: OutFile | None, manifest: Manifest) -> Manifest:
         gaps=tuple(gap for gap in manifest.gaps if is_kept(gap.what)),
         skips=(*skips, *(Skip(name, "an earlier run's --out") for name in names)),
     )
-    file.check(manifest.files())
+    file.sources = manifest.files()
+    file.check(file.sources)
     return manifest
 
 
@@ -149,6 +152,9 @@ class Copier:
         target = await self._write(partial(out.finish, failed=failed, missing=missing))
         if target is None:
             return
+        if out.untyped:
+            text = f"Cells from {out.untyped[0]} are written as text, as it cannot be opened here"
+            self._on_event(Notice(text, at_once))
         rows = plural(out.rows, "row")
         if target is out.output:
             self._on_event(Notice(f"Wrote {rows}{' so far' * failed} to {out.name}", at_once))

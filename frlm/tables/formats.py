@@ -3,16 +3,24 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any, BinaryIO
+from datetime import date, time, timedelta
+from functools import cache
+from itertools import product
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from frlm.tables.cells import as_text
 from frlm_protocol.errors import StorageError
+
+if TYPE_CHECKING:
+    from frlm.tables.originals import Originals
 
 # Excel's own limits.
 MAX_COLUMNS = 16_384
 MAX_SHEET_ROWS = 1_048_576
 MAX_XLSX_CELL_CHARS = 32_767
+_DEFAULT_WIDTH = 9
 
 
 def csv_header(columns: Sequence[str]) -> bytes:
@@ -32,49 +40,69 @@ def csv_rows(columns: Sequence[str], lines: Iterable[bytes]) -> bytes:
     return _csv(map(cells, lines)).encode()
 
 
-def write_xlsx(file: BinaryIO, columns: Sequence[str], lines: Iterable[bytes]) -> None:
-    """Every cell is typed as text. Rows that one sheet cannot hold go on in another."""
+def write_xlsx(
+    file: BinaryIO, columns: Sequence[str], lines: Iterable[bytes], originals: "Originals"
+) -> None:
+    """Text is never a formula. Rows that one sheet cannot hold go on in another."""
     import xlsxwriter
     from xlsxwriter.exceptions import XlsxFileError
 
+    places = {name: place for place, name in enumerate(columns)}
     try:
         with xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
-            text = book.add_format({"num_format": "@"})
+            style = cache(lambda code: book.add_format({"num_format": code}))
             bold = book.add_format({"num_format": "@", "bold": True})
+            widths: dict[int, int] = {}  # a number or a date that does not fit is shown as ####
 
             def new_sheet() -> Any:
                 sheet = book.add_worksheet()
                 sheet.freeze_panes(1, 0)
-                _write_row(sheet, 0, columns, bold)
+                for column, name in enumerate(columns):
+                    _write_text(sheet, 0, column, name, bold)
                 return sheet
 
             sheet = new_sheet()
             for number, line in enumerate(lines):
-                row = number % (MAX_SHEET_ROWS - 1)
-                if number and not row:
+                row = number % (MAX_SHEET_ROWS - 1) + 1
+                if number and row == 1:
                     sheet = new_sheet()
-                _write_row(sheet, row + 1, _cells(columns, line), text)
+                typed = originals.find(values := json.loads(line))
+                for name, given in values.items():
+                    column, text, cell = places[name], _cell(given), typed.get(name)
+                    value, code = (cell.value, cell.code) if cell else (given, "General")
+                    if isinstance(value, int) and cell and not _is_typed(value):
+                        value = float(value)  # it was one in the user's workbook
+                    if _is_typed(value):
+                        sheet.write(row, column, value, style(code))
+                        widths[column] = max(widths.get(column, 0), len(text))
+                    else:
+                        _write_text(sheet, row, column, text, style("@"))
+            for sheet, (column, width) in product(book.worksheets(), widths.items()):
+                sheet.set_column(column, column, max(width + 2, _DEFAULT_WIDTH))
     except XlsxFileError as error:
         raise StorageError(str(error)) from error
 
 
-def _write_row(sheet: Any, row: int, cells: Sequence[str], style: Any) -> None:
-    for column, cell in enumerate(cells):
-        if len(cell) > MAX_XLSX_CELL_CHARS:
-            raise StorageError(
-                f"a cell in row {row + 1:,} has {len(cell):,} characters, and Excel holds "
-                f"{MAX_XLSX_CELL_CHARS:,}; use .csv or .jsonl"
-            )
-        if cell.startswith("<r>") and cell.endswith("</r>"):
-            # XlsxWriter would take this for its own markup, and leave it unescaped.
-            sheet.write_rich_string(row, column, cell[0], cell[1], cell[2:], style)
-        elif cell:
-            sheet.write_string(row, column, cell, style)
+def _is_typed(value: object) -> bool:
+    """Whether Excel holds it as it is. It keeps 15 digits, and has no date before 1900."""
+    if isinstance(value, int):
+        return abs(value) < 10**15
+    if isinstance(value, date):
+        return value.year >= 1900
+    return math.isfinite(value) if isinstance(value, float) else isinstance(value, time | timedelta)
 
 
-def _cells(columns: Sequence[str], line: bytes) -> list[str]:
-    row = json.loads(line)
-    return [_cell(row.get(column)) for column in columns]
+def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> None:
+    if len(text) > MAX_XLSX_CELL_CHARS:
+        raise StorageError(
+            f"a cell in row {row + 1:,} has {len(text):,} characters, and Excel holds "
+            f"{MAX_XLSX_CELL_CHARS:,}; use .csv or .jsonl"
+        )
+    if text.startswith("<r>") and text.endswith("</r>"):
+        # XlsxWriter would take this for its own markup, and leave it unescaped.
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:], style)
+    elif text:
+        sheet.write_string(row, column, text, style)
 
 
 def _cell(value: object) -> str:

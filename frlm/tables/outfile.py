@@ -38,6 +38,8 @@ class OutFile:
         self.output = self._held.enter_context(Output(name, home, overwrite=overwrite))
         self._spares: dict[str, Output] = {}  # by extension
         self._inputs: list[PathLike] = []
+        self.sources: Sequence[str] = ()  # the run's files, whose workbooks give cells their types
+        self.untyped: Sequence[str] = ()  # those that could not be read for that
         self._spool: BinaryIO | None = None
         self._offsets = array("Q", [0])  # where each row starts in the spool, and the last ends
         self._columns: dict[str, int] = {}  # each with the first row that has it
@@ -140,7 +142,12 @@ class OutFile:
     def _write(self, target: Output, kind: str, good_rows: int = 0) -> int:
         with target.replacing(good_rows) as file:
             if kind == ".xlsx":
-                formats.write_xlsx(file, list(self._columns), chain.from_iterable(self._pieces()))
+                from frlm.tables.originals import Originals  # which loads the readers
+
+                originals = Originals(self.sources if self.rows else ())
+                self.untyped = originals.unread
+                lines = chain.from_iterable(self._pieces())
+                formats.write_xlsx(file, list(self._columns), lines, originals)
             else:
                 file.write(formats.csv_header(list(self._columns)) if kind == ".csv" else b"")
                 file.writelines(self._encoded(kind, lines) for lines in self._pieces())

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from msgspec.structs import replace
 
@@ -72,7 +72,7 @@ class Loader:
         try:
             kind = format_of(file.name)
             with file.open() as stream:
-                if not is_gzipped(file.name):
+                if not (is_gzipped(file.name) or _has_gzip_encoding(file, kind, stream)):
                     return self._load(file, kind, stream, in_place and self.encoding == "utf-8")
                 packed = io.BufferedReader(stream, _PIECE_BYTES)  # type: ignore[type-var]
                 return self._load(file, kind, io.BufferedReader(Gunzipped(packed)), False)
@@ -184,6 +184,13 @@ class Loader:
 def has_pending_writes(file: File) -> bool:
     """Whether it is a database with changes in a write-ahead log, which its version leaves out."""
     return bool(file.location) and os.path.isfile(f"{file.location}-wal")  # noqa: PTH113
+
+
+def _has_gzip_encoding(file: File, kind: Format, stream: BinaryIO) -> bool:
+    """A bucket keeps such an object packed, under the name of its content."""
+    if not is_url(file.location or "") or kind.module == "tar":
+        return False
+    return cast(io.BufferedReader, stream).peek(3).startswith(b"\x1f\x8b\x08")
 
 
 def _snapshot(file: File) -> Iterator[bytes]:

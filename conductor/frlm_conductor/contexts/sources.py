@@ -78,9 +78,11 @@ def _local(name: str, real: str, filters: Filters, is_named: bool) -> File | Gap
     return File(name, real, status.st_size, version_of(status), opener, is_named, filters)
 
 
-def _in_bucket(url: str, filters: Filters) -> Iterator[File | Skip]:
+def _in_bucket(url: str, filters: Filters) -> Iterator[File | Skip | Gap]:
     for found in buckets.listing(url):
-        if why := found.relative and filters.why_not_key(found.relative):
+        if isinstance(found, Gap):
+            yield found
+        elif why := found.relative and filters.why_not_key(found.relative):
             yield skip(found.url, why)
         else:
             opener = partial(buckets.open_object, found)

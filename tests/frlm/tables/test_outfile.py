@@ -141,3 +141,19 @@ def test_refusals(out, tmp_path):
             out(name)
     with pytest.raises(UsageError, match="overwrite the input"):
         out("link.csv").check([tmp_path / "in.csv"])
+
+
+def test_only_cells_that_are_sure_to_be_the_users_own_get_their_types(out, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["id", "cost"], ["a", 1.234], ["b", 1.231], ["c", 5]):
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 2).number_format = "0.00"
+    book.save(tmp_path / "in.xlsx")
+    file = out("t.xlsx")
+    file.sources = [str(tmp_path / "in.xlsx"), "gone.xlsx"]
+    pairs = [("b", "1.23"), ("A", "1.23"), ("C", "5.00"), ("c", "6.00"), ("n", 2.5), ("m", 10**16)]
+    file.put(0, lines(*({"id": id, "cost": cost} for id, cost in pairs)))
+    file.finish()
+    _, *rows = openpyxl.load_workbook(tmp_path / "t.xlsx").active.values
+    assert [cost for _, cost in rows] == [1.231, "1.23", 5, "6.00", 2.5, str(10**16)]
+    assert file.untyped == ["gone.xlsx"]

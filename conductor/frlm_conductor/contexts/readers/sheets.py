@@ -4,14 +4,18 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
 from typing import NamedTuple
 
-from frlm_conductor.contexts.readers import delimited
+from frlm_conductor.contexts.readers import delimited, format_of
 from frlm_conductor.contexts.readers.outcomes import Converted, Text, Unreadable, not_a_table
 from frlm_protocol.contexts import Skip
 from frlm_protocol.plurals import plural
 
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _MAX_NOTE_ROWS = 20
 _NOTES_TITLE = re.compile(r"(?i)(notes?|read ?me|about|info(rmation)?|cover|instructions?|legend)")
 _NO_NAME = re.compile(r"(?i)\W*|\W*\d.*|n/?a|n\.a\.|none|null|tb[acd]|unknown|.*\btotals?\W*|sum")
@@ -88,6 +92,20 @@ def as_tables(sheets: Iterable[Sheet]) -> Iterator[Converted]:
         except Unreadable as cause:
             yield from (text_only, not_a_table(text_only.part, cause))
     yield from notes
+
+
+def records_in(path: Path) -> Iterator[list[dict[str, Cell]]]:
+    """For each table of a workbook, its rows by the names of their columns, in lower case."""
+    reader = import_module(f"{__package__}.{format_of(path.name).module}")
+    for sheet in reader.sheets(path.read_bytes()):
+        for block in () if sheet.is_hidden else blocks(sheet):
+            with suppress(Unreadable):
+                if table := delimited.layout(block.as_csv(), ","):
+                    names = dict(zip(block.columns, map(str.casefold, table.columns), strict=False))
+                    yield [
+                        {names[column]: cell for column, cell in row.items() if column in names}
+                        for row in block.rows.values()
+                    ]
 
 
 def blocks(sheet: Sheet) -> Iterator[Block]:
