@@ -51,8 +51,9 @@ def is_record(cells: Iterable[str]) -> bool:
 
 
 def is_json_record(line: str) -> bool:
-    """The brackets of an array that has an object on each line are none."""
-    return is_record([line]) and line.strip() not in ("[", "]")
+    """A comment is none, and nor are the brackets of an array with an object on each line."""
+    text = line.strip()
+    return is_record([text]) and text not in ("[", "]") and not text.startswith(("#", "//"))
 
 
 def json_fields(line: bytes) -> dict[str, msgspec.Raw] | None:

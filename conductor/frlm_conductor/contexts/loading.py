@@ -47,6 +47,8 @@ _SNIFFED_BYTES = 8192
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _MEANT_AS_TEXT = (".txt", ".md", ".gz")  # so one that looks binary is a gap
 _LINE_END = re.compile(rb"[\r\n]")
+# One array of objects, on one line or with each object over several.
+_JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\[(?:\{.*\]\s*\Z|\s*\{\r?\n)")
 _JSON_LINES = re.compile(rb"(?:\xef\xbb\xbf)?\{.*\}\r?\n\{")
 
 Found = Document | Gap | Skip
@@ -108,6 +110,8 @@ class Loader:
             head += stream.readline(MAX_FIRST_LINE_BYTES)  # which names a table's columns
         if kind.module == "json_array" and _JSON_LINES.match(head):
             kind = FORMATS[".jsonl"]
+        elif kind.module == "json_lines" and _JSON_ARRAY.match(head):
+            kind = FORMATS[".json"]
         raw = chain([head], () if is_whole else _pieces(stream))
         if in_place and not has_cr_line_ends(head) and not _is_converted(kind, head):
             return self._in_place(file, PLAIN if kind.is_converted else kind, head, raw)

@@ -15,6 +15,7 @@ _FILES = (
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.keytab", "kubeconfig"),
     *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials"),
     *(".my.cnf", ".s3cfg", ".boto", ".vault-token", ".dockercfg", ".terraformrc", "rclone.conf"),
+    *("cookies.sqlite", "signons.sqlite", "key[34].db", "credentials.db", "access_tokens.db"),
     *(
         ".*_history",
         "fish_history",
