@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -43,7 +45,8 @@ def serving(command, **options):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
     command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, **options) as process:
+    options |= {"stdin": subprocess.DEVNULL, "start_new_session": True}
+    with subprocess.Popen(command, **options) as process:
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not _is_healthy(port):
@@ -52,7 +55,8 @@ def serving(command, **options):
                 time.sleep(0.05)
             yield port
         finally:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # a router has children
 
 
 def _is_healthy(port):
