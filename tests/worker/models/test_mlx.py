@@ -11,6 +11,7 @@ from frlm_protocol.calls import Kind, Request, Turn, Usage
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_worker.models import mlx
 from frlm_worker.models.backend import ModelOptions, ModelSpec
+from frlm_worker.models.reasoning import without_thinking
 from frlm_worker.models.specs import has_mlx
 from tests.support.tiny_model import write_model
 
@@ -149,3 +150,26 @@ async def test_if_the_thread_dies_its_calls_fail_at_once_and_another_takes_over(
             assert "out of memory" in failure.message
         assert (await backend.complete(Request("x", labels=("abc",)))).text == "abc"
     assert (await backend.complete(endless())).kind is Kind.BROKEN
+
+
+@real
+def test_gpt_oss_is_led_to_its_answer_and_its_reasoning_is_left_out(tmp_path):
+    from mlx_lm.utils import load_tokenizer
+    from tokenizers import Tokenizer
+
+    from frlm_worker.models.mlx.prompts import Prompts
+
+    turns = "{% for m in messages %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>"
+    write_model(tmp_path, template=turns + "{% endfor %}<|start|>assistant")
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<|start|>", "<|channel|>", "<|message|>"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    prompts = Prompts(load_tokenizer(tmp_path))
+
+    sub_query, root_turn = Request("Where?"), Request("Where?", history=(Turn("system", "rules"),))
+    assert prompts.decode(prompts.encode_turns(sub_query.chat())).endswith("final<|message|>")
+    assert prompts.decode(prompts.encode_turns(root_turn.chat())).endswith("assistant")
+    written = (
+        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Lyon"
+    )
+    assert without_thinking(prompts.decode(tokenizer.encode(written).ids), root_turn) == "Lyon"
