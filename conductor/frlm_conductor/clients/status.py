@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
-from frlm_conductor.scheduling.routing import condition
+from frlm_conductor.scheduling.routing import condition, trouble
 from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol.control import RunStatus, Status, WorkerStatus
 
@@ -40,7 +40,6 @@ def _describe(
 ) -> WorkerStatus:
     lanes, reputation = worker.lanes, worker.reputation
     rates = reputation.rates()
-    accounts = [lane.disabled for lane in lanes]
     dispute = reputations.objection([worker.operator]) if reputation.disputed_with else None
     states = [condition(lane) for lane in lanes]
     return WorkerStatus(
@@ -57,7 +56,8 @@ def _describe(
         detail=reputation.quarantined
         or dispute
         or worker.paused
-        or next(filter(None, accounts), None),
+        or next(filter(None, map(trouble, lanes)), None)
+        or ("it gets no new work until its audits are back" if reputation.held_back else None),
         record={name: round(rates[name], 3) for name in rates if name in reputation.counts},
         queued=sum(n for route, n in queued.items() if any(lane.serves(route) for lane in lanes)),
     )

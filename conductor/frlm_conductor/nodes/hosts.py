@@ -15,6 +15,7 @@ from frlm_conductor.scheduling.sandbox_slots import SandboxRequest, SandboxSlots
 from frlm_protocol import sessions, work
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import FrlmError, ProtocolError, SandboxError
+from frlm_traces.spans import split_key
 from frlm_traces.tracing import Span
 
 MAX_UNREAD_BYTES = 4 * sessions.MAX_OPEN_CALL_BYTES
@@ -94,7 +95,6 @@ class HostedSandbox:
 class _Host:
     worker: Worker
     channel: WorkerChannel
-    slots: int
 
     @property
     def invited(self) -> bool:
@@ -116,7 +116,7 @@ class Hosts:
         if earlier is None or earlier.channel is not channel:
             if earlier:
                 self.close(earlier.worker, earlier.channel)
-            host = self._hosts[worker.id] = _Host(worker, channel, slots)
+            host = self._hosts[worker.id] = _Host(worker, channel)
             self._slots[host.invited].open(worker.id, slots)
             self._grant()
 
@@ -140,9 +140,11 @@ class Hosts:
         workers = [host.worker for host in self._hosts.values() if host.invited]
         return bool(workers) and all(route.allows(each.venue, each.trusted) for each in workers)
 
-    def obstacle(self, *, invited: bool) -> str | None:
+    def obstacle(self, run: int = 0, *, invited: bool) -> str | None:
         if invited and not any(host.invited for host in self._hosts.values()):
             return "waiting for a worker with --sandbox to come back"
+        if (slots := self._slots[invited]).holds_up(run) and slots.total:
+            return f"waiting for a sandbox, as other runs are using all {slots.total}"
         return None
 
     @asynccontextmanager
@@ -156,7 +158,7 @@ class Hosts:
         invited: bool,
     ) -> AsyncIterator[HostedSandbox]:
         """Waits for a slot, starts a sandbox there, and notes in `span` what it got."""
-        total = sum(host.slots for host in self._hosts.values() if host.invited == invited)
+        total, request.run = self._slots[invited].total, split_key(span.key)[0]
         if 0 < total <= request.depth + request.depths_below:
             raise SandboxError(f"the hosts have {total} sandboxes in all; lower --max-depth")
         self._waiting[request] = granted = trio.Event()

@@ -14,7 +14,7 @@ from collections.abc import Container
 from frlm_conductor.scheduling.fleet import Fleet, Route
 from frlm_conductor.scheduling.jobs import Job, State
 
-# The two sets are the workers and the operators that its jobs avoid.
+# The two sets are the workers or parties, and the operators, that its jobs avoid.
 Line = tuple[Route, int, bool, bool, frozenset[str], frozenset[str]]
 
 _NOBODY: frozenset[str] = frozenset()
@@ -22,7 +22,8 @@ _NOBODY: frozenset[str] = frozenset()
 
 def line_of(job: Job) -> Line:
     apart = frozenset(op for op, holder in (job.apart or {}).items() if holder is not job)
-    return job.route, job.size_class, job.urgent, job.optional, job.shunned, apart
+    avoided = job.shunned | job.refusers
+    return job.route, job.size_class, job.urgent, job.optional, avoided, apart
 
 
 class Backlog:
@@ -52,9 +53,10 @@ class Backlog:
         self._line(own).append(self._lines[key].popleft())
         return True
 
-    def heads(self) -> list[Job]:
-        """The first job of each line."""
-        return list(filter(None, map(self._head, list(self._lines))))
+    def heads(self, run: str | None = None) -> list[Job]:
+        """The first job of each line, or of each of that run's."""
+        keys = [key for key in self._lines if run is None or key[0].run == run]
+        return list(filter(None, map(self._head, keys)))
 
     def depths(self) -> Counter[Route]:
         depths: Counter[Route] = Counter()
@@ -76,6 +78,9 @@ class Backlog:
         self._runs[route.run] += attempts
         if attempts > 0:
             self._last_turn[route.run] = next(self._tickets)
+
+    def in_flight(self, run: str) -> int:
+        return self._runs[run]
 
     def forget(self, run: str) -> None:
         del self._runs[run]

@@ -92,6 +92,11 @@ class Worker:
     completed: int = 0
     buyer: str | None = None  # on the market's workers, the client whose run they serve
 
+    @property
+    def party(self) -> str:
+        """Whose word its word is. An untrusted operator has one say, however many keys it has."""
+        return self.id if self.trusted else self.operator
+
 
 @dataclass(eq=False)
 class Lane:
@@ -106,6 +111,9 @@ class Lane:
     tokens: int = 0  # of the prompts and caps in flight
     latency_s: float | None = None
     resting_until: float = 0.0
+    resting: bool = False  # set aside, until `rests` is no longer true
+    trouble: str | None = None  # why it last rested or failed
+    unreachable_since: float | None = None
     disabled: str | None = None  # its account failed
     breaker: Breaker = field(default_factory=Breaker)
 
@@ -236,7 +244,7 @@ class Fleet:
         """To be called whenever something changes that bears on whether the lane is free."""
         slots = lane.worker.reputation.slots(lane.slots)
         slots = slots if lane.breaker.closed else min(slots, PROBES)
-        if lane.running < slots and lane.present and lane not in self._resting:
+        if lane.running < slots and lane.present and not lane.resting:
             if lane not in self._free:
                 self._free[lane] = None
                 for vacancies in self._vacancies.values():
@@ -263,7 +271,7 @@ class Fleet:
     def rest(self, lane: Lane, now: float) -> None:
         """Reviews a lane that has failed, and sets it aside if it is to rest."""
         if lane.rests(now):
-            self._resting[lane] = None
+            self._resting[lane], lane.resting = None, True
         self.review(lane)
 
     def wake(self, now: float) -> None:
@@ -271,6 +279,7 @@ class Fleet:
             self.regathering_until = None
         for lane in [lane for lane in self._resting if not lane.rests(now)]:
             del self._resting[lane]
+            lane.resting = False
             self.review(lane)
 
     def free_for(

@@ -14,7 +14,7 @@ settle from any state, by a late result, a cancellation or a timeout.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from frlm_conductor.scheduling.fleet import Lane, Route
 from frlm_protocol.calls import Failure, Outcome, Request, Usage
@@ -57,6 +57,24 @@ class Budget(Protocol):
 AntiAffinity = dict[str, "Job | None"]
 
 
+class Blame(NamedTuple):
+    """An attempt that failed in a way that says that the request is at fault."""
+
+    attempt: "Attempt"
+    failure: Failure
+
+
+@dataclass(eq=False, slots=True)
+class Trial:
+    """How a run's calls with the same labels or schema have fared: see `misfits`."""
+
+    has_fitted: bool = False
+    misfits: int = 0
+    prompts: set[str] = field(default_factory=set)  # of the misfits
+    parties: set[str] = field(default_factory=set)  # that gave them
+    failure: Failure | None = None  # with which the rest are stopped
+
+
 @dataclass(eq=False, slots=True)
 class Job:
     route: Route
@@ -75,6 +93,9 @@ class Job:
     failures: int = 0
     losses: int = 0
     shunned: frozenset[str] = frozenset()  # workers that failed it, avoided while others exist
+    blames: tuple[Blame, ...] = ()  # once it is answered, only those that the answer refutes
+    refusers: frozenset[str] = frozenset()  # parties that have turned it down for good
+    trial: Trial | None = None
     spent_s: float = 0.0  # of its timeout, until `since`
     since: float = 0.0
     paused_s: float = 0.0
@@ -101,8 +122,13 @@ class Job:
         return self.spent_s + (now - self.since if self.state in _TICKING else 0.0)
 
     def fits(self, lane: Lane) -> bool:
+        if self.refusers and lane.worker.party in self.refusers:
+            return False
         wide = lane.info.window_tokens >= self.window_tokens
         return wide and not lane.disabled and self.may_use(lane.worker.operator)
+
+    def is_held_back(self, lane: Lane) -> bool:
+        return lane.worker.reputation.held_back and not self.urgent
 
     def may_use(self, operator: str) -> bool:
         return not self.apart or self.apart.get(operator, self) is self
@@ -166,7 +192,7 @@ class Settled:
 
 @dataclass(slots=True)
 class Abandoned:
-    """The run's own model has never answered, and is not going to."""
+    """The run's own model does not answer, and is not going to."""
 
     job: Job
     reason: str

@@ -56,20 +56,16 @@ def lane_to_keep(job: Job, tiers: list[Tier]) -> Lane | None:
 
 def has_healthy_lane(fleet: Fleet, job: Job) -> bool:
     lanes = (lane for lane in fitting(fleet, job) if lane.healthy)
-    return any(not _held_back(job, lane) and _cap(job, lane) for lane in lanes)
+    return any(not job.is_held_back(lane) and _cap(job, lane) for lane in lanes)
 
 
 def _open_to(job: Job, tier: Tier) -> Iterator[Lane]:
     for operator, lanes in tier.items():
         if job.may_use(operator):
             for lane in lanes:
-                if _held_back(job, lane):
+                if job.is_held_back(lane):
                     break
                 yield lane
-
-
-def _held_back(job: Job, lane: Lane) -> bool:
-    return lane.worker.reputation.held_back and not job.urgent
 
 
 def _score(job: Job, lane: Lane) -> tuple[float, float]:

@@ -104,7 +104,35 @@ def obstacle(fleet: Fleet, job: Job) -> str | None:
         return None
     if not lanes:
         return waiting_for(job.route)
-    return f"waiting for a worker: {lanes[0].worker.name} is {condition(lanes[0])}"
+    return _waiting_for_lane(lanes[0])
+
+
+def delay(fleet: Fleet, job: Job) -> str | None:
+    """What keeps a queued job from every healthy lane that has a free slot. It passes by itself."""
+    lanes = (lane for lane in fitting(fleet, job) if lane.healthy and lane.running < lane.slots)
+    why = None
+    for lane in lanes:
+        if lane.resting:
+            why = why or _waiting_for_lane(lane)
+        elif job.is_held_back(lane):
+            why = why or f"waiting for the audits of {lane.worker.name} to come back"
+        elif not job.budget.cap(job, lane):
+            why = why or "waiting for calls in flight, which have reserved the rest of the budget"
+        else:
+            return None
+    return why
+
+
+def _waiting_for_lane(lane: Lane) -> str:
+    why = f" ({cause})" if (cause := trouble(lane)) else ""
+    return f"waiting for a worker: {lane.worker.name} is {condition(lane)}{why}"
+
+
+def trouble(lane: Lane) -> str | None:
+    """Why it is disabled, failing or resting."""
+    if lane.disabled:
+        return lane.disabled
+    return lane.trouble if lane.present and (lane.resting or not lane.breaker.closed) else None
 
 
 def waiting_for(route: Route) -> str:
@@ -130,4 +158,6 @@ def condition(lane: Lane) -> str:
         return "paused"
     if not lane.breaker.closed:
         return "failing"
-    return "busy" if lane.running else "idle"
+    if lane.running:
+        return "busy"
+    return "resting" if lane.resting else "idle"

@@ -4,17 +4,31 @@ A parent keeps its slot while it waits for its children. So a session takes a sl
 leaves one for each depth below it: the last session to start can then always finish, and so all do.
 Those slots are left on its own host, so that losing another strands nobody, unless no host is
 large enough for a whole line of descent.
+
+Runs share the slots. A run *needs* one for its top session, and for a child that is deeper than all
+of its running sessions. Any other child only makes the run faster, so it waits while a run that
+holds fewer slots does, and leaves room for a new run to start at once.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
+
+_MOST_KEPT_SHARE = 1 / 8  # of all slots, for a run that has yet to come
 
 
 @dataclass(eq=False)
 class SandboxRequest:
     depth: int
     depths_below: int
+    run: int = 0
     host: str | None = None
+
+
+class _Line(NamedTuple):
+    run: int
+    depth: int
+    depths_below: int
 
 
 class SandboxSlots:
@@ -22,41 +36,83 @@ class SandboxSlots:
         self._free: dict[str, int] = {}
         self._sizes: dict[str, int] = {}
         self._granted: set[SandboxRequest] = set()
-        # A line for each depth and number of depths below it.
-        self._waiting: dict[tuple[int, int], OrderedDict[SandboxRequest, None]] = {}
+        self._held: defaultdict[int, Counter[int]] = defaultdict(Counter)  # by run and depth
+        self._waiting: dict[_Line, OrderedDict[SandboxRequest, None]] = {}
+
+    @property
+    def total(self) -> int:
+        return sum(self._sizes.values())
 
     def open(self, host: str, slots: int) -> None:
         self._free[host] = self._sizes[host] = slots
 
     def close(self, host: str) -> None:
+        for request in [request for request in self._granted if request.host == host]:
+            self.release(request)
         self._free.pop(host, None)
         self._sizes.pop(host, None)
-        self._granted = {request for request in self._granted if request.host != host}
 
     def request(self, request: SandboxRequest) -> None:
-        self._waiting.setdefault((request.depth, request.depths_below), OrderedDict())[request] = (
-            None
-        )
+        self._waiting.setdefault(_line_of(request), OrderedDict())[request] = None
 
     def release(self, request: SandboxRequest) -> None:
         if request.host is None:
-            del self._waiting[request.depth, request.depths_below][request]
+            self._leave_line(request)
         elif request in self._granted:
             self._granted.remove(request)
             self._free[request.host] += 1
+            self._held[request.run] -= Counter([request.depth])
+            if not self._held[request.run]:
+                del self._held[request.run]
 
     def grant(self) -> list[SandboxRequest]:
-        """Gives the requests that can start, the deepest first, with their `host` set."""
+        """Gives the requests that can start, with their `host` set."""
         granted = []
-        for (depth, depths_below), line in sorted(self._waiting.items(), reverse=True):
-            while line and self._spare(depth + depths_below) > depths_below:
-                request, _ = line.popitem(last=False)
-                request.host = max(self._free, key=self._free.__getitem__)
-                self._free[request.host] -= 1
-                granted.append(request)
-        self._granted.update(granted)
+        while line := self._next_line():
+            request = next(iter(self._waiting[line]))
+            self._leave_line(request)
+            request.host = max(self._free, key=self._free.__getitem__)
+            self._free[request.host] -= 1
+            self._held[request.run][request.depth] += 1
+            self._granted.add(request)
+            granted.append(request)
         return granted
+
+    def holds_up(self, run: int) -> bool:
+        """Whether the run waits for a slot that it needs."""
+        return any(line.run == run and self._is_needed(line) for line in self._waiting)
+
+    def _next_line(self) -> _Line | None:
+        passed_over = False
+        for line in sorted(self._waiting, key=self._rank):
+            max_depth, to_leave = line.depth + line.depths_below, line.depths_below
+            if not self._is_needed(line):
+                if passed_over:
+                    continue
+                to_leave += min(max_depth + 1, int(self.total * _MOST_KEPT_SHARE))
+            if self._spare(max_depth) > to_leave:
+                return line
+            passed_over = True
+        return None
+
+    def _rank(self, line: _Line) -> tuple[bool, int, int]:
+        """A child that its run needs comes first, so that the runs which hold slots can end."""
+        held = self._held[line.run].total() if line.run in self._held else 0
+        return not (line.depth and self._is_needed(line)), held, -line.depth
+
+    def _is_needed(self, line: _Line) -> bool:
+        return not line.depth or line.depth > max(self._held.get(line.run, ()), default=0)
+
+    def _leave_line(self, request: SandboxRequest) -> None:
+        line = _line_of(request)
+        del self._waiting[line][request]
+        if not self._waiting[line]:
+            del self._waiting[line]
 
     def _spare(self, max_depth: int) -> int:
         one_host_will_do = any(size > max_depth for size in self._sizes.values())
         return max(self._free.values()) if one_host_will_do else sum(self._free.values())
+
+
+def _line_of(request: SandboxRequest) -> _Line:
+    return _Line(request.run, request.depth, request.depths_below)

@@ -7,13 +7,15 @@ carry out what `commands` gives.
 from collections import Counter
 from random import Random
 
-from frlm_conductor.scheduling import placement, routing
+from frlm_conductor.scheduling import blame, placement, routing
 from frlm_conductor.scheduling.attempts import FINAL, Attempts
 from frlm_conductor.scheduling.backlog import Backlog
+from frlm_conductor.scheduling.breaker import MAX_REST_S
 from frlm_conductor.scheduling.deadlines import Deadlines
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route, Worker
 from frlm_conductor.scheduling.hedging import Hedging
-from frlm_conductor.scheduling.jobs import Abandoned, Attempt, Command, Job, State
+from frlm_conductor.scheduling.jobs import Abandoned, Attempt, Blame, Command, Job, State
+from frlm_conductor.scheduling.misfits import Misfits
 from frlm_protocol.calls import Failure, Kind, Outcome, Reply
 from frlm_protocol.work import Offer
 
@@ -21,11 +23,14 @@ MAX_FAILURES = 4
 MAX_LOSSES = 10
 FIRST_PAUSE_S = 0.2
 MAX_PAUSE_S = 30.0
+# A run's own server may be out of reach for this long, which is enough for a quick restart.
+OWN_SERVER_GRACE_S = 15.0
+_QUIET_S = 2.0  # a run that has had an answer within this time is not said to wait for a delay
 
 # Whose fault each kind is, and what follows. A worker may report these and no others.
 #
-#   the request's  REFUSED, CUT_SHORT   settles the job
-#                  TOO_LONG             goes to a wider window, if there is one
+#   the request's  REFUSED, CUT_SHORT   settles the job, unless another worker answers: see `blame`
+#                  TOO_LONG             goes to a wider window, or else likewise
 #                  INVALID              is tried again up to MAX_FAILURES
 #   the load's     BUSY                 rests the lane; is tried again until the job's timeout
 #                  DECLINED             goes elsewhere at no cost
@@ -46,6 +51,11 @@ class Scheduler:
         self._random = random
         self._backlog = Backlog()
         self._hedging = Hedging(self.fleet)
+        self._misfits = Misfits(self.fleet)
+        self._now = 0.0  # at the last tick
+        # For each run, so as to say what it waits for.
+        self._answered: dict[str, float] = {}
+        self._paused: dict[str, tuple[Job, Failure]] = {}
         # No id is used again after a restart, so no old signed result fits a new attempt.
         self._book = Attempts(self.fleet, self._backlog, self._hedging, random.getrandbits(62))
         self.attempts = self._book.open
@@ -95,8 +105,13 @@ class Scheduler:
 
     def report(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         """The outcome of an attempt that is still open, from a worker that was just heard."""
-        lane = attempt.lane
+        lane, job = attempt.lane, attempt.job
         if isinstance(outcome, Reply):
+            self._answered[job.route.run], lane.unreachable_since = now, None
+            if job.trial:
+                job.trial.has_fitted = True
+            if job.blames:
+                self._weigh_blames(attempt, now)
             lane.breaker.succeeded()
             lane.measure(now - attempt.started)
             lane.worker.reputation.note_answer()
@@ -106,13 +121,14 @@ class Scheduler:
         elif limit := self._book.end(attempt, outcome, now):
             self._book.settle(attempt.job, limit, now, attempt)
         else:
-            self._blame(attempt, outcome, now)
+            self._note_failure(attempt, outcome, now)
             self._retry(attempt, outcome, now)
 
     # Events from runs.
 
     def submit(self, job: Job, now: float) -> None:
-        if failure := routing.hopeless(self.fleet, job, now):
+        job.trial = self._misfits.trial_of(job)
+        if failure := self._hopeless(job, now):
             self._book.settle(job, failure, now)
         else:
             self._backlog.add(job, now)
@@ -125,12 +141,16 @@ class Scheduler:
     def forget(self, run: str) -> None:
         """The run is over, and its jobs have settled."""
         self._hedging.forget(run)
+        self._misfits.forget(run)
+        self._answered.pop(run, None)
+        self._paused.pop(run, None)
         self._backlog.forget(run)
         self.fleet.forget(run)
 
     # Time, and what there is to tell.
 
     def tick(self, now: float) -> None:
+        self._now = now
         self._deadlines.excuse_stall(now)
         for worker in self._deadlines.fallen_silent(now):
             self._set_silent(worker, True)
@@ -167,8 +187,21 @@ class Scheduler:
         return self._backlog.depths()
 
     def obstacle(self, run: str) -> str | None:
-        jobs = (job for job in self._backlog.heads() if job.route.run == run)
-        return next(filter(None, (routing.obstacle(self.fleet, job) for job in jobs)), None)
+        """What the run's calls are waiting for, unless it is just their answers."""
+        jobs = self._backlog.heads(run)
+        for job in jobs:
+            if why := routing.obstacle(self.fleet, job):
+                return why
+        if self._now < self._answered.get(run, -_QUIET_S) + _QUIET_S:
+            return None
+        for job in jobs:
+            if why := routing.delay(self.fleet, job):
+                return why
+        if self._backlog.in_flight(run):
+            return None
+        if run in self._paused and self._paused[run][0].state is State.PAUSED:
+            return f"waiting to try again ({_brief(self._paused[run][1])})"
+        return "waiting for its turn, as the workers are busy with other runs" if jobs else None
 
     # Starting attempts.
 
@@ -181,7 +214,7 @@ class Scheduler:
     def _reconsider(self, job: Job, now: float) -> bool:
         """Acts on a queued job that changes in the fleet have stranded. True if it was."""
         may_give_up = job.optional or not job.attempts
-        if may_give_up and (failure := routing.hopeless(self.fleet, job, now)):
+        if may_give_up and (failure := self._hopeless(job, now)):
             self._book.settle(job, failure, now)
         elif job.shunned and not placement.has_healthy_lane(self.fleet, job):
             job.shunned = frozenset()
@@ -190,12 +223,22 @@ class Scheduler:
             return False
         return True
 
+    def _hopeless(self, job: Job, now: float) -> Failure | None:
+        if job.trial and job.trial.failure:
+            return job.trial.failure
+        if job.refusers and not blame.has_another_worker(self.fleet, job):
+            return job.blames[-1].failure
+        return routing.hopeless(self.fleet, job, now)
+
     def _dispatch(self, now: float, most_tried: int | None) -> None:
         self._stirred = False
         blocked: set[Job] = set()
         kept: set[Lane] = set()  # for blocked jobs, whose turn came first
         while turns := self._backlog.turns(blocked, self.fleet):
             for job, line in turns:
+                if job.trial and job.trial.failure:
+                    self._book.settle(job, job.trial.failure, now)
+                    break
                 tiers = placement.free_tiers(self.fleet, job)
                 if place := placement.choose(job, tiers, kept, most_tried):
                     self._deadlines.run(job, now)
@@ -211,38 +254,97 @@ class Scheduler:
 
     # After one has failed.
 
-    def _blame(self, attempt: Attempt, failure: Failure, now: float) -> None:
+    def _note_failure(self, attempt: Attempt, failure: Failure, now: float) -> None:
         lane = attempt.lane
         if failure.kind is Kind.ACCOUNT:
             lane.disabled = failure.message
         elif failure.kind in WORKERS_FAULT:
+            lane.trouble = _brief(failure)
             lane.breaker.failed(now)
             lane.worker.reputation.note("completed", False)
         elif failure.kind in (Kind.BUSY, Kind.DECLINED):
-            lane.resting_until = max(lane.resting_until, now + (failure.retry_after_s or 0.1))
+            asked_s, lane.trouble = failure.retry_after_s or 0.1, _brief(failure)
+            if asked_s > MAX_REST_S:
+                lane.trouble += f"; it asks for {asked_s:,.0f} s, and is tried every minute"
+            lane.resting_until = max(lane.resting_until, now + min(asked_s, MAX_REST_S))
+        if failure.kind is not Kind.UNREACHABLE:
+            lane.unreachable_since = None
+        elif lane.unreachable_since is None:
+            lane.unreachable_since = now
         self.fleet.rest(lane, now)
-        beyond_hope = failure.kind in (Kind.ACCOUNT, Kind.UNREACHABLE) or (
-            lane.breaker.openings > 1 and not lane.running
+        is_own = lane.worker.run and not lane.worker.buyer
+        if is_own and (why := self._why_abandoned(attempt, failure, now)):
+            self._book.commands.append(Abandoned(attempt.job, why))
+
+    def _why_abandoned(self, attempt: Attempt, failure: Failure, now: float) -> str | None:
+        """Nobody else will mend or replace a run's own server, so waiting for it is of no use."""
+        lane, job = attempt.lane, attempt.job
+        if lane.latency_s is None:
+            keeps_failing = lane.breaker.openings > 1 and not lane.running
+            beyond_hope = keeps_failing or failure.kind in (Kind.ACCOUNT, Kind.UNREACHABLE)
+            return failure.message if beyond_hope else None
+        since = lane.unreachable_since
+        if since is None or now - since < OWN_SERVER_GRACE_S or lane.breaker.closed:
+            return None
+        if job.optional or blame.has_another_worker(self.fleet, job):
+            return None
+        return (
+            f"the model {lane.info.name} has been out of reach for {now - since:.0f} s: "
+            f"{failure.message.rstrip('.')}. Once it is back, go on with "
+            f"`frlm resume {job.route.run}`."
         )
-        if lane.worker.run and not lane.worker.buyer and lane.latency_s is None and beyond_hope:
-            self._book.commands.append(Abandoned(attempt.job, failure.message))
+
+    def _weigh_blames(self, answer: Attempt, now: float) -> None:
+        """Counts against the lanes that failed a request which has now been answered."""
+        job, refuted = answer.job, []
+        for each in job.blames:
+            lane = each.attempt.lane
+            if is_refuted := blame.is_refuted(each, answer):
+                refuted.append(each)
+                lane.worker.reputation.note("completed", False)
+            # Whatever its model, a lane that refuses everything is of no use.
+            if is_refuted or each.failure.kind is Kind.REFUSED:
+                self._count_blame(each, now)
+        job.blames = tuple(refuted)
+
+    def _count_blame(self, each: Blame, now: float) -> None:
+        lane = each.attempt.lane
+        lane.trouble = f"it fails requests that other workers answer: {_brief(each.failure)}"
+        lane.breaker.failed(now)
+        self.fleet.rest(lane, now)
 
     def _retry(self, attempt: Attempt, failure: Failure, now: float) -> None:
         job, kind = attempt.job, failure.kind
-        if kind is Kind.TOO_LONG:
-            job.resize(max(job.prompt_tokens, attempt.lane.info.window_tokens))
+        if kind in blame.MAX_VERDICTS or kind is Kind.INVALID:
+            job.blames += (Blame(attempt, failure),)
+        is_verdict = kind in FINAL or (kind is Kind.TOO_LONG and not self._widen(attempt))
+        if is_verdict:
+            job.refusers |= {attempt.lane.worker.party}
         if kind in (Kind.BROKEN, Kind.INVALID):
             job.failures += 1
         if job.leased and job.failures < MAX_FAILURES:
             return
-        if kind is Kind.TOO_LONG and routing.hopeless(self.fleet, job, now):
+        if is_verdict and blame.deserves_another_try(self.fleet, job.blames[-1]):
+            if not attempt.lane.breaker.closed:  # a probe, and the lane has yet to recover
+                self._count_blame(job.blames[-1], now)
+            self._requeue(job, now)
+        elif is_verdict or job.failures >= MAX_FAILURES:
+            if kind is Kind.INVALID:
+                self._misfits.note(attempt, failure)
             self._book.settle(job, failure, now, attempt)
         elif kind in (Kind.TOO_LONG, Kind.DECLINED, Kind.ACCOUNT):
             self._requeue(job, now)
-        elif kind in FINAL or job.failures >= MAX_FAILURES:
-            self._book.settle(job, failure, now, attempt)
         else:
             self._pause(attempt, failure, now)
+
+    def _widen(self, attempt: Attempt) -> bool:
+        """Keeps its job to windows wider than the one that it did not fit, if there are any."""
+        job, before = attempt.job, attempt.job.prompt_tokens
+        job.resize(max(before, attempt.lane.info.window_tokens))
+        if any(routing.fitting(self.fleet, job)):
+            return True
+        job.resize(before)
+        return False
 
     def _pause(self, attempt: Attempt, failure: Failure, now: float) -> None:
         job = attempt.job
@@ -256,10 +358,15 @@ class Scheduler:
         if failure.kind is not Kind.BUSY:
             job.shunned |= {attempt.lane.worker.id}
         self._deadlines.pause(job, pause_s, now)
+        self._paused[job.route.run] = job, failure
 
     def _requeue(self, job: Job, now: float) -> None:
         if job.state is State.RUNNING and not job.leased:
             self._backlog.add(job, now, first=True)
+
+
+def _brief(failure: Failure) -> str:
+    return " ".join(failure.message[:200].split())
 
 
 def _timeout(job: Job, last: Failure | None = None) -> Failure:

@@ -73,3 +73,33 @@ async def test_the_timeout_ends_a_program_that_ignores_it(local, server, monkeyp
     assert (result.answer, result.stopped_by) == (None, "timeout")
     assert "--timeout 0.5" in result.error
     assert await local.replay(result.run) == result
+
+
+async def test_a_program_that_raises_after_a_limit_has_failed(local, server):
+    source = "llm_query_batched(['a', 'b'])\nraise ValueError('my own fault')"
+    result = await local.run(source, model=server.spec(), max_calls=1)
+    assert (result.status, result.stopped_by) == ("failed", "max-calls")
+    assert "my own fault" in result.error
+
+
+async def test_no_child_starts_once_max_calls_is_met(local, server, root):
+    source = """
+        before = [rlm_query(f"early {n}") for n in range(5)]
+        after = rlm_query_batched([f"late {n}" for n in range(200)])
+        FINAL([len(before), sorted({each.kind for each in after})])
+    """
+    root.script = lambda _: cell("FINAL(llm_query(query))")
+    result = await local.run(source, root=root.spec(), model=server.spec(), max_calls=5)
+    assert (result.status, result.stopped_by) == ("partial", "max-calls")
+    assert result.answer == [5, ["limit"]]
+    assert (len(root.requests), len(server.requests)) == (5, 5)
+
+
+async def test_a_wide_tree_stops_growing_at_max_calls(local, server, root):
+    root.script = lambda _: cell("FINAL(llm_query(query))")
+    source = "FINAL(sum(map(bool, rlm_query_batched([f'child {n}' for n in range(200)]))))"
+    result = await local.run(source, root=root.spec(), model=server.spec(), max_calls=5)
+    assert (result.stopped_by, len(server.requests)) == ("max-calls", 5)
+    # Only those that already had a sandbox go on, each for at most four turns.
+    assert len({question_of(request) for request in root.requests}) <= 32 + 5
+    assert len(root.requests) <= 4 * 32 + 5

@@ -120,3 +120,26 @@ async def test_a_run_that_is_still_going_is_not_replayed(local, server):
         await server.until(lambda: server.active)
         with pytest.raises(UsageError, match="has not ended"):
             await client.replay("last")
+
+
+async def test_a_run_that_a_token_limit_stopped_diverges_on_a_new_prompt(local, server):
+    source = """
+        import uuid
+        FINAL([r or r.kind for r in llm_query_batched([uuid.uuid4().hex, "x" * 9000])])
+    """
+    result = await local.run(source, model=server.spec(), max_total_tokens=2000)
+    assert (result.stopped_by, result.answer[1]) == ("max-total-tokens", "limit")
+    replayed = await local.replay(result.run)
+    assert (replayed.status, replayed.gaps) == ("failed", ())
+    assert "parts from the journal" in replayed.error
+
+
+async def test_a_run_that_met_max_calls_and_then_its_timeout_replays(local, server):
+    source = """
+        replies = llm_query_batched(["hang", "b", "c"])
+        FINAL([reply.message for reply in replies + llm_query_batched(["d"])])
+    """
+    result = await local.run(source, model=server.spec(), max_calls=1, timeout=3)
+    timeout, max_calls = "the run reached --timeout 3", "the run reached --max-calls 1"
+    assert result.answer == [timeout, max_calls, max_calls, timeout]
+    assert await local.replay(result.run) == result

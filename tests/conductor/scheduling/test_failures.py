@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from frlm_protocol.calls import Kind, Reply
+from frlm_conductor.scheduling.routing import condition, trouble
+from frlm_protocol.calls import Kind, Reply, Usage
 from tests.conductor.scheduling.stage import ROUTE, Stage, names
 
 
@@ -30,13 +31,105 @@ def test_pauses_are_jittered_and_repeat_from_a_seed():
     assert pauses_s(1, 8) == pauses_s(1, 8) != pauses_s(2, 8)
 
 
-@pytest.mark.parametrize("kind", [Kind.REFUSED, Kind.CUT_SHORT, Kind.TOO_LONG])
-def test_a_bad_request_is_not_tried_again(stage, kind):
+@pytest.mark.parametrize(
+    ("kind", "tries"), [(Kind.REFUSED, 3), (Kind.TOO_LONG, 3), (Kind.CUT_SHORT, 2)]
+)
+def test_a_bad_request_goes_to_a_few_workers_and_counts_against_none(stage, kind, tries):
+    lanes = [stage.join(name) for name in names(6, "w")]
+    for name in names(20):
+        stage.submit(name)
+        while name not in stage.outcomes:
+            stage.fail(name, kind)
+        *asked, end = stage.said()
+        assert (len(asked), len(set(asked)), end) == (tries, tries, f"{name} failed: {kind}")
+    assert all(lane.breaker.closed and lane.worker.reputation.score == 1 for lane in lanes)
+
+
+def test_a_trusted_reply_that_filled_its_cap_is_not_paid_for_again(stage):
     stage.join("ann")
     stage.join("bob")
     stage.submit("q")
-    stage.fail("q", kind)
-    assert stage.said() == ["q goes to ann", f"q failed: {kind}"]
+    stage.fail("q", Kind.CUT_SHORT, usage=Usage(10, 10))
+    assert stage.said() == ["q goes to ann", "q failed: cut_short"]
+
+
+@pytest.mark.parametrize("kind", [Kind.REFUSED, Kind.CUT_SHORT, Kind.TOO_LONG, Kind.INVALID])
+def test_a_worker_that_blames_every_request_is_set_aside_and_costs_no_answer(stage, kind):
+    bad, good = stage.join("bad"), stage.join("good")
+    stage.submit(*names(200))
+    while len(stage.outcomes) < 200:
+        for attempt in list(stage.scheduler.attempts.values()):
+            name = attempt.job.request.prompt
+            stage.fail(name, kind) if attempt.lane is bad else stage.answer(name)
+        stage.wait(0.1)
+    assert all(isinstance(outcome, Reply) for outcome in stage.outcomes.values())
+    assert len(stage.starts) < (300 if kind is Kind.INVALID else 220)
+    assert (condition(bad), condition(good)) == ("failing", "idle")
+    assert trouble(bad) == "it fails requests that other workers answer: it went wrong"
+
+
+def test_a_refusal_stands_if_the_other_worker_goes_before_it_is_asked(stage):
+    stage.join("ann")
+    stage.join("bob")
+    stage.submit("q", "r")
+    stage.fail("q", Kind.REFUSED)
+    stage.leave("bob")
+    stage.tick()
+    assert stage.outcomes["q"].kind is Kind.REFUSED
+
+
+def test_an_answer_from_a_wider_window_is_no_evidence(stage):
+    narrow = stage.join("narrow", window_tokens=1024)
+    stage.join("wide", window_tokens=4096)
+    stage.submit("q")
+    stage.fail("q", Kind.TOO_LONG)
+    stage.answer("q")
+    assert (narrow.worker.reputation.score, stage.jobs["q"].blames) == (1, ())
+
+
+def test_an_hours_retry_after_is_named_and_probed_within_a_minute(stage):
+    lane = stage.join("ann")
+    stage.submit("q")
+    stage.fail("q", Kind.BUSY, retry_after_s=3600)
+    stage.wait(1)
+    assert stage.scheduler.obstacle("run") == (
+        "waiting for a worker: ann is resting "
+        "(it went wrong; it asks for 3,600 s, and is tried every minute)"
+    )
+    assert stage.wait_for_an_attempt() == 59
+    assert (stage.scheduler.obstacle("run"), condition(lane)) == (None, "busy")
+
+
+def test_each_wait_is_named(stage):
+    lane = stage.join("ann")
+    stage.submit("other", route=replace(ROUTE, run="other"))
+    stage.submit("q")
+    assert "busy with other runs" in stage.scheduler.obstacle("run")
+    lane.worker.reputation.awaiting = 8
+    stage.answer("other")
+    assert stage.scheduler.obstacle("run") == "waiting for the audits of ann to come back"
+    lane.worker.reputation.awaiting = 0
+    stage.tick()
+    stage.fail("q", Kind.BROKEN)
+    assert stage.scheduler.obstacle("run") == "waiting to try again (it went wrong)"
+
+
+@pytest.mark.parametrize("has_another", [False, True])
+def test_a_runs_own_server_that_dies_ends_the_run_unless_another_can_answer(stage, has_another):
+    own = stage.join("own", slots=8, run="run")
+    route = replace(ROUTE, has_own_worker=True)
+    stage.submit("first", route=route)
+    stage.answer("first")
+    if has_another:
+        stage.join("other")
+    stage.submit(*names(200), route=route)
+    while stage.now < 20:
+        for attempt in list(stage.scheduler.attempts.values()):
+            if attempt.lane is own:
+                stage.fail(attempt.job.request.prompt, Kind.UNREACHABLE, by="own")
+        assert stage.now >= 15 or "run is abandoned" not in stage.said()
+        stage.wait(0.1)
+    assert ("run is abandoned" in stage.said()) != has_another
 
 
 @pytest.mark.parametrize("kind", [Kind.BROKEN, Kind.INVALID])
@@ -138,7 +231,7 @@ def test_the_breaker_opens_after_five_probes_with_three_and_closes(stage):
         assert lane.breaker.closed
         stage.fail(name, Kind.UNREACHABLE)
     stage.submit(*names(20, "r"))
-    assert stage.scheduler.obstacle("run") == "waiting for a worker: ann is failing"
+    assert stage.scheduler.obstacle("run") == "waiting for a worker: ann is failing (it went wrong)"
     assert stage.wait_for_an_attempt() == 1
     for _ in range(3):
         assert lane.running == 3

@@ -1,3 +1,8 @@
+from collections import Counter
+from random import Random
+
+import pytest
+
 from frlm_conductor.scheduling.sandbox_slots import SandboxRequest, SandboxSlots
 
 
@@ -56,3 +61,54 @@ def test_a_seat_from_before_a_host_came_back_frees_nothing():
     seats.open("ann", 1)
     seats.release(old)
     assert len(arrive(seats, SandboxRequest(0, 0), SandboxRequest(0, 0))) == 1
+
+
+def tree(seats, run, children):
+    return arrive(seats, SandboxRequest(0, 2, run)) + arrive(
+        seats, *(SandboxRequest(1, 1, run) for _ in range(children))
+    )
+
+
+def test_a_small_run_starts_at_once_beside_a_wide_tree():
+    seats = seats_on(ann=32)
+    assert len(tree(seats, 1, 300)) == 28
+    small = SandboxRequest(0, 2, 2)
+    assert arrive(seats, small) == [small]
+    assert not seats.holds_up(1)
+
+
+def test_freed_slots_go_to_the_runs_that_hold_fewest():
+    seats = seats_on(ann=32)
+    running = tree(seats, 1, 300)[1:] + tree(seats, 2, 300)[1:]
+    late = [SandboxRequest(0, 2, run) for run in (3, 4, 5)]
+    started = arrive(seats, *late)
+    assert seats.holds_up(5)
+    for _ in range(60):
+        seats.release(running.pop(0))
+        granted = seats.grant()
+        started += [request for request in granted if not request.depth]
+        running += [request for request in granted if request.depth]
+    assert started == late
+    assert sorted(Counter(request.run for request in running).values()) == [11, 12]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_trees_of_any_shape_all_end(seed):
+    random, seats = Random(seed), seats_on(ann=[4, 9, 32][seed % 3])
+    parents = {SandboxRequest(0, random.randint(0, 3), run): None for run in range(12)}
+    children, startable = Counter(), arrive(seats, *parents)
+    while parents:
+        assert startable, "no session can go on"
+        session = startable.pop(random.randrange(len(startable)))
+        if session.depths_below and session not in children:
+            children[session] = random.randint(1, 4)
+            for _ in range(children[session]):
+                child = SandboxRequest(session.depth + 1, session.depths_below - 1, session.run)
+                parents[child] = session
+                seats.request(child)
+        else:
+            seats.release(session)
+            if parent := parents.pop(session):
+                children[parent] -= 1
+                startable += [parent] * (not children[parent])
+        startable += seats.grant()

@@ -31,7 +31,7 @@ class Session:
     def __init__(self, world, plan, parent=None):
         self.world, self.plan, self.parent = world, plan, parent
         depth = parent.guest.depth + 1 if parent else 0
-        self.guest = SandboxRequest(depth, plan.depth - depth)
+        self.guest = SandboxRequest(depth, plan.depth - depth, id(plan))
         self._jobs, self._children = {}, {}
         world.sessions[self.guest] = self
         world.seats.request(self.guest)
