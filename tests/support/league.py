@@ -87,6 +87,7 @@ class League:
         self.home, self.store, self.conductor = home, store, conductor
         self.client = Client(home, store, access, Where.THIS_HOME)
         self.fleet = conductor.registry.services.dispatcher.scheduler.fleet
+        self.nodes = []
         self._public = access.conductor
         self._nursery = nursery
 
@@ -126,7 +127,8 @@ class League:
         with trio.fail_after(10):
             while not any(lane.worker.name == name for lane in self.fleet.lanes()):
                 await trio.sleep(0.001)
-        return Node(backend, access)
+        self.nodes.append(Node(backend, access))
+        return self.nodes[-1]
 
 
 @asynccontextmanager
