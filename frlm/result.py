@@ -105,6 +105,8 @@ def totals(result: Result) -> list[str]:
     parts = [plural(usage.calls, "call"), plural(usage.input_tokens + usage.output_tokens, "token")]
     if usage.cost:
         parts.append(dollars(nanos(usage.cost)))
+    if usage.unconfirmed_cost:
+        parts.append(f"up to {dollars(nanos(usage.unconfirmed_cost))} more unconfirmed")
     return parts
 
 

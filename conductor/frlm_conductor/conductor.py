@@ -1,6 +1,6 @@
 """The conductor: lets nodes in, and gives each link to the part that attends to its role."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -108,12 +108,13 @@ class Conductor:
 
 @asynccontextmanager
 async def open_conductor(
-    store: Store, key: NodeKey, prices: Iterable[str] = ()
+    store: Store, key: NodeKey, prices: Sequence[str] = ()
 ) -> AsyncIterator[Conductor]:
+    parse_prices(prices)
     services = Services(
         store,
         key,
-        parse_prices(prices),
+        list(prices),
         Dispatcher(key.public),
         Hosts(),
         StoredReputations(store),

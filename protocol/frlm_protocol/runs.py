@@ -29,6 +29,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     root_model: str | None = None
     hosted: bool = False  # its sandboxes are on invited workers, and never step down to this one
     root_serves: bool = False  # no other model was there for sub-queries
+    prices: tuple[str, ...] = ()  # its own `--price`, which the run keeps across a restart
 
     @property
     def top_program(self) -> Program | None:
@@ -45,6 +46,7 @@ class RunUsage(Struct, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0  # USD
+    unconfirmed_cost: float = 0.0  # the most that attempts whose end nobody saw may add to that
 
 
 class Reader(Struct, frozen=True):

@@ -58,7 +58,7 @@ class Assign(_Message, tag="Assign"):
 
 
 class Recall(_Message, tag="Recall"):
-    """The attempt is no longer wanted, and gets no result."""
+    """The attempt is no longer wanted. Its result then only says what it had used."""
 
     attempt: AttemptId
 

@@ -129,3 +129,12 @@ def test_other_weights_in_the_same_folder_are_another_origin(tmp_path):
 
     own_server = ModelInfo("m", "m", server="http://localhost:8080/v1")
     assert origin(own_server, "one") != origin(own_server, "two")
+
+
+async def test_an_edited_program_asks_the_model_that_is_named_for_it(local, server):
+    first = await local.run(batch(3), model=server.spec("small"))
+    with model_server(lambda _: "other") as second:
+        async with local.connect() as client:
+            program = local.program(batch(3) + " ")
+            again = await client.rerun(first.run, program, model=second.spec("big"))
+    assert again.answer == ["other"] * 3

@@ -314,9 +314,9 @@ async def _hold(stream, answer, extra_s):
 
 
 @contextlib.contextmanager
-def model_server(script=echo, **options):
+def model_server(script=echo, kind=ModelServer, **options):
     """Runs a `ModelServer`, whose fields are the options. A script's error is raised at exit."""
-    server = ModelServer(script, **options)
+    server = kind(script, **options)
     listening = socket.create_server(("127.0.0.1", server.port), backlog=BACKLOG)
     server.port = listening.getsockname()[1]
     stop_here, stop_there = socket.socketpair()

@@ -17,6 +17,8 @@ from frlm_traces.store import Store
 
 REFUSED = "Run.Limit"  # the span of the first step of a session that a limit refused
 BARRED = "Verify.Barred"  # the event in which a run caught an operator, for that run alone
+# On an attempt whose end nobody saw: the most that it could have come to.
+UNCONFIRMED_NANOS, UNCONFIRMED_TOKENS = "frlm.unconfirmed_nanos", "frlm.unconfirmed_tokens"
 
 
 class Recording:
@@ -42,6 +44,7 @@ class Recording:
         self.usage: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(
             lambda: [0] * 4
         )
+        self.unconfirmed: dict[tuple[str, str, str | None], tuple[int, int]] = {}  # nanos, tokens
         self.readers: dict[Reader, None] = {}
         for span in self._spans.of_run(run_number):
             figures = span.attributes
@@ -88,8 +91,15 @@ class Recording:
     def _count(self, attempt: dict[str, Any]) -> None:
         operator, server = attempt["frlm.operator"], attempt.get("server.address")
         self.readers[Reader(attempt["frlm.worker.name"], operator, server)] = None
+        lane = operator, attempt["gen_ai.request.model"], server
+        if UNCONFIRMED_TOKENS in attempt:
+            cost, tokens = self.unconfirmed.get(lane, (0, 0))
+            self.unconfirmed[lane] = (
+                cost + attempt[UNCONFIRMED_NANOS],
+                tokens + attempt[UNCONFIRMED_TOKENS],
+            )
         if "gen_ai.usage.input_tokens" in attempt:
-            sums = self.usage[operator, attempt["gen_ai.request.model"], server]
+            sums = self.usage[lane]
             sums[0] += 1
             sums[1] += attempt["gen_ai.usage.input_tokens"]
             sums[2] += attempt["gen_ai.usage.output_tokens"]

@@ -17,6 +17,7 @@ from frlm_protocol.links.link import Link
 from frlm_protocol.tasks import background
 from frlm_worker.hosting import Hosting
 from frlm_worker.models.backend import Backend
+from frlm_worker.models.cut_off import STREAMED, Streamed
 from frlm_worker.pacing.model import Admitted, Model
 from frlm_worker.sandbox.sandbox import Sandboxes
 
@@ -32,6 +33,7 @@ class _Attempt:
     job: work.Assign
     admitted: Admitted
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    recalled: bool = False
 
 
 async def _ask(backend: Backend, job: work.Assign) -> Outcome:
@@ -109,8 +111,9 @@ class Agent:
                     case work.Assign():
                         self._take(message, nursery)
                     case work.Recall(attempt):
-                        if attempt in self._attempts:
-                            self._attempts[attempt].scope.cancel()
+                        if held := self._attempts.get(attempt):
+                            held.recalled = True
+                            held.scope.cancel()
                     case work.Dismiss(reason):
                         raise Refused(reason)
                     case _:
@@ -133,9 +136,15 @@ class Agent:
 
     async def _attempt(self, attempt: _Attempt) -> None:
         job, outcome = attempt.job, None
+        STREAMED.set(streamed := Streamed(trio.current_time()))
         try:
             with attempt.scope:
                 outcome = _bounded(await self._complete(job))
+            if outcome is None and attempt.recalled:
+                self._deliver(job, _cut_off(Failure(Kind.CANCELLED, "recalled"), job, streamed))
+            elif isinstance(outcome, Failure) and outcome.usage.estimated:
+                self._deliver(job, _cut_off(outcome, job, streamed))
+            elif outcome is not None:
                 self._deliver(job, outcome)
         finally:
             self._worked = trio.current_time()
@@ -201,6 +210,12 @@ class Agent:
         claims = b"".join(claim for _, _, claim in some)
         outcomes = [(attempt, outcome) for attempt, outcome, _ in some]
         return work.Results(outcomes, claims, self._key.sign(work.RESULTS, claims))
+
+
+def _cut_off(failure: Failure, job: work.Assign, streamed: Streamed) -> Failure:
+    if failure.kind not in (Kind.CANCELLED, Kind.BROKEN):
+        return failure
+    return replace(failure, usage=streamed.usage(job.request, job.max_tokens, trio.current_time()))
 
 
 def _bounded(outcome: Outcome) -> Outcome:

@@ -58,7 +58,7 @@ async def dry_run(services: Services, spec: RunSpec, route: Route, staging: Stor
     except FrlmError as error:
         raise UsageError(str(error)) from error
     finally:
-        services.dispatcher.scheduler.forget(route.run)
+        services.dispatcher.forget(route.run)
     return msgspec.structs.replace(forecast.estimate(ending), seen_by=tuple(run.account.readers))
 
 

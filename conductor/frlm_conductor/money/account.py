@@ -1,6 +1,6 @@
 """A run's money: its prices and limits, what it has used, and its receipts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from frlm_conductor.money.ledger import CallBudget, SpendingLimit
 from frlm_conductor.money.prices import parse_prices, parse_usd, price_of, priced_as
@@ -31,6 +31,21 @@ def providers(operator: str, model: str, server: str | None) -> set[str]:
     return {operator, model, host, host.rpartition(":")[0]}
 
 
+def check_providers(options: Options, lanes: Sequence[Lane]) -> None:
+    """A limit on a mistyped name would bind nobody. With no worker there yet, none can be told."""
+    known = {
+        name
+        for lane in lanes
+        for name in providers(lane.worker.operator, lane.info.identity, lane.info.server)
+    }
+    for who in parse_provider_limits(options.max_provider_cost):
+        if lanes and who not in known:
+            raise UsageError(
+                f"--max-provider-cost names {who!r}, which is no model, server or operator here; "
+                f"there are {', '.join(sorted(filter(None, known))):.300}"
+            )
+
+
 class Account:
     def __init__(
         self,
@@ -44,6 +59,7 @@ class Account:
     ) -> None:
         """`prices` are the conductor's. Unless `sets_prices`, the run's are for its own worker."""
         self.calls = self.input_tokens = self.output_tokens = self.cost_nanos = 0
+        self.unconfirmed_nanos = 0
         self.readers: dict[Reader, None] = {}
         self.client = client
         self._quotas = quotas
@@ -71,21 +87,25 @@ class Account:
             self._count(calls, read, written, cost)
             for limit in self._limits_for(providers(operator, model, server)):
                 limit.spent += read + written if limit.in_tokens else cost
+        for (operator, model, server), (cost, tokens) in recording.unconfirmed.items():
+            self.leave_unconfirmed(cost)
+            for limit in self._limits_for(providers(operator, model, server)):
+                limit.spent += tokens if limit.in_tokens else cost
         self.readers.update(recording.readers)
 
     def budget(self) -> CallBudget:
         """For one call, with all of its retries, replicas and checks."""
         if self._query_limit is None:
             return self._budget
-        own = SpendingLimit("max-query-cost", nanos(self._query_limit))
+        own = SpendingLimit("max-query-cost", nanos(self._query_limit), share=1)
         return CallBudget(self.price, lambda lane: [own, *self._limits(lane)], self._on_stop)
 
     def price(self, lane: Lane) -> Price | None:
         return self._terms_of(lane)[0]
 
     def usage(self) -> RunUsage:
-        cost = self.cost_nanos / NANOS_PER_USD
-        return RunUsage(self.calls, self.input_tokens, self.output_tokens, cost)
+        cost, unconfirmed = self.cost_nanos / NANOS_PER_USD, self.unconfirmed_nanos / NANOS_PER_USD
+        return RunUsage(self.calls, self.input_tokens, self.output_tokens, cost, unconfirmed)
 
     def warnings(self) -> tuple[str, ...]:
         limits = [
@@ -116,6 +136,9 @@ class Account:
 
     def spend(self, attempt: Attempt) -> None:
         self._count(1, attempt.usage.input_tokens, attempt.usage.output_tokens, attempt.cost_nanos)
+
+    def leave_unconfirmed(self, reserved_nanos: int) -> None:
+        self.unconfirmed_nanos += reserved_nanos
 
     def issue(self, attempt: Attempt, *, payable: bool, checked: bool = False) -> None:
         lane, usage = attempt.lane, attempt.usage

@@ -1,12 +1,14 @@
 """The ledger: each attempt reserves the most that it could cost, and settles once for no more.
 
 An attempt starts only if every limit that it draws on has room for its reservation, so no
-interleaving can pass a limit. It does no I/O and reads no clock.
+interleaving can pass a limit. An attempt whose end nobody saw forfeits its whole reservation,
+since its server may have billed all of that. It does no I/O and reads no clock.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.jobs import Attempt, Job
@@ -14,6 +16,8 @@ from frlm_protocol.calls import MAX_REPLY_BYTES, Failure, Kind, Outcome, Reply, 
 from frlm_protocol.money import FREE, Price, dollars
 
 WARN_SHARE = 0.8
+# Of what is left of a limit, the most that is reserved at once, and so that a crash can forfeit.
+RESERVED_SHARE = 0.4
 # No tokenizer makes more than a token of a byte, and this much covers a chat template.
 TEMPLATE_TOKENS = 48
 MIN_CAP_TOKENS = 16
@@ -30,6 +34,12 @@ class SpendingLimit:
     spent: int = 0
     reserved: int = 0
     who: str | None = None  # the provider that it is for
+    share: float = RESERVED_SHARE
+
+    def has_room(self, need: int) -> bool:
+        """An attempt that is alone may reserve all that is left."""
+        left = self.amount - self.spent
+        return self.reserved + need <= (left * self.share if self.reserved else left)
 
     def __str__(self) -> str:
         amount = f"{self.amount:,}" if self.in_tokens else dollars(self.amount)
@@ -39,6 +49,12 @@ class SpendingLimit:
         if not self.spent or self.spent < WARN_SHARE * self.amount:
             return None
         return f"{WARN_SHARE:.0%} of {self} is spent"
+
+
+class _Reservation(NamedTuple):
+    price: Price
+    limits: Sequence[SpendingLimit]
+    tight: SpendingLimit | None  # the limit for which the reply's cap was lowered
 
 
 class CallBudget:
@@ -53,9 +69,7 @@ class CallBudget:
         self._price = price
         self._limits = limits
         self._on_stop = on_stop
-        self._held: dict[
-            Attempt, tuple[Price, Sequence[SpendingLimit], int, int, SpendingLimit | None]
-        ] = {}
+        self._held: dict[Attempt, _Reservation] = {}
 
     def price(self, lane: Lane) -> Price | None:
         return self._price(lane)
@@ -114,8 +128,8 @@ class CallBudget:
         tight = _short(job, price, limits, wanted)[0] if attempt.cap < wanted else None
         for limit in limits:
             limit.reserved += tokens if limit.in_tokens else cost
-        attempt.reserved_nanos = cost
-        self._held[attempt] = price, limits, cost, tokens, tight
+        attempt.reserved_nanos, attempt.reserved_tokens = cost, tokens
+        self._held[attempt] = _Reservation(price, limits, tight)
 
     def settle(self, attempt: Attempt, outcome: Outcome, now: float) -> Failure | None:
         """Sets the attempt's usage and cost. Gives a failure if the budget cut its reply short."""
@@ -123,18 +137,26 @@ class CallBudget:
         usage = attempt.usage = _believed(attempt, outcome, attempt.reply_bytes or reply_bytes)
         if attempt not in self._held:
             return None
-        price, limits, most_cost, most_tokens, tight = self._held.pop(attempt)
+        price, _, tight = self._held[attempt]
         tokens = usage.input_tokens + usage.output_tokens
         if tokens or isinstance(outcome, Reply):
             size_bytes = attempt.job.size_bytes + reply_bytes
             micros = int(max(0.0, now - attempt.started) * 1e6)
             cost = price.cost(usage.input_tokens, usage.output_tokens, size_bytes, micros)
-            attempt.cost_nanos = min(cost, most_cost)
-        for limit in limits:
-            limit.reserved -= most_tokens if limit.in_tokens else most_cost
-            limit.spent += tokens if limit.in_tokens else attempt.cost_nanos
+            attempt.cost_nanos = min(cost, attempt.reserved_nanos)
+        self._release(attempt, attempt.cost_nanos, tokens)
         cut_short = isinstance(outcome, Failure) and outcome.kind is Kind.CUT_SHORT
         return self._stop(attempt.job, tight) if tight and cut_short else None
+
+    def forfeit(self, attempt: Attempt) -> None:
+        """For an attempt that has a reservation, and whose worker will never say what it used."""
+        attempt.unconfirmed = True
+        self._release(attempt, attempt.reserved_nanos, attempt.reserved_tokens)
+
+    def _release(self, attempt: Attempt, spent_nanos: int, spent_tokens: int) -> None:
+        for limit in self._held.pop(attempt).limits:
+            limit.reserved -= attempt.reserved_tokens if limit.in_tokens else attempt.reserved_nanos
+            limit.spent += spent_tokens if limit.in_tokens else spent_nanos
 
     def _terms(self, lane: Lane) -> tuple[Price | None, Sequence[SpendingLimit]]:
         """The lane's price and the limits that it draws on. No price: it may not be used."""
@@ -190,7 +212,7 @@ def _short(
         limit
         for limit in limits
         if (need := tokens if limit.in_tokens else cost)
-        and limit.spent + count_reserved * limit.reserved + need > limit.amount
+        and (not limit.has_room(need) if count_reserved else limit.spent + need > limit.amount)
     ]
 
 

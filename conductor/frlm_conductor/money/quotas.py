@@ -58,5 +58,6 @@ class Quotas:
         return self._limits[key]
 
 
-def record_spending(journal: Journal, client: str, amount: int) -> None:
-    journal.add("INSERT INTO spending", (today(), client, amount))
+def record_spending(journal: Journal, day: int, client: str, amount: int) -> None:
+    """A negative amount gives back the unused part of a reservation."""
+    journal.add("INSERT INTO spending", (day, client, amount))

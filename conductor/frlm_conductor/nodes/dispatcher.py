@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import msgspec
@@ -10,7 +11,7 @@ import trio
 
 from frlm_conductor.nodes.meter import Meter
 from frlm_conductor.scheduling.fleet import Worker
-from frlm_conductor.scheduling.jobs import Abandoned, Attempt, Ended, Job, Settled, Started
+from frlm_conductor.scheduling.jobs import Abandoned, Attempt, Charged, Ended, Job, Settled, Started
 from frlm_conductor.scheduling.scheduler import REPORTABLE, Scheduler
 from frlm_protocol import work
 from frlm_protocol.answers import read_answer
@@ -31,7 +32,9 @@ WorkerChannel = Channel[work.FromWorker, work.ToWorker]
 class AttemptLog(Protocol):
     """Where a run's attempts are written down."""
 
-    def attempt_started(self, attempt: Attempt, parent: Span) -> None: ...
+    def attempt_started(self, attempt: Attempt, parent: Span, send: Callable[[], None]) -> None:
+        """Calls `send` once a crash could no longer hide what the attempt may cost."""
+
     def attempt_reported(
         self, attempt: Attempt, outcome: Outcome, results: work.Results, key: str, first: Attempt
     ) -> None: ...
@@ -61,6 +64,8 @@ class Dispatcher:
         self.turnstile = trio.Semaphore(_WORKERS_PER_TURN)
         self._conductor = conductor
         self._contexts: dict[Job, JobContext] = {}
+        self._unsent: set[Attempt] = set()
+        self._uncharged: dict[Attempt, tuple[AttemptLog, Outcome]] = {}
         self._stirred = trio.Event()
 
     def submit(self, job: Job, context: JobContext) -> None:
@@ -73,7 +78,7 @@ class Dispatcher:
         self.stir()
 
     def take(self, worker: Worker, key: str, results: work.Results) -> None:
-        """Raises ProtocolError. A result for an attempt that has ended changes nothing."""
+        """Raises ProtocolError. A result for an attempt that has ended tells only its usage."""
         claims = list(work.each_claim(results.claims))
         if len(claims) != len(results.outcomes) or not verify(
             key, work.RESULTS, results.claims, results.signature
@@ -82,6 +87,10 @@ class Dispatcher:
         now = trio.current_time()
         signed_in: dict[AttemptLog, Attempt] = {}  # one signature may cover several runs' results
         for (attempt_id, outcome), claim in zip(results.outcomes, claims, strict=True):
+            if (
+                attempt := self.scheduler.recalled.get(attempt_id)
+            ) and attempt.lane.worker is worker:
+                self.scheduler.report_recalled(attempt, outcome, now)
             attempt = self.scheduler.attempts.get(attempt_id)
             if attempt is None or attempt.lane.worker is not worker or not attempt.span_id:
                 continue
@@ -111,6 +120,15 @@ class Dispatcher:
                 self.scheduler.reconsider(worker, trio.current_time())
         self.stir()
 
+    async def await_reports(self, run: str) -> None:
+        """Until the workers have said what the run's recalled attempts used, or it is too late."""
+        while any(attempt.job.route.run == run for attempt in self._uncharged):
+            await trio.sleep(0.005)
+
+    def forget(self, run: str) -> None:
+        self.scheduler.forget(run, trio.current_time())
+        self.flush()
+
     def stir(self) -> None:
         """Has the scheduler's commands carried out soon, along with any that follow."""
         self._stirred.set()
@@ -135,23 +153,44 @@ class Dispatcher:
                         self._start(attempt)
                     case Ended():
                         self._end(command)
+                    case Charged(attempt):
+                        self._record_end(attempt, *self._uncharged.pop(attempt))
                     case Settled(job, outcome, attempt):
                         self._contexts.pop(job).on_settled(outcome, attempt)
                     case Abandoned(job, reason):
                         self._contexts[job].abandon(reason)
 
     def _start(self, attempt: Attempt) -> None:
-        job, lane, context = attempt.job, attempt.lane, self._contexts[attempt.job]
-        context.log.attempt_started(attempt, context.parent)
-        assignment = work.Assign(attempt.id, lane.index, job.request, attempt.cap, context.check)
-        self._post(lane.worker, assignment)
+        context = self._contexts[attempt.job]
+        self._unsent.add(attempt)
+        context.log.attempt_started(attempt, context.parent, partial(self._send, attempt, context))
+
+    def _send(self, attempt: Attempt, context: JobContext) -> None:
+        if attempt in self._unsent and attempt.id in self.scheduler.attempts:
+            self._unsent.remove(attempt)
+            lane, request = attempt.lane, attempt.job.request
+            self._post(
+                lane.worker,
+                work.Assign(attempt.id, lane.index, request, attempt.cap, context.check),
+            )
 
     def _end(self, ended: Ended) -> None:
-        attempt, outcome = ended.attempt, ended.outcome
-        self.meter.note(attempt, outcome, trio.current_time())
-        if ended.recall:
+        attempt, outcome, now = ended.attempt, ended.outcome, trio.current_time()
+        if attempt in self._unsent:
+            self._unsent.remove(attempt)
+            if attempt.id in self.scheduler.recalled:
+                self.scheduler.report_recalled(attempt, Failure(Kind.CANCELLED, "never sent"), now)
+        elif ended.recall:
             self._post(attempt.lane.worker, work.Recall(attempt.id))
-        self._contexts[attempt.job].log.attempt_ended(attempt, outcome)
+        log = self._contexts[attempt.job].log
+        if ended.charged:
+            self._record_end(attempt, log, outcome)
+        else:
+            self._uncharged[attempt] = log, outcome
+
+    def _record_end(self, attempt: Attempt, log: AttemptLog, outcome: Outcome) -> None:
+        self.meter.note(attempt, outcome, trio.current_time())
+        log.attempt_ended(attempt, outcome)
 
     def _read(self, attempt: Attempt, outcome: Outcome, key: str) -> Outcome:
         """Gives the label or value that a raw reply means."""

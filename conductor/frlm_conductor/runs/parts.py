@@ -7,6 +7,7 @@ import trio
 from msgspec.structs import replace
 
 from frlm_conductor.money.account import Account
+from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.nodes.dispatcher import TICK_S
 from frlm_conductor.runs.breakpoints import BreakpointPrompt
 from frlm_conductor.runs.cache import cache_key
@@ -58,7 +59,7 @@ class RunParts:
         self.account = Account(
             options,
             route.client,
-            services.prices,
+            parse_prices(spec.prices),
             services.quotas,
             state.note_limit,
             sets_prices=route.client == OWNER,

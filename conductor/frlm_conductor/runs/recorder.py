@@ -1,11 +1,13 @@
 """Writes a run's calls into its journal: their requests, attempts, checks, answers and receipts."""
 
 import time
+from collections import Counter
+from collections.abc import Callable
 
 from msgspec import json
 
 from frlm_conductor.money.account import Account
-from frlm_conductor.money.quotas import record_spending
+from frlm_conductor.money.quotas import record_spending, today
 from frlm_conductor.runs.recorded import POLICY, policy_hash
 from frlm_conductor.runs.state import Answer
 from frlm_conductor.scheduling.jobs import Attempt
@@ -17,7 +19,7 @@ from frlm_protocol.codec import encode
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.money import Receipts
 from frlm_traces.journal import Journal
-from frlm_traces.recording import BARRED, REFUSED
+from frlm_traces.recording import BARRED, REFUSED, UNCONFIRMED_NANOS, UNCONFIRMED_TOKENS
 from frlm_traces.tracing import Attributes, Span
 
 
@@ -28,6 +30,8 @@ class Recorder:
         self._key = key
         self._run = run
         self._attempts: dict[Attempt, Span] = {}
+        self._days: dict[Attempt, int] = {}  # of the quota that each priced attempt draws on
+        self._spending: Counter[int] = Counter()  # by day, since the last commit
         self._steps: dict[Step, Span] = {}
 
     # Calls.
@@ -136,7 +140,7 @@ class Recorder:
 
     # Attempts, as the dispatcher reports them.
 
-    def attempt_started(self, attempt: Attempt, parent: Span) -> None:
+    def attempt_started(self, attempt: Attempt, parent: Span, send: Callable[[], None]) -> None:
         lane, worker = attempt.lane, attempt.lane.worker
         self.account.sent_to(lane)
         attributes: dict[str, str | int] = {
@@ -156,8 +160,18 @@ class Recorder:
             attributes["frlm.validator"] = True
         span = self._attempts[attempt] = parent.child("SubQuery.Execute", attributes)
         attempt.span_id = span.id
+        if not attempt.reserved_tokens:
+            send()
+            return
+        # Until its end is written, the journal and the quotas count all that it could cost.
+        span.figures[UNCONFIRMED_NANOS] = attempt.reserved_nanos
+        span.figures[UNCONFIRMED_TOKENS] = attempt.reserved_tokens
         if attempt.reserved_nanos:
             span.event("Budget.Reserve", {"frlm.cost_nanos": attempt.reserved_nanos})
+            self._days[attempt] = day = today()
+            self._spending[day] += attempt.reserved_nanos
+        span.show()
+        self.journal.when_durable(send)
 
     def attempt_reported(
         self, attempt: Attempt, outcome: Outcome, results: work.Results, key: str, first: Attempt
@@ -177,20 +191,26 @@ class Recorder:
 
     def attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None:
         span, usage = self._attempts.pop(attempt), attempt.usage
-        figures = span.figures
+        is_recalled = isinstance(outcome, Failure) and outcome.kind is Kind.CANCELLED
+        figures, day = span.figures, self._days.pop(attempt, None)
+        if attempt.unconfirmed:
+            self.account.leave_unconfirmed(attempt.reserved_nanos)
+        elif attempt.reserved_tokens:
+            del figures[UNCONFIRMED_NANOS], figures[UNCONFIRMED_TOKENS]
+            if day is not None:
+                self._spending[day] += attempt.cost_nanos - attempt.reserved_nanos
+                span.event("Budget.Settle", {"frlm.cost_nanos": attempt.cost_nanos})
         if isinstance(outcome, Reply) or usage.input_tokens or usage.output_tokens:
             self.account.spend(attempt)
             figures["gen_ai.usage.input_tokens"] = usage.input_tokens
             figures["gen_ai.usage.output_tokens"] = usage.output_tokens
             if usage.estimated:
                 figures["frlm.usage.estimated"] = True
-            if usage != outcome.usage:
+            if usage != outcome.usage and not is_recalled:
                 figures["frlm.claimed.input_tokens"] = outcome.usage.input_tokens
                 figures["frlm.claimed.output_tokens"] = outcome.usage.output_tokens
             if attempt.cost_nanos:
                 figures["frlm.cost_nanos"] = attempt.cost_nanos
-        if attempt.reserved_nanos:
-            span.event("Budget.Settle", {"frlm.cost_nanos": attempt.cost_nanos})
         if isinstance(outcome, Reply):
             span.end()  # its receipt waits for the checks
         else:
@@ -198,8 +218,15 @@ class Recorder:
             figures["error.type"] = outcome.kind.value
             span.end(outcome.message)
 
-    def sign_receipts(self, parent: Span) -> None:
+    @property
+    def has_priced_attempts(self) -> bool:
+        return bool(self._days)
+
+    def close_books(self, parent: Span) -> None:
         """Called before each commit, so that one signature covers all that the commit settles."""
+        spending, self._spending = self._spending, Counter()
+        for day, amount in spending.items():
+            record_spending(self.journal, day, self.account.client, amount)
         if not (receipts := self.account.take_receipts()):
             return
         span = parent.child("Receipt.Emit", {"frlm.receipts": len(receipts)})
@@ -207,5 +234,3 @@ class Recorder:
         data, signature = batch.signed(self._key)
         span.payloads.update(receipts=data, signature=signature)
         span.end()
-        if cost := sum(receipt.cost_nanos for receipt in receipts):
-            record_spending(self.journal, self.account.client, cost)

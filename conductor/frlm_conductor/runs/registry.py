@@ -10,7 +10,7 @@ import trio
 from frlm_conductor.contexts import extractions
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.search.index import disown
-from frlm_conductor.money.account import parse_provider_limits
+from frlm_conductor.money.account import check_providers, parse_provider_limits
 from frlm_conductor.money.ledger import unpriced
 from frlm_conductor.money.prices import parse_prices, price_of
 from frlm_conductor.runs.cache import evict, evict_from_run
@@ -98,7 +98,12 @@ class RunRegistry:
         check_options(spec.options)
         if self.catalog.has(run_id):
             raise UsageError(f"there is already a run {run_id}")
+        spec = msgspec.structs.replace(spec, prices=tuple(self.services.prices))
         spec = await self._with_models(client, run_id, spec)
+        check_providers(
+            spec.options,
+            [lane for lane in self._fleet.lanes() if lane.worker.run in (None, run_id)],
+        )
         hosted = self.services.hosts.suit(Route(client, run_id, 0, venues=spec.options.venue))
         return msgspec.structs.replace(spec, hosted=hosted), self._route(client, run_id, spec)
 
@@ -151,13 +156,15 @@ class RunRegistry:
             earlier = await trio.to_thread.run_sync(
                 Recording, store, entry.number, tuple(Kind), objection
             )
+            recorded = self.catalog.spec(entry.run)
             spec = msgspec.structs.replace(
-                self.catalog.spec(entry.run),
+                recorded,
                 program=order.program,
                 options=order.options,
                 unserved=order.unserved,
             )
-            return await self.start(client, order.run, spec, earlier)
+            is_alike = _model_names(spec.options) <= _model_names(recorded.options)
+            return await self.start(client, order.run, spec, earlier if is_alike else None)
 
     def is_imported(self, entry: Entry) -> bool:
         return bool(Origins(self.services.store).of_run(entry.number))
@@ -183,6 +190,9 @@ class RunRegistry:
     ) -> Run:
         """With no options, a run that is already live is left as it is."""
         spec = self.catalog.spec(entry.run)
+        kept = () if self.is_imported(entry) else spec.prices  # the later of two rules holds
+        prices = [rule for rule in self.services.prices if rule not in kept]
+        spec = msgspec.structs.replace(spec, prices=(*prices, *kept))
         if options:
             check_options(options)
             spec = msgspec.structs.replace(spec, options=options, unserved=None)
@@ -294,7 +304,7 @@ class RunRegistry:
                 "the run's own worker and validator did not join the conductor; try `frlm doctor`"
             )
         if spec.has_own_worker and spec.options.max_total_tokens is None:
-            prices = {**self.services.prices, **parse_prices(spec.options.price)}
+            prices = parse_prices((*spec.prices, *spec.options.price))
             for lane in own[0].lanes:
                 if price_of(lane, prices) is None:
                     raise UsageError(unpriced(lane))
@@ -358,6 +368,12 @@ class RunRegistry:
             await trio.sleep(_NEWS_S)
             marker.post(encode(run.progress()))
         run.stop(_CANCELLED)
+
+
+def _model_names(options: Options) -> set[tuple[str, bool]]:
+    """Each spec without its server, and whether it is the root's."""
+    named = [(spec, False) for spec in options.model] + [(options.root or "", True)]
+    return {(spec.partition("@")[0], is_root) for spec, is_root in named if spec}
 
 
 def _check_inputs(context: Context, result: RunResult) -> None:

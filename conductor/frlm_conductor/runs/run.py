@@ -117,15 +117,18 @@ class Run:
         parts = self.parts
         span = self._trace.start("Run.Init", {"frlm.depth": 0, "frlm.run": self.id})
         span.show()
-        self._journal.before_commit = partial(parts.recorder.sign_receipts, span)
+        self._journal.before_commit = partial(parts.recorder.close_books, span)
         try:
             ending = await self._answer(span)
-        finally:
             self._concluding = True
+            parts.executor.cancel_all(parts.caller)
+            if not parts.replay.is_replay:
+                await parts.services.dispatcher.await_reports(self.id)
+        finally:
             parts.executor.cancel_all(parts.caller)
             parts.rows.flush()
             if not parts.replay.is_replay:
-                parts.services.dispatcher.scheduler.forget(self.id)
+                parts.services.dispatcher.forget(self.id)
             with trio.CancelScope(shield=True):
                 problem = await self._commit()
         if ending.final is not None:
@@ -172,7 +175,9 @@ class Run:
         return Ending(None, error=error_text)
 
     def _is_busy(self) -> bool:
-        return self.parts.caller.open_calls >= _BUSY_CALLS
+        """A priced attempt is sent only after a commit, so that must not wait."""
+        parts = self.parts
+        return parts.caller.open_calls >= _BUSY_CALLS and not parts.recorder.has_priced_attempts
 
     async def _keep_deadline(self) -> None:
         replay, timeout_s = self.parts.replay, self.spec.options.timeout

@@ -7,7 +7,6 @@ from frlm_conductor.nodes.dispatcher import Dispatcher
 from frlm_conductor.nodes.hosts import Hosts
 from frlm_conductor.trust.storage import StoredReputations
 from frlm_protocol.identity import NodeKey
-from frlm_protocol.money import Price
 from frlm_traces.store import Store
 
 
@@ -15,7 +14,7 @@ from frlm_traces.store import Store
 class Services:
     store: Store
     key: NodeKey
-    prices: dict[str, Price]
+    prices: list[str]  # as `--price` gave them
     dispatcher: Dispatcher
     hosts: Hosts
     reputations: StoredReputations

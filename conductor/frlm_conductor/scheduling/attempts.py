@@ -1,26 +1,42 @@
-"""The attempts that are open: all that one holds is taken and given back here, once."""
+"""The attempts that are open: all that one holds is taken and given back here, once.
+
+One that is recalled gives back its slot at once, and its reservation only when it is `Charged`.
+"""
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 
 from frlm_conductor.scheduling.backlog import Backlog
 from frlm_conductor.scheduling.fleet import Fleet, Worker
 from frlm_conductor.scheduling.hedging import Hedging
-from frlm_conductor.scheduling.jobs import Attempt, Command, Ended, Job, Settled, Started, State
+from frlm_conductor.scheduling.jobs import (
+    Attempt,
+    Charged,
+    Command,
+    Ended,
+    Job,
+    Settled,
+    Started,
+    State,
+)
 from frlm_conductor.scheduling.placement import Place
 from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Usage, estimate_tokens
 
 # Failures that are the model's last word on a request.
 FINAL = (Kind.REFUSED, Kind.CUT_SHORT)
+REPORT_WAIT_S = 3.0  # for a worker to say what a recalled attempt had used
 
 
 class Attempts:
     def __init__(self, fleet: Fleet, backlog: Backlog, hedging: Hedging, first_id: int) -> None:
         self.open: dict[int, Attempt] = {}
+        self.recalled: dict[int, Attempt] = {}  # those that still hold a reservation
         self.commands: list[Command] = []
         self._fleet = fleet
         self._backlog = backlog
         self._hedging = hedging
+        self._report_due: dict[Attempt, float] = {}
         self._ids = itertools.count(first_id)
         self._held: dict[Worker, dict[Attempt, None]] = defaultdict(dict)
 
@@ -42,10 +58,41 @@ class Attempts:
         self._backlog.count(job.route, +1)
         self.commands.append(Started(attempt))
 
-    def end(
-        self, attempt: Attempt, outcome: Outcome, now: float, *, recall: bool = False
-    ) -> Failure | None:
+    def end(self, attempt: Attempt, outcome: Outcome, now: float) -> Failure | None:
         """Gives a failure for the whole job, if the budget is what cut this attempt short."""
+        self._close(Ended(attempt, outcome, recall=False))
+        return attempt.job.budget.settle(attempt, outcome, now)
+
+    def drop(self, attempt: Attempt, kind: Kind, why: str, now: float) -> Failure:
+        """Ends one that has not reported, and that has probably had its prompt read."""
+        failure = Failure(kind, why, Usage(estimate_tokens(attempt.job.size_bytes), estimated=True))
+        recall = kind is Kind.CANCELLED
+        self._close(Ended(attempt, failure, recall, charged=not attempt.reserved_tokens))
+        if not attempt.reserved_tokens:
+            attempt.job.budget.settle(attempt, failure, now)
+            return failure
+        self.recalled[attempt.id], self._report_due[attempt] = attempt, now + REPORT_WAIT_S
+        if not recall:
+            self.charge(attempt, None, now)
+        return failure
+
+    def charge(self, attempt: Attempt, report: Outcome | None, now: float) -> None:
+        """Settles a recalled attempt by its worker's report. With none, it forfeits."""
+        del self.recalled[attempt.id], self._report_due[attempt]
+        if report is None:
+            attempt.job.budget.forfeit(attempt)
+        else:
+            attempt.job.budget.settle(attempt, Failure(Kind.CANCELLED, "", report.usage), now)
+        self.commands.append(Charged(attempt))
+
+    def give_up_on_reports(self, now: float, of: Callable[[Attempt], bool] | None = None) -> None:
+        """On those that are overdue, and on any for which `of` is true."""
+        for attempt, due in list(self._report_due.items()):
+            if now >= due or (of and of(attempt)):
+                self.charge(attempt, None, now)
+
+    def _close(self, ended: Ended) -> None:
+        attempt, outcome = ended.attempt, ended.outcome
         job, worker = attempt.job, attempt.lane.worker
         held = self._held[worker]
         del self.open[attempt.id], held[attempt]
@@ -58,14 +105,7 @@ class Attempts:
         self._hedging.ended(attempt)
         self._fleet.vacate(attempt.lane, attempt.tokens)
         self._backlog.count(job.route, -1)
-        self.commands.append(Ended(attempt, outcome, recall))
-        return job.budget.settle(attempt, outcome, now)
-
-    def drop(self, attempt: Attempt, kind: Kind, why: str, now: float) -> Failure:
-        """Ends one that will never report, and that has probably had its prompt read."""
-        failure = Failure(kind, why, Usage(estimate_tokens(attempt.job.size_bytes), estimated=True))
-        self.end(attempt, failure, now, recall=kind is Kind.CANCELLED)
-        return failure
+        self.commands.append(ended)
 
     def settle(self, job: Job, outcome: Outcome, now: float, by: Attempt | None = None) -> None:
         """Gives the job its one outcome, and recalls whatever is still at work on it."""

@@ -51,6 +51,7 @@ class Budget(Protocol):
     def refusal(self, job: "Job", lanes: Iterable[Lane]) -> Failure | None: ...
     def reserve(self, attempt: "Attempt") -> None: ...
     def settle(self, attempt: "Attempt", outcome: Outcome, now: float) -> Failure | None: ...
+    def forfeit(self, attempt: "Attempt") -> None: ...
 
 
 # Shared by replicas: each operator that has one of them, or that may have none.
@@ -160,9 +161,11 @@ class Attempt:
     span_id: int = 0
     reply_bytes: int = 0  # as the worker sent it
     reserved_nanos: int = 0
+    reserved_tokens: int = 0  # 0 if it has no price and no limit
     # As settled.
     usage: Usage = _NOTHING
     cost_nanos: int = 0
+    unconfirmed: bool = False  # nobody saw its end, so it forfeited its reservation
 
 
 @dataclass(slots=True)
@@ -179,6 +182,14 @@ class Ended:
     attempt: Attempt
     outcome: Outcome
     recall: bool
+    charged: bool = True  # else a `Charged` follows, perhaps after its job has settled
+
+
+@dataclass(slots=True)
+class Charged:
+    """An attempt that was dropped has given back or forfeited its reservation."""
+
+    attempt: Attempt
 
 
 @dataclass(slots=True)
@@ -198,4 +209,4 @@ class Abandoned:
     reason: str
 
 
-Command = Started | Ended | Settled | Abandoned
+Command = Started | Ended | Charged | Settled | Abandoned

@@ -58,7 +58,7 @@ class Scheduler:
         self._paused: dict[str, tuple[Job, Failure]] = {}
         # No id is used again after a restart, so no old signed result fits a new attempt.
         self._book = Attempts(self.fleet, self._backlog, self._hedging, random.getrandbits(62))
-        self.attempts = self._book.open
+        self.attempts, self.recalled = self._book.open, self._book.recalled
         self._deadlines = Deadlines(self.fleet.workers.values(), self.attempts.values())
         self._stirred = False  # a queued job may start, though no command shows a change
 
@@ -78,6 +78,7 @@ class Scheduler:
 
     def leave(self, worker: Worker, now: float, *, for_good: bool = False) -> None:
         self.fleet.leave(worker, now, for_good=for_good)
+        self._book.give_up_on_reports(now, lambda attempt: attempt.lane.worker is worker)
         for attempt in self._book.held_by(worker):
             job = attempt.job
             lost = self._book.drop(attempt, Kind.LOST, f"the worker {worker.name} went away", now)
@@ -124,6 +125,10 @@ class Scheduler:
             self._note_failure(attempt, outcome, now)
             self._retry(attempt, outcome, now)
 
+    def report_recalled(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
+        """The outcome of one of the `recalled`, of which only the usage still matters."""
+        self._book.charge(attempt, outcome, now)
+
     # Events from runs.
 
     def submit(self, job: Job, now: float) -> None:
@@ -138,8 +143,9 @@ class Scheduler:
         if job.state is not State.SETTLED:
             self._book.settle(job, failure, now)
 
-    def forget(self, run: str) -> None:
+    def forget(self, run: str, now: float) -> None:
         """The run is over, and its jobs have settled."""
+        self._book.give_up_on_reports(now, lambda attempt: attempt.job.route.run == run)
         self._hedging.forget(run)
         self._misfits.forget(run)
         self._answered.pop(run, None)
@@ -152,6 +158,7 @@ class Scheduler:
     def tick(self, now: float) -> None:
         self._now = now
         self._deadlines.excuse_stall(now)
+        self._book.give_up_on_reports(now)
         for worker in self._deadlines.fallen_silent(now):
             self._set_silent(worker, True)
             # Its attempts stay open, in case it finishes first.

@@ -73,10 +73,9 @@ async def test_a_name_that_matches_nothing_is_warned_of_at_the_end(local, server
         BATCH % 1,
         model=server.spec(),
         price=["scripted:job=0.1", "scriptd:job=1", "job=0"],
-        max_provider_cost=["127.0.0.1=5", "nobody=1"],
+        max_provider_cost=["127.0.0.1=5"],
         on_event=events.append,
     )
     assert [event.warnings for event in events if hasattr(event, "warnings")][-1] == (
         "--price names 'scriptd', which matched nothing; this run's models: scripted",
-        "--max-provider-cost names 'nobody', which matched nothing; this run's models: scripted",
     )

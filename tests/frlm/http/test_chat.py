@@ -9,7 +9,6 @@ import trio
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from frlm.http import streams
-from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.nodes.admission import Quota
 from frlm_conductor.nodes.tokens import create_token
 from frlm_protocol.calls import Failure, Kind
@@ -149,7 +148,7 @@ async def test_a_failed_or_partial_run_is_no_complete_answer(front):
 
 
 async def test_a_spent_quota_is_a_429(front):
-    front.conductor.registry.services.prices.update(parse_prices(["job=1"]))
+    front.conductor.registry.services.prices.append("job=1")
     await front.worker("a", reader)
     async with connect(front, create_token(front.store, Quota(nanos=0))) as client:
         with pytest.raises(

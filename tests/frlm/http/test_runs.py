@@ -4,7 +4,6 @@ import pytest
 import trio
 
 from frlm.client import orders
-from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.nodes.admission import Quota
 from frlm_conductor.nodes.tokens import create_token, find_token
 from frlm_protocol import control
@@ -115,7 +114,7 @@ async def test_a_token_revoked_during_an_order_is_told_so(front, monkeypatch, st
 
 
 async def test_a_token_has_its_own_cache_and_quota(front):
-    front.conductor.registry.services.prices.update(parse_prices(["job=1"]))
+    front.conductor.registry.services.prices.append("job=1")
     worker = await front.worker("a", trusted=True)
     for token, jobs in [(front.token, 2), (front.token, 2), (create_token(front.store), 4)]:
         heard = await follow(front, await start(front, token, source=batch(2)), token)

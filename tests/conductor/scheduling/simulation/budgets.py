@@ -5,7 +5,7 @@ from functools import cache
 from random import Random
 
 from frlm_conductor.money.ledger import CallBudget, SpendingLimit
-from frlm_conductor.scheduling.jobs import Ended, Started
+from frlm_conductor.scheduling.jobs import Charged, Ended, Started
 from frlm_protocol.money import FREE, Price, nanos
 from tests.conductor.scheduling.simulation.invariants import Invariant
 
@@ -32,11 +32,11 @@ class WithinBudgets(Invariant):
 
     def see(self, event):
         match event:
-            case Started(attempt) | Ended(attempt):
+            case Started(attempt) | Ended(attempt, charged=True) | Charged(attempt):
                 job = attempt.job
                 self.require(attempt.cost_nanos <= attempt.reserved_nanos, "it is overpaid", job)
                 for pot in self._draws[job.budget](attempt.lane):
-                    self._book(pot, attempt, ended=isinstance(event, Ended))
+                    self._book(pot, attempt, ended=not isinstance(event, Started))
                     held = self._spent[pot] + self._reserved[pot]
                     self.require(held <= pot.amount, f"{pot} is overdrawn", job)
 
@@ -48,7 +48,9 @@ class WithinBudgets(Invariant):
     def _book(self, pot, attempt, *, ended):
         if not pot.in_tokens:
             self._reserved[pot] += -attempt.reserved_nanos if ended else attempt.reserved_nanos
-        if ended:
+        if ended and attempt.unconfirmed:
+            self._spent[pot] += attempt.reserved_tokens if pot.in_tokens else attempt.reserved_nanos
+        elif ended:
             tokens = attempt.usage.input_tokens + attempt.usage.output_tokens
             self._spent[pot] += tokens if pot.in_tokens else attempt.cost_nanos
 

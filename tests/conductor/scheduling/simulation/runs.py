@@ -70,7 +70,7 @@ class Session:
             del self.parent._children[self]
             self.parent._end_if_done()
         else:
-            self.world.scheduler.forget(self.plan.routes[0].run)
+            self.world.scheduler.forget(self.plan.routes[0].run, self.world.now)
 
     def _end_if_done(self):
         if not self._jobs and not self._children:

@@ -29,6 +29,7 @@ from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.inprocess.grammar import Grammars
 from frlm_worker.models.inprocess.thread import Finish, Wanted
 from frlm_worker.models.inprocess.window import Spelling, Window, choose_window, cut_short
+from frlm_worker.models.local.cache import weights_of
 from frlm_worker.models.mlx.constraints import LabelChooser, SchemaChooser
 from frlm_worker.models.mlx.prompts import Prompts
 from frlm_worker.models.reasoning import thinking_temperature, without_thinking
@@ -74,6 +75,7 @@ class BatchEngine:
         self.info = ModelInfo(
             name=name,
             identity=name[: MAX_NAME_CHARS - len(precision)] + precision,
+            weights=weights_of(name),
             window_tokens=window_tokens,
             slots=SLOTS,
             pool_tokens=max(window_tokens, POOL_TOKENS),

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from frlm_protocol.calls import Failure, Kind, Outcome, Request, Usage, estimate_tokens
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
+from frlm_worker.models.cut_off import STREAMED
 from frlm_worker.models.reasoning import thinking_temperature
 from frlm_worker.models.remote import ollama
 from frlm_worker.models.remote.faults import ErrorBody, rejected, unreachable
@@ -81,6 +82,8 @@ class OpenAIBackend:
         try:
             while True:  # each round adds one of a few fields to `unwanted`, or lowers the cap once
                 body = self._body(request, unwanted)
+                if streamed := STREAMED.get():
+                    streamed.stoppable = "stream" in body
                 async with self._client.request(path, msgspec.json.encode(body)) as response:
                     if response.status == 200:
                         self._remember(request, unwanted)

@@ -20,6 +20,7 @@ from frlm_protocol.calls import (
     estimate_tokens,
 )
 from frlm_protocol.tool_calls import as_cell
+from frlm_worker.models.cut_off import STREAMED
 from frlm_worker.models.reasoning import without_thinking
 from frlm_worker.models.remote.faults import ErrorBody, rejected
 from frlm_worker.models.remote.http import Broken, Response
@@ -119,7 +120,10 @@ class Completion(ABC):
             call.arguments.append(arguments)
 
     def _count(self, *written: str | None) -> None:
-        self._written_bytes += sum(len(text.encode()) for text in written if text)
+        size_bytes = sum(len(text.encode()) for text in written if text)
+        if size_bytes and (streamed := STREAMED.get()):
+            streamed.note(size_bytes)
+        self._written_bytes += size_bytes
         if self._written_bytes > MAX_REPLY_BYTES:
             raise Broken(f"the reply is over {MAX_REPLY_BYTES:,} bytes")
 
