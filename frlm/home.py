@@ -6,14 +6,14 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import msgspec
 import platformdirs
 
 from frlm_protocol.atomic import write_private
-from frlm_protocol.errors import StorageError, UsageError
+from frlm_protocol.errors import Refused, StorageError, UsageError
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import InviteCode
 
@@ -90,13 +90,29 @@ class Home:
         return NodeKey.load(self.keys / "conductor.key")
 
     @contextmanager
-    def node_key(self, label: str) -> Iterator[NodeKey]:
-        """The same key at each restart, though never one that a running node has."""
-        for number in itertools.count(1):
-            with _lock(self.keys / f"{label}-{number}.lock", fcntl.LOCK_EX) as ours:
+    def node_key(self, label: str, invite: str | None = None) -> Iterator[NodeKey]:
+        """The same key at each restart, though never one that a running node has.
+
+        A node with a new label takes over a free key that its `invite` has already admitted.
+        """
+        numbered = (f"{label}-{number}" for number in itertools.count(1))
+        for stem in itertools.chain(self._keys_for(label, invite) if invite else (), numbered):
+            with _lock(self.keys / f"{stem}.lock", fcntl.LOCK_EX) as ours:
                 if ours:
-                    yield NodeKey.load(self.keys / f"{label}-{number}.key")
+                    with (
+                        _noting_use(self.keys / f"{stem}.{invite}.used")
+                        if invite
+                        else nullcontext()
+                    ):
+                        yield NodeKey.load(self.keys / f"{stem}.key")
                     return
+
+    def _keys_for(self, label: str, invite: str) -> list[str]:
+        """Those that the invite knows, the label's own first. 0.1.0 noted no key's invite."""
+        own = sorted(path.stem for path in self.keys.glob(f"{label}-*.key"))
+        used = sorted(path.name.partition(".")[0] for path in self.keys.glob(f"*.{invite}.used"))
+        likely = [stem for stem in own if stem in used or not any(self.keys.glob(f"{stem}.*.*"))]
+        return likely + [stem for stem in used if (self.keys / f"{stem}.key").exists()]
 
     @contextmanager
     def conducting(self) -> Iterator[None]:
@@ -170,3 +186,15 @@ def _lock(path: Path, mode: int) -> Iterator[bool]:
         except BlockingIOError:
             ours = False
         yield ours
+
+
+@contextmanager
+def _noting_use(note: Path) -> Iterator[None]:
+    """An empty file says that a key was used with an invite, or else was refused by it."""
+    note.touch(0o600)
+    try:
+        yield
+    except Refused:
+        with suppress(OSError):
+            note.replace(note.with_suffix(".refused"))
+        raise

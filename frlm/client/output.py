@@ -31,6 +31,7 @@ from frlm_traces.store import Store
 T = TypeVar("T")
 
 _POLL_S = 0.1
+_LONGEST_POLL_S = 2.0  # while no row comes
 _RETRY_S = 0.5
 _LAST_ROWS_WAIT_S = 3
 _NO_RESULT = "no result for "  # how the gap of a failed sub-query begins
@@ -171,11 +172,15 @@ class Copier:
         while True:
             with suppress(PeerError, StorageError):
                 async with open_line(self._access) as line:
+                    pause_s = _POLL_S
                     while True:
-                        await trio.sleep(_POLL_S)
+                        await trio.sleep(pause_s)
+                        before = self._after
                         with suppress(UsageError):  # the run has yet to start
                             await self._copy(line)
                         self._point_to(self._out.live)
+                        is_quiet = self._after == before
+                        pause_s = min(1.2 * pause_s, _LONGEST_POLL_S) if is_quiet else _POLL_S
             await trio.sleep(_RETRY_S)
 
     def _point_to(self, live: Output | None) -> None:

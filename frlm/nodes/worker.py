@@ -181,7 +181,7 @@ def invited_key(
         raise UsageError(f"that invite is for a {code.role}; ask for `frlm invite --role {role}`")
     # A named node is the same node under any invite.
     label = hash_of(name.encode(errors="replace"))[:12] if name else invite_id(code.secret)
-    return home.node_key(f"{role}-{label}")
+    return home.node_key(f"{role}-{label}", invite_id(code.secret))
 
 
 async def serve_until_drained(

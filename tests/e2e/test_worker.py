@@ -91,3 +91,16 @@ def test_status_shows_a_pause_and_the_hold_on_sleep_dies_with_the_worker(machine
         wait_until(held.exists)
         worker.send_signal(signal.SIGKILL)
         wait_until(lambda: not held.exists())
+
+
+def test_a_worker_rejoins_under_another_name_though_its_invite_is_used_up(machine):
+    with model_server() as server:
+        machine.conductor()
+        code, model = machine.invite(), ("--model", server.spec())
+        first = machine.worker("--name", "old", *model, code=code)
+        assert "used up" in machine("worker", code, "--name", "new", *model).stderr
+        first.terminate()
+        first.wait()
+        machine.worker("--name", "new", *model, code=code)
+        workers = wait_until(lambda: machine.json("status")["workers"])
+        assert [worker["name"] for worker in workers] == ["new"]

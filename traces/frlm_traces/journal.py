@@ -13,7 +13,7 @@ from frlm_traces.seals import row_digest
 from frlm_traces.store import Row, Store, insert
 
 MAX_INLINE_BYTES = 256
-_IDLE_COMMIT_S = 0.25
+_UNAWAITED_S = 0.25  # rows that nobody waits for are committed this much later
 _BUSY_PAUSE_S = 0.05
 _INSERT_SPANS = "INSERT OR REPLACE INTO spans"
 _INSERT_DIGESTS = "INSERT OR REPLACE INTO digests"
@@ -29,18 +29,21 @@ class Journal:
         self._spans: list[tuple[Row, dict[str, bytes]]] = []
         self._rows: defaultdict[str, list[Row]] = defaultdict(list)
         self._waiting: list[Callable[[], object]] = []
-        self._wanted = trio.Event()
+        self._added, self._wanted = trio.Event(), trio.Event()
 
     def add_span(self, row: Row, payloads: dict[str, bytes]) -> None:
         self._spans.append((row, payloads))
+        self._added.set()
 
     def add(self, statement: str, row: Row) -> None:
         """Commits a row of another table along with the spans written so far."""
         self._rows[statement].append(row)
+        self._added.set()
 
     def when_durable(self, callback: Callable[[], object]) -> None:
         """Calls back, in the order asked, once all that was added so far is on disk."""
         self._waiting.append(callback)
+        self._added.set()
         self._wanted.set()
 
     async def durable(self) -> None:
@@ -54,7 +57,8 @@ class Journal:
         A commit costs as much as several calls, so a busy run leaves a pause between two.
         """
         while True:
-            with trio.move_on_after(_IDLE_COMMIT_S):
+            await self._added.wait()
+            with trio.move_on_after(_UNAWAITED_S):
                 await self._wanted.wait()
             await self.commit()
             if is_busy():
@@ -65,7 +69,7 @@ class Journal:
         self.before_commit()
         spans, rows, waiting = self._spans, self._rows, self._waiting
         self._spans, self._rows, self._waiting = [], defaultdict(list), []
-        self._wanted = trio.Event()
+        self._added, self._wanted = trio.Event(), trio.Event()
         self.group += 1
         if self._store and (spans or rows):
             with trio.CancelScope(shield=True):

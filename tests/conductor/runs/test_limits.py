@@ -103,3 +103,22 @@ async def test_a_wide_tree_stops_growing_at_max_calls(local, server, root):
     # Only those that already had a sandbox go on, each for at most four turns.
     assert len({question_of(request) for request in root.requests}) <= 32 + 5
     assert len(root.requests) <= 4 * 32 + 5
+
+
+async def test_a_cell_gets_time_for_each_result_but_not_for_a_refusal(local, server):
+    source = """
+        import time
+        futures = [submit("the same") for _ in range(1500)]
+        answers = sum(not future.exception() for future in futures)
+        time.sleep(1.2)
+        FINAL(answers)
+    """
+    options = {"model": server.spec(), "cell_timeout": 1}
+    assert (await local.run(source, **options)).answer == 1500
+    assert "ran for more than 1 s" in (await local.run(source, max_calls=1, **options)).error
+
+
+async def test_a_cell_is_still_timed_after_a_long_wait(local, server):
+    source = "llm_query('after 1.3')\nwhile True: pass"
+    result = await local.run(source, model=server.spec(), cell_timeout=0.5)
+    assert "ran for more than 0.5 s" in result.error

@@ -159,3 +159,21 @@ async def test_a_run_that_is_still_going_is_not_resumed_or_disturbed(local):
             nursery.start_soon(resume_too_soon)
             assert (await client.run(local.program(TEN), **uncached(server))).answer == ALL
     assert prompts(server) == ALL
+
+
+@pytest.mark.parametrize(("mode", "said"), [("r+", "has changed"), ("a", "has grown")])
+async def test_a_finished_run_keeps_its_result_when_its_log_changes(local, monkeypatch, mode, said):
+    monkeypatch.setattr("frlm_conductor.contexts.gather.MAX_COPIED_BYTES", 1000)
+    monkeypatch.setattr("frlm_conductor.contexts.gather.MIN_IN_PLACE_BYTES", 1000)
+    log = local.folder / "big.log"
+    log.write_text("a line\n" * 2000)
+    with model_server() as server:
+        async with local.connect() as client:
+            program = local.program("FINAL(len(grep('line')))")
+            first = await client.run(program, log, model=server.spec())
+            assert (first.status, first.answer) == ("complete", 2000)
+            with log.open(mode) as file:
+                file.write("another line\n")
+            with pytest.raises(UsageError, match=f"(?s){said}.*keeps its result"):
+                await client.resume(first.run)
+            assert await client.attach(first.run) == first

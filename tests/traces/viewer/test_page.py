@@ -162,3 +162,11 @@ def test_it_follows_a_run_in_another_process(machine, visit):
     expect(page.locator("#status")).to_have_text("complete")
     expect(page.locator("body")).to_have_attribute("data-drawn", "5 of 5")
     expect(page.locator("#inspector")).to_contain_text("late p 0")
+
+
+def test_a_limit_has_a_card_among_the_steps(visit, tmp_path):
+    with Machine(tmp_path) as machine, model_server() as server:
+        program = machine.write("limited.py", batch(5))
+        machine("run", program, "--model", server.spec(), "--max-calls", 2)
+        page = visit(start_viewer(machine))
+        expect(page.locator("#turns")).to_contain_text("the run reached --max-calls 2")

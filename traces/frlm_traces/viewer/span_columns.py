@@ -27,6 +27,7 @@ _PAGE_ROWS = 16_384
 _KINDS = {
     "Run.Init": "session",
     "Run.Decode": "turn",
+    "Run.Limit": "limit",
     "Env.Exec": "cell",
     "Env.SetContext": "buffer",
     "SubQuery.Collect": "batch",

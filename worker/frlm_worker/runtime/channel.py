@@ -104,8 +104,7 @@ class Channel:
     def wait(self, ready: Callable[[], object]) -> None:
         """Waits for the conductor, off the cell's clock. Raises if the cell ends first."""
         thread = threading.get_ident()
-        # No signal interrupts this module, so the main thread looks for the cell's end by itself.
-        timeout_s = TICK_S if thread == self._watchdog.main_thread else None
+        is_main, began = thread == self._watchdog.main_thread, time.monotonic()
         with self.lock:
             try:
                 while not ready():
@@ -113,7 +112,15 @@ class Channel:
                     if self._closed:
                         raise CellEnded
                     self._watchdog.waiting.add(thread)
-                    self.changed.wait(timeout_s)
+                    # No signal interrupts this module, so the main thread looks for the cell's
+                    # end by itself: at each tick, and in a long wait at each heartbeat.
+                    if not is_main:
+                        self.changed.wait()
+                    elif time.monotonic() - began < HEARTBEAT_S:
+                        self.changed.wait(TICK_S)
+                    else:
+                        with self._watchdog.asleep():
+                            self.changed.wait()
             finally:
                 self._watchdog.waiting.discard(thread)
 

@@ -21,6 +21,7 @@ from frlm_worker.runtime.watchdog import Watchdog
 
 MAX_OPEN_CHILDREN = 64
 QUOTED_PROMPT_CHARS = 60
+_MAYBE_UNCOUNTED = (Kind.LIMIT, Kind.REFUSED, Kind.TOO_LONG)
 
 CANCELLED = Failure(Kind.CANCELLED, "the program cancelled it")
 DROPPED = Failure(Kind.CANCELLED, "the batch had reached its quorum")
@@ -148,6 +149,7 @@ class Dispatcher:
             self._open_bytes -= job.wire_bytes
             self._open_children -= isinstance(job.what, Child)
             if not group.withdrawn:
+                self._watchdog.results += _is_progress(job, result.value)
                 job.worker, job.order = result.worker, result.order
                 self._settle(group, slot, result.value, result.order)
         self._refill(self._held_children)
@@ -287,6 +289,12 @@ class Dispatcher:
             self._channel.send(wire.Diverged(f"the journal has no result for {_quoted(job)}"))
         self._channel.wait(lambda: False)
         raise AssertionError("only the end of the cell or of the session ends that wait")
+
+
+def _is_progress(job: Job, outcome: Outcome) -> bool:
+    """Only what --max-calls counts, or an endless loop of refused calls would never time out."""
+    refused = isinstance(outcome, Failure) and outcome.kind in _MAYBE_UNCOUNTED
+    return isinstance(job.what, Request) and not refused
 
 
 def _quoted(job: Job) -> str:

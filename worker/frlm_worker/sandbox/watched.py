@@ -18,6 +18,9 @@ from frlm_worker.sandbox.sandbox import SandboxEnded
 
 GRACE_S = 3.0
 TICK_S = 0.25
+# A longer time limit is checked less often, so that a sandbox which waits costs next to nothing.
+_TICKS_PER_LIMIT = 40
+_LONGEST_TICK_S = 3.0
 
 
 class WatchedSandbox(ABC):
@@ -38,7 +41,8 @@ class WatchedSandbox(ABC):
         self._ended: SandboxEnded | None = None
         self._silence_s = 0.0
         self._cpu_at_last_send_s: float | None = None  # None: read it at the next tick
-        self._next_tick = trio.current_time() + TICK_S
+        self._tick_s = min(max(TICK_S, cell_timeout_s / _TICKS_PER_LIMIT), _LONGEST_TICK_S)
+        self._next_tick = trio.current_time() + self._tick_s
 
     async def send(self, frame: bytes) -> None:
         async with self._sending:
@@ -80,7 +84,7 @@ class WatchedSandbox(ABC):
         """The next frame, if it comes before the next tick."""
         if trio.current_time() >= self._next_tick:
             self._check_time()
-            self._next_tick = trio.current_time() + TICK_S
+            self._next_tick = trio.current_time() + self._tick_s
         began = trio.current_time()
         try:
             with trio.move_on_at(self._next_tick):
@@ -89,7 +93,7 @@ class WatchedSandbox(ABC):
                 return frame
         finally:
             # Any more than a tick was the worker's own delay: it was busy, or suspended.
-            self._silence_s += min(trio.current_time() - began, TICK_S)
+            self._silence_s += min(trio.current_time() - began, self._tick_s)
         return None
 
     def _check_time(self) -> None:

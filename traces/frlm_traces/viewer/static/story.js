@@ -65,7 +65,14 @@ export class Turns extends Cards {
     if (this.#shown !== `${child} ${film.version}`) {
       this.#shown = `${child} ${film.version}`;
       const belongs = (id) => (child ? film.parent[id] === child : !film.parent[film.parent[id]]);
-      this.#steps = [...all.turn, ...all.cell].filter(belongs).sort((a, b) => a - b);
+      const limits = all.limit.filter((id) => {
+        const session = film.above(id, KIND.session);
+        return child ? session === child : !film.parent[session];
+      });
+      this.#steps = [...all.turn, ...all.cell]
+        .filter(belongs)
+        .concat(limits)
+        .sort((a, b) => a - b);
       const more =
         this.#steps.length > MAX_CARDS
           ? `The first ${MAX_CARDS} of ${whole(this.#steps.length)} steps.`
@@ -82,6 +89,7 @@ export class Turns extends Cards {
   describe(id) {
     const { film } = this,
       isTurn = film.kind[id] === film.KIND.turn;
+    if (film.kind[id] === film.KIND.limit) return ["failed", "Limit", "later steps are refused"];
     const number = this.#steps.filter(
       (step) => step <= id && film.kind[step] === film.kind[id],
     ).length;
@@ -93,7 +101,8 @@ export class Turns extends Cards {
     ];
   }
 
-  body({ answer, texts: { code, output, error, final } }) {
+  body({ name, error: refusal, answer, texts: { code, output, error, final } }) {
+    if (name === "Run.Limit") return [make("pre.error", refusal)];
     return [
       answer && make("div.quiet", answer.replace(CODE_BLOCKS, "").trim()),
       code && make("pre", code),
