@@ -11,13 +11,14 @@ import msgspec
 from frlm.http.chat import AssistantMessage
 from frlm.http.replies import ErrorReply
 from frlm.http.routes import OPERATIONS, Operation
+from frlm_protocol.runs import Reader
 
 _ANY_ROUTE = (401, 429, 503)
 _ANY_BODY = (400, 408, 413)
 _TEXT = {"type": "string"}
 _REFERENCE = "#/components/schemas/{name}"
 # Generated clients use a schema's name, so a class that is renamed keeps its old one here.
-PUBLISHED_NAMES: dict[type, str] = {AssistantMessage: "Said"}
+PUBLISHED_NAMES: dict[type, str] = {AssistantMessage: "Said", Reader: "Reader"}
 
 
 @cache

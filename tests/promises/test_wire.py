@@ -57,12 +57,12 @@ def test_lookups_encode_as_they_did_when_they_were_hashed_into_journal_keys():
     ]
 
 
-def test_a_renamed_class_keeps_its_name_in_the_openapi_description():
-    described = openapi.description()
-    for renamed, name in openapi.PUBLISHED_NAMES.items():
-        assert described["components"]["schemas"][name]["title"] == name
-        assert f"#/components/schemas/{name}'" in str(described)
-        assert renamed.__name__ not in str(described)
+def test_a_renamed_class_keeps_its_name_in_the_openapi_description(monkeypatch):
+    before = openapi.description()
+    assert {"Said", "Reader"} <= before["components"]["schemas"].keys()
+    for number, each in enumerate(openapi.PUBLISHED_NAMES):
+        monkeypatch.setattr(each, "__name__", f"Renamed{number}")
+    assert openapi.description.__wrapped__() == before
 
 
 def test_a_field_that_is_added_to_a_request_changes_the_fingerprint(monkeypatch):
