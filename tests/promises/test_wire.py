@@ -57,12 +57,15 @@ def test_lookups_encode_as_they_did_when_they_were_hashed_into_journal_keys():
     ]
 
 
-def test_a_renamed_class_keeps_its_name_in_the_openapi_description(monkeypatch):
+def test_a_renamed_class_keeps_its_name_in_the_openapi_description():
     before = openapi.description()
     assert {"Said", "Reader"} <= before["components"]["schemas"].keys()
-    for number, each in enumerate(openapi.PUBLISHED_NAMES):
-        monkeypatch.setattr(each, "__name__", f"Renamed{number}")
-    assert openapi.description.__wrapped__() == before
+    for each in openapi.PUBLISHED_NAMES:
+        name, each.__name__ = each.__name__, "Renamed"
+        try:
+            assert openapi.description.__wrapped__() == before
+        finally:
+            each.__name__ = name
 
 
 def test_a_field_that_is_added_to_a_request_changes_the_fingerprint(monkeypatch):
