@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 import zlib
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import trio
@@ -15,6 +15,7 @@ from frlm.nodes.access import Access
 from frlm.nodes.conductor import open_local
 from frlm_conductor.nodes.admission import create_invite
 from frlm_protocol.calls import ModelInfo, Reply, Usage, estimate_tokens
+from frlm_protocol.errors import Refused
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import invite_id
 from frlm_protocol.tasks import background
@@ -88,14 +89,14 @@ class League:
         self.client = Client(home, store, access, Where.THIS_HOME)
         self.fleet = conductor.registry.services.dispatcher.scheduler.fleet
         self.nodes = []
-        self._public = access.conductor
+        self.public = access.conductor
         self._nursery = nursery
 
     def invite(self, role="worker", *, trusted=False, uses=1, venue="edge"):
         return create_invite(self.store, role, venue, trusted=trusted, uses=uses, lifetime_s=3600)
 
-    def access(self, secret):
-        return Access(self.conductor.dial, NodeKey.generate(), self._public, secret)
+    def access(self, secret, key=None):
+        return Access(self.conductor.dial, key or NodeKey.generate(), self.public, secret)
 
     async def worker(self, name, script=honest, *, access=None, trusted=False, **backend):
         access = access or self.access(self.invite(trusted=trusted))
@@ -122,13 +123,18 @@ class League:
 
     async def _join(self, make_agent, role, name, backend, access):
         model = Model(backend, backend.info.slots, backend.root)
-        agent = make_agent(access.key, self._public, [model], None)
-        self._nursery.start_soon(access.stay, agent.serve, role, name)
+        agent = make_agent(access.key, self.public, [model], None)
+        self._nursery.start_soon(_stay_until_revoked, access, agent, role, name)
         with trio.fail_after(10):
             while not any(lane.worker.name == name for lane in self.fleet.lanes()):
                 await trio.sleep(0.001)
         self.nodes.append(Node(backend, access))
         return self.nodes[-1]
+
+
+async def _stay_until_revoked(access, agent, role, name):
+    with suppress(Refused):
+        await access.stay(agent.serve, role, name)
 
 
 @asynccontextmanager

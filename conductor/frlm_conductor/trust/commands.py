@@ -17,6 +17,7 @@ class Vote:
     attempt: Attempt
     lane: Lane
     operator: str
+    audited: bool = False  # a second opinion came, whatever it said
     passed: bool | None = None
     confirmed: bool = False  # an arbiter passed it
     refuted: str | None = None  # how its own model showed it to be wrong
@@ -54,6 +55,7 @@ class Review:
     check: Check | None = None
     attestation: str | None = None  # as the validator signed it
     finding: Finding | None = None
+    validator: Lane | None = None
     verdict: Verdict | None = None
 
 

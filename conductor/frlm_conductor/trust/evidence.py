@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.reputation import Evidence, Measure
-from frlm_conductor.trust.commands import Command, TrustChanged, Vote
-from frlm_conductor.trust.reputations import Reputations
+from frlm_conductor.trust.commands import Command, Review, TrustChanged, Vote
+from frlm_conductor.trust.reputations import ACCUSERS_NEEDED, Reputations
 from frlm_conductor.trust.verifiers import VerifierPool
 from frlm_protocol.calls import Request
 
@@ -17,6 +17,12 @@ class Findings:
         self._pool = pool
         self._request = request
         self._command = command
+
+    def reviewed(self, vote: Vote, review: Review, upheld: Sequence[Vote] = ()) -> None:
+        """A validator was asked about the vote's answer."""
+        if (found := review.finding) and review.validator and found.status != "unchecked":
+            passed, prefill = found.status == "passed", found.method == "prefill"
+            self.ruled(vote, passed, found.reason, review.validator, upheld, prefill=prefill)
 
     def ruled(
         self,
@@ -39,31 +45,42 @@ class Findings:
             self._announce(book, book.note_ruling(vote.operator, model, evidence, passed, why))
 
     def voted(self, vote: Vote, passed: bool, majority: Sequence[Vote], *, binding: bool) -> None:
-        """The majority gave the vote's answer, or contradicted it."""
-        others = [each for each in majority if each is not vote]
+        """The majority gave the vote's answer, or contradicted it.
+
+        Unless it is `binding`, being outvoted can lead to a dispute but not to quarantine.
+        """
+        others = self._credible(each for each in majority if each is not vote)
         evidence = self._evidence(vote, [each.lane for each in others])
-        self._mark(vote, evidence, passed, "other operators outvoted it")
-        if others and (passed or binding):
-            strangers = [each.operator for each in others]
+        is_decided = passed or len(others) >= ACCUSERS_NEEDED
+        if is_decided:
+            self._mark(vote, evidence, passed, "other operators outvoted it")
+        if not (passed or (is_decided and binding)):
+            self.unsettled(vote, others)
+        elif strangers := [each.operator for each in others]:
             for book in self._books(vote):
                 self._announce(book, book.note_vote(vote.operator, strangers, evidence, passed))
 
-    def unsettled(self, vote: Vote, opponent: Vote) -> None:
-        """The two contradict each other, and nobody could say which is right."""
-        evidence = self._evidence(vote, [opponent.lane])
-        for book in self._books(vote):
-            self._announce(
-                book, book.note_contradiction(vote.operator, opponent.operator, evidence)
-            )
+    def unsettled(self, vote: Vote, opponents: Iterable[Vote]) -> None:
+        """They contradict it, and nobody could say which is right."""
+        if opponents := self._credible(opponents):
+            evidence = self._evidence(vote, [each.lane for each in opponents])
+            names = [each.operator for each in opponents]
+            for book in self._books(vote):
+                self._announce(book, book.note_contradiction(vote.operator, names, evidence))
 
     def note(self, vote: Vote, measure: Measure, good: bool) -> None:
         """Bears on the operator's score, and proves no cheating."""
         if self._pool.is_impartial and not self._request.temperature:
             vote.lane.worker.reputation.note(measure, good)
 
+    def _credible(self, votes: Iterable[Vote]) -> list[Vote]:
+        """An operator may have been caught since it voted."""
+        return [vote for vote in votes if not self._pool.is_quarantined(vote.operator)]
+
     def _books(self, vote: Vote) -> list[Reputations]:
-        """Samples differ by design, so they are no evidence."""
-        return [] if self._request.temperature else self._pool.books(vote.lane)
+        """Samples differ by design, so they are no evidence. A quarantine closes the case."""
+        books = [] if self._request.temperature else self._pool.books(vote.lane)
+        return [book for book in books if not book.is_quarantined(vote.operator)]
 
     def _evidence(self, vote: Vote, witnesses: Iterable[Lane]) -> Evidence:
         """A hosted model samples unless it is told not to, so it differs even from itself."""
@@ -72,7 +89,7 @@ class Findings:
         return "same model" if vote.lane.info.identity in steady else "other model"
 
     def _mark(self, vote: Vote, evidence: Evidence, passed: bool, why: str) -> None:
-        vote.passed = passed
+        vote.audited, vote.passed = True, passed
         if not passed and evidence != "other model" and not self._request.temperature:
             vote.refuted = why
 

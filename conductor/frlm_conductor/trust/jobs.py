@@ -3,7 +3,8 @@
 A method that waits is a generator. It yields until `settled` has brought what it waits for.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import msgspec
@@ -11,7 +12,9 @@ import msgspec
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import AntiAffinity, Attempt, Budget, Job
 from frlm_conductor.trust.commands import (
+    Begin,
     Command,
+    End,
     IssueReceipt,
     Review,
     Step,
@@ -21,7 +24,7 @@ from frlm_conductor.trust.commands import (
 )
 from frlm_protocol.attestations import Attestation
 from frlm_protocol.calls import Failure, Kind, Outcome, Request, estimate_tokens
-from frlm_protocol.checks import Audit, Check
+from frlm_protocol.checks import Audit, Check, Verdict
 from frlm_protocol.codec import encode
 
 T = TypeVar("T")
@@ -36,13 +39,13 @@ class VerificationJobs:
     def __init__(
         self, request: Request, budget: Budget, timeout_s: float, command: Callable[[Command], None]
     ) -> None:
-        self.command = command
         self.auditing = False  # a job that must wait or cannot be paid for is then skipped
+        self.votes: list[Vote] = []  # every reply that came
         self._request = request
+        self._command = command
         self._budget = budget
         self._timeout_s = timeout_s
         self._open: dict[Job, None] = {}
-        self._votes: list[Vote] = []
         # Apart, since replicas may still be out while a validator is asked.
         self._answers: list[Vote | Failure] = []
         self._findings: list[Vote | Failure] = []
@@ -71,7 +74,7 @@ class VerificationJobs:
             2 if isinstance(check, Audit) else 1,
         )
         self._open[job] = None
-        self.command(Submit(job, step, check))
+        self._command(Submit(job, step, check))
 
     def next_answer(self) -> Waits[Vote | Failure]:
         while not self._answers:
@@ -80,17 +83,27 @@ class VerificationJobs:
 
     def validate(
         self, route: Route, apart: AntiAffinity, review: Review, check: Check
-    ) -> Waits[Vote | Failure]:
-        """Gives the validator's own reply. Its finding is then in `review`."""
+    ) -> Waits[Verdict]:
+        """If a validator replies, its finding is also put in `review`."""
         self.ask(route, apart, review, check)
         while not self._findings:
             yield
         reply = self._findings.pop()
-        if isinstance(reply, Vote):
-            reply.passed = reply.confirmed = True
-            review.check, review.attestation = check, reply.answer
-            review.finding = msgspec.json.decode(reply.answer, type=Attestation).finding
-        return reply
+        if isinstance(reply, Failure):
+            return Verdict("unchecked", reply.message)
+        reply.passed = reply.confirmed = True
+        review.check, review.attestation, review.validator = check, reply.answer, reply.lane
+        review.finding = msgspec.json.decode(reply.answer, type=Attestation).finding
+        return Verdict(review.finding.status, review.finding.reason)
+
+    @contextmanager
+    def step(self, step: Step) -> Iterator[None]:
+        """Shows a check in the trace."""
+        self._command(Begin(step))
+        try:
+            yield
+        finally:
+            self._command(End(step))
 
     def settled(self, job: Job, outcome: Outcome, attempt: Attempt | None) -> None:
         is_wanted = self._open.pop(job, False) is None
@@ -102,20 +115,20 @@ class VerificationJobs:
         assert attempt
         if is_wanted:
             vote = Vote(outcome.text, attempt, attempt.lane, attempt.lane.worker.operator)
-            self._votes.append(vote)
+            self.votes.append(vote)
             arrivals.append(vote)
         else:
-            self.command(IssueReceipt(attempt, payable=False, checked=False))
+            self._command(IssueReceipt(attempt, payable=False, checked=False))
 
     def withdraw(self, failure: Failure = _NOT_NEEDED) -> None:
         """Withdraws every job that is out. Nothing more comes of them."""
         for job in self._open:
-            self.command(Withdraw(job, failure))
+            self._command(Withdraw(job, failure))
         self._open.clear()
         self._answers.clear()
 
     def issue_receipts(self, accepted: Vote | None) -> None:
         """Only an answer that stood is payable."""
-        for vote in self._votes:
+        for vote in self.votes:
             payable = vote.passed is True or (vote is accepted and vote.passed is None)
-            self.command(IssueReceipt(vote.attempt, payable, vote.confirmed))
+            self._command(IssueReceipt(vote.attempt, payable, vote.confirmed))

@@ -14,7 +14,7 @@ from frlm_conductor.scheduling.reputation import Evidence, Reputation
 # and failed next to none. Where every operator fails some, that is how honest runtimes differ.
 REFERENCE_AUDITS = 100
 _REFERENCE_FAILURE_SHARE = 0.01
-_ACCUSERS_NEEDED = 2
+ACCUSERS_NEEDED = 2  # one stranger's word against another's proves nothing
 
 
 @dataclass(slots=True)
@@ -65,10 +65,10 @@ class Reputations:
             audits.made += 1
             audits.failed += not passed
             proved |= record.note_drift(passed) and self._others_never_fail(operator, model)
-        if not proved or record.quarantined:
+        if not proved:
             return self._end_cleared_dispute(operator)
-        record.accusers = []
-        return self._quarantine(operator, why) + self._release_victims_of(operator)
+        record.accusers = []  # so that it stays in quarantine, whatever becomes of them
+        return self._quarantine(operator, why)
 
     def note_vote(
         self, operator: str, strangers: Collection[str], evidence: Evidence, passed: bool
@@ -81,16 +81,18 @@ class Reputations:
                 record.note_witness(stranger)
         else:
             record.accusers = sorted({*record.accusers, *strangers})
-        if not proved or record.quarantined:
+        if not proved:
             return self._end_cleared_dispute(operator)
         return self._quarantine(operator, "other operators outvoted it")
 
-    def note_contradiction(self, operator: str, opponent: str, evidence: Evidence) -> list[str]:
-        """The two gave opposite answers, and nobody could settle it."""
+    def note_contradiction(
+        self, operator: str, opponents: Collection[str], evidence: Evidence
+    ) -> list[str]:
+        """They contradicted the operator, and nobody could settle it."""
         record = self.of(operator)
-        if not record.note_contradiction(evidence) or opponent in record.disputed_with:
+        if not record.note_contradiction(evidence) or set(opponents) <= set(record.disputed_with):
             return []
-        record.disputed_with.append(opponent)
+        record.disputed_with = sorted({*record.disputed_with, *opponents})
         return [operator]
 
     def forget_word_of(self, operator: str) -> list[str]:
@@ -102,19 +104,20 @@ class Reputations:
             record.audits = max(record.awaiting, record.audits - record.witnesses.pop(operator, 0))
             if operator in record.disputed_with:
                 record.disputed_with.remove(operator)
+                record.doubt *= bool(record.disputed_with)
                 changed.append(other)
         return changed
 
     def _quarantine(self, operator: str, why: str) -> list[str]:
         self.records[operator].quarantine(f"it failed too many audits; in the last, {why}")
-        return [operator, *self.forget_word_of(operator)]
+        return [operator, *self.forget_word_of(operator), *self._release_victims_of(operator)]
 
     def _release_victims_of(self, liar: str) -> list[str]:
         released = []
         for operator, record in self.records.items():
             if liar in record.accusers:
                 record.accusers.remove(liar)
-                if len(record.accusers) < _ACCUSERS_NEEDED:
+                if len(record.accusers) < ACCUSERS_NEEDED:
                     record.release()
                     released.append(operator)
         return released

@@ -11,7 +11,7 @@ Its steps are generators, which yield while they wait for a job. Its phases:
     POLLING     answers contradict and no arbiter settled it, so more strangers are asked
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 
@@ -20,7 +20,7 @@ import msgspec
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import AntiAffinity, Attempt, Budget, Job
 from frlm_conductor.trust.ballot import Ballot
-from frlm_conductor.trust.commands import Accepted, Begin, Command, End, Poll, Review, Step, Vote
+from frlm_conductor.trust.commands import Accepted, Command, Poll, Review, Vote
 from frlm_conductor.trust.evidence import Findings
 from frlm_conductor.trust.jobs import VerificationJobs, Waits
 from frlm_conductor.trust.verifiers import Arbiter, VerifierPool
@@ -36,6 +36,7 @@ MAX_POLLED = 5  # strangers who vote on a contradiction
 
 _BEST_EFFORT = Policy()
 _PASSED = Verdict("passed", "")
+_ASK_AGAIN = "`frlm resume --retry-failed` asks again"
 _NO_VALIDATOR = (
     "no validator can check it, and nobody validates their own work; start `frlm validator`, "
     "or name another model with --root or --model"
@@ -57,9 +58,9 @@ _AGAIN = (Phase.ANSWERING, Phase.VOTING)  # an answer was rejected, and the call
 _NEXT = {
     Phase.NEW: (Phase.ANSWERING, Phase.VOTING, Phase.ATTESTING),
     Phase.ANSWERING: (Phase.ANSWERING, Phase.ATTESTING, Phase.COMPARING, Phase.SETTLING),
-    Phase.VOTING: (Phase.VOTING, Phase.SETTLING, Phase.POLLING),
+    Phase.VOTING: (Phase.VOTING, Phase.SETTLING),
     Phase.ATTESTING: (Phase.ANSWERING,),
-    Phase.COMPARING: (Phase.SETTLING, Phase.POLLING, Phase.ANSWERING),
+    Phase.COMPARING: (Phase.SETTLING, Phase.ANSWERING),
     Phase.SETTLING: (Phase.COMPARING, Phase.POLLING, *_AGAIN),
     Phase.POLLING: _AGAIN,
     Phase.DONE: (),
@@ -86,7 +87,6 @@ class Verification:
         self._jobs = VerificationJobs(request, budget, timeout_s, command)
         self._findings = Findings(pool, request, command)
         self._missed: list[Vote] = []  # those that failed an objective check
-        self._heard = False  # somebody has answered the present audit
         self._steps: Waits[Accepted | Failure | str]
 
     # Events.
@@ -131,77 +131,76 @@ class Verification:
         apart: AntiAffinity = {}
         if attested and not self._keep_to_checkable(apart):
             return _unverified(Verdict("unchecked", _NO_VALIDATOR))
-        last: Accepted | Failure | None = None  # what stands if nobody does better
+        failure: Failure | None = None
+        fallback: Accepted | None = None  # only another model disagrees with it
         misses = 0
         for _ in range(MAX_ROUNDS):
             self._enter(Phase.ANSWERING)
-            self._jobs.ask(self._route, dict(apart) or None, urgent=last is not None)
+            self._jobs.ask(self._route, dict(apart) or None, urgent=bool(failure or fallback))
             vote = yield from self._jobs.next_answer()
             if isinstance(vote, Failure):
-                stands = isinstance(last, Accepted) or (last and vote.kind is not Kind.LIMIT)
-                return last if last and stands else vote
+                failure = failure if failure and vote.kind is not Kind.LIMIT else vote
+                break
             apart[vote.operator] = None
             verdict = yield from self._test(vote.answer, vote)
             if verdict.status == "passed" and attested:
                 verdict = yield from self._attest(vote.answer, vote)
             if verdict.status != "passed":
-                last, misses = _unverified(verdict), misses + 1
+                failure, misses = _unverified(verdict), misses + 1
                 if verdict.status == "unchecked" or misses == MAX_MISSES:
                     break
                 continue
-            found, self._heard = self._accept([vote]), False
-            if found.rests_on:
-                found = yield from self._audit_if_drawn(found)
-            if found.vote.refuted:
-                last = Failure(Kind.UNVERIFIED, f"it failed its audit: {found.vote.refuted}")
-            elif objection := self._pool.objection(found.rests_on):
-                last = Failure(Kind.UNVERIFIED, objection)
-                if not self._pool.is_quarantined(vote.operator) and self._heard:
-                    break  # the audit has asked all who could settle the dispute
-            elif found.vote.passed is False and not isinstance(last, Accepted):
-                last = found  # only another model disagrees, so it stands if nobody else answers
+            found = yield from self._audit_if_drawn(vote)
+            if doubt := self._doubt(found):
+                failure = doubt
+                if not vote.refuted:  # nobody settled it, and nobody would for the other side
+                    apart |= dict.fromkeys(self._pool.objected_to(self._route))
+            elif found.vote.passed is False and not fallback:
+                fallback = found
             else:
                 return found
-        assert last
-        return last
+        result = (self._doubt(fallback) or fallback) if fallback else failure
+        assert result
+        return result
 
-    def _audit_if_drawn(self, found: Accepted) -> Waits[Accepted]:
-        pool, vote = self._pool, found.vote
+    def _audit_if_drawn(self, vote: Vote) -> Waits[Accepted]:
+        pool, found = self._pool, self._accept([vote])
+        if not found.rests_on:
+            return found
         if not (pool.is_auditable(self._request) and pool.can_audit(vote.lane, self._route)):
             found.unaudited = True
-            return found
-        if not pool.draws_audit(vote.lane):
-            return found
-        with self._auditing([vote]):
-            upheld = yield from self._audit(vote)
-        if upheld and vote not in upheld:
-            verdict = yield from self._test(upheld[0].answer, upheld[0])
-            upheld = upheld if verdict.status == "passed" else []
-        found = self._accept(upheld or [vote])
-        found.unaudited = not self._heard
+        elif pool.draws_audit(vote.lane):
+            with self._auditing([vote]):
+                upheld = yield from self._audit(vote)
+            if upheld and vote not in upheld:
+                verdict = yield from self._test(upheld[0].answer, upheld[0])
+                upheld = upheld if verdict.status == "passed" else []
+            found = self._accept(upheld or [vote])
+            found.unaudited = not vote.audited
         return found
 
     def _audit(self, vote: Vote) -> Waits[list[Vote]]:
         """Gives the votes for the answer that was upheld, if one was."""
-        pool, route = self._pool, self._route
-        arbiter = pool.arbiter(vote.lane, route)
-        binding = True
-        if arbiter and arbiter.same_model:
+        pool, arbiter = self._pool, self._pool.arbiter(vote.lane, self._route)
+        other_model = None if arbiter and arbiter.same_model else arbiter
+        if arbiter and not other_model:
             upheld = yield from self._arbitrate(arbiter, [vote])
-            if self._heard:
+            if vote.audited:
                 return upheld
-            arbiter, binding = None, False
-        peers = pool.peers(vote.lane, route, any_model=arbiter is None)
         ballot = Ballot(2, 2, self._same)
         ballot.seed(vote)
-        if peers:
+        if peers := pool.peers(vote.lane, self._route, any_model=not other_model):
             self._enter(Phase.COMPARING)
-            yield from self._poll(ballot, peers, audit=True)
+            yield from self._poll(ballot, peers, avoided := pool.recent_witnesses(vote.lane, peers))
+            if avoided and len(ballot.votes) == 1:
+                ballot.reopen(2, 2)
+                yield from self._poll(ballot, peers)
+            vote.audited = len(ballot.votes) > 1
         if ballot.winners:
-            return self._declare(ballot, binding=binding)
+            return self._declare(ballot)
         if self._contradictions(ballot):
-            return (yield from self._settle(ballot, arbiter, binding=binding))
-        return (yield from self._arbitrate(arbiter, [vote])) if arbiter else []
+            return (yield from self._settle(ballot, arbiter))
+        return (yield from self._arbitrate(other_model, [vote])) if other_model else []
 
     # Several workers' answers: the tier `redundant`.
 
@@ -217,7 +216,7 @@ class Verification:
         if 0 < (operators := self._pool.operators(self._route)) < needed:
             why = f"{needed} operators must agree, and this run has {operators}; invite more"
             return Failure(Kind.UNVERIFIED, why)
-        rejected: AntiAffinity = {}
+        rejected: list[str] = []
         failure = None
         for _ in range(MAX_ROUNDS):
             self._enter(Phase.VOTING)
@@ -227,18 +226,14 @@ class Verification:
             # An arbiter counts as one more of those that must agree.
             if upheld and len(upheld) + upheld[0].confirmed >= needed:
                 found = self._accept(upheld)
-                if not (objection := self._pool.objection(found.rests_on)):
+                if not (failure := self._doubt(found)):
                     return found
-                failure = Failure(Kind.UNVERIFIED, objection)
-            failure = failure or _no_agreement(ballot, failures)
-            liars = [
-                vote.operator
-                for vote in ballot.votes
-                if vote.refuted or self._pool.objection([vote.operator])
-            ]
+            liars = [vote.operator for vote in ballot.votes if self._doubt(self._accept([vote]))]
+            in_doubt = self._pool.objection(liars[:1])
+            failure = failure or _no_agreement(ballot, failures, in_doubt)
             if not liars:
                 break
-            rejected |= dict.fromkeys(liars)
+            rejected += liars
         assert failure
         return failure
 
@@ -265,19 +260,13 @@ class Verification:
         return self._declare(ballot)
 
     def _poll(
-        self,
-        ballot: Ballot[Vote],
-        route: Route,
-        rejected: AntiAffinity | None = None,
-        *,
-        audit: bool = False,
+        self, ballot: Ballot[Vote], route: Route, avoided: Sequence[str] = ()
     ) -> Waits[list[Failure]]:
         """Asks other operators until the ballot is won or lost. Gives the jobs' failures."""
-        apart: AntiAffinity = dict.fromkeys(
-            [*(rejected or ()), *(v.operator for v in ballot.votes)]
-        )
+        apart: AntiAffinity = dict.fromkeys([*avoided, *(vote.operator for vote in ballot.votes)])
+        audit = self.phase is not Phase.VOTING
         failures: list[Failure] = []
-        with self._step(poll := Poll(ballot.needed, ballot.most, audit)):
+        with self._jobs.step(poll := Poll(ballot.needed, ballot.most, audit)):
             while not ballot.winners and not ballot.lost:
                 for _ in range(ballot.ask()):
                     self._jobs.ask(route, apart, poll, urgent=bool(apart or failures))
@@ -286,7 +275,6 @@ class Verification:
                     failures.append(vote)
                     ballot.abstain()
                     continue
-                self._heard = True
                 ballot.cast(vote)
                 if self._policy.judge and not ballot.winners and not audit:
                     yield from self._reconcile(ballot)
@@ -303,90 +291,80 @@ class Verification:
             return
         for index, other in enumerate(earlier):
             if other not in ballot.supporters(len(earlier)):
-                with self._step(review := Review(None)):
+                with self._jobs.step(review := Review(None)):
                     grade = Grade(newest.answer, other.answer)
-                    yield from self._jobs.validate(judges, {}, review, grade)
-                if review.finding and review.finding.status == "passed":
+                    verdict = yield from self._jobs.validate(judges, {}, review, grade)
+                if verdict.status == "passed":
                     ballot.reconcile(index, len(earlier))
 
     # Answers that contradict each other.
 
-    def _settle(
-        self, ballot: Ballot[Vote], arbiter: Arbiter | None, *, binding: bool = True
-    ) -> Waits[list[Vote]]:
-        """By an arbiter, or failing that by a majority of strangers. Else both are in doubt."""
-        majority = self._majority(ballot)
+    def _settle(self, ballot: Ballot[Vote], arbiter: Arbiter | None) -> Waits[list[Vote]]:
+        """By an arbiter, or failing that by a majority of strangers. Else all are in doubt."""
+        pool, majority = self._pool, self._majority(ballot)
         votes = majority + [vote for vote in ballot.votes if vote not in majority]
-        if arbiter:
-            self._heard = False
-            upheld = yield from self._arbitrate(arbiter, votes)
-            if upheld or all(vote.refuted for vote in votes):
-                return upheld
-            # Nobody is quarantined on strangers' word because an arbiter happened to be busy.
-            binding, self._heard = self._heard, True
+        upheld = yield from self._arbitrate(arbiter, votes)
+        if upheld or any(vote.refuted for vote in votes):
+            return upheld
         self._enter(Phase.POLLING)
-        voters = self._route
-        if peers := self._pool.peers(votes[0].lane, voters):
-            voters = peers if self._pool.operators(peers) > len(votes) else voters
-        most = max(min(self._pool.operators(voters), MAX_POLLED), len(votes))
+        peers = pool.peers(votes[0].lane, self._route)
+        voters = peers if peers and pool.operators(peers) > len(votes) else self._route
+        most = max(min(pool.operators(voters), MAX_POLLED), len(votes))
         ballot.reopen(max(most // 2 + 1, 2), most)
         if not ballot.winners and not ballot.lost:
-            yield from self._poll(ballot, voters, audit=True)
+            yield from self._poll(ballot, voters)
         if ballot.winners:
-            return self._declare(ballot, binding=binding)
-        for vote, opponent in self._contradictions(ballot).items():
-            self._findings.unsettled(vote, opponent)
+            # An arbiter that failed, or is on its way back from a restart, may yet be asked.
+            return self._declare(ballot, binding=not arbiter and bool(pool.operators(voters)))
+        for vote, opponents in self._contradictions(ballot).items():
+            self._findings.unsettled(vote, opponents)
         return []
 
-    def _arbitrate(self, arbiter: Arbiter, votes: list[Vote]) -> Waits[list[Vote]]:
-        """Gives the votes for the answer that the arbiter upholds. The likeliest comes first."""
+    def _arbitrate(self, arbiter: Arbiter | None, votes: list[Vote]) -> Waits[list[Vote]]:
+        """Gives the votes for the answer that is upheld. Put the likeliest answer first."""
         self._enter(Phase.SETTLING)
-        ruling = next((vote for vote in votes if self._pool.is_trusted(vote.lane)), None)
-        if ruling is None and arbiter.route.validator:
+        if ruling := next((vote for vote in votes if self._pool.is_trusted(vote.lane)), None):
+            return self._rule(votes, ruling)
+        if not arbiter:
+            return []
+        if arbiter.route.validator:
             return (yield from self._arbitrate_by_validator(arbiter.route, votes))
-        if ruling is None:
-            with self._step(poll := Poll(2, 2, audit=True, votes=len(votes))):
-                self._jobs.ask(arbiter.route, dict.fromkeys(v.operator for v in votes), poll)
-                reply = yield from self._jobs.next_answer()
-                if isinstance(reply, Failure):
-                    return []
-                ruling, votes = reply, [*votes, reply]
-                poll.votes, poll.agreed = len(votes), self._same(votes[0], ruling)
-        self._heard = True
+        with self._jobs.step(poll := Poll(2, 2, audit=True, votes=len(votes))):
+            self._jobs.ask(arbiter.route, dict.fromkeys(vote.operator for vote in votes), poll)
+            reply = yield from self._jobs.next_answer()
+            if isinstance(reply, Failure):
+                return []
+            poll.votes, poll.agreed = len(votes) + 1, self._same(votes[0], reply)
+        return self._rule([*votes, reply], reply)
+
+    def _rule(self, votes: list[Vote], ruling: Vote) -> list[Vote]:
+        """A trusted worker's answer, which is one of the votes, decides."""
         upheld = [vote for vote in votes if self._same(vote, ruling)]
         why = f"the trusted worker {ruling.lane.worker.name} gave {ruling.answer[:200]!r}"
         for vote in votes:
+            vote.audited = True
             if vote in upheld or self._contradict(vote, ruling):
                 self._findings.ruled(vote, vote in upheld, why, ruling.lane, upheld)
         # Other wording is no reason to put the arbiter's answer in the place of a single worker's.
-        return (
-            upheld if any(vote.passed is not None for vote in votes if vote is not ruling) else []
-        )
+        is_decided = any(vote.passed is not None for vote in votes if vote is not ruling)
+        return upheld if is_decided else []
 
     def _arbitrate_by_validator(self, route: Route, votes: list[Vote]) -> Waits[list[Vote]]:
         """A validator gives no answer of its own, so it examines each until one passes."""
+        reviews: dict[Vote, Review] = {}
         upheld: list[Vote] = []
-        examined: list[Vote] = []
-        found = []
         for vote in votes:
-            if vote not in examined and not upheld:
+            if vote not in reviews and not upheld:
+                review, verdict = yield from self._examine(route, vote.answer, vote)
                 alike = [other for other in votes if self._same(other, vote)]
-                examined += alike
-                review, reply = yield from self._examine(route, vote.answer, vote)
-                if review.finding and isinstance(reply, Vote):
-                    self._heard = True
-                    found.append((alike, review.finding, reply.lane))
-                    upheld = alike if review.finding.status == "passed" else []
-        for alike, finding, validator in found:
-            for vote in alike if finding.status != "unchecked" else ():
-                passed, prefill = finding.status == "passed", finding.method == "prefill"
-                self._findings.ruled(
-                    vote, passed, finding.reason, validator, upheld, prefill=prefill
-                )
-        for vote in votes if upheld else ():
-            if vote not in examined and self._contradict(vote, upheld[0]):
+                reviews |= dict.fromkeys(alike, review)
+                upheld = alike if verdict.status == "passed" else []
+        for vote in votes:
+            if vote in reviews:
+                self._findings.reviewed(vote, reviews[vote], upheld)
+            elif self._contradict(vote, upheld[0]) and (by := reviews[upheld[0]].validator):
                 why = f"a validator upheld {upheld[0].answer[:200]!r}"
-                self._findings.ruled(vote, False, why, found[-1][2], upheld)
+                self._findings.ruled(vote, False, why, by, upheld)
         return upheld
 
     def _declare(self, ballot: Ballot[Vote], *, binding: bool = True) -> list[Vote]:
@@ -406,14 +384,14 @@ class Verification:
         best = max(winners, key=lambda index: ballot.votes[index].lane.worker.reputation.score)
         return sorted(ballot.supporters(best), key=lambda vote: vote is not ballot.votes[best])
 
-    def _contradictions(self, ballot: Ballot[Vote]) -> dict[Vote, Vote]:
-        """Each vote that another contradicts, with one that does."""
-        return {
-            vote: other
-            for index, vote in enumerate(ballot.votes)
-            for other in ballot.votes
-            if other not in ballot.supporters(index) and self._contradict(vote, other)
-        }
+    def _contradictions(self, ballot: Ballot[Vote]) -> dict[Vote, list[Vote]]:
+        """Each vote that others contradict, with those that do."""
+        found: dict[Vote, list[Vote]] = {}
+        for index, vote in enumerate(ballot.votes):
+            for other in ballot.votes:
+                if other not in ballot.supporters(index) and self._contradict(vote, other):
+                    found.setdefault(vote, []).append(other)
+        return found
 
     def _same(self, one: Vote, other: Vote) -> bool:
         return compare(self._request, one.answer, other.answer).agree
@@ -462,33 +440,28 @@ class Verification:
             route = pool.routes.validators(None)  # the job waits for one to come back
         if not route or (self._request.model or "").startswith(TOOL_PREFIX):
             return Verdict("unchecked", _NO_VALIDATOR)
-        review, reply = yield from self._examine(route, answer, vote)
-        if isinstance(reply, Failure):
-            return Verdict("unchecked", reply.message)
-        assert review.finding
-        status, reason = review.finding.status, review.finding.reason
-        if vote and status != "unchecked":
-            prefill = review.finding.method == "prefill"
-            self._findings.ruled(vote, status == "passed", reason, reply.lane, prefill=prefill)
-        return Verdict(status, reason)
+        review, verdict = yield from self._examine(route, answer, vote)
+        if vote:
+            self._findings.reviewed(vote, review)
+        return verdict
 
     def _examine(
         self, validators: Route, answer: str, vote: Vote | None
-    ) -> Waits[tuple[Review, Vote | Failure]]:
+    ) -> Waits[tuple[Review, Verdict]]:
         model = vote.lane.info.identity if vote else None
         # Nobody validates their own work.
         is_own = vote and validators.model in (model, None)
         apart: AntiAffinity = {vote.operator: None} if vote and is_own else {}
-        with self._step(review := Review(vote)):
-            reply = yield from self._jobs.validate(validators, apart, review, Audit(answer, model))
-        return review, reply
+        with self._jobs.step(review := Review(vote)):
+            check = Audit(answer, model)
+            return review, (yield from self._jobs.validate(validators, apart, review, check))
 
     def _test(self, answer: str, vote: Vote | None) -> Waits[Verdict]:
         """The objective checks: a hash, a quote, or the program's own function."""
         policy = self._policy
         if not (policy.sha256 or policy.quote or policy.function):
             return _PASSED
-        with self._step(review := Review(vote, objective=True)):
+        with self._jobs.step(review := Review(vote, objective=True)):
             if reason := check_objectively(self._request, policy, answer):
                 verdict = Verdict("failed", reason)
             elif not policy.function:
@@ -497,12 +470,7 @@ class Verification:
                 verdict = Verdict("unchecked", "no validator replays check functions")
             else:
                 check = Function(answer, policy.function)
-                reply = yield from self._jobs.validate(checkers, {}, review, check)
-                if isinstance(reply, Failure):
-                    verdict = Verdict("unchecked", reply.message)
-                else:
-                    assert review.finding
-                    verdict = Verdict(review.finding.status, review.finding.reason)
+                verdict = yield from self._jobs.validate(checkers, {}, review, check)
             review.verdict = verdict
         if vote and verdict.status == "failed":
             vote.passed = False
@@ -523,17 +491,17 @@ class Verification:
         operators = tuple([vote.operator for vote in voters])
         return Accepted(voters[0], voters, self._policy.tier, operators)
 
-    @contextmanager
-    def _step(self, step: Step) -> Iterator[None]:
-        self._jobs.command(Begin(step))
-        try:
-            yield
-        finally:
-            self._jobs.command(End(step))
+    def _doubt(self, found: Accepted) -> Failure | None:
+        """Why it cannot be given. A refuted answer stays so, whichever stranger repeats it."""
+        for vote in self._jobs.votes if found.rests_on else ():
+            if vote.refuted and self._same(vote, found.vote):
+                return Failure(Kind.UNVERIFIED, f"it failed its audit: {vote.refuted}")
+        objection = self._pool.objection(found.rests_on)
+        return Failure(Kind.UNVERIFIED, f"{objection}; {_ASK_AGAIN}") if objection else None
 
     @contextmanager
     def _auditing(self, audited: list[Vote]) -> Iterator[None]:
-        self._jobs.auditing, self._heard = True, False
+        self._jobs.auditing = True
         for vote in audited:
             self._pool.begin_audit(vote.lane)
         try:
@@ -541,7 +509,7 @@ class Verification:
         finally:
             self._jobs.auditing = False
             for vote in audited:
-                self._pool.end_audit(vote.lane, heard=self._heard)
+                self._pool.end_audit(vote.lane, heard=vote.audited)
 
 
 def _unverified(verdict: Verdict) -> Failure:
@@ -549,9 +517,10 @@ def _unverified(verdict: Verdict) -> Failure:
     return Failure(Kind.UNVERIFIED, f"{what}: {verdict.reason}")
 
 
-def _no_agreement(ballot: Ballot[Vote], failures: list[Failure]) -> Failure:
+def _no_agreement(ballot: Ballot[Vote], failures: list[Failure], objection: str | None) -> Failure:
     limit = next((failure for failure in failures if failure.kind is Kind.LIMIT), None)
     if limit or (failures and not ballot.votes):
         return limit or failures[0]
-    cause = f"; {failures[-1].message}" if failures else ""
-    return Failure(Kind.UNVERIFIED, f"no agreement among {len(ballot.votes)} answers{cause}")
+    cause = objection or (failures[-1].message if failures else None)
+    why = f"no agreement among {len(ballot.votes)} answers"
+    return Failure(Kind.UNVERIFIED, f"{why}; {cause}" if cause else why)

@@ -21,6 +21,8 @@ from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol.calls import TOOL_PREFIX, Request
 from frlm_protocol.embeddings import EMBEDDER
 
+_WITNESSES_AVOIDED = 4
+
 
 @dataclass(frozen=True, slots=True)
 class Arbiter:
@@ -126,6 +128,18 @@ class VerifierPool:
         if any_model and self._may_mix(route) and self._has_others(route, lane):
             return route
         return None
+
+    def recent_witnesses(self, lane: Lane, peers: Route) -> list[str]:
+        """Those that last vouched for the lane's operator, up to half of its peers.
+
+        An audit avoids them. Or else colluders that answer quickest would only audit each other.
+        """
+        most = min((len(self.fleet.roster(peers).operators) - 1) // 2, _WITNESSES_AVOIDED)
+        witnesses = [name for record in self._records(lane)[:1] for name in record.witnesses]
+        return witnesses[::-1][:most]
+
+    def objected_to(self, route: Route) -> list[str]:
+        return [each for each in self.fleet.roster(route).operators if self.objection([each])]
 
     def can_audit(self, lane: Lane, route: Route) -> bool:
         return bool(self.peers(lane, route, any_model=True) or self.arbiter(lane, route))
