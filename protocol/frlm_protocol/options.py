@@ -92,8 +92,8 @@ class Options(Struct, frozen=True):
     confirm_above: Annotated[Dollars | None, Flag(
         "limits", "USD", "Ask before a batch that would take the run past this.")] = None
     price: Annotated[Texts, Flag("limits", "[WHO:]UNIT=USD,…",
-        "What a model, operator or venue costs. Units: input, output (a million tokens), job, "
-        "second, megabyte. Repeatable.")] = ()
+        "What a model, operator or venue costs. Units: input, output, cache_read, cache_write (a "
+        "million tokens), job, second, megabyte. Repeatable.")] = ()
     max_calls: Annotated[Count, Flag("limits", "N", "Sub-queries in the run.", http=True)] = 10**6
     max_depth: Annotated[int, Meta(ge=0, le=16), Flag(
         "limits", "N", "Levels of child runs.", http=True)] = 2

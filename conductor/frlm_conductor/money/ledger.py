@@ -142,7 +142,10 @@ class CallBudget:
         if tokens or isinstance(outcome, Reply):
             size_bytes = attempt.job.size_bytes + reply_bytes
             micros = int(max(0.0, now - attempt.started) * 1e6)
-            cost = price.cost(usage.input_tokens, usage.output_tokens, size_bytes, micros)
+            cached = usage.cache_read_tokens, usage.cache_write_tokens
+            cost = price.cost(usage.input_tokens, usage.output_tokens, size_bytes, micros, *cached)
+            if price.listed and usage.billed_nanos is not None:
+                cost = usage.billed_nanos
             attempt.cost_nanos = min(cost, attempt.reserved_nanos)
         self._release(attempt, attempt.cost_nanos, tokens)
         cut_short = isinstance(outcome, Failure) and outcome.kind is Kind.CUT_SHORT
@@ -196,7 +199,11 @@ def _most(job: Job, price: Price, cap: int) -> tuple[int, int]:
     """The most that an attempt could come to, in nanos and in tokens."""
     input_tokens = _most_input_tokens(job)
     size_bytes = job.size_bytes + min(cap * _MAX_BYTES_PER_TOKEN, MAX_REPLY_BYTES)
-    return price.cost(input_tokens, cap, size_bytes, int(job.timeout_s * 1e6)), input_tokens + cap
+    used = input_tokens, cap, size_bytes, int(job.timeout_s * 1e6)
+    cost = price.cost(*used)
+    if price.cache_write:  # which can be dearer than plain input
+        cost = max(cost, price.cost(*used, cache_write_tokens=input_tokens))
+    return cost, input_tokens + cap
 
 
 def _short(

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_protocol.errors import UsageError
-from frlm_protocol.makers import ClosedModel, closed_model
+from frlm_protocol.makers import closed_model
 from frlm_protocol.money import FREE, NANOS_PER_USD, Price
+from frlm_protocol.price_list import listed_model
 
-_UNITS = ("input", "output", "job", "second", "megabyte")
+_UNITS = ("input", "output", "cache_read", "cache_write", "job", "second", "megabyte")
 _AMOUNT = re.compile(r"\$?(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})", re.ASCII)
 _ANY = ""
 
@@ -30,13 +31,13 @@ def parse_prices(texts: Iterable[str]) -> dict[str, Price]:
     prices = {}
     for text in texts:
         who, _, terms = text.rpartition(":")
-        amounts = {}
+        amounts: dict[str, Any] = {}
         for term in terms.split(","):
             unit, _, usd = term.partition("=")
             if unit.strip() not in _UNITS or (amount := parse_usd(usd)) is None:
                 raise UsageError(
                     f"--price cannot be {text!r}: it is [WHO:]UNIT=USD,... with the units "
-                    f"{', '.join(_UNITS)}, as in gpt-5:input=1.25,output=10"
+                    f"{', '.join(_UNITS)}, as in my-model:input=1.25,output=10"
                 )
             amounts[unit.strip()] = amount
         prices[who.strip()] = replace(FREE, **amounts)
@@ -73,59 +74,35 @@ def list_price(model: str, server: str | None) -> Price | None:
 
     The first call is slow, so make it from a thread.
     """
-    if price := _published(model, url=server or ""):
-        return price
-    if not (closed := closed_model(model)):
-        return None
-    for name in _spellings(closed):
-        if price := _published(name, price_list=closed.price_list):
-            return price
-    return None
-
-
-def _spellings(closed: ClosedModel) -> list[str]:
-    """The name as a gateway has it, and then as the maker's price list may."""
-    # Ollama's `:cloud`, OpenRouter's `:nitro`, Vertex's `@20250929` and Bedrock's `-v1:0`.
-    plain = re.sub(r"(-v\d+)?[:@][\w.-]+$", "", closed.name)
-    match closed.price_list:
-        case "anthropic":
-            return [plain.replace(".", "-")]
-        case "aws":
-            return [f"{region}amazon.{plain}-v1:0" for region in ("", "regional.")]
-        case "openrouter":
-            return [f"qwen/{plain}"]
-        case _:
-            return [closed.name, plain.replace("gpt-35", "gpt-3.5")]  # as Azure has it
-
-
-def _published(model: str, url: str | None = None, price_list: str | None = None) -> Price | None:
-    import genai_prices
     from genai_prices.types import TieredPrices
 
+    if (listed := listed_model(model, server)) is None:
+        return None
+
     def at(input_tokens: int, when: datetime) -> tuple[Price, list[int]]:
-        usage = genai_prices.Usage(input_tokens=input_tokens)
-        where: dict[str, Any] = (
-            {"provider_id": price_list} if price_list else {"provider_api_url": url}
-        )
-        listed = genai_prices.calc_price(
-            usage, model, genai_request_timestamp=when, **where
-        ).model_price
-        rates = [listed.input_mtok, listed.output_mtok]
+        prices = listed.get_prices(when)
+        rates = [
+            prices.input_mtok,
+            prices.output_mtok,
+            prices.cache_read_mtok,
+            prices.cache_write_mtok,
+        ]
         tiers = [tier for rate in rates if isinstance(rate, TieredPrices) for tier in rate.tiers]
 
-        def rate_at(rate: TieredPrices | Decimal | None) -> int:
+        def rate_at(rate: TieredPrices | Decimal | None) -> int | None:
             if isinstance(rate, TieredPrices):
                 passed = [tier.price for tier in rate.tiers if input_tokens > tier.start]
                 rate = passed[-1] if passed else rate.base
-            return int((rate or 0) * NANOS_PER_USD)
+            return None if rate is None else int(rate * NANOS_PER_USD)
 
-        return Price(rate_at(rates[0]), rate_at(rates[1])), [tier.start for tier in tiers]
+        read, written, cache_read, cache_write = map(rate_at, rates)
+        price = Price(
+            read or 0, written or 0, cache_read=cache_read, cache_write=cache_write, listed=True
+        )
+        return price, [tier.start for tier in tiers]
 
     # It is kept for longer than an off-peak rate lasts, so take the dearest hour's.
     hours = [datetime.now(UTC) + timedelta(hours=hour) for hour in range(24)]
-    try:
-        dearest = max(hours, key=lambda when: at(1, when)[0].output)
-    except LookupError:
-        return None
+    dearest = max(hours, key=lambda when: at(1, when)[0].output)
     price, starts = at(1, dearest)
     return replace(price, long=(min(starts), at(max(starts) + 1, dearest)[0])) if starts else price

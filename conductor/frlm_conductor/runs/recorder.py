@@ -154,6 +154,8 @@ class Recorder:
         }
         if lane.info.server:
             attributes["server.address"] = lane.info.server
+        if lane.info.api not in (None, "openai"):  # the usual one goes without saying
+            attributes["frlm.api"] = lane.info.api
         if attempt.hedge:
             attributes["frlm.hedge"] = True
         if worker.validator:
@@ -204,6 +206,10 @@ class Recorder:
             self.account.spend(attempt)
             figures["gen_ai.usage.input_tokens"] = usage.input_tokens
             figures["gen_ai.usage.output_tokens"] = usage.output_tokens
+            if usage.cache_read_tokens:
+                figures["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read_tokens
+            if usage.cache_write_tokens:
+                figures["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write_tokens
             if usage.estimated:
                 figures["frlm.usage.estimated"] = True
             if usage != outcome.usage and not is_recalled:

@@ -46,7 +46,7 @@ class Attempts:
     def start(self, job: Job, place: Place, now: float) -> None:
         lane, cap = place
         hedge = bool(job.attempts)
-        attempt = Attempt(next(self._ids), job, lane, cap, job.prompt_tokens + cap, now, hedge)
+        attempt = Attempt(next(self._ids), job, lane, cap, job.pool_tokens(lane, cap), now, hedge)
         self.open[attempt.id] = attempt
         self._held[lane.worker][attempt] = None
         job.attempts.append(attempt)

@@ -19,6 +19,7 @@ from typing import NamedTuple, Protocol
 from frlm_conductor.scheduling.fleet import Lane, Route
 from frlm_protocol.calls import Failure, Outcome, Request, Usage
 from frlm_protocol.money import Price
+from frlm_protocol.tokens import cautious_tokens
 
 _SMALLEST_CLASS_TOKENS = 512
 _NOTHING = Usage()
@@ -105,8 +106,17 @@ class Job:
     # The largest power of two that it does not fit, as windows mostly come in those sizes.
     size_class: int = field(init=False)
 
+    _cautious_tokens: int | None = None
+
     def __post_init__(self) -> None:
         self.resize(self.prompt_tokens)
+
+    def pool_tokens(self, lane: Lane, cap: int) -> int:
+        """What it takes of the lane's pool. An overflow fails every call there, so err high."""
+        if lane.info.pool_tokens and self._cautious_tokens is None:
+            turns = self.request.chat()
+            self._cautious_tokens = sum(cautious_tokens(turn.content.encode()) for turn in turns)
+        return max(self.prompt_tokens, self._cautious_tokens or 0) + cap
 
     def resize(self, prompt_tokens: int) -> None:
         self.prompt_tokens = prompt_tokens

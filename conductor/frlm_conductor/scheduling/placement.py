@@ -35,7 +35,7 @@ def choose(
             if best is None or score < best_score:
                 if lane in kept or not (cap := _cap(job, lane)):
                     continue
-                if not lane.has_room(job.prompt_tokens + cap):
+                if not lane.has_room(job.pool_tokens(lane, cap)):
                     continue
                 best, best_score = (lane, cap), score
             if not (left := left - 1):

@@ -27,8 +27,12 @@ def lane(name, server=None):
 
 
 def test_known_hosted_models_have_their_list_prices():
-    assert price_of(lane("gpt-5", OPENAI), {}) == Price(nanos(1.25), nanos(10))
-    assert price_of(lane("claude-haiku-4-5", ANTHROPIC), {}) == Price(nanos(1), nanos(5))
+    assert price_of(lane("gpt-5", OPENAI), {}) == Price(
+        nanos(1.25), nanos(10), cache_read=nanos(0.125), listed=True
+    )
+    assert price_of(lane("claude-haiku-4-5", ANTHROPIC), {}) == Price(
+        nanos(1), nanos(5), cache_read=nanos(0.1), cache_write=nanos(1.25), listed=True
+    )
     assert price_of(lane("gpt-5"), {}) is FREE
 
 

@@ -64,6 +64,12 @@ def test_four_large_prompts_take_turns_in_a_small_pool(stage):
         stage.answer(name)
 
 
+def test_digits_take_more_of_a_pool_than_words_do(stage):
+    stage.join("ann", 4, window_tokens=1024, pool_tokens=1024)
+    stage.submit("1" * 600, "2" * 600, tokens=150)
+    assert stage.running() == ["1" * 600]
+
+
 def test_small_jobs_do_not_keep_a_large_one_out_of_the_pool(stage):
     stage.join("ann", 8, window_tokens=1024, pool_tokens=1024)
     stage.submit(*names(100), tokens=190)
