@@ -16,7 +16,7 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, redirect_stderr
 from pathlib import Path
 from unittest import mock
 
@@ -159,7 +159,8 @@ def seconds(name: str, write: Callable[[Path, Grid], None], size: list[int]) -> 
         times = []
         for _ in range(TRIES):
             start = time.process_time()
-            count = read(path)
+            with redirect_stderr(io.StringIO()):  # where `rows()` tells of stray quotes
+                count = read(path)
             times.append(time.process_time() - start)
             assert count == (1 if name == "t.txt" else size[0]), (name, count)
     return min(times)

@@ -9,7 +9,6 @@ import webencodings
 from frlm_conductor.contexts.readers.outcomes import Unreadable
 from frlm_protocol.errors import UsageError
 
-_CR_FIRST = re.compile(rb"[^\r\n]*+\r[^\n]")
 _LONE_CR = re.compile(rb"\r(?!\n)")
 
 
@@ -41,7 +40,8 @@ def as_utf8(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
 
 def has_cr_line_ends(head: bytes) -> bool:
     """As older Mac programs save text. In any other file, a lone CR redraws a progress bar."""
-    return bool(_CR_FIRST.match(head))
+    after = head.find(b"\r") + 1
+    return 0 < after < len(head) and head.find(b"\n", 0, after + 1) < 0
 
 
 def with_lf(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -10,6 +10,7 @@ from frlm_protocol.contexts import Table
 HEAD_ROWS = 6
 MAX_NOTES = 10
 _MIN_SWALLOWED_ROWS = 2
+_MAX_NAME_WORDS = 2
 
 _NUMBER = re.compile(r"\W{0,2}\d[\d.,:/ \xa0\u202f'-]*\W{0,2}")
 _TOTAL = re.compile(r"(?i)\s*((grand|sub)[ -]?)?(totals?|sum)\W*")
@@ -69,7 +70,7 @@ def may_be_header(cells: Sequence[str], above: Sequence[str]) -> bool:
 def may_be_note(cells: Sequence[str], above: Sequence[str]) -> bool:
     """Whether it is one line of prose in the first column, where the record above has no prose."""
     is_alone = not "".join(cells[1:]).strip() and bool("".join(above[1:]).strip())
-    return is_alone and len(cells[0].split()) > len(above[0].split()) + 1
+    return is_alone and len(cells[0].split()) - 1 > len(above[0].split()) <= _MAX_NAME_WORDS
 
 
 def holds_rows(cells: Sequence[str], table: Table) -> bool:

@@ -213,7 +213,7 @@ def _checked(
     width = len(table.columns)
     above: records.Record | None = None
     notes: list[records.Record] = []  # they are records, unless the table ends with them
-    stray_line = 0
+    stray_line, most_notes = 0, odd_rows.MAX_NOTES
     for record in found:
         cells = record.cells
         if record.has_stray_quote:
@@ -227,13 +227,13 @@ def _checked(
             note(_REPEATED_HEADER, record.first)
             continue
         if above and (notes or record.first > above.last + 1):  # set apart by an empty row
-            if len(notes) < odd_rows.MAX_NOTES and odd_rows.may_be_note(cells, above.cells):
+            if len(notes) < most_notes and odd_rows.may_be_note(cells, above.cells):
                 notes.append(record)
                 continue
             if odd_rows.may_be_header(cells, above.cells):
                 note(_SECOND_HEADER, record.first)
             yield from notes
-            notes = []
+            notes, most_notes = [], 0  # an empty row does not end this table
         yield (above := record)
     for record in notes:
         note(_FOOTNOTE, record.first)

@@ -12,6 +12,8 @@ from frlm_conductor.contexts.readers.delimited import distinct
 from frlm_conductor.contexts.readers.outcomes import Text, Unreadable
 from frlm_protocol.contexts import Table
 
+_MAX_HEX_BYTES = 32
+
 
 def as_table(names: Sequence[str], rows: Iterable[Iterable[object]], part: str = "") -> Text:
     """The header is known and every row is a record, so nothing is left to be found out."""
@@ -37,9 +39,9 @@ def _text(value: object) -> str:
             return ""
         case bytes():
             try:
-                return value.decode() if b"\0" not in value else _size(value)
+                return value.decode() if b"\0" not in value else _binary(value)
             except UnicodeDecodeError:
-                return _size(value)
+                return _binary(value)
         case Decimal():
             return f"{value:f}"
         case date() | time():
@@ -49,5 +51,6 @@ def _text(value: object) -> str:
     return str(value)
 
 
-def _size(value: bytes) -> str:
-    return f"[{len(value):,} bytes]"
+def _binary(value: bytes) -> str:
+    """A short one is most often an id or a hash."""
+    return value.hex() if len(value) <= _MAX_HEX_BYTES else f"[{len(value):,} bytes]"

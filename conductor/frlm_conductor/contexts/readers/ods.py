@@ -12,7 +12,15 @@ from openpyxl.utils import get_column_letter
 from frlm_conductor.contexts.readers.archives import office_package
 from frlm_conductor.contexts.readers.cell_formats import code_for, shown
 from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
-from frlm_conductor.contexts.readers.sheets import Cell, Sheet, as_tables, lowered, raised, struck
+from frlm_conductor.contexts.readers.sheets import (
+    Cell,
+    Sheet,
+    as_tables,
+    lowered,
+    pictures_in,
+    raised,
+    struck,
+)
 
 MAX_CELLS = 50_000_000  # a row or a cell may ask to be repeated any number of times
 _MAX_ROWS, _MAX_COLUMNS, _MAX_SPACES = 2**24, 2**14, 2**15
@@ -28,7 +36,8 @@ Styles = dict[str | None, dict[str, str]]  # by name, the attributes of all of a
 
 
 def convert(data: bytes) -> Iterator[Converted]:
-    return as_tables(sheets(data))
+    yield from as_tables(sheets(data))
+    yield from pictures_in(office_package(data), "Pictures/")
 
 
 def sheets(data: bytes) -> Iterator[Sheet]:
@@ -151,4 +160,6 @@ def _inline(element: Any, styles: Styles) -> str:
 
 
 def _is_struck(style: dict[str, str]) -> bool:
-    return style.get(f"{_STYLE}text-line-through-style", "none") != "none"
+    """LibreOffice may give only one of the two."""
+    given = {style.get(f"{_STYLE}text-line-through-{part}") for part in ("style", "type")} - {None}
+    return bool(given) and "none" not in given

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import ZipFile
 
 from frlm_conductor.contexts.readers import delimited, format_of
 from frlm_conductor.contexts.readers.outcomes import Converted, Text, Unreadable, not_a_table
@@ -128,6 +129,11 @@ def blocks(sheet: Sheet) -> Iterator[Block]:
         if part := {number: rows[number] for number in numbers[start:end]}:
             name = sheet.title if count == 1 else f"{sheet.title} [table {count}]"
             yield Block(name, part, numbers[start] if start else 0)
+
+
+def pictures_in(package: ZipFile, folder: str) -> Iterator[Skip]:
+    if count := sum(name.startswith(folder) and name != folder for name in package.namelist()):
+        yield Skip(f" ({plural(count, 'picture')})", "a picture", may_hold_answer=True)
 
 
 def struck(text: str) -> str:

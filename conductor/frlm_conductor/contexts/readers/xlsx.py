@@ -16,7 +16,15 @@ from openpyxl.worksheet._reader import WorkSheetParser
 from frlm_conductor.contexts.readers.archives import office_package
 from frlm_conductor.contexts.readers.cell_formats import shown
 from frlm_conductor.contexts.readers.outcomes import Converted
-from frlm_conductor.contexts.readers.sheets import Cell, Sheet, as_tables, lowered, raised, struck
+from frlm_conductor.contexts.readers.sheets import (
+    Cell,
+    Sheet,
+    as_tables,
+    lowered,
+    pictures_in,
+    raised,
+    struck,
+)
 from frlm_protocol.contexts import Gap
 
 # A formula's cell with no result saved. One of type "str" may have the empty text as its result.
@@ -28,6 +36,7 @@ _XML = etree.XMLParser(resolve_entities=False)
 def convert(data: bytes) -> Iterator[Converted]:
     yield from as_tables(sheets(data))
     package = office_package(data)
+    yield from pictures_in(package, "xl/media/")
     parts = (package.read(name) for name in package.namelist() if "worksheets/" in name)
     if count := sum(len(_UNCOMPUTED.findall(part)) for part in parts if b"</f>" in part):
         yield Gap("", f"{count:,} of its formulas have no saved result; open it and save it again")

@@ -52,7 +52,7 @@ def test_each_table_of_a_database_is_read_but_for_its_credentials(read):
         """)
     found = read({"zone.db": "@ IN NS a\n", "locked.sqlite": bytes(range(256))})
     assert set(found.texts) == {'app.db#my "users', "app.db#notes", "zone.db", "good.txt"}
-    assert found.rows('app.db#my "users') == [{"id": "7", "photo": "[2 bytes]"}]
+    assert found.rows('app.db#my "users') == [{"id": "7", "photo": "00ff"}]
     assert found.rows("app.db#notes") == [{"body": "It broke"}]
     assert set(found.skips) == {"app.db#everyone", 'app.db#my "users (column password_hash)'}
     assert "encrypted" in found.gaps["locked.sqlite"]

@@ -126,6 +126,12 @@ def test_a_header_of_several_rows_names_each_column(read, header, columns):
     assert ("|".join(rows[0]), [row["shop"] for row in rows]) == (columns, ["Elm", "Oak"])
 
 
+@pytest.mark.parametrize("above", ["Fine,ok\n\nGood,ok\n", "It works well,ok\nIt works too,ok\n"])
+def test_a_last_record_with_only_its_first_cell_is_no_note(read, above):
+    text = f"text,label\n{above}\nIt broke on the very first day,\n"
+    assert len(read({"t.csv": text}).rows("t.csv")) == 3
+
+
 def test_a_second_table_in_a_csv_file_is_a_gap(read):
     found = read({"t.csv": "shop,n\nElm,1\nOak,2\n\nstaff,hours\nKim,38\n"})
     found.rows("t.csv")

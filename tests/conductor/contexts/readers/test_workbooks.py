@@ -101,7 +101,7 @@ def sample_ods():
         + table_row("<table:table-cell/>", 'table:number-rows-repeated="1048000"')
         + '</table:table><table:table table:name="Old" table:style-name="gone"/>',
         '<style:style style:name="up"><style:p style:text-position="super 58%"/></style:style>'
-        '<style:style style:name="out"><style:p style:text-line-through-style="solid"/>'
+        '<style:style style:name="out"><style:p style:text-line-through-type="single"/>'
         "</style:style>"
         '<style:style style:name="gone"><style:p table:display="false"/></style:style>',
     )
