@@ -17,11 +17,13 @@ from enum import Enum, auto
 from functools import cache, partial
 from typing import Generic, TypeVar
 
+from frlm_conductor.runs.refusals import FalseRefusals
 from frlm_conductor.runs.state import Answer, Provenance
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import Attempt, Budget, Job
 from frlm_conductor.trust import commands as trust
 from frlm_conductor.trust.commands import Accepted
+from frlm_conductor.trust.evidence import Findings
 from frlm_conductor.trust.verification import Verification
 from frlm_conductor.trust.verifiers import VerifierPool
 from frlm_protocol.answers import check_request
@@ -130,6 +132,7 @@ class Calls(Generic[C]):
         self.commands: deque[tuple[C, Command]] = deque()
         self.sandboxes: set[Unchecked] = set()
         self._open: dict[C, None] = {}
+        self._refusals = FalseRefusals()
         self._coalesced: dict[Hashable, CoalescedRequest[C]] = {}
 
     def start(self, call: C, cached: Answer | None = None) -> None:
@@ -146,6 +149,8 @@ class Calls(Generic[C]):
         self, call: C, job: Job, outcome: Outcome, attempt: Attempt | None, by: Verification
     ) -> None:
         """`by` is the verification that asked for the job, which may have ended since."""
+        if job.blames and attempt and not isinstance(outcome, Failure):
+            self._refusals.answered(attempt)
         by.settled(job, outcome, attempt)
         self._end_if_verified(call)
 
@@ -218,6 +223,9 @@ class Calls(Generic[C]):
         call.verification = None
         request = self._coalesced[_identity(call)] if call.cache_key else None
         if isinstance(result, Accepted):
+            if any(vote.attempt.job.blames for vote in result.voters):
+                findings = Findings(call.caller.pool, call.request, partial(self._pass_on, call))
+                self._refusals.accepted(result, call.route, call.caller.pool, findings)
             lane = result.vote.lane
             unaudited = result.unaudited and bool(call.caller.pool.audit_rate)
             by = Provenance(lane.worker.name, lane.info.identity, result.rests_on, unaudited)
