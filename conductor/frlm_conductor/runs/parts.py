@@ -35,6 +35,7 @@ from frlm_traces.tracing import Span
 _PRICED_CALLS = 64
 _PRICED_LANES = 16
 _UNATTENDED_S = 2.0
+_LONGEST_PAUSE_S = 1.0  # between two looks at something that is awaited
 
 
 class RunParts:
@@ -86,6 +87,7 @@ class RunParts:
         self._abandon = abandon
         self._usual_policy = options.policy()
         self._asking = trio.Lock()
+        self._answered = trio.Event()
 
     # The journal.
 
@@ -104,7 +106,8 @@ class RunParts:
         self, step: Step, path: str, key: str, refusal: Failure | None, parent: Span
     ) -> Failure | None:
         """Passes on the limits' word on a LIVE step, and keeps what a replay needs of it."""
-        if self.replay.admitted(step, path, refusal) and refusal:
+        # Children start in no set order, so the first one's refusal cannot answer for the rest.
+        if (self.replay.admitted(step, path, refusal) or step is Step.CHILD) and refusal:
             self.recorder.refused(parent, key, refusal)
         return refusal
 
@@ -183,15 +186,18 @@ class RunParts:
     def halt(self, flag: str) -> None:
         """Fails every call, open or still to come, so that the program ends with what it has."""
         self.executor.cancel_all(self.caller, self.state.halt(flag))
+        self._answered.set()
 
     async def window_tokens(self, route: Route) -> int:
         """The narrowest window on a route, so that what is sized by it fits every worker."""
         fleet = self.pool.fleet
         may_wait = route.patient and not (self.replay.is_replay or self.spec.unserved)
+        pause_s = TICK_S
         try:
             while may_wait and not fleet.serving(route):
                 self.state.waiting = waiting_for(route)
-                await trio.sleep(TICK_S)
+                await trio.sleep(pause_s)
+                pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
         finally:
             self.state.waiting = None
         lanes = fleet.serving(route)
@@ -208,9 +214,10 @@ class RunParts:
             some, calls = sample[:_PRICED_CALLS], until - state.total("done")
             likely = jobs_for(policy) * calls * sum(map(self._likely_cost, some)) // len(some)
             state.propose(calls, until, self.account.cost_nanos, likely)
-            attended = trio.current_time()
+            attended, self._answered = trio.current_time(), trio.Event()
             while state.phase is Phase.ASKING:
-                await trio.sleep(0.05)
+                with trio.move_on_after(_LONGEST_PAUSE_S):
+                    await self._answered.wait()
                 attended = trio.current_time() if self.followers else attended
                 if trio.current_time() - attended > _UNATTENDED_S:
                     self.answer_question(go_on=False)
@@ -218,6 +225,7 @@ class RunParts:
     def answer_question(self, *, go_on: bool) -> None:
         if go_on:
             self.state.approve()
+            self._answered.set()
         elif self.state.phase is Phase.ASKING:
             self.halt("confirm-above")
 

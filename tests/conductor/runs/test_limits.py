@@ -93,6 +93,7 @@ async def test_no_child_starts_once_max_calls_is_met(local, server, root):
     assert (result.status, result.stopped_by) == ("partial", "max-calls")
     assert result.answer == [5, ["limit"]]
     assert (len(root.requests), len(server.requests)) == (5, 5)
+    assert await local.replay(result.run) == result
 
 
 async def test_a_wide_tree_stops_growing_at_max_calls(local, server, root):

@@ -65,7 +65,8 @@ export class Turns extends Cards {
     if (this.#shown !== `${child} ${film.version}`) {
       this.#shown = `${child} ${film.version}`;
       const belongs = (id) => (child ? film.parent[id] === child : !film.parent[film.parent[id]]);
-      const limits = all.limit.filter((id) => {
+      const limits = all.limit.filter((id, index) => {
+        if (film.parent[id] === film.parent[all.limit[index - 1]]) return false;
         const session = film.above(id, KIND.session);
         return child ? session === child : !film.parent[session];
       });
