@@ -117,3 +117,12 @@ class Marker:
 
     def is_asked_to_stop(self) -> bool:
         return self._stop.exists()
+
+
+def asked_for(store: Store) -> set[str]:
+    """The live runs that another process has watched or asked to stop, found in one look."""
+    try:
+        names = os.listdir(store.home / "running")  # noqa: PTH208
+    except OSError:
+        return set()
+    return {name.partition(".")[0] for name in names if name.endswith((".watched", ".stop"))}

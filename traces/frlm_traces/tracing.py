@@ -5,12 +5,11 @@ They do not come from the SDK's tracer, which doubles a sub-query's cost in the 
 """
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from time import time_ns
 from typing import Self
 
 import msgpack
-import trio
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor
@@ -21,7 +20,6 @@ from frlm_traces.spans import span_key
 
 Attributes = Mapping[str, str | int | float | bool]
 
-SHOW_EVERY_S = 0.5
 _RESOURCE = Resource({"service.name": "frlm"})
 
 
@@ -119,13 +117,10 @@ class Trace(SpanProcessor):
     def start(self, name: str, attributes: Attributes) -> Span:
         return Span(self, name, attributes, None, None)
 
-    async def keep_showing(self, is_watched: Callable[[], bool]) -> None:
+    def show_open(self) -> None:
         """Lets a viewer see queued and running calls. Unwatched, a call is written only once."""
-        while True:
-            await trio.sleep(SHOW_EVERY_S)
-            if is_watched():
-                for span in list(self.unwritten.values()):
-                    span.show()
+        for span in list(self.unwritten.values()):
+            span.show()
 
     def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
         self.on_end(span)

@@ -13,6 +13,7 @@ from frlm_conductor.clients.uploads import Uploads
 from frlm_conductor.contexts.forgetting import erase_runs
 from frlm_conductor.estimates.dry_run import dry_run
 from frlm_conductor.runs.breakpoints import BreakpointPrompt, breakpoint_at
+from frlm_conductor.runs.monitor import PROGRESS_S
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.runs.run import Run
 from frlm_conductor.scheduling.fleet import OWNER
@@ -26,8 +27,6 @@ from frlm_traces.emitted import Emitted
 from frlm_traces.marker import Marker
 from frlm_traces.spans import Spans
 from frlm_traces.staging import Staging
-
-PROGRESS_S = 0.2
 
 ClientChannel = Channel[control.FromClient, control.ToClient]
 
@@ -223,8 +222,7 @@ class ClientConnection:
         try:
             while not (run.ended.is_set() and run.result):
                 self._channel.post(run.progress())
-                with trio.move_on_after(PROGRESS_S):
-                    await run.ended.wait()
+                await self._registry.monitor.wait_for_progress(run)
                 await self._channel.drained()
         finally:
             run.parts.followers -= 1

@@ -140,7 +140,7 @@ class Hosts:
         workers = [host.worker for host in self._hosts.values() if host.invited]
         return bool(workers) and all(route.allows(each.venue, each.trusted) for each in workers)
 
-    def obstacle(self, run: int = 0, *, invited: bool) -> str | None:
+    def obstacle(self, run: int, *, invited: bool) -> str | None:
         if invited and not any(host.invited for host in self._hosts.values()):
             return "waiting for a worker with --sandbox to come back"
         if (slots := self._slots[invited]).holds_up(run) and slots.total:

@@ -15,16 +15,16 @@ from frlm_conductor.money.ledger import unpriced
 from frlm_conductor.money.prices import parse_prices, price_of
 from frlm_conductor.runs.cache import evict, evict_from_run
 from frlm_conductor.runs.executor import JobExecutor, TracedCall
+from frlm_conductor.runs.monitor import CANCELLED, MARKER_S, RunMonitor
 from frlm_conductor.runs.run import Run
 from frlm_conductor.runs.services import Services
 from frlm_conductor.runs.suspects import mark_finished_runs
 from frlm_conductor.scheduling.fleet import OWNER, NamedModels, Route, Worker
 from frlm_protocol.calls import TOOL_PREFIX, Kind
-from frlm_protocol.codec import Decoder, encode
+from frlm_protocol.codec import Decoder
 from frlm_protocol.control import Progress, Rerun
 from frlm_protocol.errors import FrlmError, StorageError, UsageError
 from frlm_protocol.runs import Options, RunResult, RunSpec
-from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.marker import Marker
 from frlm_traces.origins import Origins
@@ -43,8 +43,6 @@ REGATHER_S = 30.0
 # A client whose link closes has this long to come back, or to cancel or detach its run.
 FOLLOWER_WAIT_S = 5.0
 _OWN_WORKER_WAIT_S = 30
-_NEWS_S = 0.5
-_CANCELLED = "the run was cancelled"
 # These say nothing of the request itself, so a resumed run asks again.
 _PASSING = (Kind.CANCELLED, Kind.LIMIT, Kind.ACCOUNT, Kind.NO_WORKER)
 _PROGRESS = Decoder(Progress)
@@ -58,6 +56,9 @@ class RunRegistry:
         self._export = export
         self._fleet = services.dispatcher.scheduler.fleet
         self._live: dict[str, Run] = {}
+        self.monitor = RunMonitor(services.store)
+        nursery.start_soon(self.monitor.keep_progress)
+        nursery.start_soon(self.monitor.keep_markers)
         self._executor = JobExecutor(
             services.store,
             services.dispatcher,
@@ -79,7 +80,7 @@ class RunRegistry:
 
     def wanted_models(self) -> set[str | None]:
         """The models for which work is waiting. None stands for any."""
-        waiting = (run for run in self._live.values() if run.progress().waiting)
+        waiting = (run for run in self._live.values() if run.parts.state.waiting)
         queued = self.services.dispatcher.scheduler.wanted_models()
         return queued or {run.spec.options.only_model for run in waiting}
 
@@ -249,16 +250,16 @@ class RunRegistry:
         """Returns once the run has ended."""
         marker = Marker(self.services.store, entry.run)
         if run := self.live(entry):
-            run.stop(_CANCELLED)
+            run.stop(CANCELLED)
             await run.ended.wait()
         elif marker.is_held():
             marker.ask_to_stop()
             while marker.is_held():
-                await trio.sleep(_NEWS_S / 10)
+                await trio.sleep(MARKER_S / 10)
         elif self.catalog.find(entry.run).result is None:  # it may have ended since `entry`
             store, key = self.services.store, self.services.key
             readers = (await trio.to_thread.run_sync(Recording, store, entry.number, ())).readers
-            result = RunResult(entry.run, "failed", error=_CANCELLED, seen_by=tuple(readers))
+            result = RunResult(entry.run, "failed", error=CANCELLED, seen_by=tuple(readers))
             await trio.to_thread.run_sync(seal_run, store, key, entry.number, result)
             await trio.to_thread.run_sync(self.catalog.finish, result)
 
@@ -352,8 +353,7 @@ class RunRegistry:
     async def _perform(self, run: Run, held: ExitStack) -> None:
         try:
             with held, self._export.following(run.id, run.number, run.first_span_id):
-                async with background() as nursery:
-                    nursery.start_soon(self._keep_marker, run)
+                with self.monitor.watching(run):
                     await run.perform()
                 with suppress(StorageError):
                     if self.catalog.find(run.id).ended:
@@ -361,13 +361,6 @@ class RunRegistry:
         finally:
             del self._live[run.id]
             run.ended.set()
-
-    async def _keep_marker(self, run: Run) -> None:
-        marker = Marker(self.services.store, run.id)
-        while not marker.is_asked_to_stop():
-            await trio.sleep(_NEWS_S)
-            marker.post(encode(run.progress()))
-        run.stop(_CANCELLED)
 
 
 def _model_names(options: Options) -> set[tuple[str, bool]]:

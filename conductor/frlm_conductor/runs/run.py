@@ -22,7 +22,6 @@ from frlm_protocol.runs import RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.journal import Journal
-from frlm_traces.marker import Marker
 from frlm_traces.recording import Recording
 from frlm_traces.seals import seal_run
 from frlm_traces.tracing import Span, Trace
@@ -94,6 +93,10 @@ class Run:
         while not self.ended.is_set() and (self._concluding or not durable.is_set()):
             await trio.sleep(0.01)
 
+    def show_open_spans(self) -> None:
+        if not self._concluding:
+            self._trace.show_open()
+
     def progress(self) -> Progress:
         state, account, services = self.parts.state, self.parts.account, self.parts.services
         return Progress(
@@ -110,7 +113,7 @@ class Run:
             indexing=state.indexing,
             waiting=state.waiting
             or services.dispatcher.scheduler.obstacle(self.id)
-            or services.hosts.obstacle(invited=self.parts.is_hosted),
+            or services.hosts.obstacle(self.number, invited=self.parts.is_hosted),
         )
 
     async def perform(self) -> None:
@@ -155,7 +158,6 @@ class Run:
             with self._scope:
                 async with background() as nursery:
                     nursery.start_soon(self._journal.keep_committing, self._is_busy)
-                    nursery.start_soon(self._trace.keep_showing, Marker(store, self.id).is_watched)
                     nursery.start_soon(self._keep_deadline)
                     ending = await session.answer(spec.program)
                     self.printed = session.printed

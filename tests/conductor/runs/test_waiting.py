@@ -1,5 +1,7 @@
 """A run that cannot go on says why, or else ends; and one bad worker costs it no answer."""
 
+from functools import partial
+
 import trio
 
 from frlm_protocol.calls import Failure, Kind
@@ -28,6 +30,32 @@ async def test_a_server_that_refuses_everything_is_set_aside_and_status_says_why
     assert (result.status, result.answer) == ("complete", truths(500))
     assert bad.state == "failing"
     assert bad.detail == "it fails requests that other workers answer: 400: no"
+
+
+async def test_a_run_that_waits_for_a_sandbox_says_so_and_then_gets_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("frlm_worker.sandbox.process._ProcessSandboxes.seats", 1)
+    release, events = trio.Event(), []
+
+    async def held(_):
+        await release.wait()
+        return "yes"
+
+    async with open_league(tmp_path) as league, trio.open_nursery() as nursery:
+        node = await league.worker("a", held, trusted=True)
+
+        async def has_started():
+            return node.jobs
+
+        async def is_told():
+            return any(getattr(event, "waiting", None) == why for event in events)
+
+        nursery.start_soon(partial(league.run, batch(1), max_depth=0))
+        await until(has_started)
+        nursery.start_soon(partial(league.run, batch(1), max_depth=0, on_event=events.append))
+        why = await until(partial(waiting, league.client))
+        await until(is_told)
+        release.set()
+    assert why == "waiting for a sandbox, as other runs are using all 1"
 
 
 async def test_a_long_retry_after_is_named_by_status(local):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import trio
 
+from frlm_conductor.runs import monitor
 from frlm_protocol.errors import UsageError
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Catalog
-from frlm_traces.marker import Marker
 from frlm_traces.spans import IndexedSpans, Spans
 from frlm_traces.verify import verify_run
 from frlm_traces.viewer import details, span_columns, standalone
@@ -124,9 +124,9 @@ async def test_an_exported_page_reads_a_run_once_and_tells_the_same(tmp_path, mo
 
 
 async def test_open_calls_are_written_only_for_a_viewer(tmp_path, monkeypatch):
-    looks, is_watched, release = [], Marker.is_watched, trio.Event()
-    monkeypatch.setattr("frlm_traces.tracing.SHOW_EVERY_S", 0.01)
-    monkeypatch.setattr(Marker, "is_watched", lambda self: looks.append(1) or is_watched(self))
+    looks, asked_for, release = [], monitor.asked_for, trio.Event()
+    monkeypatch.setattr(monitor, "MARKER_S", 0.01)
+    monkeypatch.setattr(monitor, "asked_for", lambda store: looks.append(1) or asked_for(store))
 
     async def held(request):
         await release.wait()

@@ -37,7 +37,7 @@ async def test_a_run_and_its_check_go_through_pods(tmp_path, monkeypatch):
                 agent = make(access.key, access.conductor, [], pods)
                 nursery.start_soon(access.stay, agent.serve, role, f"pod {role}")
             hosts = league.conductor.registry.services.hosts
-            while hosts.obstacle(invited=True) or not (await league.client.status()).validators:
+            while hosts.obstacle(0, invited=True) or not (await league.client.status()).validators:
                 await trio.sleep(0.1)
             result = await league.run(PROGRAM, text="hay\na needle\nhay\n")
         spans = list(Spans(league.store).of_run(1))
