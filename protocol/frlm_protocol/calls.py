@@ -17,6 +17,8 @@ BYTES_PER_TOKEN = 4
 DEFAULT_WINDOW_TOKENS = 8192
 MAX_PROMPT_BYTES = 8 * 2**20
 MAX_REPLY_BYTES = 4 * 2**20
+MAX_PICTURE_BYTES = 448 * 2**10  # so that one for each of a worker's slots fits its link's queue
+PICTURE_TOKENS = 1600  # about what the largest picture comes to, for most models
 TOOL_PREFIX = "tool:"  # a worker offers a tool as a model whose name starts so
 MARKET = "swarm:nip90"  # the model that `swarm_query` asks for
 STRANGERS = "strangers"  # all of the market's providers that the user has not listed
@@ -42,6 +44,7 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
     max_tokens: Positive | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     bid_msats: Count | None = None  # only `swarm_query` sets it
+    picture: Annotated[bytes, Meta(max_length=MAX_PICTURE_BYTES)] | None = None  # a JPEG file
 
     @property
     def is_root_turn(self) -> bool:
@@ -52,8 +55,10 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
         return [*self.history, Turn("user", self._text())]
 
     def size_bytes(self) -> int:
+        """A picture counts as the text that would take as many tokens."""
         earlier = sum(len(turn.content.encode()) for turn in self.history) if self.history else 0
-        return earlier + len(self._text().encode())
+        picture = PICTURE_TOKENS * BYTES_PER_TOKEN if self.picture else 0
+        return earlier + picture + len(self._text().encode())
 
     def _text(self) -> str:
         """What a batch shares comes first, so that a server can cache it."""
@@ -78,6 +83,7 @@ class Request(Struct, frozen=True, omit_defaults=True, gc=False):
             "labels": self.labels,
             "max_tokens": self.max_tokens,
             "model": self.model,
+            "picture": self.picture,
             "prompt": self.prompt,
             "schema": self.schema,
             "temperature": None if self.temperature is None else float(self.temperature),
@@ -162,3 +168,4 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     server: Name | None = None  # who reads the text, if it leaves the worker's process
     hosted: bool = False  # the server is on neither a loopback nor a private address
     api: Name | None = None  # which the server speaks, by the scheme of its spec
+    sees: bool = False  # it takes pictures

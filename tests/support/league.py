@@ -53,10 +53,10 @@ def truths(size, tag="p"):
 class Scripted:
     """A backend. Its script, which may be async, turns a request into text or an outcome."""
 
-    def __init__(self, script, model="m", slots=2, hosted=False, root=False):
+    def __init__(self, script, model="m", slots=2, hosted=False, root=False, sees=False):
         self.script = script
         self.root = root
-        self.info = ModelInfo(model, model, slots=slots, hosted=hosted)
+        self.info = ModelInfo(model, model, slots=slots, hosted=hosted, sees=sees)
         self.prompts = []
 
     async def complete(self, request):

@@ -15,18 +15,24 @@ from pathlib import Path
 import pytest
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 START_TIMEOUT_S = 60
 # llama.cpp's names for each model's architecture, and for how it splits text before merging.
-KINDS = {MODEL: ("llama", "smollm"), "ibm-granite/granite-4.0-350m": ("granite", "dbrx")}
+KINDS = {
+    MODEL: ("llama", "smollm"),
+    SEEING_MODEL: ("llama", "smollm"),
+    "ibm-granite/granite-4.0-350m": ("granite", "dbrx"),
+}
 
 
-def gguf_file(model=MODEL):
-    """The model at Q8_0, which is converted if need be."""
-    path = Path.home() / f".cache/frlm-tests/{model.rpartition('/')[2]}-q8_0.gguf"
+def gguf_file(model=MODEL, *, vision=False):
+    """The model at Q8_0, or its vision encoder, which is converted if need be."""
+    name = f"{model.rpartition('/')[2]}-{'vision' if vision else 'q8_0'}.gguf"
+    path = Path.home() / ".cache/frlm-tests" / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            _convert(model, Path(scratch, path.name)).replace(path)
+            (_convert_vision if vision else _convert)(model, Path(scratch, path.name)).replace(path)
     return path
 
 
@@ -37,6 +43,14 @@ def llama_server(*flags):
     # Its threads spin while they wait for each other, which is ruinous beside other tests.
     with serving([program, "-m", gguf_file(), "-t", "1", *flags]) as port:
         yield f"openai:smollm2@http://127.0.0.1:{port}/v1"
+
+
+@contextlib.contextmanager
+def seeing_server():
+    program = shutil.which("llama-server") or pytest.skip("llama-server is not on PATH")
+    files = "-m", gguf_file(SEEING_MODEL), "--mmproj", gguf_file(SEEING_MODEL, vision=True)
+    with serving([program, *files, "-t", "1", "-np", "1", "--no-warmup"]) as port:
+        yield f"openai:smol@http://127.0.0.1:{port}/v1"
 
 
 @contextlib.contextmanager
@@ -78,6 +92,7 @@ def _convert(model, path):
         json.loads(Path(hf_hub_download(model, f"{name}.json")).read_bytes())
         for name in ("config", "tokenizer", "tokenizer_config")
     )
+    config = config.get("text_config", config)
     architecture, splitting = KINDS[model]
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(config["num_hidden_layers"])
@@ -96,6 +111,7 @@ def _convert(model, path):
 
     vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
     merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
+    vocabulary |= {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
     added = {token["content"] for token in tokenizer["added_tokens"]}
     kinds = gguf.TokenType
@@ -107,6 +123,9 @@ def _convert(model, path):
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
+    if model == SEEING_MODEL:
+        writer.add_eot_token_id(vocabulary["<end_of_utterance>"])
+        settings = json.loads(Path(hf_hub_download(model, "chat_template.json")).read_bytes())
     writer.add_chat_template(
         settings.get("chat_template")
         or Path(hf_hub_download(model, "chat_template.jinja")).read_text(encoding="utf-8")
@@ -122,6 +141,47 @@ def _convert(model, path):
         kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
         stored = gguf.quantize(tensor.astype("float32"), kind)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored, raw_dtype=kind)
+    return _written(writer, path)
+
+
+def _convert_vision(model, path):
+    import gguf
+    import ml_dtypes  # noqa: F401
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    config = json.loads(Path(hf_hub_download(model, "config.json")).read_bytes())
+    vision, writer = config["vision_config"], gguf.GGUFWriter(path, "clip")
+    writer.add_clip_has_vision_encoder(True)
+    writer.add_clip_projector_type("idefics3")
+    writer.add_vision_projection_dim(config["text_config"]["hidden_size"])
+    writer.add_vision_projector_scale_factor(config["scale_factor"])
+    writer.add_vision_image_size(vision["image_size"])
+    writer.add_vision_preproc_image_size(vision["image_size"])  # one tile, where it would take 16
+    writer.add_vision_patch_size(vision["patch_size"])
+    writer.add_vision_embedding_length(vision["hidden_size"])
+    writer.add_vision_feed_forward_length(vision["intermediate_size"])
+    writer.add_vision_block_count(vision["num_hidden_layers"])
+    writer.add_vision_head_count(vision["num_attention_heads"])
+    writer.add_vision_attention_layernorm_eps(vision["layer_norm_eps"])
+    writer.add_vision_image_mean([0.5] * 3)
+    writer.add_vision_image_std([0.5] * 3)
+    writer.add_vision_use_gelu(True)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision["num_hidden_layers"])
+    for name, tensor in load_file(hf_hub_download(model, "model.safetensors")).items():
+        if _is_vision(name):
+            is_matrix = tensor.ndim == 2 and "embedding" not in name
+            kind = gguf.GGMLQuantizationType["Q8_0" if is_matrix else "F32"]
+            known = names.get_name(name, try_suffixes=(".weight", ".bias"))
+            writer.add_tensor(known, gguf.quantize(tensor.astype("float32"), kind), raw_dtype=kind)
+    return _written(writer, path)
+
+
+def _is_vision(name):
+    return name.startswith(("model.vision_model.", "model.connector."))
+
+
+def _written(writer, path):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -137,5 +197,6 @@ def _as_llama(tensors):
                 ("gate", "up"), tensor.reshape(2, -1, tensor.shape[1]), strict=True
             ):
                 yield name.replace("shared_mlp.input_linear", f"mlp.{part}_proj"), half
-        else:
+        elif not _is_vision(name):
+            name = name.replace("text_model.", "")
             yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor

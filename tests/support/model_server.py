@@ -59,7 +59,7 @@ class Received:
         """The turns, each with its content as one string, whatever the dialect."""
         system = [{"role": "system", "content": [block]} for block in self.body.get("system", ())]
         return [
-            turn | {"content": "".join(block["text"] for block in turn["content"])}
+            turn | {"content": "".join(block.get("text", "") for block in turn["content"])}
             if isinstance(turn["content"], list)
             else turn
             for turn in (*system, *self.body["messages"])

@@ -172,6 +172,7 @@ class Evidence:
             call.attributes.get("gen_ai.request.max_tokens"),
             call.attributes.get("gen_ai.request.temperature"),
             call.attributes.get("frlm.bid_msats"),
+            self._spans.payload(call, "picture") if "picture" in call.payloads else None,
         )
         return request, request.digest()
 

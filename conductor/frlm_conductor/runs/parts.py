@@ -146,7 +146,7 @@ class RunParts:
         return TracedCall(
             self.caller,
             request,
-            route,
+            route.with_picture if request.picture else route,
             span.key,
             policy,
             cache_key=cache_key(route.client, digest, policy) if shareable else None,
@@ -234,7 +234,7 @@ class RunParts:
         route, size_bytes = self.routes.workers(request.model), request.size_bytes()
         budget, timeout_s = self.account.budget(), self.caller.timeout_s
         job = Job(route, request, estimate_tokens(size_bytes), timeout_s, size_bytes, budget)
-        lanes = self.pool.fleet.serving(route)[:_PRICED_LANES]
+        lanes = self.pool.fleet.serving(job.route)[:_PRICED_LANES]
         return max((budget.likely_cost(job, lane) for lane in lanes), default=0)
 
 

@@ -61,6 +61,8 @@ class Recorder:
         span.payloads["prompt"] = request.prompt.encode()
         if request.fragment is not None:
             span.payloads["fragment"] = request.fragment.encode()
+        if request.picture is not None:
+            span.payloads["picture"] = request.picture
         if request.schema is not None:
             span.payloads["schema"] = request.schema.encode()
         if request.labels is not None:

@@ -2,13 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from frlm_conductor.scheduling.breaker import PROBES, Breaker
 from frlm_conductor.scheduling.indexes import Roster, Tier, Vacancies
 from frlm_conductor.scheduling.reputation import Reputation
 from frlm_protocol.calls import MARKET, TOOL_PREFIX, ModelInfo, Request, Venue
+from frlm_protocol.checks import CHECKER
 from frlm_protocol.money import Price
 from frlm_protocol.work import Served
 
@@ -56,6 +57,7 @@ class Route:
     own_only: bool = False  # only the run's own worker or validator will do
     patient: bool = True  # waits for a worker that nobody has seen yet
     named: NamedModels = NamedModels()  # if there are any, they answer unless `model` is set
+    sees: bool = False  # its jobs have a picture
     # The operators that this run has caught. All of its routes share the one set.
     barred: set[str] = field(default_factory=set)
 
@@ -64,6 +66,13 @@ class Route:
         """Equal for routes that the same lanes serve, so that their runs can share a job."""
         own_worker = self.run if self.has_own_worker else None
         return own_worker, self.model, self.root_serves, self.venues, self.trusted_only
+
+    @cached_property
+    def with_picture(self) -> "Route":
+        """Most models take none, so such a job does not wait for one that might."""
+        if self.sees or self.model == CHECKER:  # a check function is given only the texts
+            return self
+        return replace(self, sees=True, patient=False)
 
     @cached_property
     def unrestricted(self) -> "Route":
@@ -141,6 +150,8 @@ class Lane:
         if route.model and route.model not in (self.info.name, self.info.identity):
             return False
         if not route.model and self.info.name.startswith(TOOL_PREFIX):
+            return False
+        if route.sees and not self.info.sees:
             return False
         if route.root:
             return self.root

@@ -109,6 +109,8 @@ class Job:
     _cautious_tokens: int | None = None
 
     def __post_init__(self) -> None:
+        if self.request.picture:  # whether it is a first answer, a replica or a check
+            self.route = self.route.with_picture
         self.resize(self.prompt_tokens)
 
     def pool_tokens(self, lane: Lane, cap: int) -> int:

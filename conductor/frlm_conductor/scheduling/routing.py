@@ -79,6 +79,7 @@ def _unserved(fleet: Fleet, route: Route) -> Failure:
     wanted = f"the model {route.model!r}" if route.model else "a model"
     others = fleet.roster(route.unrestricted).models
     names = {model.name for model in others}
+    wanted += " that takes pictures" * route.sees
     if route.venues:
         wanted += f" in the venue {' or '.join(route.venues)}"
         names = {f"{model.name} ({model.venue})" for model in others}

@@ -74,7 +74,9 @@ def verify(
     job = template.job(request.prompt if prompt is None else prompt, fragment)
     # The swarm may be asked again what it was asked before, and nothing else.
     is_same = prompt is None and fragment == request.fragment
-    job.what = replace(job.what, bid_msats=request.bid_msats if is_same else None)
+    bid, picture = request.bid_msats if is_same else None, request.picture
+    job.what = replace(job.what, bid_msats=bid, picture=picture)
+    size += len(picture or b"")
     return _verdict(replace(job, claimed=claimed, check_bytes=job.check_bytes + size))
 
 

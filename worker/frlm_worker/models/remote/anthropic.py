@@ -16,6 +16,7 @@ from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 from frlm_worker.models.remote.faults import ErrorBody
 from frlm_worker.models.remote.http import Client
 from frlm_worker.models.remote.native import NativeBackend
+from frlm_worker.models.remote.pictures import MEDIA_TYPE, encoded_picture, sees_by_name
 from frlm_worker.models.remote.probes import MAX_WINDOW_TOKENS, look_up, positive, probe, reach
 from frlm_worker.models.remote.replies import Completion
 from frlm_worker.models.remote.schemas import is_strict
@@ -56,6 +57,7 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
             server=server.name,
             hosted=hosted,
             api="anthropic",
+            sees=sees_by_name(spec.name),
         )
         yield AnthropicBackend(client, info)
 
@@ -156,6 +158,9 @@ class AnthropicBackend(NativeBackend):
                 system.append(block)
             else:
                 messages.append({"role": turn.role, "content": [block]})
+        if picture := encoded_picture(request):
+            source = {"type": "base64", "media_type": MEDIA_TYPE, "data": picture}
+            messages[-1]["content"].insert(0, {"type": "image", "source": source})
         # Writing to the cache costs extra, and only a root turn is sure to be read again.
         if request.is_root_turn:
             for marked in (*system[-1:], *messages[-1]["content"]):

@@ -18,6 +18,7 @@ from frlm_worker.models.reasoning import thinking_temperature
 from frlm_worker.models.remote.faults import ErrorBody, rejected
 from frlm_worker.models.remote.http import Broken, Client, Unreachable
 from frlm_worker.models.remote.native import NativeBackend
+from frlm_worker.models.remote.pictures import encoded_picture
 from frlm_worker.models.remote.probes import positive, probe, reach
 from frlm_worker.models.remote.replies import Completion
 from frlm_worker.models.remote.servers import choose_server
@@ -88,6 +89,7 @@ async def open_model(client: Client, name: str, options: ModelOptions, *, hosted
         # Only a gateway that speaks Ollama's API has no weights to describe.
         hosted=hosted or bool(closed_model(name) and not details.quantization_level),
         api="ollama",
+        sees="vision" in (shown.capabilities or ()),
     )
     return OllamaBackend(client, info, shown)
 
@@ -247,9 +249,14 @@ class OllamaBackend(NativeBackend):
             temperature := usual if request.temperature is None else request.temperature
         ) is not None:
             options["temperature"] = temperature
+        messages: list[dict[str, Any]] = [
+            {"role": turn.role, "content": turn.content} for turn in request.chat()
+        ]
+        if picture := encoded_picture(request):
+            messages[-1]["images"] = [picture]
         body = {
             "model": self.info.name,
-            "messages": [{"role": turn.role, "content": turn.content} for turn in request.chat()],
+            "messages": messages,
             "stream": True,
             "truncate": False,
             "shift": False,

@@ -25,6 +25,7 @@ from frlm_worker.models.remote.faults import ErrorBody, rejected, unreachable
 from frlm_worker.models.remote.http import Broken, Client, Response, Unreachable
 from frlm_worker.models.remote.openai_discovery import Discovery, discover
 from frlm_worker.models.remote.openai_replies import OpenAICompletion
+from frlm_worker.models.remote.pictures import MEDIA_TYPE, encoded_picture
 from frlm_worker.models.remote.probes import reach
 from frlm_worker.models.remote.schemas import REMEMBERED_SCHEMAS, is_strict, read_schema
 from frlm_worker.models.remote.servers import choose_server
@@ -128,7 +129,7 @@ class OpenAIBackend:
         cap = "max_completion_tokens" if "max_tokens" in unwanted else "max_tokens"
         body = {
             "model": self.info.name,
-            "messages": [{"role": turn.role, "content": turn.content} for turn in request.chat()],
+            "messages": _messages(request),
             cap: request.max_tokens,
             **{field: value for field, value in optional.items() if field not in unwanted},
         }
@@ -172,6 +173,18 @@ class OpenAIBackend:
             return failure
         spent = Usage(estimate_tokens(request.size_bytes()), request.max_tokens or 0, True)
         return replace(failure, usage=spent)
+
+
+def _messages(request: Request) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = [
+        {"role": turn.role, "content": turn.content} for turn in request.chat()
+    ]
+    if picture := encoded_picture(request):
+        messages[-1]["content"] = [
+            {"type": "image_url", "image_url": {"url": f"data:{MEDIA_TYPE};base64,{picture}"}},
+            {"type": "text", "text": messages[-1]["content"]},
+        ]
+    return messages
 
 
 def _cap_named(request: Request, error: ErrorBody) -> int | None:

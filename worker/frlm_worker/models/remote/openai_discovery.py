@@ -8,6 +8,7 @@ from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, ModelInfo
 from frlm_protocol.makers import closed_model
 from frlm_worker.models.remote.http import Client
 from frlm_worker.models.remote.ollama import is_cloud_name, refuses_long_prompts
+from frlm_worker.models.remote.pictures import sees_by_name
 from frlm_worker.models.remote.probes import Published, look_up, positive, probe, reach
 from frlm_worker.models.specs import MAX_NAME_CHARS
 
@@ -81,6 +82,7 @@ async def discover(client: Client, name: str, window_tokens: int | None) -> Disc
         server=server.name,
         hosted=hosted,
         api="openai",
+        sees=_sees(name, model, props),
     )
     return Discovery(
         info,
@@ -91,6 +93,16 @@ async def discover(client: Client, name: str, window_tokens: int | None) -> Disc
         is_openrouter=is_openrouter,
         charges_for_cache_writes=published.charges_for_cache_writes,
     )
+
+
+def _sees(name: str, model: dict[str, Any], props: dict[str, Any]) -> bool:
+    """llama.cpp, OpenRouter and Mistral say so. For any other server, the model's name must."""
+    if props:
+        return _object(props.get("modalities")).get("vision") is True
+    if isinstance(inputs := _object(model.get("architecture")).get("input_modalities"), list):
+        return "image" in inputs
+    said = _object(model.get("capabilities")).get("vision")
+    return said if isinstance(said, bool) else sees_by_name(f"{model.get('root', '')} {name}")
 
 
 def _object(value: object) -> dict[str, Any]:
