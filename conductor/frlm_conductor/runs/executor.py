@@ -50,7 +50,7 @@ class JobExecutor:
         dispatcher: Dispatcher,
         on_caught: Callable[[str, TracedCall, bool], None],
     ) -> None:
-        """`on_caught` is told of each quarantine: the operator, the call, and whether it lasts."""
+        """`on_caught` is told of a quarantine or dispute: whose, in which call, and if it lasts."""
         self.calls = Calls[TracedCall]()
         self._store = store
         self._dispatcher = dispatcher
@@ -110,7 +110,7 @@ class JobExecutor:
                         self._dispatcher.reconsider(operator)
                     elif pool.own.objection([operator]):
                         recorder.barred(call.span, operator)
-                    if (pool.lasting if lasting else pool.own).is_quarantined(operator):
+                    if (pool.lasting if lasting else pool.own).objection([operator]):
                         self._on_caught(operator, call, lasting)
 
     def _submit(self, call: TracedCall, command: trust.Submit) -> None:

@@ -76,6 +76,11 @@ class VerificationJobs:
         self._open[job] = None
         self._command(Submit(job, step, check))
 
+    @property
+    def has_answer(self) -> bool:
+        """Whether one came while a validator was being asked."""
+        return bool(self._answers)
+
     def next_answer(self) -> Waits[Vote | Failure]:
         while not self._answers:
             yield

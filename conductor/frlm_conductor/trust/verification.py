@@ -268,7 +268,7 @@ class Verification:
         failures: list[Failure] = []
         with self._jobs.step(poll := Poll(ballot.needed, ballot.most, audit)):
             while not ballot.winners and not ballot.lost:
-                for _ in range(ballot.ask()):
+                for _ in range(0 if self._jobs.has_answer else ballot.ask()):
                     self._jobs.ask(route, apart, poll, urgent=bool(apart or failures))
                 vote = yield from self._jobs.next_answer()
                 if isinstance(vote, Failure):

@@ -1,4 +1,4 @@
-"""The ledger under any interleaving: alone, and under the real scheduler in a storm of faults."""
+"""The ledger under any interleaving. `tests/simulation` puts it under the real scheduler."""
 
 from random import Random
 
@@ -8,10 +8,14 @@ from frlm_conductor.money.ledger import TEMPLATE_TOKENS, CallBudget, SpendingLim
 from frlm_conductor.scheduling.fleet import Lane, Route, Worker
 from frlm_conductor.scheduling.jobs import Attempt, Job
 from frlm_protocol.calls import Failure, Kind, ModelInfo, Reply, Request, Usage
-from frlm_protocol.money import Price, nanos
-from tests.conductor.scheduling.simulation.budgets import PRICES, WithinBudgets
-from tests.conductor.scheduling.simulation.casts import swarm
-from tests.conductor.scheduling.simulation.world import Broken
+from frlm_protocol.money import FREE, Price, nanos
+
+PRICES = [
+    FREE,
+    Price(job=nanos(0.01)),
+    Price(input=nanos(5), output=nanos(20)),
+    Price(second=nanos(0.001), megabyte=nanos(1)),
+]
 
 BY_TOKEN = Price(input=nanos(1), output=nanos(1))
 STRANGER = Lane(Worker("w", "w", "op", "edge", trusted=False), 0, ModelInfo("m", "m"), 1, False)
@@ -57,25 +61,6 @@ def test_no_order_of_starts_and_lies_passes_a_limit(price):
             assert all(pot.spent + pot.reserved <= pot.amount for pot in (money, tokens)), seed
         assert (money.reserved, tokens.reserved) == (0, 0)
         assert money.spent == sum(attempt.cost_nanos for attempt in settled)
-
-
-def budgets_after(seed):
-    world = swarm(seed)
-    world.invariants.append(budgets := WithinBudgets(world))
-    world.play()
-    return budgets
-
-
-def test_every_budget_holds_under_the_scheduler_in_a_storm():
-    stops = {name for seed in range(80) for name in budgets_after(seed).stops}
-    assert stops == {"max-cost", "max-total-tokens", "max-query-cost", "max-provider-cost", "quota"}
-
-
-def test_the_simulation_notices_a_ledger_that_ignores_its_limits(monkeypatch):
-    monkeypatch.setattr("frlm_conductor.money.ledger._short", lambda *_, **__: [])
-    with pytest.raises(Broken, match="is overdrawn"):
-        for seed in range(20):
-            budgets_after(seed)
 
 
 def test_an_attempt_is_charged_once():

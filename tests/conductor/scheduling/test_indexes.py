@@ -9,18 +9,19 @@ from frlm_conductor.scheduling.fleet import Worker
 from frlm_conductor.scheduling.jobs import Job
 from frlm_protocol.calls import ModelInfo, Request
 from frlm_protocol.work import Offer, Served
-from tests.conductor.scheduling.simulation.casts import swarm
-from tests.conductor.scheduling.simulation.invariants import Invariant
 from tests.conductor.scheduling.stage import ROUTE, UNLIMITED, Stage
+from tests.simulation.casts import large
+from tests.simulation.invariants import Invariant
 
 
 class IndexesAgree(Invariant):
     compared = 0
 
     def ticked(self):
-        fleet = self.world.scheduler.fleet
-        for route in {job.route for job in self.world.callers}:
+        fleet = self.world.conductor.scheduler.fleet
+        for route in {job.route for job in self.world.conductor.jobs}:
             lanes = {lane for lane in fleet.lanes() if lane.serves(route)}
+            lanes -= {lane for lane in lanes if 0 < (lane.worker.left or 0) <= route.started}
             roster = fleet.roster(route)
             assert Counter(roster.lanes) == Counter(lanes)
             windows = [lane.info.window_tokens for lane in roster.lanes]
@@ -40,8 +41,8 @@ class IndexesAgree(Invariant):
 def test_the_indexes_agree_with_a_scan_in_a_storm():
     compared = 0
     for seed in range(15):
-        world = swarm(seed)
-        world.invariants.append(twin := IndexesAgree(world))
+        world = large(seed)
+        twin = world.watch(IndexesAgree)
         world.play()
         compared += twin.compared
     assert compared > 1000

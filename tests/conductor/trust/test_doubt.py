@@ -142,6 +142,14 @@ async def test_an_honest_answer_that_a_liar_vouched_for_is_asked_again_too(leagu
     assert sum(gap.count for gap in (await marked(league, vouched.run)).gaps) == 4
 
 
+async def test_a_dispute_marks_the_finished_runs_that_relied_on_either_side(league):
+    await league.worker("cheat", liar)
+    fooled = await league.run(batch(3))
+    await league.worker("honest")
+    await league.run(batch(10, "q"))
+    assert SETTLE_IT in (await marked(league, fooled.run)).gaps[0].why
+
+
 async def test_a_refuted_answer_is_not_taken_from_the_next_colluder(league):
     await league.workers(liar, liar)
     await league.validator()
