@@ -17,6 +17,7 @@ OWNER = "owner"  # the operator of whatever holds the conductor's own key
 
 _MAX_DEFAULT_CAP_TOKENS = 16_384
 _LABEL_CAP_TOKENS = 256
+_TURN_TOKENS = 128  # that a chat template adds, at most
 _SMOOTHING = 0.2
 # A run that is refused or replayed is never forgotten. A roster that is dropped can be made again.
 _MAX_ROSTERS = 2048
@@ -124,6 +125,7 @@ class Lane:
     trouble: str | None = None  # why it last rested or failed
     unreachable_since: float | None = None
     disabled: str | None = None  # its account failed
+    reasons: bool = False  # it has used up a label's cap, as a model that cannot stop thinking does
     breaker: Breaker = field(default_factory=Breaker)
 
     @cached_property
@@ -187,8 +189,12 @@ class Lane:
             return request.max_tokens
         info = self.info
         # Hosted models may reason before they give even a label.
-        usual = _LABEL_CAP_TOKENS if request.labels and not info.hosted else _MAX_DEFAULT_CAP_TOKENS
+        is_brief = request.labels and not (info.hosted or self.reasons)
+        usual = _LABEL_CAP_TOKENS if is_brief else _MAX_DEFAULT_CAP_TOKENS
         room = min(reply_room(info.window_tokens), info.window_tokens - prompt_tokens)
+        if request.is_root_turn:  # it may think, so it gets more while that is sure to be free
+            taken = request.size_bytes() + (len(request.history) + 1) * _TURN_TOKENS
+            room = max(room, min(info.window_tokens - taken, info.window_tokens // 2))
         return max(1, min(usual, room, info.max_output_tokens or usual))
 
     def note_late(self, taken_s: float) -> None:

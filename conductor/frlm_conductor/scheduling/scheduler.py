@@ -322,6 +322,11 @@ class Scheduler:
 
     def _retry(self, attempt: Attempt, failure: Failure, now: float) -> None:
         job, kind = attempt.job, failure.kind
+        if kind is Kind.CUT_SHORT and job.request.labels and not job.request.max_tokens:
+            attempt.lane.reasons = True
+            if attempt.lane.cap_tokens(job.request, job.prompt_tokens) > attempt.cap:
+                self._requeue(job, now)
+                return
         if kind in blame.MAX_VERDICTS or kind is Kind.INVALID:
             job.blames += (Blame(attempt, failure),)
         is_verdict = kind in FINAL or (kind is Kind.TOO_LONG and not self._widen(attempt))
