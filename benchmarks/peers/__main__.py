@@ -45,7 +45,7 @@ def scripted(delay_s: float) -> Callable[[Received], Answer | str]:
         )
         if request.body["model"] == "dspy":
             return f"<plan>\nAsk.\n</plan>\n\n<code>\n{code}SUBMIT(answer=right)\n</code>"
-        return cell(f"{code}answer['content'] = right\nanswer['ready'] = True")
+        return cell(f"{code}answer['content'] = right + context[:0]\nanswer['ready'] = True")
 
     return script
 

@@ -19,6 +19,7 @@ class Overrides(TypedDict, total=False):
     root_window: int | None
     rpm: int | None
     tpm: int | None
+    instructions: str | None
     only_model: str | None
     any_model: bool | None
     venue: Venue | Sequence[Venue] | None

@@ -15,6 +15,7 @@ class Function(NamedTuple):
     offered: Callable[[Open], bool] = lambda opened: True  # whether this session's root is told
     # Put back after each cell. No new row is: a program may have a variable of that name.
     reserved: bool = False
+    reads: bool = False  # it gives some of the text without being passed any
 
 
 FUNCTIONS = (
@@ -24,12 +25,14 @@ FUNCTIONS = (
         'keyword or by="embedding". chunks(max_tokens=None): all the text. Each gives a list of '
         "fragments: str with .file and .lines.",
         reserved=True,
+        reads=True,
     ),
     Function(
         "rows Row",
         "rows(): every table's records, as dicts of str. pd.DataFrame(rows()) works.",
         lambda opened: any(document.table for document in opened.documents),
         reserved=True,
+        reads=True,
     ),
     Function(
         "llm_query SubQueryError",
@@ -50,6 +53,7 @@ FUNCTIONS = (
         "like this one. Costly.",
         lambda opened: opened.may_recurse,
         reserved=True,
+        reads=True,
     ),
     Function("reduce", "reduce(texts, prompt): a model merges them into one.", reserved=True),
     Function(
@@ -73,12 +77,17 @@ FUNCTIONS = (
         "SHOW_VARS set_context get_context",
         reserved=True,
     ),
-    Function("add_gap table_columns"),
+    Function("add_gap"),
+    Function("table_columns", reads=True),
 )
 
 
 def function_names(*, reserved: bool) -> list[str]:
     return [name for row in FUNCTIONS if row.reserved == reserved for name in row.names.split()]
+
+
+def reader_names() -> list[str]:
+    return [name for row in FUNCTIONS if row.reads for name in row.names.split() if name.islower()]
 
 
 def prompt_lines(opened: Open) -> list[str]:

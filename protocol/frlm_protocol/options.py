@@ -61,6 +61,9 @@ class Options(Struct, frozen=True):
     tpm: Annotated[Annotated[int, Meta(ge=64, le=2**40)] | None, Flag(
         "models", "N", "Tokens that each of them uses in a minute, at most.")] = None
 
+    instructions: Annotated[Annotated[str, Meta(max_length=16_000)] | None, Flag(
+        "models", "TEXT", "Your own advice to the root model.", http=True)] = None
+
     only_model: Annotated[str | None, Flag(
         "routing", "NAME", "Send sub-queries only to workers with this model.", http=True)] = None
     any_model: Annotated[bool, Flag(
@@ -136,7 +139,7 @@ class Arguments(Struct, frozen=True, omit_defaults=True):
     gold: Annotated[str | None, Flag("arguments", "COLUMN",
         "Labels that you already have, to score the model against.", http=True)] = None
     schema: Annotated[dict[str, Any] | None, Flag("arguments", "JSON_OR_FILE",
-        "A JSON Schema for what the program asks.",
+        "A JSON Schema for the answer, or for each row that a program extracts.",
         http=True, keyword="Mapping[str, Any] | PathLike")] = None
     sample: Annotated[Positive | None, Flag(
         "arguments", "N", "Try a random part: this many rows or fragments.", http=True)] = None

@@ -216,6 +216,10 @@ class CellDone(_Message, tag="CellDone"):
     sources: tuple[Source, ...] = ()  # every one cited in the session so far
     gaps: tuple[Gap, ...] = ()  # every one that is open in the session so far
     clock: tuple[float, ...] = ()  # the readings that this cell took
+    rows: Count = 0  # that this cell emitted
+    # For a root's cell: whether its output, and its final value, can have come from the text.
+    shows_text: bool = False
+    computes_final: bool = False
 
 
 FromSandbox = (

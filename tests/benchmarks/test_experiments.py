@@ -70,7 +70,7 @@ def test_fixed_programs_in_two_setups(data):
 def test_a_root_does_the_tasks(data):
     def root(request):
         if "Python function" in request.prompt:
-            return cell(f"FINAL({FITS_THE_EXAMPLE!r})")
+            return cell(f"FINAL(context and {FITS_THE_EXAMPLE!r})")
         return cell("FINAL(llm_query_batched(context.splitlines()).count('entity'))")
 
     with model_server(knows) as server, model_server(root) as writer:

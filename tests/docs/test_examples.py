@@ -78,7 +78,7 @@ def read(request):
 def variables():
     with (
         model_server(read, dialect=Ollama(), window_tokens=8192) as reader,
-        model_server(lambda _: cell("FINAL('DNS')"), window_tokens=32_768) as root,
+        model_server(lambda _: cell("FINAL(context and 'DNS')"), window_tokens=32_768) as root,
     ):
         yield {
             "OLLAMA_HOST": reader.url,

@@ -48,7 +48,9 @@ def test_a_fleet_shares_a_batch_and_outlives_a_worker(machine):
 
 def test_a_trace_lists_shows_and_replays_with_the_servers_gone(machine):
     machine.write("notes/a.txt", "The lease ends in May.\n")
-    replies = in_turn(cell("said = llm_query('May')"), cell("cite(chunks()[0])\nFINAL(said)"))
+    replies = in_turn(
+        cell("said = llm_query(context[18:21])"), cell("cite(chunks()[0])\nFINAL(said)")
+    )
     with model_server(replies) as root, model_server(echo) as reader:
         models = ("--root", root.spec(), "--model", reader.spec())
         result = machine.json("ask", "When?", "notes", *models)

@@ -51,7 +51,7 @@ CHILD_TURN = cell("""
         [f"Name the cause: {r}" for r in reports[:15]],
         labels=["dns", "deploy", "disk", "network"])
     llm_query_batched([f"{query}: {r}" for r in reports[:30]])
-    FINAL("expired records")
+    FINAL(reports and "expired records")
 """)
 # Name, venue, slots, seconds for a call, and the shares of calls that fail, are wrong or stall.
 WORKERS = (

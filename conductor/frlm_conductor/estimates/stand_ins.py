@@ -13,7 +13,7 @@ _LABEL_TOKENS = 4
 _MAX_SCHEMA_NODES = 10_000
 _MAX_LEAST_CHARS = 1000
 
-_LOOK = "print('some text ' * 200)"
+_LOOK = "print(len(files), 'some text ' * 200)"
 _READ_ALL = "notes = llm_query_batched([(query, part) for part in chunks()])"
 
 

@@ -5,6 +5,7 @@ only grows until it is full, and then frees a good share of its room at once.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from frlm_conductor.root import prompts
 from frlm_conductor.root.prompts import PromptInputs, clip
@@ -32,8 +33,9 @@ class _Exchange:
 
 
 class History:
-    def __init__(self, inputs: PromptInputs) -> None:
+    def __init__(self, inputs: PromptInputs, budget: str) -> None:
         self._inputs = inputs
+        self._budget = budget
         self._system = prompts.system_prompt(inputs)
         self._exchanges: list[_Exchange] = []
         self._dropped = 0
@@ -69,8 +71,10 @@ class History:
     def _divide(self, budget_bytes: int) -> None:
         """Shares a budget between the opening and the exchanges."""
         opening_bytes = max(2 * MIN_TURN_BYTES, min(budget_bytes // 3, MAX_OPENING_BYTES))
-        self._opening = prompts.opening(self._inputs, opening_bytes)
-        self._room_bytes = max(2 * MIN_TURN_BYTES, budget_bytes - len(self._opening.encode()))
+        write = partial(prompts.opening, self._inputs, self._budget, opening_bytes)
+        left_bytes = budget_bytes - len(write(MAX_OUTPUT_CHARS).encode())
+        self._room_bytes: int = max(2 * MIN_TURN_BYTES, left_bytes)
+        self._opening = write(self.max_output_chars)
 
     def _used_bytes(self) -> int:
         return sum(exchange.size_bytes for exchange in self._exchanges)

@@ -5,8 +5,12 @@ in a string is code, and a fence in the model's reasoning is a draft. A Markdown
 neither. No text is scanned more than a few times, whatever the reply.
 """
 
+import ast
 import re
+import warnings
 from dataclasses import dataclass
+
+from frlm_conductor.root import tool_calls
 
 _PYTHON = r"(?i:repl|i?python3?|py3?)"
 _THINK_END = r"(?i:</think(?:ing)?>)"
@@ -26,6 +30,7 @@ _IN_PROSE = re.compile(
     | {_MARGIN}(?P<think>(?i:<think(?:ing)?>))
     | (?:(?<![`'"])|(?<=```)){_THINK_END}
     | {_FINAL}
+    | (?<![`'"]){tool_calls.OPENING}
     """,
     re.MULTILINE | re.VERBOSE,
 )
@@ -41,6 +46,15 @@ _LITERAL_ARGUMENT = re.compile(rf"\s*+(?P<literal>(?>{_STRING}))\s*+\)", re.DOTA
 _LINE_END = re.compile(r"[*_`. \t]*+$", re.MULTILINE)
 _PYTHON_TAG = re.compile(rf"{_PYTHON}\b")
 _REASONING_END = re.compile(_THINK_END)
+_DOES_SOMETHING = (
+    ast.Call,
+    ast.Assign,
+    ast.AugAssign,
+    ast.Import,
+    ast.ImportFrom,
+    ast.FunctionDef,
+    ast.Subscript,
+)
 _ESCAPE = re.compile(r"""\\([nt\\'"])""")
 
 
@@ -71,13 +85,16 @@ def parse_reply(reply: str) -> ParsedReply:
         if mark["verb"]:
             found, position = _read_ending(reply, position, mark["verb"] == "FINAL_VAR")
             ending = found or ending
+        elif mark["call"]:
+            code, position = tool_calls.read_call(reply, mark)
+            cells += filter(None, [_dedent(code)])
         elif fence := mark["fence"] or mark["inline_fence"]:
             if mark["tag"] and not _PYTHON_TAG.fullmatch(mark["tag"]):
                 _, position = _read_block(reply, position, fence, _IN_QUOTATION)
                 continue
             code, position = _read_block(reply, position, fence, _IN_CODE)
-            if code.strip():
-                cells.append(_dedent(code))
+            if (code := _dedent(code)) and (mark["tag"] != "" or _is_code(code)):
+                cells.append(code)
         else:
             if mark["think"]:
                 close = _REASONING_END.search(reply, position)
@@ -100,6 +117,15 @@ def _read_block(reply: str, start: int, fence: str, marks: re.Pattern[str]) -> t
             opens_next_cell = _PYTHON_TAG.match(reply, mark.end())
             return reply[start : mark.start()], mark.start() if opens_next_cell else mark.end()
     return reply[start:], len(reply)
+
+
+def _is_code(text: str) -> bool:
+    """An untagged fence may as well hold a table, or the output that the model expects."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return any(isinstance(node, _DOES_SOMETHING) for node in ast.walk(ast.parse(text)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
 
 
 def _dedent(code: str) -> str:

@@ -24,11 +24,15 @@ class Rows:
         self._orders: list[tuple[int, ...]] = []  # for each pending row, the answers that it holds
         self._pending_bytes = 0
         self._cell: Span
+        self._cell_start = 0  # the first row of the root's current cell
+        self._held_from: int | None = None
 
     def add(self, row: bytes, orders: tuple[int, ...], cell: Span) -> None:
         self._size_bytes += len(row)
         if not _is_row(row) or self._size_bytes > MAX_EMITTED_BYTES:
             raise SandboxDied("the sandbox was ended: it sent a row that `emit` does not allow")
+        if self._held_from is not None:
+            self._take_back(self._held_from, cell)
         self._count += 1
         if self._earlier and next(self._earlier, None) == row:
             return
@@ -44,7 +48,26 @@ class Rows:
     def start_over(self, earlier: Iterator[bytes]) -> None:
         """The program has lost its sandbox, and is about to emit from its first row again."""
         self._earlier = earlier
-        self._count = self._size_bytes = 0
+        self._count = self._size_bytes = self._cell_start = 0
+        self._held_from = None
+
+    def end_cell(self, cell: Span, *, failed: bool, gave_final: bool) -> None:
+        """A root runs a cell again once it has mended it, so a failed cell's rows are taken back.
+
+        If it goes on after a final value, that cell's rows stand unless another cell emits.
+        """
+        if self._count > self._cell_start:
+            if failed:
+                self._take_back(self._cell_start, cell)
+            elif gave_final:
+                self._held_from = self._cell_start
+        self._cell_start = self._count
+
+    def _take_back(self, first: int, cell: Span) -> None:
+        self.flush()
+        self._earlier = self._held_from = None
+        self._count = self._cell_start = first
+        self._write(cell)
 
     def flush(self) -> None:
         if self._pending:

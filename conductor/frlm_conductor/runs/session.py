@@ -16,8 +16,10 @@ from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import from_texts
 from frlm_conductor.nodes.hosts import SandboxDied, SandboxLost
 from frlm_conductor.root.loop import Ending, PromptInputs, run_root
+from frlm_conductor.root.outline import outline
 from frlm_conductor.runs.connection import SandboxConnection
 from frlm_conductor.runs.lookups import Lookups
+from frlm_conductor.runs.origins import Origin, origins
 from frlm_conductor.runs.parts import RunParts
 from frlm_conductor.runs.recorded import value_of
 from frlm_conductor.runs.replay import END, START, Action, Diverged, JournalKeys, Mode, Step
@@ -26,8 +28,9 @@ from frlm_conductor.scheduling.sandbox_slots import SandboxRequest
 from frlm_protocol import sessions
 from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.codec import encode
-from frlm_protocol.contexts import Gap
+from frlm_protocol.contexts import MAX_WHOLE_BYTES, Gap, Source
 from frlm_protocol.functions import prompt_lines
+from frlm_protocol.money import dollars, nanos
 from frlm_protocol.runs import Program, Reader
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import Blobs
@@ -40,7 +43,6 @@ from frlm_traces.tracing import Span
 
 MAX_PRINTED_CHARS = 100_000
 MAX_LOST_SANDBOXES = 5
-_PREVIEW_BYTES = 500
 _LOST = "A new sandbox has taken its place, so every variable and import is gone."
 _URGENT_IN_0_1 = re.compile(r"^(The run has reached --|This is your last turn\.)", re.MULTILINE)
 
@@ -63,6 +65,7 @@ class Session:
         # While this is set, recorded cells take the root's place, here and in child runs.
         self._recorded: dict[str, RecordedSession] | None = None
         self._opened: sessions.Open
+        self._origins: dict[str, Origin] = {}  # of a child's documents that came as plain text
         self._begin()
         self._connection: SandboxConnection
         self._nursery: trio.Nursery
@@ -108,6 +111,8 @@ class Session:
                         ending = await self._run_recorded(self._recorded)
                 else:
                     ending = await self._run_program(program or spec.rootless)
+                if ending.doubt:
+                    self._gaps += (Gap("a check of the answer", ending.doubt),)
                 await self._stop_if_due(self._path + END)
                 return ending
         except SandboxDied as death:
@@ -147,6 +152,19 @@ class Session:
     def limit_reached(self) -> str | None:
         return f"--{self._run.state.stopped_by}" if self._connection.limited else None
 
+    def budget_left(self) -> str:
+        """A child is not told: its siblings spend too, and its prompt would never be the same."""
+        if self._depth:
+            return ""
+        options, account = self._run.spec.options, self._run.account
+        left = [f"{max(0, options.max_calls - self._run.state.admitted):,} sub-queries"]
+        left.append(dollars(max(0, nanos(options.max_cost) - account.cost_nanos)))
+        if options.max_total_tokens is not None:
+            usage = account.usage()
+            tokens = options.max_total_tokens - usage.input_tokens - usage.output_tokens
+            left.append(f"{max(0, tokens):,} tokens")
+        return ", ".join(left)
+
     # Driving it.
 
     async def _run_program(self, program: Program) -> Ending:
@@ -159,13 +177,17 @@ class Session:
         documents = self._context.manifest.documents
         # An empty cell shows that the sandbox works before the root is asked for anything.
         await self._connection.execute(sessions.Exec("", "<start>", 0), self._span)
-        start = b""
-        if documents:
-            start = self._context.read(0, 0, min(_PREVIEW_BYTES, documents[0].size_bytes))
+        size_bytes, schema = (
+            sum(each.size_bytes for each in documents),
+            self._opened.arguments.schema,
+        )
         inputs = PromptInputs(
             query=self._query,
-            documents=documents,
-            preview=start.decode(errors="ignore"),
+            outline=await in_thread(outline, documents, self._context.read),
+            has_text=size_bytes > 0,
+            is_lazy=size_bytes > MAX_WHOLE_BYTES,
+            instructions=options.instructions,
+            schema=None if schema is None else json.encode(schema).decode(),
             window_tokens=(await self._lookups.find(None, self._span)).tokens,
             sub_prompt_tokens=(await self._lookups.find(sessions.Window(), self._span)).tokens,
             max_turns=options.max_turns,
@@ -191,7 +213,7 @@ class Session:
         answer = spans.text(done, "answer")
         if answer not in (None, final):
             raise Diverged("the cells gave another final value").within(done.id)
-        return Ending(answer, done.attributes["frlm.forced"], done.error)
+        return Ending(answer, done.attributes["frlm.forced"], done.error, spans.text(done, "doubt"))
 
     async def _pass_turns(self, last: float) -> None:
         """Counts the recorded turns up to that one. A replay can stop after any of them."""
@@ -256,6 +278,10 @@ class Session:
                 done = await self._connection.execute(cell, span)
             except Diverged as error:
                 raise error.within(earlier.id if earlier else None) from None
+            except SandboxDied:
+                self._end_rows(cell, span, sessions.CellDone(error=_LOST))
+                raise
+            self._end_rows(cell, span, done)
             await self._stop_if_due(key)
             if recording and earlier and not run.replay.went_live:
                 # A root's cell that failed in an earlier release may work in this one.
@@ -270,8 +296,16 @@ class Session:
             span.set({"frlm.place": key})
             span.end(done.error and done.error.strip().rpartition("\n")[2][:200])
         self._gaps = done.gaps
-        run.state.sources.update(dict.fromkeys(done.sources))
+        run.state.sources.update(dict.fromkeys(map(self._as_parent_sees, done.sources)))
         return done
+
+    def _end_rows(self, cell: sessions.Exec, span: Span, done: sessions.CellDone) -> None:
+        if cell.interactive and not self._depth:
+            failed, gave_final = done.error is not None, done.final is not None
+            self._run.rows.end_cell(span, failed=failed, gave_final=gave_final)
+
+    def _as_parent_sees(self, source: Source) -> Source:
+        return self._origins[source.file].of(source) if source.file in self._origins else source
 
     async def _stop_if_due(self, key: str = "") -> None:
         """A replay that has come to its breakpoint in this session goes no further."""
@@ -320,7 +354,10 @@ class Session:
                 may_recurse=request.depths_below > 0,
                 journalled=run.recording is not None,
                 quorum=options.quorum,
-                arguments=run.spec.arguments,
+                # The schema is for the run's own answer.
+                arguments=replace(run.spec.arguments, schema=None)
+                if self._depth
+                else run.spec.arguments,
                 may_emit=not self._depth,
             )
             sandbox.post(self._opened)
@@ -358,7 +395,11 @@ class Session:
                 await run.journal.durable()
                 pin.release()  # the journal now names the child's texts
                 child = Session(run, path, asked.prompt, context, self._texts, span)
-                child._recorded = self._recorded
+                child._recorded, child._origins = self._recorded, self._origins
+                if asked.parts is not None:
+                    child._origins = await in_thread(
+                        origins, asked.parts, context.manifest, self._context, self._origins
+                    )
                 ending = await child.answer(None)
                 record_ending(span, ending)
         await run.journal.durable()
@@ -371,4 +412,6 @@ def record_ending(session: Span, ending: Ending) -> None:
     done = session.child("Run.Done", {"frlm.forced": ending.forced})
     if ending.final is not None:
         done.payloads["answer"] = ending.final.encode()
+    if ending.doubt:
+        done.payloads["doubt"] = ending.doubt.encode()
     done.end(ending.error)

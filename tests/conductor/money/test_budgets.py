@@ -17,7 +17,7 @@ async def test_eight_children_of_five_calls_stop_at_ten_then_resume_and_replay(l
     with model_server(script) as root:
         options = {"root": root.spec("boss"), "model": server.spec(), "price": "scripted:job=0.1"}
         async with local.connect() as client:
-            first = await client.ask("top", text="x", max_cost=1, **options)
+            first = await client.ask("top", max_cost=1, **options)
             assert (first.status, first.stopped_by, first.answer) == ("partial", "max-cost", 10)
             assert len(server.requests) == 10
             assert (first.usage.cost, first.usage.calls) == (1.0, 10 + len(root.requests))

@@ -6,7 +6,6 @@ import pytest
 from frlm_conductor.root import prompts
 from frlm_conductor.root.loop import MAX_REASKS, MAX_TIGHTENINGS, Ending, PromptInputs, run_root
 from frlm_protocol.calls import Failure, Kind
-from frlm_protocol.contexts import Document
 from frlm_protocol.sessions import CellDone
 
 
@@ -41,10 +40,13 @@ class FakeStage:
     def limit_reached(self):
         return self.limit
 
+    def budget_left(self):
+        return ""
+
 
 def brief(query="Why?", files=1, window_tokens=4096, max_turns=30):
-    documents = tuple(Document(f"{n}\n.txt", 10) for n in range(files))
-    return PromptInputs(query, documents, "é" * 500, window_tokens, 2000, max_turns, ())
+    outline = "é.txt\n" * files
+    return PromptInputs(query, outline, (), window_tokens, 2000, max_turns, has_text=False)
 
 
 def cell(code):
@@ -63,8 +65,6 @@ def cell(code):
         ([cell("a, b = 1, 2"), "FINAL(b)"], 2),
         ([cell("a, b = 1, 2") + "FINAL(b)"], 2),
         ([cell("a = 1") + "FINAL_VAR(a)"], 1),
-        ([cell("a = 1") + "FINAL(guess)", "FINAL(seen)"], "seen"),
-        ([cell("a = 1") + "FINAL(a guess)", "FINAL(seen)"], "seen"),
         ([cell("a = 1\n1 / 0") + "FINAL_VAR(a)", "FINAL(seen)"], "seen"),
         ([cell("total = 1 / 0"), "FINAL(total)", "FINAL(seen)"], "seen"),
         (["FINAL_VAR(nothing)", "Let me think.", "FINAL(seen)"], "seen"),

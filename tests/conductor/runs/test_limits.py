@@ -7,7 +7,7 @@ async def test_max_calls_covers_the_whole_tree(local, server, root):
     batch = "sum(map(bool, llm_query_batched([f'{query} {n}' for n in range(4)])))"
     top = f"FINAL({batch} + sum(rlm_query_batched(['left', 'right'])))"
     root.script = lambda request: cell(top if question_of(request) == "top" else f"FINAL({batch})")
-    result = await local.ask("top", text="x", root=root.spec(), model=server.spec(), max_calls=9)
+    result = await local.ask("top", root=root.spec(), model=server.spec(), max_calls=9)
     assert (result.status, result.stopped_by, result.answer) == ("partial", "max-calls", 9)
     assert len(server.requests) == 9
     assert sum(gap.count for gap in result.gaps) == 3

@@ -63,7 +63,7 @@ async def test_children_replay_exactly(local, server, root):
     child = cell("import random\nFINAL(llm_query(str(random.random())))")
     root.script = lambda request: top if question_of(request) == "top" else child
     async with local.connect() as client:
-        result = await client.ask("top", text="text", root=root.spec(), model=server.spec())
+        result = await client.ask("top", root=root.spec(), model=server.spec())
         assert len(set(result.answer)) == 3
         await same_again(client, result, server, root)
 

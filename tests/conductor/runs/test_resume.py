@@ -113,7 +113,7 @@ async def test_a_root_loop_goes_on_from_its_last_turn(local):
     with model_server() as server, model_server(script) as root:
         async with local.connect() as client:
             options = {"root": root.spec("root"), "max_turns": 2, **uncached(server)}
-            first = await client.ask("Spell it.", text="abc", **options)
+            first = await client.ask("Spell it.", **options)
             assert (first.status, first.stopped_by) == ("partial", "max-turns")
             done = await client.resume(first.run, max_turns=30)
             assert (done.status, done.answer, done.usage.calls) == ("complete", "abc", 7)
@@ -130,7 +130,7 @@ async def test_children_keep_their_turns_and_their_answers(local):
     with model_server() as server, model_server(child) as root:
         async with local.connect() as client:
             options = {"root": root.spec("root"), "max_calls": 4, **uncached(server)}
-            first = await client.run(program, text="abc", **options)
+            first = await client.run(program, **options)
             assert first.stopped_by == "max-calls"
             done = await client.resume(first.run, max_calls=6)
             assert (done.status, done.usage.calls) == ("complete", 8)

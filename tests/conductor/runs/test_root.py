@@ -6,6 +6,7 @@ from frlm_conductor.root import loop
 from frlm_worker.sandbox import process
 from tests.support.roots import cell, in_turn, question_of
 
+LOOK = cell("print(context)")
 CASES = [
     (["```py\nFINAL(sorted({3, 1}))\n```"], [1, 3]),
     (["Looking.\r\n```repl\r\nFINAL('crlf')\r\n```\r\n"], "crlf"),
@@ -26,7 +27,7 @@ CASES = [
 async def check(local, root, cases):
     async with local.connect() as client:
         for replies, answer in cases:
-            root.script = in_turn(*replies)
+            root.script = in_turn(LOOK, *replies)
             result = await client.ask("What?", text="some text", root=root.spec())
             assert (result.status, result.answer) == ("complete", answer), replies
             assert (await client.replay(result.run)).answer == answer, replies
@@ -44,7 +45,11 @@ async def test_the_published_replies(local, root, test_data):
 async def test_recursion_to_depth_ten(local, root):
     def descend(request):
         depth = int(question_of(request))
-        return cell(f"FINAL([{depth}] + rlm_query('{depth + 1}'))" if depth < 10 else "FINAL([10])")
+        return cell(
+            f"FINAL([{depth}] + rlm_query('{depth + 1}'))"
+            if depth < 10
+            else "FINAL([6 + len(context)])"
+        )
 
     root.script = descend
     result = await local.ask("0", text="text", root=root.spec(), max_depth=10, slots=1)
@@ -63,11 +68,12 @@ async def test_a_root_that_never_finishes_gets_one_last_turn(local, root):
     root.script = lambda request: "about 3" if "last turn" in request.prompt else cell("1")
     result = await local.ask("How many?", text="text", root=root.spec(), max_turns=2)
     assert (result.status, result.answer, result.stopped_by) == ("partial", "about 3", "max-turns")
+    assert "without reading" in result.gaps[0].why
     assert len(root.requests) == 3
 
 
 async def test_of_100_mb_the_root_sees_the_start_the_end_and_the_cut(local, root):
-    root.script = in_turn(cell("print('START' + 'x' * 10**8 + 'END')"), cell("FINAL(1)"))
+    root.script = in_turn(cell("print('START' + 'x' * 10**8 + 'END')"), cell("FINAL(context)"))
     assert (await local.ask("What?", text="text", root=root.spec())).status == "complete"
     seen = root.requests[-1].prompt
     assert len(seen) < 20_000
@@ -78,7 +84,7 @@ async def test_a_loop_a_hog_or_a_crash_ends_only_its_cell(local, root):
     root.script = in_turn(
         cell("kept = 1\nwhile True: pass"),
         cell("hog = bytearray(2**36)"),
-        cell("print('kept', kept)"),
+        cell("print('kept', kept, context)"),
         cell("import os; os._exit(7)"),
         cell("FINAL('kept' in globals())"),
     )

@@ -140,7 +140,7 @@ async def test_a_failed_or_partial_run_is_no_complete_answer(front):
         with pytest.raises(openai.APIError, match="no, thank you"):
             await streamed(client)
 
-        cell = "```repl\nFINAL(sum(map(bool, llm_query_batched(['a', 'b']))))\n```"
+        cell = "```repl\nFINAL(sum(map(bool, llm_query_batched(['a', context]))))\n```"
         await front.worker("root", lambda _request: cell, trusted=True, root=True, model="big")
         (choice,) = (await ask(client)).choices
         assert choice.finish_reason == "length"

@@ -60,7 +60,7 @@ async def test_a_cost_overrun(local, trace):
     log = local.folder / "app.log"
     log.write_text("".join(f"request {n} served in 12 ms\n" for n in range(600)))
     code = "found = llm_query_batched([f'Errors on day {d}?\\n{context}' for d in range(30)])"
-    replies = in_turn(cell(code), cell("FINAL('No errors')"))
+    replies = in_turn(cell(code), cell("FINAL(found and 'No errors')"))
     with model_server(replies) as root, model_server(lambda request: "None") as server:
         options = {"root": root.spec("big"), "model": server.spec("small"), "slots": 1}
         prices = ["big:input=5,output=25", "small:input=3,output=15"]

@@ -10,11 +10,12 @@ from types import CodeType, ModuleType
 
 from msgspec.structs import asdict
 
-from frlm_protocol.functions import function_names
+from frlm_protocol.functions import function_names, reader_names
 from frlm_protocol.sessions import CellDone, Exec
-from frlm_worker.runtime import api
+from frlm_worker.runtime import api, printing
 from frlm_worker.runtime.determinism import Clock, program_builtins
 from frlm_worker.runtime.functions import nested
+from frlm_worker.runtime.grounding import Grounding, Grounds
 from frlm_worker.runtime.output import Output, shortened
 from frlm_worker.runtime.session import Session
 from frlm_worker.runtime.texts import Files
@@ -45,13 +46,19 @@ class Cells:
         self._unreserved = {name: getattr(api, name) for name in function_names(reserved=False)}
         builtins = program_builtins(session.opened.seed, self._clock)
         session.namespace["__builtins__"] = builtins | self._unreserved
+        predefined = [*session.reserved, *session.namespace["__builtins__"]]
+        self._grounding = Grounding(["context", "files", *reader_names()], predefined)
+        self._grounds = Grounds()
         self._restore_names()
         self._install_env()
         threading.excepthook = self._report_thread
 
     def run(self, cell: Exec) -> CellDone:
         session = self._session
-        session.final = None
+        session.final, session.emitted_rows, self._grounds = None, 0, Grounds()
+        if cell.interactive:
+            session.namespace["__builtins__"]["print"] = printing.print
+            sys.displayhook = printing.display
         self._clock.start_cell(cell.clock)
         self._output.reset(cell.max_output_chars)
         sys.stdin, sys.stdout, sys.stderr = io.StringIO(), self._output, self._output
@@ -61,8 +68,9 @@ class Cells:
         answer = session.namespace.get("answer")
         if isinstance(answer, dict) and "ready" in answer:
             error = self._take_answer(answer, error)
+        shows_text = self._grounds.shows_text and bool(self._output.getvalue().strip())
         for name in self._restore_names():
-            if cell.interactive:
+            if cell.interactive and session.final is None:
                 self._output.write(f"[`{name}` is predefined and was put back; use another name]\n")
         return CellDone(
             output=self._output.getvalue(),
@@ -71,6 +79,9 @@ class Cells:
             sources=session.sources.all(),
             gaps=session.dispatcher.gaps() + session.added_gaps.all(),
             clock=tuple(self._clock.readings),
+            rows=session.emitted_rows,
+            shows_text=shows_text,
+            computes_final=self._grounds.computes_final,
         )
 
     def _execute(self, cell: Exec) -> str | None:
@@ -110,6 +121,8 @@ class Cells:
         lines = io.StringIO(cell.code, newline=None).readlines()
         linecache.cache[cell.filename] = (len(cell.code), None, lines, cell.filename)
         tree = ast.parse(cell.code, cell.filename)
+        if cell.interactive:
+            self._grounds = self._grounding.follow(tree)
         shown = []
         if cell.interactive and tree.body and isinstance(tree.body[-1], ast.Expr):
             shown = [compile(ast.Interactive([tree.body.pop()]), cell.filename, "single")]

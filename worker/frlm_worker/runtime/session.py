@@ -31,14 +31,18 @@ class Session:
     documents: Documents
     namespace: dict[str, Any]
     reserved: dict[str, object] = field(default_factory=dict)
-    sources: Sources = field(default_factory=Sources)
+    sources: Sources = field(init=False)
     added_gaps: AddedGaps = field(default_factory=AddedGaps)
     functions: Functions = field(default_factory=Functions)
     buffers: dict[str, object] = field(default_factory=dict)
     final: str | None = None  # JSON text
     emitted_bytes: int = 0
+    emitted_rows: int = 0  # by the current cell
 
     active: ClassVar["Session | None"] = None
+
+    def __post_init__(self) -> None:
+        self.sources = Sources(self.documents)
 
     @cached_property
     def context(self) -> str | LazyText:
@@ -70,6 +74,7 @@ class Session:
             if self.emitted_bytes + len(data) > MAX_EMITTED_BYTES:
                 raise ValueError(f"a run emits at most {MAX_EMITTED_BYTES:,} bytes; emit less")
             self.emitted_bytes += len(data)
+            self.emitted_rows += 1
             self.channel.send_now(Emit(data, orders_in(row)))
 
     def variables(self) -> dict[str, object]:

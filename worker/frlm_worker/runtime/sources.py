@@ -4,8 +4,9 @@ import re
 import threading
 from collections.abc import Sequence
 
-from frlm_protocol.contexts import Document, Source
+from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document, Extent, Source
 from frlm_protocol.quotes import QuotedText
+from frlm_worker.runtime.documents import Documents
 from frlm_worker.runtime.values import Fragment, checked_text, size_bytes
 
 MAX_SOURCES_BYTES = 6 * 2**20
@@ -13,12 +14,16 @@ _SOURCE_OVERHEAD_BYTES = 64
 
 
 class Sources:
-    def __init__(self) -> None:
+    def __init__(self, documents: Documents) -> None:
+        self._documents = documents
         self._lock = threading.Lock()
         self._cited: dict[Source, None] = {}
         self._size_bytes = 0
 
-    def add(self, fragment: Fragment, quote: str | None, documents: Sequence[Document]) -> None:
+    def add(self, fragment: str, quote: str | None, documents: Sequence[Document]) -> None:
+        if isinstance(fragment, str) and not isinstance(fragment, Fragment):
+            is_all = len(documents) > 1 and size_bytes(fragment) > self._documents.size_bytes
+            fragment = _locate(self._documents, quote if is_all and quote else fragment)
         source = _source(fragment, quote, documents)
         size = size_bytes(source.file) + size_bytes(source.quote or "") + _SOURCE_OVERHEAD_BYTES
         with self._lock:
@@ -34,6 +39,34 @@ class Sources:
     def all(self) -> tuple[Source, ...]:
         with self._lock:
             return tuple(self._cited)
+
+
+def _locate(documents: Documents, text: str) -> Fragment:
+    """The file of that name, else the first that is that text, else the first place that has it."""
+    listed, size = documents.listed, size_bytes(text)
+    named = [index for index, each in enumerate(listed) if each.name == text]
+    whole = [index for index, each in enumerate(listed) if each.size_bytes == size]
+    larger = [index for index, each in enumerate(listed) if each.size_bytes > size]
+    room_bytes = MAX_WHOLE_BYTES
+    for index in named or (whole + larger if text.strip() else []):
+        document = listed[index]
+        if (room_bytes := room_bytes - document.size_bytes) < 0:
+            break
+        (content,) = documents.texts([index])
+        wanted = content if named else text
+        if (at := content.find(wanted)) >= 0:
+            start, first = (
+                size_bytes(content[:at]),
+                document.first_line + content.count("\n", 0, at),
+            )
+            lines = first, first + wanted.count("\n", 0, len(wanted) - 1)
+            end = start + size_bytes(wanted)
+            extent = Extent(index, start, end, *lines, document.page_at(start))
+            return documents.fragment(wanted, extent)
+    raise TypeError(
+        f"cite takes a fragment from chunks(), grep(), select_fragments() or load_fragment(), "
+        f"or an exact piece of a file's text, and {text[:80]!r} is neither"
+    )
 
 
 def _source(fragment: object, quote: str | None, documents: Sequence[Document]) -> Source:

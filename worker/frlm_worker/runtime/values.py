@@ -1,11 +1,13 @@
 """The types that a program handles, and how its values become text for the wire."""
 
 import dataclasses
+import datetime
+import decimal
 import json
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 _BINARY = (bytes, bytearray, memoryview)
 
@@ -151,6 +153,15 @@ def _plain(value: object) -> object:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic | numpy.ndarray):
         return _plain(value.tolist())
+    if pandas := sys.modules.get("pandas"):
+        if value is pandas.NA or value is pandas.NaT:
+            return None
+        if isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index):
+            return _plain(_from_pandas(value, pandas))
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal):
+        return _plain(float(value))
     if isinstance(value, TooLarge):
         value.refuse()
     if isinstance(value, Failed):
@@ -158,6 +169,19 @@ def _plain(value: object) -> object:
     raise TypeError(
         f"a {type(value).__name__} has no JSON form; use text, numbers, lists and dicts"
     )
+
+
+def _from_pandas(value: Any, pandas: Any) -> object:
+    """A frame's records, with its index unless that only numbers them. What is missing is None."""
+    if isinstance(value, pandas.Index):
+        return value.tolist()
+    has_labels = any(value.index.names) or not pandas.api.types.is_integer_dtype(value.index)
+    if isinstance(value, pandas.DataFrame) or value.index.nlevels > 1:
+        value = value.reset_index(drop=not has_labels)
+    filled = value.astype(object).where(value.notna(), None)
+    if isinstance(value, pandas.DataFrame):
+        return [dict(zip(value.columns, row, strict=True)) for row in filled.to_numpy()]
+    return filled.to_dict() if has_labels and value.index.is_unique else filled.tolist()
 
 
 def _plain_mapping(mapping: Mapping[object, object]) -> dict[str, object]:
