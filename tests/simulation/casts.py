@@ -1,5 +1,7 @@
 """The world that a seed stands for."""
 
+from msgspec.structs import replace
+
 from frlm_conductor.scheduling.reputation import PROOF
 from frlm_protocol.calls import ModelInfo, Request
 from frlm_protocol.checks import Policy
@@ -116,10 +118,13 @@ def _rescue(world):
 
 def _plan(world, depth, most_calls):
     batches = []
-    for _ in range(1 + world.chance(0.4)):
+    for _ in range(1 + world.chance(0.5)):
         policy, size = world.random.choice(POLICIES), world.random.randint(1, most_calls)
         quorum = world.random.randint(1, size) if world.chance(0.25) else size
-        batches.append(Batch([_ask(world, policy, 2 * size) for _ in range(size)], quorum))
+        asks = [_ask(world, policy, 2 * size) for _ in range(size)]
+        if not batches and world.chance(0.15):  # no audit stops these, so a lie may be used
+            asks = [Ask(replace(ask.request, temperature=1.0)) for ask in asks]
+        batches.append(Batch(asks, quorum))
     children = [_plan(world, depth - 1, most_calls // 2 + 1) for _ in range(2 * bool(depth))]
     return Plan(batches, children, int(depth))
 

@@ -38,6 +38,7 @@ class Recording:
         self._keys: dict[str, int] = {}
         self._unchecked: dict[str, str] = {}  # by place, the operators whose word it rests on
         self.refused: set[str] = set()  # places
+        self.forgotten: set[str] = set()  # places with a result that counts as never given
         self.last_id = self.last_order = self.sub_queries = 0
         barred: set[str] = set()
         # By (operator, model, server): calls, input tokens, output tokens and nanos.
@@ -65,6 +66,7 @@ class Recording:
             doubted = set(map(" ".join, names))
             for place in [place for place, by in self._unchecked.items() if by in doubted]:
                 del self._keys[place], self._unchecked[place]
+                self.forgotten.add(place)
                 self.sub_queries -= 1
 
     def relied_on(self) -> dict[tuple[str, ...], int]:
@@ -83,7 +85,9 @@ class Recording:
         self._unchecked.pop(place, None)
         if forgotten:
             self._keys.pop(place, None)
+            self.forgotten.add(place)
             return
+        self.forgotten.discard(place)
         self._keys[place] = span.key
         if operators := span.attributes.get("frlm.unchecked"):
             self._unchecked[place] = sys.intern(operators)

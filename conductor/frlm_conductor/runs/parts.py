@@ -82,6 +82,7 @@ class RunParts:
         self.caller = Caller(self.pool, self.account.budget, options.query_timeout, unserved)
         self.is_hosted = spec.hosted and not replay.is_replay  # on invited workers' sandboxes
         self.prompt = BreakpointPrompt()
+        self.superseded = set(recording.forgotten if recording else ())  # keys
         self.followers = 0  # clients that are following the run
         self.embedding_turn = trio.Lock()  # so that no two sessions pay for the same vectors
         self._abandon = abandon
@@ -106,8 +107,9 @@ class RunParts:
         self, step: Step, path: str, key: str, refusal: Failure | None, parent: Span
     ) -> Failure | None:
         """Passes on the limits' word on a LIVE step, and keeps what a replay needs of it."""
-        # Children start in no set order, so the first one's refusal cannot answer for the rest.
-        if (self.replay.admitted(step, path, refusal) or step is Step.CHILD) and refusal:
+        is_new = self.replay.admitted(step, path, refusal)
+        # Or else a replay would find there the result that this run set aside.
+        if refusal and (is_new or key in self.superseded):
             self.recorder.refused(parent, key, refusal)
         return refusal
 
@@ -119,6 +121,7 @@ class RunParts:
             self.recording = await trio.to_thread.run_sync(
                 Recording, store, number, [Kind.CANCELLED], self.pool.objection
             )
+            self.superseded |= self.recording.forgotten
 
     # Calls.
 

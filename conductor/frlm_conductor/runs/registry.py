@@ -274,16 +274,16 @@ class RunRegistry:
             await run.flush()
 
     async def _purge(self, operator: str, call: TracedCall, lasting: bool) -> None:
-        """The operator was quarantined by that call's checks: for good, or else for its run."""
+        """That call's checks put the operator in quarantine or dispute, perhaps for one run."""
         store, key, reputations = self.services.store, self.services.key, self.services.reputations
-        # What is cached is passed over anyway while the operator is in quarantine.
+        # What is cached is passed over anyway while there is an objection to it.
         with suppress(StorageError), trio.CancelScope(shield=True):
             if not lasting:
                 await self._flush()
                 number, pool = split_key(call.span_key)[0], call.caller.pool
                 await trio.to_thread.run_sync(evict_from_run, store, operator, number, pool)
                 return
-            log.info("operator %s is quarantined", operator)
+            log.info("%s", reputations.objection([operator]) or f"{operator} was in doubt")
             await reputations.save()
             await self.evict(operator)
             for run in await trio.to_thread.run_sync(

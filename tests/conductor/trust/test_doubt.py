@@ -150,6 +150,18 @@ async def test_a_dispute_marks_the_finished_runs_that_relied_on_either_side(leag
     assert SETTLE_IT in (await marked(league, fooled.run)).gaps[0].why
 
 
+async def test_a_replay_gives_no_answer_that_a_resume_set_aside_and_could_not_ask_again(league):
+    await league.worker("cheat", liar)
+    fooled = await league.run(batch(5))
+    await league.workers(honest, honest)
+    while not await quarantined(league):
+        await league.run(batch(20, "q"), audit=1, no_cache=True)
+    await marked(league, fooled.run)
+    mended = await league.client.resume(fooled.run, max_calls=1)
+    assert mended.answer == [*truths(1), None, None, None, None]
+    assert (await league.client.replay(fooled.run)).answer == mended.answer
+
+
 async def test_a_refuted_answer_is_not_taken_from_the_next_colluder(league):
     await league.workers(liar, liar)
     await league.validator()
