@@ -10,32 +10,22 @@ with a new home. CPU time is that of the command and all its children.
 import argparse
 import json
 import random
-import statistics
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.size import Taken, measured
+from benchmarks.release import compare, new_machine
 from frlm_conductor.contexts.folders import SECRET
-from tests.support.cli import FRLM, Machine
 from tests.support.credentials import credentials, plant
 from tests.support.model_server import model_server
 
 FILES = 10_000
 MAX_FILE_BYTES = 2**20
-ROUNDS = 5
 SEEDS = range(1, 6)  # the tests use 0
 SEND_ALL = "FINAL(len(llm_query_batched(list(chunks()))))"
+COUNT_FILES = "FINAL(len(files))"
 FIRST_QUESTION = "Which port does the conductor listen on by default?"
 DOCS = Path(__file__).parents[1] / "docs"
 PARTS = ("planted", "mistakes", "reading", "first-command")
-
-
-@contextmanager
-def new_machine() -> Iterator[Machine]:
-    with tempfile.TemporaryDirectory() as folder, Machine(folder) as machine:
-        yield machine
 
 
 def planted() -> None:
@@ -89,22 +79,6 @@ def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="ignore").encode() == data
 
 
-def compare(old: Path, *arguments: object) -> None:
-    taken: dict[object, list[Taken]] = {old: [], FRLM: []}
-    for _ in range(1 + ROUNDS):  # the first round fills the caches, and is not counted
-        for command, times in taken.items():
-            with new_machine() as machine:
-                machine.write("count.py", "FINAL(len(files))")
-                times.append(measured(machine, command, *arguments))
-    for unit in ("wall_s", "cpu_s"):
-        before, now = (
-            statistics.median(getattr(each, unit) for each in times[1:]) for times in taken.values()
-        )
-        print(f"  {unit}: {now:.2f} against {before:.2f}, or {now / before:.2f} times")
-    for name, times in zip(("0.1.0", "now"), taken.values(), strict=True):
-        print(f"  {name} answers", *{each.out.strip().partition("\n")[0] for each in times})
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("old_frlm", type=Path)
@@ -122,7 +96,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as sample, model_server() as server:
             size_bytes = write_sample(folders, Path(sample))
             print(f"Reading {FILES:,} files of {size_bytes / 1e6:.0f} MB; target 1.3 times")
-            compare(old, "run", "count.py", sample, "--model", server.spec())
+            compare(old, "run", "program.py", sample, "--model", server.spec(), program=COUNT_FILES)
     if "first-command" in parts:
         print("The README's first command; target the same answer, and no slower")
         compare(old, "ask", FIRST_QUESTION, DOCS)
