@@ -13,7 +13,7 @@ import pytest
 from frlm_traces import full_disk
 from frlm_traces.catalog import Catalog
 from frlm_traces.deleting import delete_runs
-from frlm_traces.marker import Marker
+from frlm_traces.run_lock import RunLock
 from frlm_traces.store import Store
 from tests.support.cli import Machine
 from tests.support.model_server import model_server
@@ -98,7 +98,7 @@ def test_pruning_takes_the_oldest_gives_space_back_and_keeps_the_totals(used):
 
 
 def test_a_live_run_is_never_pruned(used):
-    with Store(used.home) as store, Marker(store, used.runs[0]).hold():
+    with Store(used.home) as store, RunLock(store, used.runs[0]).hold():
         done = used("trace", "prune", "--max-age", "1s", "--max-size", "1KB")
     assert (done.returncode, left(used)) == (0, used.runs[:1])
     assert "still over the size" in done.stderr

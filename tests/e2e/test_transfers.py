@@ -17,9 +17,9 @@ from frlm_traces.export import frames
 from frlm_traces.export.perfetto import write_perfetto
 from frlm_traces.export.program import as_program
 from frlm_traces.export.unpacking import import_run
-from frlm_traces.marker import Marker
 from frlm_traces.pins import Pin
 from frlm_traces.receipts import each_line
+from frlm_traces.run_lock import RunLock
 from frlm_traces.store import Store
 from frlm_traces.verify import verify_run
 from tests.support.cli import Machine
@@ -161,7 +161,7 @@ async def test_deleting_erases_what_no_other_run_holds(local):
     assert gone.status == "complete"
     with Store(local.home) as store:
         entries = [Catalog(store).find(each.run) for each in (gone, large)]
-        with Marker(store, gone.run).hold(), pytest.raises(UsageError, match="still going"):
+        with RunLock(store, gone.run).hold(), pytest.raises(UsageError, match="still going"):
             delete_runs(store, entries)
         with Pin(store) as starting:
             waited = threading.Event()

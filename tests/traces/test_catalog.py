@@ -4,7 +4,7 @@ from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Options, Program, RunResult, RunSpec
 from frlm_traces.catalog import Catalog
-from frlm_traces.marker import Marker
+from frlm_traces.run_lock import RunLock
 
 SPEC = RunSpec("Why?", Manifest(()), Options(), None, Program("qa.py", ""))
 FIRST, SECOND = "aa0000000001", "ab0000000002"
@@ -39,9 +39,9 @@ def test_an_id_is_used_once(catalog):
 
 
 def test_a_status_follows_the_lock_and_then_the_result(store, catalog):
-    with Marker(store, FIRST).hold():
+    with RunLock(store, FIRST).hold():
         assert catalog.status(catalog.find(FIRST)) == "running"
-        with pytest.raises(UsageError, match="still going"), Marker(store, FIRST).hold():
+        with pytest.raises(UsageError, match="still going"), RunLock(store, FIRST).hold():
             pass
     assert catalog.status(catalog.find(FIRST)) == "interrupted"
     catalog.finish(RunResult(FIRST, "partial"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import RunResult, RunSpec, RunSummary
-from frlm_traces.marker import Marker
+from frlm_traces.run_lock import RunLock
 from frlm_traces.store import Row, Store
 
 MAX_LISTED = 10_000
@@ -112,7 +112,7 @@ class Catalog:
     def status(self, entry: Entry) -> str:
         if entry.result:
             return entry.result.status
-        return "running" if Marker(self._store, entry.run).is_held() else "interrupted"
+        return "running" if RunLock(self._store, entry.run).is_held() else "interrupted"
 
 
 def _entry(row: Row) -> Entry:

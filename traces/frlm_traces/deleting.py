@@ -10,9 +10,9 @@ from frlm_protocol.errors import StorageError, UsageError
 from frlm_traces.blobs import Blobs
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.holdings import Holdings, holdings_of
-from frlm_traces.marker import Marker
 from frlm_traces.pins import Pin
 from frlm_traces.receipts import keep_sums
+from frlm_traces.run_lock import RunLock
 from frlm_traces.spans import DAMAGE, span_key
 from frlm_traces.staging import remove_unused
 from frlm_traces.store import Store
@@ -42,7 +42,7 @@ def delete_runs(
     with ExitStack() as held:
         for entry in entries:
             try:
-                held.enter_context(Marker(store, entry.run).hold())
+                held.enter_context(RunLock(store, entry.run).hold())
             except UsageError:
                 raise UsageError(
                     f"run {entry.run} is still going; `frlm cancel {entry.run}` first"
@@ -75,7 +75,7 @@ def delete_runs(
             with store.explained():
                 (store.home / "blobs" / digest).unlink(missing_ok=True)
         for entry in entries:
-            Marker(store, entry.run).untie()
+            RunLock(store, entry.run).untie()
     remove_unused(store.home)
     # Rewriting the database would hold up a live run's journal.
     shrunk = False
@@ -90,7 +90,7 @@ def delete_runs(
 
 def any_is_live(store: Store) -> bool:
     unfinished = Catalog(store).newest_first(unfinished=True)
-    return any(Marker(store, entry.run).is_held() for entry in unfinished)
+    return any(RunLock(store, entry.run).is_held() for entry in unfinished)
 
 
 def _held_by_all_but(store: Store, entries: Sequence[Entry]) -> Holdings:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from frlm_traces.blobs import Blobs
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.holdings import holdings_of
-from frlm_traces.marker import Marker
+from frlm_traces.run_lock import RunLock
 from frlm_traces.spans import DAMAGE, span_key
 from frlm_traces.store import Store
 
@@ -36,7 +36,7 @@ def runs_to_prune(
     age_s = {entry.run: max(0, now - _last_active(store, entry)) for entry in entries}
     kept, idle = list[Entry](), list[Entry]()
     for entry in sorted(entries, key=lambda entry: age_s[entry.run]):
-        is_spared = (unasked and age_s[entry.run] < SPARED_S) or Marker(store, entry.run).is_held()
+        is_spared = (unasked and age_s[entry.run] < SPARED_S) or RunLock(store, entry.run).is_held()
         (kept if is_spared else idle).append(entry)
     if idle and max_age_s and age_s[idle[-1].run] > max_age_s * (1 + unasked * _AGE_SLACK):
         return [entry for entry in idle if age_s[entry.run] > max_age_s]

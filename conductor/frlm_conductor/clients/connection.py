@@ -24,7 +24,7 @@ from frlm_protocol.runs import Options, Reader, RunResult, RunSpec
 from frlm_protocol.tasks import background
 from frlm_traces.catalog import Entry
 from frlm_traces.emitted import Emitted
-from frlm_traces.marker import Marker
+from frlm_traces.run_lock import RunLock
 from frlm_traces.spans import Spans
 from frlm_traces.staging import Staging
 
@@ -111,7 +111,7 @@ class ClientConnection:
                 await registry.cancel(registry.find(client, run))
             case control.Detach(run):
                 await in_thread(
-                    Marker(registry.services.store, registry.find(client, run).run).untie
+                    RunLock(registry.services.store, registry.find(client, run).run).untie
                 )
             case control.Delete(runs):
                 entries = {each.run: each for each in (registry.find(client, run) for run in runs)}

@@ -12,7 +12,7 @@ import trio
 from frlm_conductor.runs.run import Run
 from frlm_protocol.codec import encode
 from frlm_protocol.control import Progress
-from frlm_traces.marker import Marker, asked_for
+from frlm_traces.run_lock import RunLock, asked_for
 from frlm_traces.store import Store
 
 PROGRESS_S = 0.2
@@ -26,12 +26,12 @@ _QUIET_REPEAT_S = 10.0
 
 @dataclass
 class _Watched:
-    marker: Marker
+    run_lock: RunLock
     progress: Progress
     changed_at: float
     looked_at: float = 0.0
     told_at: float = 0.0
-    posted: Progress | None = None  # in the marker
+    posted: Progress | None = None  # in the run_lock
     due: trio.Event = field(default_factory=trio.Event)
 
 
@@ -42,8 +42,8 @@ class RunMonitor:
 
     @contextmanager
     def watching(self, run: Run) -> Iterator[None]:
-        marker = Marker(self._store, run.id)
-        self._runs[run] = _Watched(marker, run.progress(), trio.current_time())
+        run_lock = RunLock(self._store, run.id)
+        self._runs[run] = _Watched(run_lock, run.progress(), trio.current_time())
         try:
             yield
         finally:
@@ -74,10 +74,10 @@ class RunMonitor:
             for run, each in self._runs.items():
                 if each.posted is not each.progress:
                     each.posted = each.progress
-                    each.marker.post(encode(each.progress))
-                if run.id in asked and each.marker.is_watched():
+                    each.run_lock.post(encode(each.progress))
+                if run.id in asked and each.run_lock.is_watched():
                     run.show_open_spans()
-                if run.id in asked and each.marker.is_asked_to_stop():
+                if run.id in asked and each.run_lock.is_asked_to_stop():
                     run.stop(CANCELLED)
 
 

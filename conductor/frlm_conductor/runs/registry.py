@@ -26,11 +26,11 @@ from frlm_protocol.control import Progress, Rerun
 from frlm_protocol.errors import FrlmError, StorageError, UsageError
 from frlm_protocol.runs import Options, RunResult, RunSpec
 from frlm_traces.catalog import Catalog, Entry
-from frlm_traces.marker import Marker
 from frlm_traces.origins import Origins
 from frlm_traces.otlp import Export
 from frlm_traces.pins import Pin
 from frlm_traces.recording import Recording
+from frlm_traces.run_lock import RunLock
 from frlm_traces.seals import seal_run
 from frlm_traces.spans import split_key
 from frlm_traces.staging import Staging
@@ -88,10 +88,10 @@ class RunRegistry:
         """How a run is going, here or in another process. None if it is not going."""
         if run := self.live(entry):
             return run.progress()
-        marker = Marker(self.services.store, entry.run)
-        if not marker.is_held():
+        run_lock = RunLock(self.services.store, entry.run)
+        if not run_lock.is_held():
             return None
-        return _PROGRESS.decode(news) if (news := marker.news()) else Progress(entry.run)
+        return _PROGRESS.decode(news) if (news := run_lock.news()) else Progress(entry.run)
 
     async def plan(self, client: str, run_id: str, spec: RunSpec) -> tuple[RunSpec, Route]:
         """Settles who would serve a new run. Raises UsageError."""
@@ -119,7 +119,7 @@ class RunRegistry:
     ) -> Run:
         spec, route = await self.plan(client, run_id, spec)
         with ExitStack() as held:
-            held.enter_context(Marker(self.services.store, run_id).hold())
+            held.enter_context(RunLock(self.services.store, run_id).hold())
             entry = await trio.to_thread.run_sync(self._add, run_id, client, spec, staging)
             run = Run(self.services, self._executor, entry, spec, route, earlier=earlier)
             return self._launch(run, held)
@@ -128,7 +128,7 @@ class RunRegistry:
         """Nothing refuses a run after this, so only now does its text enter the journal."""
         store = self.services.store
         if not spec.has_own_worker:
-            Marker(store, run_id).tie()
+            RunLock(store, run_id).tie()
         with Pin(store):
             if staging:
                 staging.keep({each.blob for each in spec.manifest.documents if each.blob})
@@ -141,7 +141,7 @@ class RunRegistry:
         async def wait_for_follower() -> None:
             with trio.move_on_after(FOLLOWER_WAIT_S):
                 await run.ended.wait()
-            if not run.parts.followers and Marker(self.services.store, run.id).is_tied():
+            if not run.parts.followers and RunLock(self.services.store, run.id).is_tied():
                 run.interrupt()
 
         if run.spec.has_own_worker:
@@ -207,9 +207,9 @@ class RunRegistry:
                 return run
             self._check_room()
             with ExitStack() as held:
-                held.enter_context((marker := Marker(self.services.store, entry.run)).hold())
+                held.enter_context((run_lock := RunLock(self.services.store, entry.run)).hold())
                 if not (detached or spec.has_own_worker):
-                    await trio.to_thread.run_sync(marker.tie)
+                    await trio.to_thread.run_sync(run_lock.tie)
                 await trio.to_thread.run_sync(self.catalog.reopen, entry.run, spec)
                 recording = await trio.to_thread.run_sync(
                     Recording,
@@ -230,7 +230,7 @@ class RunRegistry:
             self._fleet.regathering_until = trio.current_time() + REGATHER_S
             if self.progress(entry) or (spec := self.catalog.spec(entry.run)).has_own_worker:
                 continue
-            if Marker(self.services.store, entry.run).is_tied() and not spec.transient:
+            if RunLock(self.services.store, entry.run).is_tied() and not spec.transient:
                 continue
             try:
                 await (self.cancel(entry) if spec.transient else self.resume(entry, detached=True))
@@ -248,13 +248,13 @@ class RunRegistry:
 
     async def cancel(self, entry: Entry) -> None:
         """Returns once the run has ended."""
-        marker = Marker(self.services.store, entry.run)
+        run_lock = RunLock(self.services.store, entry.run)
         if run := self.live(entry):
             run.stop(CANCELLED)
             await run.ended.wait()
-        elif marker.is_held():
-            marker.ask_to_stop()
-            while marker.is_held():
+        elif run_lock.is_held():
+            run_lock.ask_to_stop()
+            while run_lock.is_held():
                 await trio.sleep(MARKER_S / 10)
         elif self.catalog.find(entry.run).result is None:  # it may have ended since `entry`
             store, key = self.services.store, self.services.key
@@ -357,7 +357,7 @@ class RunRegistry:
                     await run.perform()
                 with suppress(StorageError):
                     if self.catalog.find(run.id).ended:
-                        Marker(self.services.store, run.id).untie()
+                        RunLock(self.services.store, run.id).untie()
         finally:
             del self._live[run.id]
             run.ended.set()

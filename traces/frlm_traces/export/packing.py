@@ -15,8 +15,8 @@ from frlm_traces.blobs import MAX_ROW_BYTES, Blobs
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.export import frames
 from frlm_traces.holdings import holdings_of
-from frlm_traces.marker import Marker
 from frlm_traces.origins import ImportOrigin, Origins
+from frlm_traces.run_lock import RunLock
 from frlm_traces.seals import Seal, read_seal, signed
 from frlm_traces.spans import keys_around, pages_of, split_key
 from frlm_traces.store import Row, Store
@@ -27,7 +27,7 @@ _URL = re.compile(r"(?i)(https?://)(?:[^/?#]*@)?([^?#]*).*", re.DOTALL)
 
 
 def pack(store: Store, entry: Entry, key: NodeKey, file: IO[bytes]) -> None:
-    if Marker(store, entry.run).is_held():
+    if RunLock(store, entry.run).is_held():
         raise UsageError(f"run {entry.run} is still going; `frlm attach {entry.run}` waits for it")
     frames.write_frames(file, _records(store, entry, key))
 

@@ -25,7 +25,7 @@ from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.tasks import open_nursery
 from frlm_traces.analysis import diff
 from frlm_traces.catalog import Catalog, Entry
-from frlm_traces.marker import Marker
+from frlm_traces.run_lock import RunLock
 from frlm_traces.spans import DAMAGE, SpanId, Spans
 from frlm_traces.store import Store
 from frlm_traces.viewer import details
@@ -90,7 +90,7 @@ class _ColumnCache:
 
     def read(self, entry: Entry, asked: _Asked) -> bytes:
         if entry.ended is None or asked.after:
-            Marker(self._store, entry.run).watch()
+            RunLock(self._store, entry.run).watch()
             return read_columns(self._store, entry, asked.after, asked.again)
         with self._lock:
             if self._kept[0] != entry.ended:

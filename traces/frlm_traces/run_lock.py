@@ -1,6 +1,6 @@
-"""The mark of a live run, through which other processes follow it or ask it to stop.
+"""The lock that a live run holds, through which other processes follow it or ask it to stop.
 
-The mark is a lock, so it goes with a crash too.
+A crash releases it too.
 """
 
 import fcntl
@@ -16,7 +16,7 @@ from frlm_traces.store import Store
 WATCHED_FOR_S = 5
 
 
-class Marker:
+class RunLock:
     def __init__(self, store: Store, run: str) -> None:
         self._store = store
         self._run = run
