@@ -11,8 +11,26 @@ import pytest
 from frlm.http import openapi
 from frlm_protocol import calls, checks, control, sessions, work
 from frlm_protocol.codec import encode
+from frlm_protocol.handshake import WIRE_VERSION
 from frlm_traces.export import frames
+from tests.promises.releases import RELEASES
 from tests.promises.wire import fingerprint, shape
+
+# From `python -m tests.promises.wire`. Each release's wire version, and all of its messages:
+RELEASED = {"0.1.0": (1, "d15650dcceb1")}
+# A worker signs the request as it understands it, so that is pinned between releases too.
+REQUESTS = {1: "71adfa0dfdc5", 2: "95cfa945567c"}
+RAISE = "raise WIRE_VERSION, so that an older node is told to upgrade; see docs/architecture.md"
+
+
+def test_messages_that_differ_from_a_releases_have_a_later_version():
+    assert RELEASED.keys() == {release.name for release in RELEASES}
+    for version, pinned in RELEASED.values():
+        assert version < WIRE_VERSION or (version, pinned) == (WIRE_VERSION, fingerprint()), RAISE
+
+
+def test_a_request_with_other_fields_has_another_version():
+    assert fingerprint([calls.Request]) == REQUESTS.get(WIRE_VERSION), RAISE
 
 
 def edited(module, edit, monkeypatch):

@@ -1,13 +1,13 @@
 """The shape of all that is sent or stored as a message, with no class's name in it.
 
-`python -m tests.promises.wire` prints the fingerprint that `test_wire.py` pins.
+`python -m tests.promises.wire` prints the fingerprints that `test_wire.py` pins.
 """
 
 import hashlib
 
 import msgspec
 
-from frlm_protocol import control, handshake, sessions, work
+from frlm_protocol import calls, control, handshake, sessions, work
 
 MESSAGES = (
     handshake.Hello,
@@ -45,4 +45,5 @@ def fingerprint(messages=MESSAGES):
 
 
 if __name__ == "__main__":
-    print(f"{handshake.WIRE_VERSION}: {fingerprint()!r}")
+    print(f"version {handshake.WIRE_VERSION}")
+    print(f"all messages {fingerprint()}, a request {fingerprint([calls.Request])}")
