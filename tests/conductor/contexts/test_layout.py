@@ -8,7 +8,7 @@ from itertools import accumulate
 import pytest
 
 from frlm_conductor.contexts.context import Context
-from frlm_conductor.root.prompts import Brief, system_prompt
+from frlm_conductor.root.prompts import PromptInputs, system_prompt
 from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document, Manifest, Table, version_of
 from frlm_protocol.errors import UsageError
 
@@ -61,7 +61,6 @@ def test_a_huge_context_is_not_indexed_and_the_root_is_told(store):
     huge = Document("huge", MAX_WHOLE_BYTES + 1, path="/nowhere")
     with pytest.raises(UsageError, match=r"too large to index.*grep\(\)"):
         Context(Manifest((huge,)), store).index.by_keyword("anything", 5)
-    for document, is_told in ((huge, True), (Document("small", MAX_WHOLE_BYTES), False)):
-        assert (
-            "lazy" in system_prompt(Brief("?", (document,), "", 8192, 2000, 9, True))
-        ) is is_told
+    for is_lazy in (True, False):
+        inputs = PromptInputs("?", "", (), 8192, 2000, 9, is_lazy=is_lazy)
+        assert ("lazy" in system_prompt(inputs)) is is_lazy
