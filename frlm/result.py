@@ -91,6 +91,10 @@ def are_matches(answer: Any) -> bool:
 
 
 def place(source: Source) -> str:
+    return _page_or_lines(source) + " (OCR)" * source.ocr
+
+
+def _page_or_lines(source: Source) -> str:
     name = one_line(source.file, 500)
     if source.page is not None:
         return f"{name}, page {source.page}"
@@ -120,8 +124,8 @@ def remarks(result: Result) -> Iterator[str]:
     if unread and _found_nothing(result):
         names = [f"{one_line(skip.what, 200)} ({one_line(skip.why, 100)})" for skip in unread]
         yield (
-            f"The answer may be in what was skipped: {_listed(names)}. Name an ignored file as a "
-            "path to have it read. Convert a picture or another binary file to text first."
+            f"The answer may be in what was skipped: {_listed(names)}. Name an ignored file or "
+            "a picture as a path to have it read. Convert another binary file to text first."
         )
     if result.blanked:
         yield f"Blanked {plural(result.blanked, 'secret')} before the text was read."

@@ -35,6 +35,8 @@ def inspect(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:
     rows = []
     for file in found.files:
         shape = plural(file.pages, "page") if file.pages else ""
+        if file.scans:
+            shape = f"{shape}, {file.scans:,} to read by OCR" if shape else "to read by OCR"
         if file.rows is not None:
             shape = f"{plural(file.rows, 'row')}: {', '.join(file.columns or ())}"
         rows.append((f"{file.tokens:,}", file.name, shape))

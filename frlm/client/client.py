@@ -15,6 +15,7 @@ from frlm.client.attending import carry_out, own_worker, watch
 from frlm.client.events import Notice, OnEvent, ignore
 from frlm.client.inputs import PathLike, built_in, read_program
 from frlm.client.keywords import Options, Overrides
+from frlm.client.lookups import lacks_pictures
 from frlm.client.orders import Where, exchange, give, new_run_id, open_line
 from frlm.client.output import out_file, without_output
 from frlm.client.specifying import Specifier
@@ -43,10 +44,12 @@ class Client:
         self._where = where
         self._specify = Specifier(home, store, access, where).specify
         self._carry_out = partial(carry_out, access, where)
+        self._is_detaching = False
 
     def _detach_runs(self) -> None:
         """For `--detach`: the runs that this client starts or resumes go on without it."""
         self._carry_out = partial(self._carry_out, detach=True)
+        self._is_detaching = True
 
     async def ask(
         self,
@@ -235,12 +238,36 @@ class Client:
     ) -> Result:
         out, overwrite = options.pop("out", None), options.pop("overwrite", None)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
-        consent, run = self._consent(given), new_run_id()
+        consent = self._consent(given)
         with out_file(out, self._home, paths, overwrite=overwrite) as file:
             screen = partial(without_output, file)
-            async with self._specify(run, query, program, paths, given, on_event, screen) as spec:
-                order = control.Start(run, spec)
-                return await self._carry_out(order, spec.options, file, on_event, consent)
+
+            async def attempt(*, may_skip_pictures: bool) -> Result:
+                run = new_run_id()
+                async with self._specify(
+                    run,
+                    query,
+                    program,
+                    paths,
+                    dict(given),
+                    on_event,
+                    screen,
+                    may_skip_pictures=may_skip_pictures,
+                ) as spec:
+                    order = control.Start(run, spec)
+                    return await self._carry_out(order, spec.options, file, on_event, consent)
+
+            # There can be no second try once this process has left, or has read its input.
+            may_retry = not (self._is_detaching or file or "-" in paths)
+            result = await attempt(may_skip_pictures=may_retry)
+            if may_retry and lacks_pictures(result):
+                on_event(
+                    Notice(
+                        "The other files do not say, so the pictures are read too.", at_once=True
+                    )
+                )
+                return await attempt(may_skip_pictures=False)
+            return result
 
     def _consent(self, given: dict[str, Any]) -> Consent | None:
         listening = self._home.listening() if self._where is Where.THIS_HOME else None

@@ -9,7 +9,7 @@ from frlm_protocol.control import Printed, Progress
 
 @dataclass(frozen=True)
 class Preparing:
-    """A model is being downloaded or converted, or a context uploaded."""
+    """A model is being downloaded or converted, scans read by OCR, or a context uploaded."""
 
     what: str
     done: int

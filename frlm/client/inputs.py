@@ -9,7 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from frlm import programs
-from frlm.client.events import OnEvent, Preparing
+from frlm.client.events import OnEvent, Preparing, ignore
 from frlm.client.orders import Line, exchange
 from frlm_conductor.contexts import extractions
 from frlm_conductor.contexts.context import Context
@@ -66,6 +66,9 @@ def read_context(
     include: Sequence[str],
     exclude: Sequence[str],
     encoding: str | None = None,
+    on_event: OnEvent = ignore,
+    *,
+    pictures: bool = True,
 ) -> Manifest:
     manifest = gather(
         [os.fspath(path) for path in paths],
@@ -74,6 +77,8 @@ def read_context(
         exclude=exclude,
         encoding=encoding,
         extracted=home / extractions.FOLDER,
+        pictures=pictures,
+        on_pages=lambda done, total: on_event(Preparing("reading scans by OCR", done, total)),
     )
     if text is None:
         return manifest

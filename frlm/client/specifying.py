@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from frlm import settings
 from frlm.client.arguments import program_for, take_arguments, take_texts, with_columns
-from frlm.client.events import OnEvent
+from frlm.client.events import Event, OnEvent
 from frlm.client.inputs import PathLike, built_in, read_context, upload
+from frlm.client.lookups import is_lookup
 from frlm.client.orders import Where, open_line
 from frlm.home import Home
 from frlm.nodes.access import Access
@@ -53,15 +54,20 @@ class Specifier:
         given: dict[str, Any],
         on_event: OnEvent,
         screen: Callable[[Manifest], Manifest] = lambda manifest: manifest,
+        *,
+        may_skip_pictures: bool = False,
     ) -> AsyncIterator[RunSpec]:
         """Reads the context too, and uploads it to a conductor that is elsewhere.
 
         The text is only staged: unless `run` starts within the block, no machine keeps it.
-        `screen` may narrow or refuse the context before any of it is sent.
+        `screen` may narrow or refuse the context before any of it is sent. With
+        `may_skip_pictures`, a lookup leaves out the loose pictures that OCR has yet to read.
         """
         async with background() as nursery:
             with Staging(self._store, OWNER, run) as staging:
-                spec = await self._read(staging, query, program, paths, given, screen)
+                spec = await self._read(
+                    staging, query, program, paths, given, on_event, screen, may_skip_pictures
+                )
                 if self._where is not Where.ELSEWHERE:
                     yield spec
                     return
@@ -89,7 +95,9 @@ class Specifier:
         program: Program | None,
         paths: Sequence[PathLike],
         given: dict[str, Any],
+        on_event: OnEvent,
         screen: Callable[[Manifest], Manifest],
+        may_skip_pictures: bool,
     ) -> RunSpec:
         text, encoding = given.pop("text", None), given.pop("encoding", None)
         named = isinstance(text, Mapping) and all(
@@ -104,10 +112,29 @@ class Specifier:
         query = query.encode(errors="replace").decode()
         if len(query.encode()) > MAX_QUERY_BYTES:
             raise UsageError(f"a question is at most {MAX_QUERY_BYTES:,} bytes; put text in a file")
+        token, is_over = trio.lowlevel.current_trio_token(), False
+
+        def tell(event: Event) -> None:
+            if is_over:  # the caller has left, so OCR need not go on
+                raise UsageError("reading was stopped")
+            trio.from_thread.run_sync(on_event, event, trio_token=token)
+
         read = partial(
-            read_context, self._store.home, staging.blobs, paths, text, include, exclude, encoding
+            read_context,
+            self._store.home,
+            staging.blobs,
+            paths,
+            text,
+            include,
+            exclude,
+            encoding,
+            tell,
+            pictures=not (may_skip_pictures and is_lookup(query, program, options)),
         )
-        manifest = await trio.to_thread.run_sync(lambda: screen(read()), abandon_on_cancel=True)
+        try:
+            manifest = await trio.to_thread.run_sync(lambda: screen(read()), abandon_on_cancel=True)
+        finally:
+            is_over = True
         arguments = with_columns(arguments, manifest)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             options = replace(options, model=(EMBEDDED,))

@@ -41,10 +41,16 @@ class Document(Struct, frozen=True, omit_defaults=True):
     fingerprint: str | None = None  # of a file read in place; appending to it leaves this the same
     blanked: Count = 0  # secrets that were taken out of the stored text
     blank_on_read: bool = False  # a source read in place, whose secrets only the conductor may see
+    ocr: tuple[tuple[Count, Count], ...] = ()  # the ranges of bytes that OCR read, in order
 
     def page_at(self, offset: int) -> int | None:
         """The page, counted from 1, that holds this byte."""
         return max(1, bisect_right(self.pages, offset)) if self.pages else self.page
+
+    def has_ocr(self, start: int, end: int) -> bool:
+        """Whether OCR read any of these bytes."""
+        before = bisect_right(self.ocr, (end, -1))
+        return before > 0 and self.ocr[before - 1][1] > start
 
 
 def version_of(status: os.stat_result) -> str:
@@ -126,3 +132,4 @@ class Source(Struct, frozen=True):
     lines: tuple[int, int] | None = None
     page: int | None = None
     quote: str | None = None
+    ocr: bool = False  # its text was read from a picture, and may differ from what is printed

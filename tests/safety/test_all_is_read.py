@@ -172,7 +172,7 @@ def test_a_logo_does_not_make_a_run_partial(machine):
 
 def test_a_long_list_of_skips_is_cut_short_and_still_counts_them_all(read, monkeypatch):
     monkeypatch.setattr(gathering, "MAX_LISTED_SKIPS", 10)
-    found = read({f"{n}.png": PNG for n in range(40)} | {"a.txt": LINE, "z/.env": b"A=1"})
+    found = read({f"{n}.psd": PNG for n in range(40)} | {"a.txt": LINE, "z/.env": b"A=1"})
     skips = found.manifest.skips
     assert len(skips) <= 10
     assert sum(skip.count for skip in skips) == 41

@@ -5,10 +5,6 @@ import re
 from frlm_conductor.contexts.readers import suffix_of
 from frlm_protocol.contexts import Gap, Skip
 
-_PICTURES = {
-    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".webp", ".heic", ".heif", ".avif", ".psd"),
-}
 # No answer is looked for in programs, fonts, icons and what a file manager leaves behind.
 _WORDLESS = {
     *(".pyc", ".pyo", ".o", ".a", ".so", ".dylib", ".dll", ".exe", ".class", ".wasm", ".jar"),
@@ -31,10 +27,6 @@ _SIGNATURES = {
 _HOLE = re.compile(rb"\0{16,}")
 _CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _NULS = "it has NUL bytes; remove them, or try --encoding utf-16-le"
-
-
-def is_picture(name: str) -> bool:
-    return suffix_of(name) in _PICTURES
 
 
 def is_wordless(name: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from frlm_conductor.contexts import ocr
 from frlm_conductor.contexts.loading import Found
 from frlm_conductor.contexts.readers import may_hold_files
 from frlm_conductor.contexts.readers.outcomes import NEEDS_EXTRA
@@ -15,7 +16,7 @@ from frlm_protocol.contexts import Document, Gap, Skip
 from frlm_traces.blobs import Blobs, hash_of
 
 FOLDER = "extracted"  # in FRLM_HOME
-_READERS_VERSION = 4  # raise it whenever a reader would give other text for the same file
+_READERS_VERSION = 5  # raise it whenever a reader would give other text for the same file
 
 
 class _Entry(msgspec.Struct):
@@ -25,6 +26,7 @@ class _Entry(msgspec.Struct):
     documents: list[Document]
     gaps: list[Gap]
     skips: list[Skip]
+    waiting: list[ocr.Waiting] = []
 
 
 class Extractions:
@@ -50,6 +52,7 @@ class Extractions:
             *(replace(each, name=file.name + each.name) for each in entry.documents),
             *(replace(each, what=file.name + each.what) for each in entry.gaps),
             *(replace(each, what=file.name + each.what) for each in entry.skips),
+            *(replace(each, name=file.name + each.name) for each in entry.waiting),
         ]
 
     def remember(self, file: File, found: list[Found]) -> None:
@@ -59,13 +62,20 @@ class Extractions:
             [replace(each, name=each.name[cut:]) for each in found if isinstance(each, Document)],
             [replace(each, what=each.what[cut:]) for each in found if isinstance(each, Gap)],
             [replace(each, what=each.what[cut:]) for each in found if isinstance(each, Skip)],
+            [
+                replace(each, name=each.name[cut:])
+                for each in found
+                if isinstance(each, ocr.Waiting)
+            ],
         )
         # A file that gave nothing is tried again, since the cause may have been the machine's.
+        whys = [each.why for each in (*entry.gaps, *entry.skips) if isinstance(each, Gap | Skip)]
+        has_verdict = bool(whys) and all(why.endswith(ocr.VERDICTS) for why in whys)
         is_final = all(NEEDS_EXTRA not in gap.why for gap in entry.gaps)
         if (
             is_final
             and file.version
-            and entry.documents
+            and (entry.documents or has_verdict)
             and all(each.blob for each in entry.documents)
         ):
             with suppress(OSError):
@@ -74,6 +84,7 @@ class Extractions:
 
     def _path(self, file: File) -> Path:
         key = f"{_READERS_VERSION} {self._encoding} {file.is_named} {file.location}"
+        key += " with OCR" * ocr.is_installed()
         key += f" {file.filters.patterns}" * may_hold_files(file.name)
         return self._folder / hash_of(os.fsencode(key))
 

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
+from frlm_conductor.contexts import ocr
 from frlm_conductor.contexts.buckets import is_url
 from frlm_conductor.contexts.extractions import Extractions
 from frlm_conductor.contexts.folders import REPEATED, Filters, name_of
@@ -21,6 +22,7 @@ from frlm_conductor.contexts.screening import Screen
 from frlm_conductor.contexts.sources import File, Root, root_of
 from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document, Gap, Manifest, Skip
 from frlm_protocol.errors import UsageError
+from frlm_protocol.extras import missing_extra
 from frlm_protocol.sessions import Part
 from frlm_traces.blobs import Blobs
 
@@ -42,15 +44,18 @@ def gather(
     exclude: Sequence[str] = (),
     encoding: str | None = None,
     extracted: Path | None = None,
+    pictures: bool = True,
+    on_pages: ocr.OnPages = lambda done, total: None,
 ) -> Manifest:
     """The text of these files, folders and prefixes. A file that is reached twice is read once.
 
-    `extracted` is a folder in which to remember what was costly to read.
+    `extracted` is a folder in which to remember what was costly to read. Without `pictures`, those
+    that lie loose in a folder are skipped, unless they are remembered or there is no other text.
     """
     keeper = Keeper(blobs)
     loader = Loader(keeper.keep, encoding)
     extractions = Extractions(extracted, blobs, loader.encoding) if extracted else None
-    by_root = survey(paths, Filters(include, exclude), loader, extractions)
+    by_root = survey(paths, Filters(include, exclude), loader, extractions, on_pages, pictures)
     keeper.commit()
     everything = [each for _, found in by_root for each in found]
     for root, found in by_root:
@@ -70,9 +75,14 @@ def gather(
 
 
 def survey(
-    paths: Sequence[str], filters: Filters, loader: Loader, extractions: Extractions | None = None
+    paths: Sequence[str],
+    filters: Filters,
+    loader: Loader,
+    extractions: Extractions | None = None,
+    on_pages: ocr.OnPages | None = None,
+    pictures: bool = True,
 ) -> list[tuple[Root, list[Found]]]:
-    """What each path gave, in a stable order."""
+    """What each path gave, in a stable order. With no `on_pages`, scans are left `Waiting`."""
     roots = [root_of(path, filters) for path in dict.fromkeys(paths)]
     files: dict[str | None, File] = {}
     listings = [[_claim(entry, files) for entry in root.entries] for root in roots]
@@ -81,7 +91,7 @@ def survey(
 
     def load(file: File) -> None:
         kept = extractions if is_costly(file.name) and not has_pending_writes(file) else None
-        if not (found := kept.recall(file) if kept else None):
+        if not (found := kept.recall(file) if kept and not loader.ocr else None):
             found = loader.load(file, in_place=file in in_place)
             if kept:
                 kept.remember(file, found)
@@ -93,6 +103,10 @@ def survey(
         for file in files.values():
             if file not in loaded:
                 load(file)
+        if on_pages and (scanned := _to_recognise(loaded, pictures)):
+            with closing(ocr.Ocr(sum(scanned.values()), on_pages)) as recogniser:
+                loader.ocr = recogniser
+                _in_parallel(load, list(scanned), recogniser.cores)
     _check_encoding([loaded[file] for file in in_place if not is_url(file.location or "")])
 
     def outcome(entry: File | Skip | Gap, root: Root) -> list[Found]:
@@ -147,6 +161,26 @@ def _claim(entry: File | Skip | Gap, files: dict[str | None, File]) -> File | Sk
             return Skip(entry.name, REPEATED)
         _check_count(len(files))
     return entry
+
+
+def _to_recognise(loaded: dict[File, list[Found]], pictures: bool) -> dict[File, int]:
+    """The files to load again with OCR, and their scans. Any other scans are marked as unread."""
+    everything = [each for found in loaded.values() for each in found]
+    has_text = any(
+        each.size_bytes if isinstance(each, Document) else not each.is_loose
+        for each in everything
+        if isinstance(each, Document | ocr.Waiting)
+    )
+    scanned = {}
+    for file, found in loaded.items():
+        if not (waiting := [each for each in found if isinstance(each, ocr.Waiting)]):
+            continue
+        is_wanted = pictures or not has_text or not all(each.is_loose for each in waiting)
+        if is_wanted and file.location:
+            scanned[file] = sum(each.scans for each in waiting)
+        else:
+            found[:] = [each.unread() if isinstance(each, ocr.Waiting) else each for each in found]
+    return scanned
 
 
 def _check_encoding(by_file: list[list[Found]]) -> None:
@@ -207,7 +241,9 @@ def _to_read_in_place(files: list[File]) -> set[File]:
     return remote | large | set(middling[:MAX_IN_PLACE_FILES])
 
 
-def _in_parallel(load: Callable[[File], None], files: list[File]) -> None:
+def _in_parallel(
+    load: Callable[[File], None], files: list[File], threads_wanted: int = MAX_THREADS
+) -> None:
     waiting = deque(files)
     errors: list[Exception] = []
 
@@ -223,7 +259,7 @@ def _in_parallel(load: Callable[[File], None], files: list[File]) -> None:
                 errors.append(error)
 
     # Daemons, unlike an executor's threads, so that Ctrl-C does not wait for the rest.
-    count = min(len(files), os.cpu_count() or 1, MAX_THREADS)
+    count = min(len(files), os.cpu_count() or 1, threads_wanted)
     threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
     for thread in threads:
         thread.start()
@@ -251,5 +287,7 @@ def _accounts_for_text(found: Found) -> bool:
 def _no_text(name: str, found: list[Found]) -> UsageError:
     skips = Counter(each.why for each in found if isinstance(each, Skip))
     reasons = ", ".join(f"{count} {why}" for why, count in skips.most_common())
+    if skips[ocr.PICTURE] and not ocr.is_installed():
+        return UsageError(missing_extra("files", f"reading the pictures in {name!r}"))
     left_out = f" (left out: {reasons})" if reasons else ""
     return UsageError(f"no text to read in {name!r}{left_out}. Name a text file or another folder.")

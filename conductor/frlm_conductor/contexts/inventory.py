@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from frlm_conductor.contexts.folders import Filters
 from frlm_conductor.contexts.gather import survey
 from frlm_conductor.contexts.loading import Loader
+from frlm_conductor.contexts.ocr import Waiting
 from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.contexts import Document, Gap, Skip, Table
 from frlm_protocol.records import delimited, is_json_record, is_record, lines_of
@@ -21,6 +22,7 @@ class Measured(Struct):
     columns: tuple[str, ...] | None
     rows: int | None
     blanked: int | None  # None if it is read in place, where secrets are found as it is read
+    scans: int = 0  # pages or pictures that a run reads by OCR, whose text is not counted here
 
 
 class Inventory(Struct):
@@ -48,7 +50,9 @@ def take_inventory(
     by_root = survey(paths, Filters(include, exclude), Loader(measure, encoding))
     found = [each for _, some in by_root for each in some]
     files = [
-        Measured(
+        _unread(each)
+        if isinstance(each, Waiting)
+        else Measured(
             each.name,
             each.size_bytes,
             -(-each.size_bytes // BYTES_PER_TOKEN),
@@ -58,13 +62,20 @@ def take_inventory(
             None if each.blank_on_read else each.blanked,
         )
         for each in found
-        if isinstance(each, Document)
+        if isinstance(each, Document | Waiting)
     ]
     return Inventory(
         files,
         sum(file.tokens for file in files),
         [each for each in found if isinstance(each, Skip)],
         [each for each in found if isinstance(each, Gap)],
+    )
+
+
+def _unread(file: Waiting) -> Measured:
+    tokens = -(-file.size_bytes // BYTES_PER_TOKEN)
+    return Measured(
+        file.name, file.size_bytes, tokens, file.pages or None, None, None, None, file.scans
     )
 
 

@@ -11,7 +11,7 @@ from typing import BinaryIO, cast
 
 from msgspec.structs import replace
 
-from frlm_conductor.contexts import binaries
+from frlm_conductor.contexts import binaries, ocr
 from frlm_conductor.contexts.buckets import is_url
 from frlm_conductor.contexts.containers import DAMAGE, damaged, files_in
 from frlm_conductor.contexts.decoding import as_utf8, codec_named, has_cr_line_ends, with_lf
@@ -24,6 +24,7 @@ from frlm_conductor.contexts.readers import (
     format_by_content,
     format_of,
     is_gzipped,
+    is_picture,
 )
 from frlm_conductor.contexts.readers.archives import Gunzipped
 from frlm_conductor.contexts.readers.isolation import Converters
@@ -39,6 +40,7 @@ from frlm_conductor.contexts.secrets.files import MAX_CREDENTIAL_BYTES, has_cred
 from frlm_conductor.contexts.secrets.finding import find_secrets
 from frlm_conductor.contexts.sources import File
 from frlm_protocol.contexts import Document, Gap, Skip
+from frlm_protocol.extras import missing_extra
 
 MAX_CONVERTED_BYTES = 512 * 2**20
 MAX_FIRST_LINE_BYTES = 256 * 2**20
@@ -51,7 +53,7 @@ _LINE_END = re.compile(rb"[\r\n]")
 _JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\[(?:\{.*\]\s*\Z|\s*\{\r?\n)")
 _JSON_LINES = re.compile(rb"(?:\xef\xbb\xbf)?\{.*\}\r?\n\{")
 
-Found = Document | Gap | Skip
+Found = Document | Gap | Skip | ocr.Waiting
 # Takes a document and its text, and gives it back with its size and, if it was stored, its blob.
 Keep = Callable[[Document, Iterable[bytes]], Document]
 
@@ -61,6 +63,7 @@ class Loader:
 
     def __init__(self, keep: Keep, encoding: str | None) -> None:
         self.encoding = codec_named(encoding or "utf-8")
+        self.ocr: ocr.Ocr | None = None  # until it is set, a file with scans is only counted
         self._keep = keep
         self._converters = Converters()
 
@@ -69,8 +72,20 @@ class Loader:
 
     def load(self, file: File, *, in_place: bool) -> list[Found]:
         """`in_place` asks that the text not be copied, if the file holds it as it stands."""
-        if binaries.is_picture(file.name):
-            return [Skip(file.name, "a picture", may_hold_answer=True)]
+        if not is_picture(file.name):
+            return self._open(file, in_place)
+        if self.ocr:
+            found = self._open(file, in_place=False)
+            return [
+                ocr.as_loose(e) if isinstance(e, Gap) and not file.is_named else e for e in found
+            ]
+        if ocr.is_installed():
+            return [ocr.Waiting(file.name, 1, is_loose=not file.is_named)]
+        if file.is_named:
+            return [Gap(file.name, missing_extra("files", "reading a picture"))]
+        return [Skip(file.name, ocr.PICTURE, may_hold_answer=True)]
+
+    def _open(self, file: File, in_place: bool) -> list[Found]:
         try:
             kind = format_of(file.name)
             with file.open() as stream:
@@ -90,6 +105,8 @@ class Loader:
             return self._inside(file, kind.members(stream if can_seek else _copy(file, stream)))
         if kind.module == "sqlite" and has_pending_writes(file):
             return self._convert(file, kind, _snapshot(file))
+        if kind.module == "html":
+            return self._html(file, kind, _whole(_pieces(stream), file.size_bytes))
         if kind.is_binary:
             return self._convert(file, kind, _pieces(stream))
         head = stream.read(MAX_CREDENTIAL_BYTES if kind is PLAIN else _PIECE_BYTES)
@@ -149,15 +166,29 @@ class Loader:
         )
         return [self._keep(document, raw), *gaps]
 
+    def _html(self, file: File, kind: Format, data: bytes) -> list[Found]:
+        """`--encoding` is for a page that does not read as it stands."""
+        try:
+            return self._convert(file, kind, [data])
+        except Unreadable as error:
+            if self.encoding == "utf-8" or "--encoding" not in str(error):
+                raise
+        return self._convert(file, kind, chain([codecs.BOM_UTF8], as_utf8([data], self.encoding)))
+
     def _convert(self, file: File, kind: Format, pieces: Iterable[bytes]) -> list[Found]:
         data = _whole(pieces, file.size_bytes)
         parts = self._converters.convert(kind, data) if kind.is_isolated else kind.convert(data)
         found: list[Found] = []
+        if parts and isinstance(text := parts[0], Text) and text.scans:
+            if ocr.is_installed() and not self.ocr:
+                scans = len({scan.key for scan in text.scans})
+                found.append(ocr.Waiting(file.name, scans, False, len(text.data), len(text.pages)))
+            parts[:1] = [] if found else ocr.read_text(kind, data, text, self.ocr)
         attached: list[Member] = []
         for part in parts:
             if isinstance(part, Text):
                 document = Document(file.name + part.part, 0, pages=part.pages, table=part.table)
-                document = replace(document, first_line=part.first_line)
+                document = replace(document, first_line=part.first_line, ocr=part.ocr)
                 found.append(self._store(file, _with_safe_columns(file, document), [part.data]))
             elif isinstance(part, Attachment):
                 attached.append(Member(part.name, len(part.data), partial(io.BytesIO, part.data)))

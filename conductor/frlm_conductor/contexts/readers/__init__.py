@@ -6,6 +6,8 @@ A format's module has one of three functions, and is imported only when a file n
 - `convert(data)`, if text has to be made from it: each `Text` in it, and what is left out.
 - `members(stream)`, if it is read as a folder: each `Member`. The stream can seek.
 
+The first `Text` may hold scans. Then `scanned(data, key)` gives each as a picture's file.
+
 All raise `Unreadable`.
 """
 
@@ -35,6 +37,10 @@ class Format(NamedTuple):
     def convert(self, data: bytes) -> list[Converted]:
         return list(import_module(f"{__name__}.{self.module}").convert(data))
 
+    def scanned(self, data: bytes, key: str) -> bytes:
+        picture: bytes = import_module(f"{__name__}.{self.module}").scanned(data, key)
+        return picture
+
     def members(self, stream: BinaryIO) -> Iterator[Member]:
         yield from import_module(f"{__name__}.{self.module}").members(stream)
 
@@ -46,13 +52,21 @@ def _binary(module: str, *, needs_extra: bool = False) -> Format:
 
 
 PLAIN = Format()
+PICTURE = _binary("picture", needs_extra=True)
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv"], Format("delimited")),
     **dict.fromkeys([".jsonl", ".ndjson"], Format("json_lines")),
     ".json": Format("json_array", is_converted=True),
-    **dict.fromkeys([".html", ".htm"], Format("html", is_converted=True, is_isolated=True)),
-    ".pdf": Format("pdf", is_converted=True, is_binary=True, is_isolated=True),
-    ".docx": Format("docx", is_converted=True, is_binary=True, is_isolated=True),
+    **dict.fromkeys([".html", ".htm", ".xhtml"], _binary("html")),
+    ".pdf": _binary("pdf"),
+    **dict.fromkeys([".docx", ".docm", ".dotx"], _binary("docx")),
+    ".doc": _binary("doc"),
+    ".rtf": _binary("rtf"),
+    **dict.fromkeys([".pptx", ".pptm", ".ppsx"], _binary("pptx")),
+    **dict.fromkeys([".odt", ".odp"], _binary("opendocument")),
+    ".epub": _binary("epub"),
+    **dict.fromkeys([".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif"], PICTURE),
+    **dict.fromkeys([".webp", ".avif", ".heic", ".heif"], PICTURE),
     **dict.fromkeys([".xlsx", ".xlsm"], _binary("xlsx")),
     ".xls": _binary("xls"),
     ".ods": _binary("ods"),
@@ -66,9 +80,8 @@ FORMATS = {
 
 # These hold text that a user expects to be read, so passing over one leaves a gap.
 _NEXT_STEPS = {
-    **dict.fromkeys([".doc", ".odt"], "save it as .docx"),
     **dict.fromkeys([".xlsb", ".numbers"], "save it as .xlsx or .csv"),
-    **dict.fromkeys([".ppt", ".pptx", ".odp", ".epub"], "save it as .pdf"),
+    **dict.fromkeys([".ppt", ".pps"], "save it as .pptx or .pdf"),
     **dict.fromkeys([".bz2", ".xz", ".zst", ".7z"], "unpack it first"),
 }
 
@@ -112,6 +125,10 @@ def format_by_content(name: str, head: bytes) -> Format | None:
 
 def is_archive(name: str) -> bool:
     return _suffix(name) != ".mbox" and FORMATS.get(_suffix(name), PLAIN).is_folder
+
+
+def is_picture(name: str) -> bool:
+    return FORMATS.get(_suffix(name)) is PICTURE
 
 
 def may_hold_files(name: str) -> bool:

@@ -5,10 +5,11 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Protocol
 
-from frlm_conductor.contexts.readers import Format
 from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
 from frlm_protocol.extras import missing_extra
 
@@ -17,34 +18,45 @@ TIMEOUT_PER_MEGABYTE_S = 10
 MAX_MEMORY_BYTES = 4 * 2**30
 
 
+class Reader(Protocol):
+    """A `Format`, or other work on a file's bytes."""
+
+    @property
+    def module(self) -> str | None: ...
+    @property
+    def needs_extra(self) -> bool: ...
+    def convert(self, data: bytes) -> Sequence[Converted]: ...
+
+
 class Converters:
     """A process for each thread that is converting, kept for the next file."""
 
     def __init__(self) -> None:
-        self._idle: list[tuple[subprocess.Popen[bytes], Connection]] = []
+        self._idle: list[tuple[subprocess.Popen[bytes], Connection, bytes | None]] = []
 
-    def convert(self, kind: Format, data: bytes) -> list[Converted]:
+    def convert(self, kind: Reader, data: bytes, *, extra_s: int = 0) -> list[Converted]:
+        """Work with `extra_s` is one of many on the same bytes, which are then sent only once."""
         try:
-            process, link = self._idle.pop()
+            process, link, held = self._idle.pop()
         except IndexError:
-            process, link = _start()
-        timeout_s = TIMEOUT_S + TIMEOUT_PER_MEGABYTE_S * len(data) // 2**20
+            process, link, held = *_start(), None
+        timeout_s = extra_s + TIMEOUT_S + TIMEOUT_PER_MEGABYTE_S * len(data) // 2**20
         try:
-            link.send((kind, data, timeout_s))
+            link.send((kind, None if data is held else data, timeout_s))
             reply: list[Converted] | Unreadable = link.recv()
         except (EOFError, OSError):
             link.close()
             if process.wait() == -signal.SIGALRM:
                 raise Unreadable(f"not read within the limit of {timeout_s} s; split it") from None
             raise Unreadable("it crashed its reader, and may be damaged; save it again") from None
-        self._idle.append((process, link))
+        self._idle.append((process, link, data if extra_s else None))
         if isinstance(reply, Unreadable):
             raise reply
         return reply
 
     def close(self) -> None:
         while self._idle:
-            process, link = self._idle.pop()
+            process, link, _ = self._idle.pop()
             link.close()
             process.kill()
             process.wait()
@@ -67,8 +79,10 @@ def _serve(link: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError, OSError):  # macOS does not take this one
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    data = b""
     while True:
-        kind, data, timeout_s = link.recv()
+        kind, sent, timeout_s = link.recv()
+        data = data if sent is None else sent
         # Left unhandled, the signal ends a loop in C too, even if the parent has gone.
         signal.alarm(timeout_s)
         reply = _attempt(kind, data)
@@ -76,9 +90,9 @@ def _serve(link: Connection) -> None:
         link.send(reply)
 
 
-def _attempt(kind: Format, data: bytes) -> list[Converted] | Unreadable:
+def _attempt(kind: Reader, data: bytes) -> list[Converted] | Unreadable:
     try:
-        return kind.convert(data)
+        return list(kind.convert(data))
     except Unreadable as error:
         return error
     except MemoryError:

@@ -6,10 +6,20 @@ from typing import BinaryIO, NamedTuple
 from frlm_protocol.contexts import Gap, Skip, Table
 
 NEEDS_EXTRA = "needs the files extra"  # in the gap of a file that can be read once that is there
+_MAX_LISTED_PAGES = 20
 
 
 class Unreadable(Exception):
     """A file, or its layout, cannot be read. The message gives the cause and the next step."""
+
+
+class Scan(NamedTuple):
+    """A picture that OCR is to read. Its text then takes the place of `start` to `end`."""
+
+    key: str  # for its reader's `scanned`
+    start: int
+    end: int
+    page: int | None
 
 
 class Text(NamedTuple):
@@ -18,6 +28,8 @@ class Text(NamedTuple):
     pages: tuple[int, ...] = ()
     table: Table | None = None
     first_line: int = 1
+    scans: tuple[Scan, ...] = ()
+    ocr: tuple[tuple[int, int], ...] = ()  # as in `Document`
 
 
 class Attachment(NamedTuple):
@@ -38,6 +50,12 @@ class Member(NamedTuple):
 # A reader does not know the file's name. `Text.part`, `Gap.what` and `Skip.what` hold what follows
 # it: "#Sheet2" for a part of the file, and "" for all of it.
 Converted = Text | Attachment | Gap | Skip
+
+
+def listed_pages(pages: list[int]) -> str:
+    more = len(pages) - _MAX_LISTED_PAGES
+    numbers = ", ".join(map(str, pages[:_MAX_LISTED_PAGES]))
+    return f"page{'s' * (len(pages) > 1)} {numbers}" + f" and {more:,} more" * (more > 0)
 
 
 def not_a_table(name: str, cause: Unreadable) -> Gap:

@@ -23,7 +23,7 @@ from frlm_protocol.errors import StorageError
 from frlm_traces.store import insert
 
 # Raise it with any change to the schema, the cutting, the terms or the embedding model.
-VERSION = 2
+VERSION = 3
 PASSAGE_TOKENS = 256
 OFFSET_BITS = 40
 _COMMIT_BYTES = 4 * 2**20

@@ -6,6 +6,8 @@ import regex
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}]"
 _RUN = regex.compile(rf"{_UNSPACED}+")
+_SPLIT = regex.compile(r"(?m)\b\p{L}++-\p{Ll}++(?=\W?$)|\b(?:\p{L}++[₀-₉]++)++\p{L}*+")
+_WHOLE = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789", "-")
 _WORD = regex.compile(r"\w+")
 _COMPOUND = regex.compile(r"\b\w++(?:[-./:@]\w++)+")
 # What makes a sentence a question. Text seldom asks, so BM25 would take these for rare and telling.
@@ -15,7 +17,12 @@ _ASKING = regex.compile(
 
 
 def spaced(text: str) -> str:
-    """The text as it is indexed: each character of an unspaced script is a word."""
+    """The text as it is indexed: each character of an unspaced script is a word.
+
+    A word that a line's end may have split, and one with a lowered figure, is there whole as well.
+    """
+    if "-" in text or not text.isascii():
+        text = " ".join([text, *(word.translate(_WHOLE) for word in _SPLIT.findall(text))])
     return text if text.isascii() else _RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
 
 

@@ -1,5 +1,4 @@
 import gzip
-import io
 import signal
 from functools import partial
 from types import SimpleNamespace
@@ -11,33 +10,18 @@ from docx.opc.packuri import PackURI
 from docx.opc.part import Part
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
-from PIL import Image
-from reportlab.lib.utils import ImageReader
-from reportlab.pdfgen.canvas import Canvas
 
 from frlm_conductor.contexts.readers import FORMATS, isolation
 from frlm_conductor.contexts.readers.outcomes import Unreadable
-
-SCAN = object()
-
-
-def pdf(*pages, **options):
-    canvas = Canvas(io.BytesIO(), **options)
-    for page in pages:
-        if page is SCAN:
-            canvas.drawImage(ImageReader(Image.new("L", (8, 8))), 0, 0, 590, 840)
-        else:
-            canvas.drawString(72, 720, page)
-        canvas.showPage()
-    return canvas.getpdfdata()
+from tests.support.documents import drawn as pdf
 
 
 def test_a_pdf_is_read_by_page_and_what_cannot_be_is_named(read):
     found = read(
         {
-            "a.PDF": pdf("Café", "", SCAN, "The end"),
+            "a.PDF": pdf("Café", "", "The end"),
             "b.pdf.gz": gzip.compress(pdf("Packed")),
-            "scan.pdf": pdf(SCAN),
+            "blank.pdf": pdf(""),
             "locked.pdf": pdf("Secret", encrypt="password"),
             "cut.pdf": pdf("Cut")[:200],
             "cut.docx": b"PK\x03\x04",
@@ -45,11 +29,10 @@ def test_a_pdf_is_read_by_page_and_what_cannot_be_is_named(read):
             "~$open.docx": b"\0",
         }
     )
-    assert found.pages("a.PDF") == ["Café", "", "", "The end"]
+    assert found.pages("a.PDF") == ["Café", "", "The end"]
     assert found.pages("b.pdf.gz") == ["Packed"]
     assert {name: why[:7] for name, why in found.gaps.items()} == {
-        "a.PDF": "page 3:",
-        "scan.pdf": "scanned",
+        "blank.pdf": "blank, ",
         "locked.pdf": "encrypt",
         "cut.pdf": "damaged",
         "cut.docx": "damaged",
@@ -81,7 +64,7 @@ def test_a_word_file_is_read_in_order_and_by_page(read):
     document.add_section()
     add("<w:r><w:t>Four</w:t></w:r>")
     document.save("a.docx")
-    first = "Lease\nRent[1]\n[1] In euros.\nMay | 900"
+    first = "Lease\nRent[1]\n[1] In euros.\n| May | 900 |"
     assert read().pages("a.docx") == [first, "Two", "Three", "Four\nDraft"]
 
 
@@ -91,7 +74,7 @@ def test_html_gives_its_visible_text(read):
         late<br>daily<p hidden>no<p style="display: none">no</p>
         <table><tr><th>a<td>b</table><pre>x\n  y</pre>"""
     found = read({"a.html": page, "deep.htm": "<div>" * 2000 + "z"})
-    assert found.texts["a.html"] == "T\nCafé open late\ndaily\na | b\nx\n  y\n"
+    assert found.texts["a.html"] == "T\nCafé open late\ndaily\n| a | b |\nx\n  y\n"
     assert found.texts["deep.htm"] == "z\n"
 
 

@@ -1,0 +1,103 @@
+import io
+
+import docx
+import pytest
+from docx.shared import Inches
+from PIL import ImageFilter
+
+from frlm.client.lookups import is_lookup
+from frlm_conductor.contexts import ocr
+from frlm_conductor.contexts.inventory import take_inventory
+from frlm_conductor.contexts.readers.pages import recognition
+from frlm_protocol.runs import Options
+from tests.support.documents import drawn, printed, saved, zipped
+from tests.support.model_server import model_server
+
+NOTICE = "Notice is ninety days."
+
+
+def test_scans_are_read_in_their_places_and_remembered(read):
+    document = docx.Document()
+    document.add_picture(io.BytesIO(saved(printed("Rent is 900."))), Inches(2))
+    document.save(pasted := io.BytesIO())
+    fax = saved(printed("Page one"), "TIFF", save_all=True, append_images=[printed("Page two")])
+    files = {
+        "a.pdf": drawn("Typed", printed(NOTICE), "The end"),
+        "b.zip": zipped({"pasted.docx": pasted.getvalue()}),
+        "fax.tif": fax,
+        "blank.png": saved(printed("")),
+    }
+    steps = []
+    found = read(files, on_pages=lambda *step: steps.append(step))
+    assert found.pages("a.pdf") == ["Typed", NOTICE, "The end"]
+    scan = found.documents["a.pdf"]
+    assert [scan.has_ocr(start, start + 3) for start in scan.pages] == [False, True, False]
+    assert found.texts["b.zip/pasted.docx"].strip() == "Rent is 900."
+    assert found.pages("fax.tif") == ["Page one", "Page two"]
+    assert (found.gaps, steps[0][0], steps[-1]) == ({}, 0, (5, 5))
+    assert read(on_pages=lambda *step: pytest.fail("it was read again")) == found
+
+
+@pytest.mark.parametrize("degrees", [2, 90, 180])
+def test_a_page_need_not_be_upright(degrees):
+    image = printed(NOTICE, "Rent is 900.").rotate(degrees, 3, expand=True, fillcolor=255)
+    assert recognition.read(saved(image)) == (f"{NOTICE}\nRent is 900.", 0)
+
+
+def test_a_page_that_is_unsure_is_a_gap(read):
+    blurred = printed(*[NOTICE] * 4).filter(ImageFilter.GaussianBlur(1)).resize((72, 28))
+    found = read({"a.pdf": drawn("Typed", blurred.resize((360, 140)))})
+    assert found.pages("a.pdf") == ["Typed", ""]
+    assert found.gaps["a.pdf"].startswith("page 2: OCR could not read")
+
+
+def test_without_the_extra_a_scan_is_a_gap_that_says_what_to_install(read, monkeypatch):
+    monkeypatch.setattr(ocr, "is_installed", lambda: False)
+    found = read({"a.pdf": drawn("Typed", printed(NOTICE)), "logo.png": saved(printed("Acme"))})
+    assert found.pages("a.pdf") == ["Typed", ""]
+    assert list(found.gaps) == ["a.pdf"]
+    assert found.gaps["a.pdf"].startswith("page 2: scanned")
+    assert "install" in found.gaps["a.pdf"]
+    assert "rapidocr" in found.gaps["a.pdf"]
+
+
+def test_an_inventory_counts_scans_and_does_not_read_them(tmp_path):
+    (tmp_path / "a.pdf").write_bytes(drawn("Typed", printed(NOTICE), printed(NOTICE)))
+    inventory = take_inventory([str(tmp_path)])
+    assert ([(f.pages, f.scans) for f in inventory.files], inventory.gaps) == ([(3, 2)], [])
+
+
+def test_a_lookup_reads_loose_pictures_only_if_the_other_files_do_not_say(machine):
+    machine.write("d/lease.txt", "The rent is 900 a month.")
+    (machine.folder / "d/letter.png").write_bytes(saved(printed(NOTICE)))
+
+    def script(request):
+        text, _, question = request.prompt.partition("Question:")
+        word, answer = ("rent", "900") if "rent" in question else ("Notice", "ninety days")
+        return answer if word in text else "unanswerable"
+
+    with model_server(script) as server:
+        rent = machine.json("ask", "What is the rent?", "d", "--model", server.spec())
+        notice = machine("ask", "How long is the notice?", "d", "--model", server.spec())
+    assert (rent["answer"], rent["sources"][0]["ocr"]) == ("900", False)
+    assert [(each["what"], each["why"]) for each in rent["skipped"]] == [
+        ("d/letter.png", "a picture")
+    ]
+    assert notice.returncode == 0
+    assert f'd/letter.png:1  "{NOTICE}"' in notice.stdout
+
+
+@pytest.mark.parametrize(
+    ("question", "options", "may_wait"),
+    [
+        ("What is the address of the landlords?", {}, True),
+        ("How many days does a refund take?", {}, True),
+        ("How many receipts mention coffee?", {}, False),
+        ("Which invoices are overdue?", {}, False),
+        ("What is the total?", {}, False),
+        ("What is the rent?", {"root": "a"}, False),
+        ("What is the rent?", {"max_calls": 5}, False),
+    ],
+)
+def test_pictures_are_put_off_only_for_a_plain_lookup(question, options, may_wait):
+    assert is_lookup(question, None, Options(**options)) == may_wait
