@@ -15,7 +15,7 @@ from frlm_conductor.contexts import extractions
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import from_named_texts, gather
 from frlm_protocol import control
-from frlm_protocol.contexts import Manifest
+from frlm_protocol.contexts import Document, Manifest
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Program
 from frlm_traces.blobs import Blobs
@@ -28,6 +28,11 @@ PathLike = str | os.PathLike[str]
 
 def built_in(name: str) -> Program:
     return Program(f"{name}.py", programs.source(name))
+
+
+def is_built_in(program: Program) -> bool:
+    name = program.name.removesuffix(".py")
+    return name in programs.NAMES and program == built_in(name)
 
 
 def read_program(path: Path) -> Program:
@@ -69,6 +74,7 @@ def read_context(
     on_event: OnEvent = ignore,
     *,
     pictures: bool = True,
+    may_show: bool = False,
 ) -> Manifest:
     manifest = gather(
         [os.fspath(path) for path in paths],
@@ -78,6 +84,7 @@ def read_context(
         encoding=encoding,
         extracted=home / extractions.FOLDER,
         pictures=pictures,
+        may_show=may_show,
         on_pages=lambda done, total: on_event(Preparing("reading scans by OCR", done, total)),
     )
     if text is None:
@@ -129,6 +136,7 @@ async def upload(line: Line, run: str, context: Context, on_event: OnEvent) -> M
         documents=tuple(documents),
         gaps=context.manifest.gaps + context.late_gaps,
         blanked=context.blanked,
+        pictures=tuple(Document(each.name, 0) for each in context.manifest.pictures),
     )
 
 

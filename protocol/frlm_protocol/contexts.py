@@ -101,6 +101,8 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     gaps: tuple[Gap, ...] = ()  # files that should have been read and could not be
     skips: tuple[Skip, ...] = ()
     blanked: int = 0  # secrets that were taken out of the documents' text
+    # The images and PDFs that a program may show to a model, as files that stay in place.
+    pictures: tuple[Document, ...] = ()
 
     def files(self) -> tuple[str, ...]:
         """What the user would call each input, whether or not it could be read."""

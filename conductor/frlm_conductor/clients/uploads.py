@@ -59,6 +59,8 @@ class Uploads:
         for document in manifest.documents:
             if document.path or self._size(staging, document.blob or "") != document.size_bytes:
                 raise UsageError(f"{document.name} was not uploaded by this client")
+        if any(each.path for each in manifest.pictures):
+            raise UsageError("a client on another machine names no file of the conductor's")
 
     def close(self) -> None:
         self._drop_draft()

@@ -25,6 +25,7 @@ _SIGNATURES = {
     b"SQLite format 3\0": "an SQLite database; end its name in .sqlite",
 }
 _HOLE = re.compile(rb"\0{16,}")
+_MAX_NUL_SHARE = 0.02
 _CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _NULS = "it has NUL bytes; remove them, or try --encoding utf-16-le"
 
@@ -34,10 +35,12 @@ def is_wordless(name: str) -> bool:
 
 
 def is_binary(head: bytes) -> bool:
-    """A crash can leave a run of NULs in a log, which is still text."""
+    """A crash can leave a run of NULs in a log, and an export a few after its values."""
     if b"\0" not in head:
         return head.startswith(tuple(_SIGNATURES))
-    return bool(_CONTROL.search(head)) or b"\0" in _HOLE.sub(b"", head) or b"\n" not in head
+    rest = _HOLE.sub(b"", head)
+    has_many = rest.count(0) > _MAX_NUL_SHARE * len(rest)
+    return has_many or bool(_CONTROL.search(head)) or b"\n" not in head
 
 
 def left_out(name: str, head: bytes, *, is_meant_as_text: bool) -> Gap | Skip:

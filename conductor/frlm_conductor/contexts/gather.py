@@ -16,7 +16,8 @@ from frlm_conductor.contexts.folders import REPEATED, Filters, name_of
 from frlm_conductor.contexts.in_place import read as read_in_place
 from frlm_conductor.contexts.keeping import Keeper
 from frlm_conductor.contexts.loading import Found, Loader, has_pending_writes
-from frlm_conductor.contexts.readers import FORMATS, PLAIN, is_costly
+from frlm_conductor.contexts.pictures import pinned
+from frlm_conductor.contexts.readers import FORMATS, PLAIN, is_costly, is_picture
 from frlm_conductor.contexts.readers.outcomes import Unreadable, not_a_table
 from frlm_conductor.contexts.screening import Screen
 from frlm_conductor.contexts.sources import File, Root, root_of
@@ -46,32 +47,44 @@ def gather(
     extracted: Path | None = None,
     pictures: bool = True,
     on_pages: ocr.OnPages = lambda done, total: None,
+    may_show: bool = False,
 ) -> Manifest:
     """The text of these files, folders and prefixes. A file that is reached twice is read once.
 
     `extracted` is a folder in which to remember what was costly to read. Without `pictures`, those
     that lie loose in a folder are skipped, unless they are remembered or there is no other text.
+    With `may_show`, the run's code may show pictures to a model, so they need have no text.
     """
     keeper = Keeper(blobs)
     loader = Loader(keeper.keep, encoding)
     extractions = Extractions(extracted, blobs, loader.encoding) if extracted else None
-    by_root = survey(paths, Filters(include, exclude), loader, extractions, on_pages, pictures)
+    files: dict[str | None, File] = {}
+    filters = Filters(include, exclude)
+    by_root = survey(paths, filters, loader, extractions, on_pages, pictures, files)
     keeper.commit()
     everything = [each for _, found in by_root for each in found]
-    for root, found in by_root:
-        # Filters may rightly empty one folder of several.
-        if root.is_folder and not (include or exclude or any(map(_accounts_for_text, found))):
+    shown = pinned(files.values()) if may_show else ()
+    if has_images := any(is_picture(each.name) for each in shown):
+        everything = [
+            ocr.as_loose(each) if isinstance(each, Gap) and each.why == ocr.NO_TEXT else each
+            for each in everything
+        ]
+    # Filters may rightly empty one folder of several.
+    for root, found in () if include or exclude or has_images else by_root:
+        if root.is_folder and not any(map(_accounts_for_text, found)):
             raise _no_text(root.name, found)
     documents = tuple(each for each in everything if isinstance(each, Document))
     _check_count(len(documents))
     gaps = tuple(each for each in everything if isinstance(each, Gap))
-    if paths and not any(document.size_bytes for document in documents):
+    if paths and not has_images and not any(document.size_bytes for document in documents):
         if gaps:
             others = f" ({len(gaps) - 1} more cannot be read either)" if gaps[1:] else ""
             raise UsageError(f"cannot read {gaps[0].what!r}: {gaps[0].why}{others}")
         raise _no_text(by_root[0][0].name, everything)
     skips = [each for each in everything if isinstance(each, Skip) and each.why != REPEATED]
-    return Manifest(documents, gaps, _bounded(skips), sum(each.blanked for each in documents))
+    return Manifest(
+        documents, gaps, _bounded(skips), sum(each.blanked for each in documents), shown
+    )
 
 
 def survey(
@@ -81,10 +94,14 @@ def survey(
     extractions: Extractions | None = None,
     on_pages: ocr.OnPages | None = None,
     pictures: bool = True,
+    files: dict[str | None, File] | None = None,
 ) -> list[tuple[Root, list[Found]]]:
-    """What each path gave, in a stable order. With no `on_pages`, scans are left `Waiting`."""
+    """What each path gave, in a stable order. With no `on_pages`, scans are left `Waiting`.
+
+    `files` is filled with those that were found, by location.
+    """
     roots = [root_of(path, filters) for path in dict.fromkeys(paths)]
-    files: dict[str | None, File] = {}
+    files = {} if files is None else files
     listings = [[_claim(entry, files) for entry in root.entries] for root in roots]
     in_place = _to_read_in_place(list(files.values()))
     loaded: dict[File, list[Found]] = {}

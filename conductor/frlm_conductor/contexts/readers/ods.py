@@ -12,13 +12,12 @@ from openpyxl.utils import get_column_letter
 from frlm_conductor.contexts.readers.archives import office_package
 from frlm_conductor.contexts.readers.cell_formats import code_for, shown
 from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
+from frlm_conductor.contexts.readers.pages.notation import finished, lowered, raised
 from frlm_conductor.contexts.readers.sheets import (
     Cell,
     Sheet,
     as_tables,
-    lowered,
     pictures_in,
-    raised,
     struck,
 )
 
@@ -138,11 +137,12 @@ def _text_boxes(parent: Any, styles: Styles) -> Iterator[str]:
         if "xmlns:drawing" in shape.tag:
             lines = (_inline(each, styles) for each in shape.iter(f"{_TEXT}p"))
             if text := "\n".join(lines).strip():
-                yield f"Text box: {text}"
+                yield f"Text box: {finished(text)}"
 
 
 def _paragraphs(parent: Any, styles: Styles) -> str:
-    return "\n".join(_inline(each, styles) for each in parent.iterchildren(f"{_TEXT}p"))
+    text = "\n".join(_inline(each, styles) for each in parent.iterchildren(f"{_TEXT}p"))
+    return text if parent.find(f".//{_TEXT}span") is None else finished(text)
 
 
 def _inline(element: Any, styles: Styles) -> str:

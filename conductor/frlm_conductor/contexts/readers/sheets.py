@@ -141,14 +141,6 @@ def struck(text: str) -> str:
     return f"~~{text}~~" if text.strip() else text
 
 
-def raised(text: str) -> str:
-    return f"^{text}" if text.strip() else text
-
-
-def lowered(text: str) -> str:
-    return f"_{text}" if text.strip() else text
-
-
 class _Above:
     """The rows of a table so far."""
 

@@ -13,7 +13,8 @@ from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
 from frlm_conductor.contexts.readers import xlsx
 from frlm_conductor.contexts.readers.cell_formats import shown
 from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
-from frlm_conductor.contexts.readers.sheets import Cell, Sheet, as_tables, lowered, raised, struck
+from frlm_conductor.contexts.readers.pages.notation import finished, lowered, raised
+from frlm_conductor.contexts.readers.sheets import Cell, Sheet, as_tables, struck
 
 _DATE_FORMATS = (14, 22)  # built in, and shown as the viewer's locale has them
 
@@ -63,7 +64,7 @@ def _cell(source: Any, row: int, column: int) -> Cell:
     if runs := source.rich_text_runlist_map.get((row, column)):
         edges = pairwise([(0, style.font_index), *runs, (len(value), 0)])
         parts = (_styled(value[start:end], book.font_list[at]) for (start, at), (end, _) in edges)
-        return Cell("".join(parts), is_bold=bool(font.bold))
+        return Cell(finished("".join(parts)), is_bold=bool(font.bold))
     if kind == xlrd.XL_CELL_DATE:
         epoch = MAC_EPOCH if book.datemode else WINDOWS_EPOCH
         value = from_excel(value, epoch, timedelta=is_timedelta_format(code))

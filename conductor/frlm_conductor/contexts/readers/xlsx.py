@@ -16,13 +16,12 @@ from openpyxl.worksheet._reader import WorkSheetParser
 from frlm_conductor.contexts.readers.archives import office_package
 from frlm_conductor.contexts.readers.cell_formats import shown
 from frlm_conductor.contexts.readers.outcomes import Converted
+from frlm_conductor.contexts.readers.pages.notation import finished, lowered, raised
 from frlm_conductor.contexts.readers.sheets import (
     Cell,
     Sheet,
     as_tables,
-    lowered,
     pictures_in,
-    raised,
     struck,
 )
 from frlm_protocol.contexts import Gap
@@ -97,7 +96,7 @@ def _cell(value: object, code: str, font: Any) -> Cell:
             else _styled(shown(run, code), font)
             for run in value
         )
-        return Cell("".join(runs), is_bold=bool(font.b))
+        return Cell(finished("".join(runs)), is_bold=bool(font.b))
     text = shown(value, code)
     typed = None if isinstance(value, str) else value
     return Cell(struck(text) if font.strike else text, typed, code, bool(font.b))

@@ -34,6 +34,10 @@ def test_a_stray_quote_is_text_and_costs_no_row(read, capsys, delimiter, cells):
     assert f"t.csv:{min(cells) + 2}" in capsys.readouterr().err
 
 
+def test_a_stray_nul_does_not_make_a_file_binary(read):
+    assert len(read({"t.csv": table({0: "padded\0"})}).rows("t.csv")) == 1000
+
+
 def test_a_sound_cell_of_several_lines_is_read_after_a_stray_quote(read):
     rows = read({"t.csv": table({3: '"open', 9: '"two\nlines, here" '})}).rows("t.csv")
     assert (len(rows), rows[9]["text"], rows[10].lines) == (1000, "two\nlines, here", (13, 13))
