@@ -19,6 +19,7 @@ from frlm_protocol.tasks import background
 from frlm_traces.blobs import hash_of
 from frlm_worker.agent import Agent
 from frlm_worker.models.backend import ModelOptions
+from frlm_worker.models.encoder.reading import open_readers
 from frlm_worker.models.encoder.relevance import open_relevance
 from frlm_worker.models.specs import EMBEDDED, EMBEDDING, open_backend, parse_spec
 from frlm_worker.owner.policy import Policy
@@ -58,7 +59,7 @@ async def open_models(
     *,
     beside: Sequence[str] = (),
 ) -> AsyncIterator[list[Model]]:
-    """The models that `--model` and `--root` name. The embedded one brings its two encoders.
+    """The models that `--model` and `--root` name. The embedded one brings its encoders.
 
     `beside` holds specs that are not opened, but for which FRLM_API_KEY may have been set.
     """
@@ -94,6 +95,8 @@ async def open_models(
         ]
         if EMBEDDED in options.model and (reranker := await open_relevance(on_preparing)):
             models.append(Model(reranker, max_job_tokens=max_job_tokens))
+        if EMBEDDED in options.model:
+            models += [Model(t, max_job_tokens=max_job_tokens) for t in open_readers(on_preparing)]
         yield models
 
 

@@ -2,7 +2,8 @@
 
 Once:       build                              in a child process, into the `local:` models' cache
 Each call:  relevance → batching → network     the last on a thread
-            embedding → network                its calls come as batches already
+            embedding → on_demand → network    its calls come as batches already
+            reading → on_demand → network
 """
 
 from pathlib import Path

@@ -3,8 +3,10 @@
 Inputs   ids, types, mask [texts, tokens]   the mask is 0 where a text is padded
 Outputs  states [texts, tokens, hidden]     each token's last state, for pooling into an embedding
          logits [texts, labels]             only if the model has a classifier
+         bounds [texts, tokens, 2]          only if it finds answers: logits of their start and end
 """
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -16,6 +18,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 from safetensors.numpy import load_file
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import Progress
@@ -33,7 +36,7 @@ from frlm_worker.models.local.manifest import (
 class Shape(msgspec.Struct, frozen=True):
     """What is read of `config.json`."""
 
-    model_type: Literal["bert"]
+    model_type: Literal["bert", "roberta", "xlm-roberta"]
     num_hidden_layers: int
     num_attention_heads: int
     hidden_size: int
@@ -42,12 +45,17 @@ class Shape(msgspec.Struct, frozen=True):
     hidden_act: Literal["gelu"] = "gelu"
     position_embedding_type: Literal["absolute"] = "absolute"
 
+    @property
+    def first_position(self) -> int:
+        """RoBERTa counts from after the id of its padding token, which is 1."""
+        return 0 if self.model_type == "bert" else 2
+
 
 class _Bert(Builder):
     def __init__(self, weights: BinaryIO, shape: Shape, tensors: dict[str, NDArray[Any]]) -> None:
         super().__init__(weights)
         self._shape = shape
-        self._tensors = {name.removeprefix("bert."): tensor for name, tensor in tensors.items()}
+        self._tensors = {re.sub(r"^(bert|roberta)\.", "", n): t for n, t in tensors.items()}
 
     def model(self) -> onnx.ModelProto:
         x = self._embeddings()
@@ -55,7 +63,13 @@ class _Bert(Builder):
             x = self._layer(x, f"encoder.layer.{layer}")
         results = {"states": x}
         if "classifier.weight" in self._tensors:
-            results["logits"] = self._classifier(x)
+            results["logits"] = self._classifier(x, "pooler.dense", "classifier")
+        elif "classifier.out_proj.weight" in self._tensors:
+            results["logits"] = self._classifier(x, "classifier.dense", "classifier.out_proj")
+        elif "qa_outputs.weight" in self._tensors:
+            weight = self.constant(self._tensors["qa_outputs.weight"].T.copy())
+            bias = self.constant(self._tensors["qa_outputs.bias"])
+            results["bounds"] = self.op("Add", self.op("MatMul", x, weight), bias)
         for name, result in results.items():
             self.multi_op("Identity", (result,), [name])
         value = helper.make_tensor_value_info
@@ -71,7 +85,9 @@ class _Bert(Builder):
 
     def _embeddings(self) -> str:
         def table(name: str) -> str:
-            return self.constant(self._tensors[f"embeddings.{name}_embeddings.weight"], np.float16)
+            rows = self._tensors[f"embeddings.{name}_embeddings.weight"]
+            first = self._shape.first_position if name == "position" else 0
+            return self.constant(rows[first:], np.float16)
 
         length = self.op("Shape", "ids", start=1)
         words, types, positions = (
@@ -100,11 +116,11 @@ class _Bert(Builder):
         [narrow] = self._dense(self.op("Gelu", wide), f"{at}.output.dense")
         return self._add_and_norm(x, narrow, f"{at}.output")
 
-    def _classifier(self, x: str) -> str:
+    def _classifier(self, x: str, inner: str, outer: str) -> str:
         """It reads only the first token, so floats cost nothing here."""
         first = self.op("Gather", x, self.constant(0, np.int64), axis=1)
-        pooled = self.op("Tanh", self.op("Gemm", first, *self._floats("pooler.dense"), transB=1))
-        return self.op("Gemm", pooled, *self._floats("classifier"), transB=1)
+        pooled = self.op("Tanh", self.op("Gemm", first, *self._floats(inner), transB=1))
+        return self.op("Gemm", pooled, *self._floats(outer), transB=1)
 
     def _dense(self, x: str, *names: str) -> list[str]:
         products = self.linear(x, *(self._tensors[f"{name}.weight"] for name in names))
@@ -119,18 +135,33 @@ class _Bert(Builder):
         return [self.constant(self._tensors[f"{name}.{part}"]) for part in ("weight", "bias")]
 
 
+def _roberta_tokenizer(source: Source) -> Tokenizer:
+    """Older repositories hold only its vocabulary and merges."""
+    files = (str(require(source, name)) for name in ("vocab.json", "merges.txt"))
+    tokenizer = Tokenizer(models.BPE.from_file(*files))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    last, first = ((name, tokenizer.get_vocab()[name]) for name in ("</s>", "<s>"))
+    tokenizer.post_processor = processors.RobertaProcessing(last, first, add_prefix_space=False)
+    return tokenizer
+
+
 def convert(source: Source, folder: Path, on_progress: Progress) -> None:
     try:
         shape = msgspec.json.decode(require(source, "config.json").read_bytes(), type=Shape)
     except msgspec.DecodeError as error:
         raise ModelError(f"it is not a plain BERT encoder: {error}") from None
-    shutil.copyfile(require(source, TOKENIZER_FILE), folder / TOKENIZER_FILE)
+    if shape.model_type == "roberta" and not source.find(TOKENIZER_FILE):
+        _roberta_tokenizer(source).save(str(folder / TOKENIZER_FILE))
+    else:
+        shutil.copyfile(require(source, TOKENIZER_FILE), folder / TOKENIZER_FILE)
     tensors = load_file(require(source, "model.safetensors"))
     on_progress(f"Converting {source.name}", 0, 1)
     with (folder / WEIGHTS_FILE).open("wb") as weights:
         model = _Bert(weights, shape, tensors).model()
     (folder / GRAPH_FILE).write_bytes(model.SerializeToString())
-    (folder / MANIFEST_FILE).write_bytes(msgspec.json.encode(shape))
+    positions = shape.max_position_embeddings - shape.first_position
+    usable = msgspec.structs.replace(shape, max_position_embeddings=positions)
+    (folder / MANIFEST_FILE).write_bytes(msgspec.json.encode(usable))
     on_progress(f"Converting {source.name}", 1, 1)
 
 

@@ -1,4 +1,4 @@
-"""A loaded encoder: it scores pairs of texts, or turns texts into embeddings."""
+"""A loaded encoder: it scores pairs of texts, finds answers, or turns texts into embeddings."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from frlm_worker.models.local.network import open_session
 # Short texts gain from sharing a pass. Past this size, padding and cache misses cost more.
 PASS_TOKENS = 512
 OVERLAP_SHARE = 8  # the windows of a long text overlap by one part in this many
+MAX_ANSWER_TOKENS = 30
 
 
 class Encoder:
@@ -23,7 +24,9 @@ class Encoder:
     """
 
     def __init__(self, folder: Path) -> None:
-        positions = json.loads((folder / MANIFEST_FILE).read_bytes())["max_position_embeddings"]
+        shape = json.loads((folder / MANIFEST_FILE).read_bytes())
+        positions = shape["max_position_embeddings"]
+        self._has_types = shape["model_type"] == "bert"
         self._session = open_session(folder / GRAPH_FILE)
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         self._tokenizer.encode_special_tokens = True  # a "[SEP]" in the text is only text
@@ -36,6 +39,22 @@ class Encoder:
         for index, _, logits in self._read(pairs, "logits"):
             best[index] = max(best[index], float(logits[0]))
         return best
+
+    def answers(self, question: str, text: str, most: int) -> list[tuple[int, int, float]]:
+        """The likeliest stretches of the text, best first, each with its log-odds against none."""
+        found: dict[tuple[int, int], float] = {}
+        for _, window, bounds in self._read([(question, text)], "bounds"):
+            inside = np.flatnonzero(np.array(window.sequence_ids) == 1)
+            odds = bounds[inside, 0, None] + bounds[inside, 1] - bounds[0].sum()
+            lengths = inside - inside[:, None]
+            odds[(lengths < 0) | (lengths >= MAX_ANSWER_TOKENS)] = -np.inf
+            offsets = window.offsets
+            for best in np.argsort(-odds, axis=None, kind="stable")[:most]:
+                first, last = divmod(int(best), len(inside))
+                span = offsets[inside[first]][0], offsets[inside[last]][1]
+                if np.isfinite(score := float(odds[first, last])):
+                    found[span] = max(score, found.get(span, score))
+        return [(*span, found[span]) for span in sorted(found, key=lambda s: -found[s])[:most]]
 
     def embeddings(self, texts: Sequence[str]) -> Floats:
         """For each text, the mean of its tokens' states, at unit length."""
@@ -65,6 +84,7 @@ class Encoder:
             for row, (_, window) in enumerate(some):
                 held = row, slice(len(window))
                 ids[held], types[held], mask[held] = window.ids, window.type_ids, 1
+            types *= self._has_types
             [results] = self._session.run([output], {"ids": ids, "types": types, "mask": mask})
             for (index, window), result in zip(some, results, strict=True):
                 yield index, window, result

@@ -39,6 +39,14 @@ async def open_relevance(on_progress: Progress, model: str = MODEL) -> "Relevanc
         return None
 
 
+def refusal(tool: str, request: Request) -> str | None:
+    if request.fragment is None:
+        return f"{tool} needs a passage; give it as the fragment"
+    if (size := len(request.prompt)) > MAX_QUESTION_CHARS:
+        return f"the question has {size:,} characters, the limit {MAX_QUESTION_CHARS}; shorten it"
+    return None
+
+
 class Relevance:
     def __init__(self, model: str, folder: Path) -> None:
         self.info = ModelInfo(NAME, f"{NAME}@{model}:int8", WINDOW_TOKENS, slots=MAX_BATCH)
@@ -47,12 +55,9 @@ class Relevance:
         self._score = Batcher(self._score_all)
 
     async def complete(self, request: Request) -> Outcome:
-        question, passage = request.prompt, request.fragment
-        if passage is None:
-            return Failure(Kind.REFUSED, f"{NAME} needs a passage; give it as the fragment")
-        if len(question) > MAX_QUESTION_CHARS:
-            why = f"the question has {len(question):,} characters, the limit {MAX_QUESTION_CHARS}"
-            return Failure(Kind.REFUSED, f"{why}; shorten it")
+        if why := refusal(NAME, request):
+            return Failure(Kind.REFUSED, why)
+        question, passage = request.prompt, request.fragment or ""
         letters = [letter for letter in question if letter.isalpha()]
         if 2 * sum(map(str.isascii, letters)) < len(letters):
             return Failure(Kind.REFUSED, f"{NAME} knows English, and cannot judge this script")
