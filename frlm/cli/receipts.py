@@ -3,7 +3,7 @@
 import codecs
 import csv
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -74,11 +74,12 @@ def receipts(
             say(f"Left out: span {span} of run {run}, whose receipts are not genuine.")
 
     columns = (*GROUPS[by or "worker"], *Sum.__struct_fields__)
-    with (
-        Store(home.path) as store,
-        write_whole(out, home.path, overwrite=overwrite) if out else nullcontext() as file,
-    ):
-        number = None if run is None else Catalog(store).find(run).number
+    with Store(home.path) as store, ExitStack() as held:
+        entry = None if run is None else Catalog(store).find(run)
+        number, file = entry.number if entry else None, None
+        if out:
+            inputs = Catalog(store).spec(entry.run).manifest.files() if entry else ()
+            file = held.enter_context(write_whole(out, home.path, inputs, overwrite=overwrite))
         lines: Iterable[Line] = each_line(store, home.key().public, number, on_bad)
         if run is None:
             lines = chain(pruned_lines(store), lines)

@@ -185,11 +185,14 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _may_be(name: PathLike, path: Path) -> bool:
+    """Whether the input is this file, or lies in it, as `logs.zip/1.log` does."""
     try:
         return path.samefile("/dev/stdin" if name == "-" else name)
+    except NotADirectoryError:
+        return _may_be(PurePath(name).parent, path)
     except FileNotFoundError:
         # A run keeps its inputs' names as they were typed, perhaps in another folder.
         parts = tuple(part for part in PurePath(name).parts if part != "..")
-        return bool(parts) and path.parts[-len(parts) :] == parts
+        return any(path.parts[-count:] == parts[:count] for count in range(1, len(parts) + 1))
     except (OSError, ValueError):
         return False

@@ -114,6 +114,21 @@ def test_text_is_read_or_is_a_gap_and_the_rest_is_skipped(read):
     assert found.skips == {"d/logo.png": True, "d/scan.TIFF": True, "d/a.pyc": False}
 
 
+def test_a_sheet_saved_as_unicode_text_is_a_table_and_other_utf16_is_not(read):
+    files = {
+        "sheet.txt": 'Tickets\t\r\n\t\r\nid\ttext\r\n1\t"café,\nplease"\r\n2\t\r\n3\tb\r\n',
+        "long.TXT": "id\ttext\r\n" + "1\tsome words\r\n" * 9000,
+        "letter.txt": "\tDear all, hello.\r\n\tAnd so, goodbye.\r\n\tYours\r\n",
+        "log.txt": "2024-05-01\tup\r\n2024-05-02\tdown\r\n",
+        "notes.txt": "To do\r\na\tb\r\nThen rest.\r\nc\td\r\nThat is all.\r\n",
+    }
+    found = read({name: text.encode("utf-16") for name, text in files.items()})
+    tables = {each.name: each.table.columns for each in found.manifest.documents if each.table}
+    assert tables == {"d/sheet.txt": ("id", "text"), "d/long.TXT": ("id", "text")}
+    assert found.texts == {f"d/{name}": text.encode() for name, text in files.items()}
+    assert not found.gaps
+
+
 def test_a_byte_order_mark_counts_for_more_than_the_encoding_named(read):
     files = {name: "café".encode(name) for name in ("utf-16", "utf-8-sig", "cp1252")}
     assert set(read(files, encoding="cp1252").texts.values()) == {"café".encode()}

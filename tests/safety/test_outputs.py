@@ -4,6 +4,7 @@ import csv
 import json
 import signal
 import threading
+import zipfile
 
 import openpyxl
 import pytest
@@ -102,9 +103,21 @@ def test_an_input_is_never_replaced(machine, labeller):
     assert machine(*labeller.command(source="in")).returncode == 0
     with Machine(machine.folder / "elsewhere") as elsewhere:
         elsewhere.env = machine.env
-        for command in (("attach", "last"), ("trace", "export")):
+        for command in (("attach", "last"), ("trace", "export"), ("receipts", "last")):
             refused(elsewhere(*command, "--out", source, "--overwrite"), "overwrite the input")
     assert source.read_text() == TICKETS
+
+
+def test_nor_is_an_archive_that_inputs_lie_in(machine, labeller):
+    source = machine.folder / "in.zip"
+    with zipfile.ZipFile(source, "w") as archive:
+        archive.writestr("2024/t.csv", TICKETS)
+    assert machine(*labeller.command(source="in.zip")).returncode == 0
+    with Machine(machine.folder / "elsewhere") as elsewhere:
+        elsewhere.env = machine.env
+        for at in (machine, elsewhere):
+            refused(at("trace", "export", "--out", source, "--overwrite"), "overwrite the input")
+    assert zipfile.is_zipfile(source)
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])

@@ -8,6 +8,7 @@ import random
 from pathlib import Path
 
 import docx
+import openpyxl
 import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
@@ -80,6 +81,15 @@ def test_a_credential_file_is_known_however_it_was_saved(read, saved):
     found = credentials()
     _, texts = read({tool: saved(each.text) for tool, each in found.items()})
     assert [tool for tool, each in found.items() if each.secret in "".join(texts.values())] == []
+
+
+def test_a_copy_of_a_credential_file_is_one_too(read):
+    copies = (".env~", ".env-prod", "secrets.yaml.bak", "secrets.prod.yaml", "secrets copy 2.yaml")
+    files = dict.fromkeys((*copies, "credentials (1).json.old", "server.key.orig"), "a: b\n")
+    files["keepass.csv"] = '"Group","Title","Username","Password","URL"\n"a","b","c","d","e"\n'
+    others = ("secrets.md.bak", "hard copy.txt", ".environment.md", "secrets-of-sleep.json")
+    _, texts = read(files | dict.fromkeys(others, "a: b\n"))
+    assert set(texts) == {f"d/{name}" for name in others}
 
 
 @pytest.mark.parametrize("paths", [("d", "d/key", "d/a.log"), ("d/key", "d/a.log", "d")])
@@ -170,6 +180,41 @@ def test_every_format_is_blanked_and_tables_still_parse(read):
     assert [(row[0], len(row[1]), row[2]) for row in got] == [(a, len(b), c) for a, b, c in rows]
     for name in ("d/t.jsonl", "d/t.json"):
         assert [json.loads(each)["n"] for each in texts[name].splitlines()] == ["2", "3"]
+
+
+def test_a_column_of_passwords_is_blanked_in_every_kind_of_table(read, monkeypatch):
+    monkeypatch.setattr(gathering, "MAX_COPIED_BYTES", 2**17)
+    rows = [
+        ["note", "Password", "has_password", "API key"],
+        ['a, "b"\nand c', "tiger", "yes", ""],
+        ["tiger", 'é,"x";y', "no", TOKEN],
+    ]
+    hidden = [rows[0], [rows[1][0], "*****", "yes", ""], ["tiger", '**"*"**', "no", STARS]]
+
+    def saved(rows, delimiter=","):
+        csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+        return text.getvalue()
+
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(workbook := io.BytesIO())
+    filler = [["a long note " * 10, "", "no", ""]] * 2000  # enough to be read in place
+    files = {
+        "a.csv": saved(rows[:2]),
+        "b.csv": "Accounts\n\n" + saved(rows * 2, ";"),
+        "c.xlsx": workbook.getvalue(),
+        "large.csv": saved([rows[0], *filler, *rows[1:]]),
+    }
+    context, texts = read(files)
+    assert texts["d/a.csv"] == saved(hidden[:2])
+    assert texts["d/b.csv"].replace('"', "") == "Accounts\n\n" + saved(hidden * 2, ";").replace(
+        '"', ""
+    )
+    assert list(csv.reader(io.StringIO(texts["d/c.xlsx"]))) == hidden
+    assert list(csv.reader(io.StringIO(texts["d/large.csv"])))[-2:] == hidden[1:]
+    assert context.blanked == 1 + 6 + 3 + 3
+    assert read({}, ["d/a.csv"])[1] == {"d/a.csv": files["a.csv"]}
 
 
 @pytest.mark.parametrize("in_place", [False, True])

@@ -36,6 +36,7 @@ from frlm_conductor.contexts.readers.outcomes import (
     not_a_table,
 )
 from frlm_conductor.contexts.secrets.blanking import Blanker, blanked
+from frlm_conductor.contexts.secrets.columns import ColumnBlanker, credential_columns
 from frlm_conductor.contexts.secrets.files import MAX_CREDENTIAL_BYTES, has_credential_content
 from frlm_conductor.contexts.secrets.finding import find_secrets
 from frlm_conductor.contexts.sources import File
@@ -131,7 +132,11 @@ class Loader:
             kind = FORMATS[".json"]
         raw = chain([head], () if is_whole else _pieces(stream))
         if in_place and not has_cr_line_ends(head) and not _is_converted(kind, head):
-            return self._in_place(file, PLAIN if kind.is_converted else kind, head, raw)
+            next(as_utf8([head], self.encoding), None)  # raises if the file is in another encoding
+            document, gaps = _laid_out(file, PLAIN if kind.is_converted else kind, head)
+            # A column can be blanked only from the table's start on, so such a table is copied.
+            if file.is_named or not credential_columns(document.table):
+                return [self._in_place(file, document, raw), *gaps]
         pieces = as_utf8(raw, self.encoding)
         first = b"".join(pieces) if is_whole else next(pieces)
         is_clean = False
@@ -147,15 +152,14 @@ class Loader:
         if _is_converted(kind, first):
             return self._convert(file, kind, pieces)
         document, gaps = _laid_out(file, PLAIN if kind.is_converted else kind, first)
+        is_clean = is_clean and not credential_columns(document.table)
         kept = self._keep(document, pieces) if is_clean else self._store(file, document, pieces)
         return [kept, *gaps]
 
-    def _in_place(self, file: File, kind: Format, head: bytes, raw: Iterator[bytes]) -> list[Found]:
+    def _in_place(self, file: File, document: Document, raw: Iterator[bytes]) -> Document:
         """Only the start is read, so that opening takes no longer for a larger file."""
-        next(as_utf8([head], self.encoding), None)  # raises if the file is in another encoding
         assert file.location is not None
         is_local = not is_url(file.location)
-        document, gaps = _laid_out(file, kind, head)
         document = replace(
             document,
             size_bytes=file.size_bytes,
@@ -164,7 +168,7 @@ class Loader:
             fingerprint=fingerprint(file.location, file.size_bytes) if is_local else None,
             blank_on_read=not file.is_named,
         )
-        return [self._keep(document, raw), *gaps]
+        return self._keep(document, raw)
 
     def _html(self, file: File, kind: Format, data: bytes) -> list[Found]:
         """`--encoding` is for a page that does not read as it stands."""
@@ -211,9 +215,9 @@ class Loader:
             text = file.expansion.counted(text, already_bytes=file.size_bytes)
         if file.is_named:
             return self._keep(document, text)
-        blanker = Blanker()
-        kept = self._keep(document, blanker.blank(text))
-        return replace(kept, blanked=blanker.count)
+        blanker, columns = Blanker(), ColumnBlanker(document.table)
+        kept = self._keep(document, columns.blank(blanker.blank(text)))
+        return replace(kept, blanked=blanker.count + columns.count)
 
 
 def has_pending_writes(file: File) -> bool:

@@ -11,6 +11,7 @@ The first `Text` may hold scans. Then `scanned(data, key)` gives each as a pictu
 All raise `Unreadable`.
 """
 
+import codecs
 import re
 from collections.abc import Iterator
 from importlib import import_module
@@ -115,6 +116,10 @@ def format_by_content(name: str, head: bytes) -> Format | None:
     """For the files that programs save under a name that does not tell."""
     if head.startswith(b"SQLite format 3\0") and _suffix(name) == ".db":
         return FORMATS[".sqlite"]
+    if head.startswith(codecs.BOM_UTF16_LE) and _suffix(name) == ".txt":
+        from frlm_conductor.contexts.readers.delimited import is_unicode_text
+
+        return FORMATS[".tsv"] if is_unicode_text(head) else None
     if not _SAVED_MAIL.search(name):
         return None
     if _MAILBOX.match(head):

@@ -64,6 +64,20 @@ def layout(head: bytes, delimiter: str | None = None, first_line: int = 1) -> Ta
     )
 
 
+def is_unicode_text(head: bytes) -> bool:
+    """Whether it is a sheet as Excel's "Unicode Text" saves it: UTF-16, with tabs in each row."""
+    text = head.decode("utf-16", errors="ignore").encode()
+    rows = _sample(text, 0, "\t")
+    filled = sum(len(row.filled) > 1 for row in rows)  # a tab that only indents fills one cell
+    if filled < 2 or filled * 2 < len(rows) or min(_fit(rows) or [0]) < _MIN_SPLIT_SHARE:
+        return False
+    try:
+        table = layout(text)
+    except Unreadable:  # such as a log, which has no header
+        return False
+    return table is not None and table.delimiter == "\t"
+
+
 def _sample(head: bytes, start: int, delimiter: str, *, is_padded: bool = False) -> list[_Row]:
     """The first rows that are not empty."""
     lines = head[start:].splitlines(keepends=True)

@@ -1,6 +1,5 @@
 """SQLite databases: each table as a table."""
 
-import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
@@ -8,16 +7,10 @@ from pathlib import Path
 
 from frlm_conductor.contexts.readers.databases import as_table
 from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
+from frlm_conductor.contexts.secrets.columns import is_credential_column
 from frlm_protocol.contexts import Gap, Skip
 
 SIGNATURE = b"SQLite format 3\0"
-# An application's database keeps its users' credentials beside its records.
-_CREDENTIAL = re.compile(
-    r"""(?ix) (?:.*[_ -])?
-    (?: pass(?:word|wd|phrase)(?:_?(?:hash|digest|salt|value))? | pwd | secret(?:_?key)?
-      | (?:api|private|access)_?key | (?:api|auth|access|refresh|session|reset)_?token
-      | session_?(?:key|data) )"""
-)
 _INDEX_SUFFIXES = ("data", "idx", "content", "docsize", "config", "segments", "segdir", "stat")
 
 
@@ -58,8 +51,9 @@ def _table(database: sqlite3.Connection, name: str) -> Iterator[Converted]:
     quoted = name.replace('"', '""')
     rows = database.execute(f'SELECT * FROM "{quoted}"')
     names = [column[0] for column in rows.description]
-    kept = [at for at, column in enumerate(names) if not _CREDENTIAL.fullmatch(column)]
-    for column in filter(_CREDENTIAL.fullmatch, names):
+    # An application's database keeps its users' credentials beside its records.
+    kept = [at for at, column in enumerate(names) if not is_credential_column(column)]
+    for column in filter(is_credential_column, names):
         yield Skip(f"#{name} (column {column})", "likely a secret")
     if kept:
         values = ([row[at] for at in kept] for row in rows)

@@ -10,7 +10,7 @@ _MAX_LINES_PER_SECRET = 25
 
 _FOLDERS = (".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".oci", ".password-store")
 _FILES = (
-    *(".env", ".env.*", "*.env", ".envrc", "*.tfvars", "*.tfvars.json", "*.tfstate", "*.tfstate.*"),
+    *(".env[._-]*", "*.env", ".envrc", "*.tfvars", "*.tfvars.json", "*.tfstate", "*.tfstate.*"),
     *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.keytab", "kubeconfig"),
     *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".git-credentials"),
@@ -26,12 +26,17 @@ _FILES = (
     ),
     *("service[-_]account.json", "application_default_credentials.json", "credentials.tfrc.json"),
     *(
-        f"{stem}.{suffix}"
+        f"{stem}{stage}.{suffix}"
         for stem in ("secrets", ".secrets", "credentials", ".credentials")
+        for stage in ("", ".*")  # as in secrets.prod.yaml
         for suffix in ("json", "yaml", "yml", "toml", "ini")
     ),
 )
 _FILE = re.compile("|".join(map(fnmatch.translate, _FILES)))
+# What an editor, a file manager or a person adds to the name of a copy.
+_COPY = re.compile(
+    r"(?:~|\.(?:bak|backup|old|orig|save|gz))+$|(?:(?: -)? copy(?: \d+)?| ?\(\d+\))(?=[.\w~]*$)"
+)
 _IN_FOLDER = re.compile(
     rf"(?:^|/)(?:{'|'.join(map(re.escape, _FOLDERS))}|\.config/(?:gh|gcloud|op))(?:/|$)"
 )
@@ -43,14 +48,15 @@ _PGPASS = re.compile(
 _EXPORT_HEADER = re.compile(
     rb'(?im)^(?=[\w ",;\t]*[,;\t])[\w ",;\t]*'
     rb'(?:(?<=[,;\t"])secret access key"?(?:[,;\t]| *\r?$)'
-    rb'|ur[li]"?[,;\t]"?\w*username"?[,;\t]"?\w*password)'
+    rb'|ur[li]"?[,;\t]"?\w*username"?[,;\t]"?\w*password'
+    rb'|username"?[,;\t]"?password"?[,;\t]"?ur[li])'
 )
 _LONE_TOKEN = re.compile(rb"(?:#.*\n)*+\s*(?![0-9a-fA-F-]+\s*\Z)((?:\w+\.)?[\w+/=-]{20,512})\s*")
 
 
 def has_credential_name(relative: str) -> bool:
     """`relative` is a path with slashes, and a folder's ends in one."""
-    path = relative.lower().removesuffix(".gz")
+    path = _COPY.sub("", relative.lower())
     return bool(_FILE.match(path.rpartition("/")[2]) or _IN_FOLDER.search(path))
 
 
