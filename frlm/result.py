@@ -3,7 +3,7 @@
 import json
 import reprlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -54,10 +54,14 @@ class Result:
     """For each model, how many sub-queries got its answer."""
     unaudited: dict[str, int] = field(default_factory=dict)
     """For each untrusted worker that nobody could audit, how many of its answers were used."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """What the program saved, by name."""
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return dict(msgspec.to_builtins(self))
+        """What `--json` prints. It has each file's size in place of its bytes."""
+        sizes = {name: len(data) for name, data in self.files.items()}
+        plain = msgspec.to_builtins(replace(self, files={}), enc_hook=_dump_model)
+        return {**plain, "files": sizes}
 
     def __repr__(self) -> str:
         name, value = ("error", self.error) if self.error else ("answer", self.answer)
@@ -78,8 +82,13 @@ class Result:
         return _as_html(self)
 
 
-def result_of(result: RunResult) -> Result:
-    return Result(**{**msgspec.structs.asdict(result), "answer": json.loads(result.answer)})
+def _dump_model(answer: Any) -> object:
+    return answer.model_dump(mode="json", by_alias=True)
+
+
+def result_of(result: RunResult, files: dict[str, bytes] | None = None) -> Result:
+    fields = msgspec.structs.asdict(result)
+    return Result(**{**fields, "answer": json.loads(result.answer), "files": files or {}})
 
 
 def are_matches(answer: Any) -> bool:

@@ -14,12 +14,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 
 import trio
 
-from benchmarks.played import tasks
+from benchmarks.played import small_model, tasks
 from tests.support.model_server import model_server
 
 WINDOW_TOKENS = 200_000
@@ -71,11 +72,11 @@ def gold_reader(data):
     return read
 
 
-def play(task, command, home, relay, models):
+def play(task, command, home, relay, options):
     relay.turns = []
-    flags = "--query-timeout", "3600", "--max-turns", "12", "--no-cache", "--json"
+    flags = "--query-timeout", "3600", "--no-cache", "--json"
     ran = subprocess.run(
-        [command, "ask", task.question, task.path, *models, *flags],
+        [command, "ask", task.question, task.path, *options, *flags],
         env={**os.environ, "FRLM_HOME": str(home)},
         capture_output=True,
         text=True,
@@ -111,27 +112,35 @@ def main():
     parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--only", default="", help="a regular expression for the tasks' names")
     parser.add_argument("--frlm", default=str(Path(sys.executable).with_name("frlm")))
+    parser.add_argument("--max-turns", default="12")
+    parser.add_argument("--llama", nargs=2, metavar=("SERVER", "MODEL"), help="it plays, instead")
     given = parser.parse_args()
     given.game.mkdir(parents=True)
     shutil.copy(Path(__file__).with_name("play.py"), given.game / "play")
     (given.game / "play").chmod(0o755)
-    relay, scores = Relay(given.game), []
+    scores, window_tokens = [], small_model.WINDOW_TOKENS if given.llama else WINDOW_TOKENS
+    player = (
+        small_model.small_model(*given.llama) if given.llama else nullcontext(Relay(given.game))
+    )
     with (
+        player as relay,
         tempfile.TemporaryDirectory() as scratch,
-        model_server(relay, window_tokens=WINDOW_TOKENS, record=False) as root,
+        model_server(relay, window_tokens=window_tokens, record=False) as root,
         model_server(gold_reader(given.data), window_tokens=32_000, record=False) as reader,
     ):
         make = tasks.held_out if given.held_out else tasks.tuning
         models = "--root", root.spec("root"), "--model", reader.spec("reader")
+        options = *models, "--max-turns", given.max_turns
         try:
             for task in make(given.data.resolve(), Path(scratch)):
                 if re.search(given.only, task.name):
-                    scores.append(play(task, given.frlm, Path(scratch, "home"), relay, models))
+                    scores.append(play(task, given.frlm, Path(scratch, "home"), relay, options))
                     report = {"totals": totals(scores), "tasks": scores}
                     given.out.write_text(json.dumps(report, indent=1))
         finally:
             (given.game / "over").touch()
-    print(json.dumps(totals(scores)))
+    calls = {"native_tool_calls": relay.tool_calls} if given.llama else {}
+    print(json.dumps(totals(scores) | calls))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from contextlib import suppress
 import click
 
 from frlm.cli import (
+    chat,
     cluster,
     conductor,
     doctor,
@@ -50,6 +51,7 @@ def frlm() -> None:
 
 for command in (
     *running.COMMANDS,
+    chat.chat,
     cluster.cluster,
     conductor.conductor,
     doctor.doctor,

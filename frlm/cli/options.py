@@ -95,4 +95,12 @@ allow_paths = click.option(
     help="Let an imported run open the large sources that it read in place.",
 )
 
+follows = click.option(
+    "--continue",
+    "follows",
+    metavar="RUN",
+    shell_complete=completing.runs,
+    help="Follow up on that run, with its text, turns, variables and options.",
+)
+
 detach = click.option("--detach", is_flag=True, help="Print the run's id, and leave it going.")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from frlm.client.events import Event, OnEvent
     from frlm.result import Result
 
+NO_ANSWER = "The text does not say."
 _EXIT_STATUS = {"complete": 0, "failed": 1, "partial": 3}
 
 _estimate = click.option(
@@ -25,13 +26,14 @@ _estimate = click.option(
 
 @click.command(cls=options.Command)
 @click.argument("question")
-@click.argument("paths", nargs=-1, required=True, shell_complete=completing.paths)
+@click.argument("paths", nargs=-1, shell_complete=completing.paths)
 @click.option(
     "--program",
     metavar="NAME",
     shell_complete=completing.words(*NAMES),
     help="A built-in program, instead of the root loop.",
 )
+@options.follows
 @options.of_a_run()
 @_estimate
 @options.no_sandbox
@@ -48,13 +50,16 @@ def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
       frlm ask "When does the lease end?" contracts/
       frlm ask "Which outages mention DNS?" logs/ --root openai:gpt-6-sol
       frlm ask "What is this ticket about?" tickets.xlsx --labels bug,billing --out labelled.xlsx
+      frlm ask "And in 2023?" --continue last
     """
+    if not (paths or given["follows"]):
+        raise click.UsageError("Missing argument 'PATHS...'.")
     if given.pop("estimate"):
         return show_estimate(question, paths, given, **_manner(given))
     return follow(
         lambda client, on_event: client.ask(question, *paths, on_event=on_event, **given),
         **_manner(given),
-        no_answer="The text does not say.",
+        no_answer=NO_ANSWER,
     )
 
 
@@ -62,6 +67,7 @@ def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
 @click.argument("program", shell_complete=completing.paths)
 @click.argument("paths", nargs=-1, shell_complete=completing.paths)
 @click.option("--query", default="", metavar="TEXT", help="What the program sees as `query`.")
+@options.follows
 @options.of_a_run()
 @_estimate
 @options.no_sandbox
@@ -171,6 +177,7 @@ def follow(
 
     from frlm.cli.progress import Display
     from frlm.cli.report import report
+    from frlm.cli.saved_files import write_files
     from frlm.client.connecting import connect
     from frlm.client.events import Started
 
@@ -192,9 +199,14 @@ def follow(
         stopped = "The run was not stopped." if then == "attach" else "Stopped."
         say(f"{stopped} Go on with `frlm {then} {display.run}`." if display.run else stopped)
         raise click.Abort
-    if as_json:
-        show_json(result.to_dict())
-    report(result, display, no_answer, answer=not as_json, replayed=replayed)
+    paths: dict[str, str] = {}
+    try:
+        if not replayed:
+            paths = write_files(result)
+    finally:  # the answer is shown even if its files cannot be written
+        if as_json:
+            show_json(result.to_dict() | ({"saved_to": paths} if paths else {}))
+        report(result, display, no_answer, answer=not as_json, replayed=replayed)
     return _EXIT_STATUS[result.status]
 
 

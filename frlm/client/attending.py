@@ -7,9 +7,11 @@ from functools import partial
 import trio
 
 from frlm.client.events import Event, Notice, OnEvent, Preparing, Started
+from frlm.client.files import fetch_files
 from frlm.client.orders import Where, follow, give
 from frlm.client.output import Copier
 from frlm.client.swarm import Consent, join_swarm
+from frlm.client.tools import Functions, serving
 from frlm.nodes.access import Access
 from frlm.nodes.outlines import embedded_outlines
 from frlm.nodes.worker import open_models
@@ -41,6 +43,7 @@ async def carry_out(
     *,
     detach: bool = False,
     earlier: Options | None = None,
+    tools: Functions = (),
 ) -> Result:
     has_started = False
 
@@ -52,6 +55,7 @@ async def carry_out(
     async with (
         own_worker(access, order.run, options, on_event, earlier=earlier) as has_models,
         join_swarm(consent, access, order.run, on_event),
+        serving(access, order.run, tools),
     ):
         held_here = has_models or consent is not None
         try:
@@ -84,9 +88,9 @@ async def watch(
 ) -> Result:
     started = Started(order.run, held_here or out is not None)
     wait = partial(follow, access, order, started, detach=detach)
-    if out is None:
-        return result_of(await wait(on_event))
-    return result_of(await Copier(access, order.run, out, on_event).beside(wait))
+    copier = out and Copier(access, order.run, out, on_event)
+    ended = await (copier.beside(wait) if copier else wait(on_event))
+    return result_of(ended, await fetch_files(access, ended))
 
 
 @asynccontextmanager

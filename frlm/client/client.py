@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Unpack
+from typing import IO, Any, Unpack, cast
 
 import trio
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from frlm import settings
 from frlm.client.attending import carry_out, own_worker, watch
@@ -20,6 +20,8 @@ from frlm.client.orders import Where, exchange, give, new_run_id, open_line
 from frlm.client.output import out_file, without_output
 from frlm.client.specifying import Specifier
 from frlm.client.swarm import Consent, take_consent
+from frlm.client.tools import Functions, describe_tools
+from frlm.client.typed_answers import spell_out_schema, typed
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm.result import Result
@@ -61,7 +63,10 @@ class Client:
         """Answers a question: by the root loop if there is a root, else by a built-in program."""
         if not question.strip():
             raise UsageError("the question is empty; give one before the paths")
-        return await self._start(question, built_in(program) if program else None, paths, options)
+        schema, has_labels = options.get("schema"), options.get("labels") or options.get("gold")
+        result = await self._start(question, built_in(program) if program else None, paths, options)
+        is_bound = program in (None, "", "qa") and not has_labels
+        return typed(result, schema) if is_bound and isinstance(schema, type) else result
 
     async def run(
         self,
@@ -88,6 +93,10 @@ class Client:
             chosen = built_in(program) if program else None
         options.pop("overwrite", None)
         options.pop("out", None)
+        if options.pop("tools", None):
+            raise UsageError("an estimate calls no tool, so it takes no tools=")
+        spell_out_schema(options)
+        earlier = await self._follow(options, paths)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
         self._consent(given)  # a dry run publishes nothing
         run = new_run_id()
@@ -95,7 +104,7 @@ class Client:
             self._specify(run, query, chosen, paths, given, on_event) as spec,
             own_worker(self._access, run, spec.options, on_event, dry=True),
         ):
-            order = control.DryRun(run, spec)
+            order = control.DryRun(run, replace(spec, follows=earlier and earlier.summary.run))
             return (await give(self._access, order, control.Estimated)).estimate
 
     async def resume(
@@ -103,6 +112,7 @@ class Client:
         run: str,
         *,
         retry_failed: bool = False,
+        tools: Functions = (),
         allow_paths: bool = False,
         out: PathLike | None = None,
         overwrite: bool | None = None,
@@ -114,6 +124,7 @@ class Client:
         # Before this call's own worker joins, since it would take the place of the live one.
         if found.summary.status == "running":
             raise UsageError(f"run {run} is still going; follow it with `frlm attach {run}`")
+        describe_tools(tools)
         given = dict(overrides)
         consent = self._consent(given)
         options = settings.override(found.options, given)
@@ -122,7 +133,7 @@ class Client:
         order = control.Resume(found.summary.run, options, retry_failed, allow_paths)
         with out_file(out, self._home, found.files, overwrite=overwrite) as file:
             return await self._carry_out(
-                order, options, file, on_event, consent, earlier=found.options
+                order, options, file, on_event, consent, earlier=found.options, tools=tools
             )
 
     async def attach(
@@ -236,10 +247,15 @@ class Client:
     async def _start(
         self, query: str, program: Program | None, paths: Sequence[PathLike], options: Options
     ) -> Result:
+        spell_out_schema(options)
+        earlier, tools = await self._follow(options, paths), options.pop("tools", None) or ()
+        added = {"tools": describe_tools(tools), "follows": earlier and earlier.summary.run}
         out, overwrite = options.pop("out", None), options.pop("overwrite", None)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
         consent = self._consent(given)
-        with out_file(out, self._home, paths, overwrite=overwrite) as file:
+        with out_file(
+            out, self._home, earlier.files if earlier else paths, overwrite=overwrite
+        ) as file:
             screen = partial(without_output, file)
 
             async def attempt(*, may_skip_pictures: bool) -> Result:
@@ -254,11 +270,19 @@ class Client:
                     screen,
                     may_skip_pictures=may_skip_pictures,
                 ) as spec:
-                    order = control.Start(run, spec)
-                    return await self._carry_out(order, spec.options, file, on_event, consent)
+                    order = control.Start(run, replace(spec, has_out=file is not None, **added))
+                    return await self._carry_out(
+                        order,
+                        spec.options,
+                        file,
+                        on_event,
+                        consent,
+                        tools=tools,
+                        earlier=earlier.options if earlier else None,
+                    )
 
             # There can be no second try once this process has left, or has read its input.
-            may_retry = not (self._is_detaching or file or "-" in paths)
+            may_retry = not (self._is_detaching or file or earlier or "-" in paths)
             result = await attempt(may_skip_pictures=may_retry)
             if may_retry and lacks_pictures(result):
                 on_event(
@@ -268,6 +292,22 @@ class Client:
                 )
                 return await attempt(may_skip_pictures=False)
             return result
+
+    async def _follow(
+        self, options: Options, paths: Sequence[PathLike]
+    ) -> control.Described | None:
+        """Takes `follows` out of the options, and puts in those of that run that are not given."""
+        if not (run := options.pop("follows", None)):
+            return None
+        found = await self._describe(run)
+        if paths or options.get("text") is not None:
+            raise UsageError(
+                f"a follow-up has the text of run {found.summary.run}, and takes no more"
+            )
+        given = cast(dict[str, object], options)
+        recorded = asdict(found.options)
+        given.update({name: recorded[name] for name in recorded if given.get(name) in (None, ())})
+        return found
 
     def _consent(self, given: dict[str, Any]) -> Consent | None:
         listening = self._home.listening() if self._where is Where.THIS_HOME else None

@@ -1,6 +1,6 @@
 """The keywords that a run takes in Python, for type checkers. Written by `scripts/keywords`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from frlm.client.events import OnEvent
@@ -51,8 +51,9 @@ class Overrides(TypedDict, total=False):
 class Options(Overrides, total=False):
     """The keywords of `ask`, `run` and `estimate`. None leaves one to the settings or its default.
 
-    Each means what its flag does. Two have no flag: `text`, one text or several by name, is read
-    beside or in place of paths, and `on_event` is told how the run is going.
+    Each means what its flag does, and `follows` is `--continue`. Three have no flag: `text`, one
+    text or several by name, is read beside or in place of paths; `tools` are functions that a
+    program may call; and `on_event` is told how the run is going.
     """
 
     include: str | Sequence[str] | None
@@ -66,4 +67,6 @@ class Options(Overrides, total=False):
     out: PathLike | None
     overwrite: bool | None
     text: str | Mapping[str, str] | None
+    follows: str | None
+    tools: Sequence[Callable[..., Any]] | None
     on_event: OnEvent | None

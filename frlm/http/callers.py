@@ -68,6 +68,7 @@ class Caller:
         options: Mapping[str, Any],
         *,
         transient: bool = False,
+        follows: str | None = None,
     ) -> str:
         """Gives the run's id once it is in the journal."""
         self._check_limits(options)
@@ -75,11 +76,13 @@ class Caller:
             raise busy(f"{MAX_LIVE_RUNS} runs")
         specifier = Specifier(self.front.home, self._store, self._access, Where.ELSEWHERE)
         given = {**options, **_NO_MODELS, "text": texts}
-        run = new_run_id()
+        run, follows = new_run_id(), follows and await self.find(follows)
         self.front.starting.add(run)
         try:
             async with specifier.specify(run, query, program, (), given, ignore) as spec:
-                order = control.Start(run, structs.replace(spec, transient=transient))
+                order = control.Start(
+                    run, structs.replace(spec, transient=transient, follows=follows or None)
+                )
                 await give(self._access, order, control.Progress)
         finally:
             self.front.starting.remove(run)

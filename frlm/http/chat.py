@@ -126,9 +126,13 @@ async def _start(request: Request, caller: Caller) -> "_Chat":
         question, context = await trio.to_thread.run_sync(asked.question_and_context)
         options = {"schema": schema, "seed": None if asked.seed is None else asked.seed % 2**32}
         program = _CONVERSATION if is_conversation(context) else _PROGRAM if schema else None
+        if follows := asked.follows and asked.follows.removeprefix("chatcmpl-"):
+            program, context = None, {}
         return _Chat(
             caller,
-            await caller.start(question, program, context, options, transient=True),
+            await caller.start(
+                question, program, context, options, transient=True, follows=follows
+            ),
             int(time.time()),
             stops=[asked.stop] if isinstance(asked.stop, str) else asked.stop or [],
             wants_json=schema is not None,

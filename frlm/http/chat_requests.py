@@ -94,6 +94,12 @@ class ChatRequest(_Others, forbid_unknown_fields=True):  # type: ignore[call-arg
         Annotated[str, Meta(max_length=1000)] | Annotated[list[str], Meta(max_length=4)] | None
     ) = None
     seed: int | None = None
+    follows: Annotated[
+        str | None,
+        Meta(
+            description="A run, or a completion's id. Its text is the context, and no message is."
+        ),
+    ] = None
 
     def check(self) -> None:
         for name, harmless in _UNSUPPORTED.items():

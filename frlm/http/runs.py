@@ -58,7 +58,10 @@ class File(Struct, forbid_unknown_fields=True):
 
 
 class NewRun(Struct, forbid_unknown_fields=True):
-    """The context is `files` and `text`. `program` names a built-in, and `source` is your own."""
+    """The context is `files` and `text`. `program` names a built-in, and `source` is your own.
+
+    A follow-up names a run in `follows`, and has that one's context.
+    """
 
     query: str = ""
     text: str | None = None
@@ -66,6 +69,7 @@ class NewRun(Struct, forbid_unknown_fields=True):
     program: Annotated[str, one_of(*NAMES)] | None = None
     source: Annotated[str, Meta(max_length=MAX_PROGRAM_BYTES)] | None = None
     options: RunOptions | None = None
+    follows: _Name | None = None
 
 
 class Run(RunSummary, frozen=True):
@@ -107,7 +111,9 @@ async def start(request: Request, caller: Caller) -> Response:
         options = asdict(asked.options or RunOptions())
         options["schema"] = schema_in(options["schema"], "options.schema")
         program = _program(asked, confined=caller.front.confined)
-        run = await caller.start(asked.query, program, _texts(asked), options)
+        run = await caller.start(
+            asked.query, program, _texts(asked), options, follows=asked.follows
+        )
     return reply(await _run(caller.client, run), 202, {"Location": f"/v1/runs/{run}"})
 
 

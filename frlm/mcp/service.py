@@ -100,8 +100,10 @@ class Service:
             task.ended.set()
 
     async def _start(self, asked: Ask | Run, listener: Listener) -> dict[str, Any]:
-        paths = self._allowed.resolve(asked.paths)
         options = self._flags.copy()
+        if follows := isinstance(asked, Ask) and asked.follows:
+            options["follows"] = self._own(follows)
+        paths = [] if follows and not asked.paths else self._allowed.resolve(asked.paths)
         options.update({"include": asked.include, "exclude": asked.exclude, "on_event": listener})
         # A connection for each call, since a conductor may start or stop while the agent works.
         async with connect(home=self._home.path) as client:

@@ -55,12 +55,17 @@ class Ask(_Reading):
             extra_json_schema={"enum": list(programs.NAMES)},
         ),
     ] = ""
+    follows: Annotated[
+        str,
+        Meta(description="For a follow-up: an earlier `run`, whose files and findings it keeps."),
+    ] = ""
     labels: Annotated[
         dict[str, str], Meta(description='For classify: each label, with its definition or "".')
     ] = {}
     column: Annotated[str, Meta(description="For classify: the column to read.")] = ""
     schema: Annotated[
-        dict[str, Any], Meta(description="For extract: a JSON Schema of the fields to fill in.")
+        dict[str, Any],
+        Meta(description="A JSON Schema of the answer, or of the fields for extract."),
     ] = {}
 
 

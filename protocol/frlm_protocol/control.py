@@ -130,6 +130,21 @@ class GetRows(_Message, tag="GetRows"):
     after: Annotated[int, Meta(ge=0, lt=2**32)] = 0  # as in the last `Rows`
 
 
+class GetFile(_Message, tag="GetFile"):
+    """Asks for a piece of a file that an ended run saved."""
+
+    run: RunId
+    name: str
+    start: Annotated[int, Meta(ge=0)] = 0
+
+
+class NextToolCall(_Message, tag="NextToolCall"):
+    """Waits for a live run to call one of its caller's tools."""
+
+    run: RunId
+    outcome: str | None = None  # of the `ToolCall` that this link got last, as JSON text
+
+
 class ListRuns(_Message, tag="ListRuns"):
     pass
 
@@ -178,6 +193,8 @@ FromClient = (
     | Confirm
     | Describe
     | GetRows
+    | GetFile
+    | NextToolCall
     | ListRuns
     | GetStatus
     | Revoke
@@ -278,6 +295,11 @@ class Rows(_Message, tag="Rows"):
     lines: list[bytes]  # each a JSON object
 
 
+class ToolCall(_Message, tag="ToolCall"):
+    name: str
+    arguments: str  # JSON text: a list of the positional ones, and an object of the rest
+
+
 class Runs(_Message, tag="Runs"):
     runs: list[RunSummary]
 
@@ -305,6 +327,7 @@ ToClient = (
     | Evaluated
     | ExportPiece
     | Rows
+    | ToolCall
     | Runs
     | Missing
     | Done

@@ -9,11 +9,27 @@ from frlm_protocol.options import Arguments as Arguments
 from frlm_protocol.options import Options as Options
 
 RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")]
+MAX_REMEMBERED_CHARS = 8000  # of each question and answer in a conversation
 
 
 class Program(Struct, frozen=True):
     name: str
     source: str
+
+
+class Tool(Struct, frozen=True):
+    """One of the caller's own functions."""
+
+    name: Annotated[str, Meta(pattern=r"\A\w{1,200}\Z")]
+    signature: str
+    doc: str
+
+
+class Exchange(Struct, frozen=True):
+    """An earlier turn of a conversation. Long ones are cut."""
+
+    question: str
+    answer: str  # JSON text, or "" if the run failed
 
 
 class RunSpec(Struct, frozen=True, omit_defaults=True):
@@ -25,7 +41,11 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     arguments: Arguments = Arguments()
     unserved: str | None = None  # why no model can be asked, in a run that reuses another's answers
     transient: bool = False  # its caller cannot come back for it, so a restart cancels it
+    has_out: bool = False  # its rows go to a file
+    tools: tuple[Tool, ...] = ()
+    follows: str | None = None  # the run whose text and variables it keeps
     # The conductor fills these in as the run starts.
+    exchanges: tuple[Exchange, ...] = ()  # those that led to `follows`, and that one's
     root_model: str | None = None
     hosted: bool = False  # its sandboxes are on invited workers, and never step down to this one
     root_serves: bool = False  # no other model was there for sub-queries
@@ -57,6 +77,12 @@ class Reader(Struct, frozen=True):
     server: str | None
 
 
+class SavedFile(Struct, frozen=True):
+    name: str
+    size_bytes: int
+    span: int  # the one that holds it
+
+
 class RunResult(Struct, frozen=True):
     run: str
     status: Literal["complete", "partial", "failed"]
@@ -72,6 +98,7 @@ class RunResult(Struct, frozen=True):
     blanked: int = 0  # secrets that were taken out of the text before anything read it
     answered_by: dict[str, int] = {}  # for each model, how many sub-queries got its answer
     unaudited: dict[str, int] = {}  # for each untrusted worker that nobody could audit, its answers
+    files: tuple[SavedFile, ...] = ()
 
 
 class Estimate(Struct, frozen=True):

@@ -13,7 +13,7 @@ from msgspec import Struct
 from frlm_protocol.calls import Count, Failure, Kind, Positive, Request, Venue
 from frlm_protocol.checks import Policy
 from frlm_protocol.contexts import Document, Extent, Gap, Source
-from frlm_protocol.runs import Arguments
+from frlm_protocol.runs import Arguments, Tool
 
 MAX_SESSION_FRAME_BYTES = 30 * 2**20
 MAX_READ_BYTES = 8 * 2**20
@@ -24,6 +24,8 @@ MAX_OPEN_CALL_BYTES = 64 * 2**20
 MAX_ROW_LINKS = 64
 MAX_ROW_BYTES = 4 * 2**20
 MAX_EMITTED_BYTES = 4 * 2**30
+MAX_FILE_BYTES = 16 * 2**20
+MAX_TOOL_BYTES = 4 * 2**20  # of JSON, each way
 
 # As a result, or with its message as a lookup's error: the cell that comes to it ends there.
 CHECKPOINT = Failure(Kind.DIVERGED, "the replay stops here")
@@ -47,6 +49,8 @@ class Open(_Message, tag="Open"):
     quorum: float = 1.0  # for a batch that names none
     arguments: Arguments = Arguments()
     may_emit: bool = True  # false in a child run, whose rows would have no set order
+    tools: tuple[Tool, ...] = ()
+    saves_written: bool = False  # with a final value, the files in its folder are saved
 
 
 class Exec(_Message, tag="Exec"):
@@ -55,6 +59,8 @@ class Exec(_Message, tag="Exec"):
     max_output_chars: int  # of what the cell prints, this much is kept: its start and its end
     interactive: bool = False  # a root's cell, not a whole program: a last expression is printed
     clock: tuple[float, ...] = ()  # readings to give again, before the real clock takes over
+    # Set for a cell of a conversation's earlier turn, which only rebuilds its variables.
+    earlier_query: str | None = None
 
 
 class Result(Struct, array_like=True, gc=False):
@@ -184,9 +190,26 @@ class Sync(_Message, tag="Sync"):
     """
 
 
+class Save(_Message, tag="Save"):
+    """A file for the run's results."""
+
+    name: str
+    data: bytes
+
+
+class CallTool(_Message, tag="CallTool"):
+    """In `data`, as JSON, the `value` that the caller's function gave, or what it `raised`."""
+
+    name: str
+    arguments: str  # as in a `control.ToolCall`
+
+
+Question = Chunks | Search | Locate | Window | Read | Sync | Save | CallTool
+
+
 class Lookup(_Message, tag="Lookup"):
     id: int
-    what: Chunks | Search | Locate | Window | Read | Sync
+    what: Question
 
 
 class Buffer(_Message, tag="Buffer"):

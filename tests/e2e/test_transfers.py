@@ -123,6 +123,7 @@ async def test_a_root_run_becomes_a_program_and_a_perfetto_trace(local):
     replies = in_turn(
         cell("text = '''a\nb'''\n1 / 0"),
         cell("def ("),
+        cell("FINAL('a guess')"),
         cell("n = 2\nraise ValueError"),
         cell("chunks = llm_query_batched([str(i) for i in range(8)])\nkept = chunks"),
         cell("FINAL([text, n, query, kept[7], len(list(chunks()))])"),

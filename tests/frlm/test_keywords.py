@@ -26,7 +26,7 @@ def test_each_flag_is_a_keyword(name):
     named = inspect.signature(getattr(frlm, name)).parameters.keys() - {"options"}
     keywords = named | frlm.Options.__optional_keys__
     assert flags - keywords == {"as_json", "detach", "estimate"}
-    assert keywords - flags == {"text", "on_event"}
+    assert keywords - flags == {"text", "tools", "on_event"}
 
 
 def test_each_keyword_is_in_the_manual():

@@ -73,3 +73,11 @@ def test_its_keys_settings_and_token_hold(release, machine):
     for path in ("/healthz", "/metrics", "/v1/openapi.json", "/v1/runs"):
         with opener.open(url + path) as response:
             assert response.status == 200
+
+
+async def test_its_root_run_resumes_without_asking_the_root_again(release, local):
+    run, then = next(iter(unpack(release, local.folder)["runs"].items()))
+    with model_server(script) as server:
+        async with frlm.connect(home=local.home) as client:
+            resumed = await client.resume(run, root=server.spec("root"), model=server.spec())
+    assert (resumed.status, resumed.answer, server.requests) == ("complete", then["answer"], [])

@@ -13,6 +13,18 @@ class RecordedSession:
     cells: list[tuple[StoredSpan, int]] = field(default_factory=list)
     done: StoredSpan | None = None
 
+    def lasting(self, spans: Spans) -> list[StoredSpan]:
+        """The cells that made its variables: those of its last sandbox that ended by themselves."""
+        cells: list[StoredSpan] = []
+        for cell, _ in self.cells:
+            if "clock" not in cell.payloads and cell.error != "cancelled":
+                cells.clear()
+            elif "clock" in cell.payloads and "CellTimeout" not in (
+                spans.text(cell, "error") or ""
+            ):
+                cells.append(cell)
+        return cells
+
 
 def recorded_sessions(spans: Spans, run_number: int) -> dict[str, RecordedSession]:
     """By path, which is "" for the top session."""

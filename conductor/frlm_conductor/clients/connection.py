@@ -13,6 +13,8 @@ from frlm_conductor.clients.uploads import Uploads
 from frlm_conductor.contexts.forgetting import erase_runs
 from frlm_conductor.estimates.dry_run import dry_run
 from frlm_conductor.runs.breakpoints import BreakpointPrompt, breakpoint_at
+from frlm_conductor.runs.caller_tools import ToolServer
+from frlm_conductor.runs.follow_ups import follow_up
 from frlm_conductor.runs.monitor import PROGRESS_S
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.runs.run import Run
@@ -25,8 +27,10 @@ from frlm_protocol.tasks import background
 from frlm_traces.catalog import Entry
 from frlm_traces.emitted import Emitted
 from frlm_traces.run_lock import RunLock
-from frlm_traces.spans import Spans
+from frlm_traces.spans import Spans, span_key
 from frlm_traces.staging import Staging
+
+_PIECE_BYTES = 4 * 2**20
 
 ClientChannel = Channel[control.FromClient, control.ToClient]
 
@@ -51,13 +55,14 @@ class ClientConnection:
         self._revoke = revoke
         self._uploads = Uploads(registry.services.store, client)
         self._downloads = Downloads(registry.services)
+        self._tools = ToolServer()
         self._prompt: BreakpointPrompt | None = None  # of the replay that it has stopped
         self._nursery: trio.Nursery
 
     async def attend(self) -> None:
         """Orders are served beside the reading, so that a client who leaves is noticed at once."""
         send, orders = trio.open_memory_channel[control.FromClient](0)
-        with closing(self._uploads), closing(self._downloads):
+        with closing(self._uploads), closing(self._downloads), closing(self._tools):
             async with background() as self._nursery:
                 self._nursery.start_soon(self._serve, orders)
                 while True:
@@ -78,12 +83,14 @@ class ClientConnection:
                 if registry.catalog.has(run):
                     return await self._attach(registry.find(client, run), revive=True)
                 async with self._staged(run, spec) as staging:
+                    spec = await follow_up(registry, client, run, spec)
                     started = await registry.start(client, run, spec, staging=staging)
                 return await self._follow(started)
             case control.Rerun():
                 return await self._follow(await registry.rerun(client, order))
             case control.DryRun(run, spec):
                 async with self._staged(run, spec) as staging:
+                    spec = await follow_up(registry, client, run, spec)
                     spec, route = await registry.plan(client, run, spec)
                     estimate = await dry_run(registry.services, spec, route, staging)
                 return control.Estimated(replace(estimate, seen_by=self._with_us(estimate.seen_by)))
@@ -132,6 +139,14 @@ class ClientConnection:
             case control.GetRows(run, after):
                 emitted = Emitted(registry.services.store, registry.find(client, run).number)
                 return control.Rows(*await in_thread(emitted.page, after))
+            case control.GetFile(run, name, start):
+                data = await in_thread(self._saved_file, registry.find(client, run), name)
+                return control.ExportPiece(data[start : start + _PIECE_BYTES])
+            case control.NextToolCall(run, outcome):
+                self._tools.close(outcome)
+                if not (live := registry.live(registry.find(client, run))):
+                    raise UsageError(f"run {run} is not going")
+                return await self._tools.next_call(live.parts.tools)
             case control.ListRuns():
                 return control.Runs(
                     [registry.catalog.describe(e) for e in registry.entries(client)]
@@ -160,6 +175,17 @@ class ClientConnection:
                 yield staging
             finally:
                 staging.discard()
+
+    def _saved_file(self, entry: Entry, name: str) -> bytes:
+        spans, files = (
+            Spans(self._registry.services.store),
+            entry.result.files if entry.result else (),
+        )
+        keys = [span_key(entry.number, file.span % 2**32) for file in files if file.name == name]
+        for span in spans.get(keys).values():
+            if "file" in span.payloads:
+                return spans.payload(span, "file")
+        raise UsageError(f"run {entry.run} saved no file {name[:80]!r}")
 
     def _with_us(self, readers: tuple[Reader, ...]) -> tuple[Reader, ...]:
         """To any client but its owner, the conductor is one of the machines that got the text."""

@@ -45,10 +45,12 @@ _INSISTED = Objection(
 class Evidence:
     """What a root has been shown."""
 
-    def __init__(self, *, has_seen_text: bool = False) -> None:
-        self._has_seen_text = has_seen_text
+    def __init__(self, earlier: str = "") -> None:
+        """`earlier` is what a conversation has found out so far, which may be said again."""
+        self._has_seen_text = False
+        self._has_earlier = bool(earlier)
         self._last_output = ""
-        self._numbers: set[str] = set()
+        self._numbers = set(_NUMBER.findall(earlier))
         self._guesses: set[frozenset[str]] = set()  # the numbers in each
 
     def shown(self, cells: Sequence[CellDone]) -> None:
@@ -66,7 +68,7 @@ class Evidence:
         if output or (len(cells) > 1 and is_spelt_out):
             self._guesses.add(numbers)
             return _TOO_EARLY
-        if not self._has_seen_text:
+        if not (self._has_seen_text or (self._has_earlier and numbers <= self._numbers)):
             self._guesses.add(numbers)
             return _UNREAD
         return _INSISTED if numbers in self._guesses and not numbers <= self._numbers else None

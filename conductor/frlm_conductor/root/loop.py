@@ -100,7 +100,14 @@ class _Root:
         self._inputs = inputs
         self._budget = io.budget_left()
         self._history = History(inputs, self._budget)
-        self._evidence = Evidence()
+        self._evidence = Evidence(
+            " ".join(
+                text
+                for turn in inputs.earlier
+                if turn.answer not in ("", "null")
+                for text in (turn.question, turn.answer, *(output for _, output in turn.cells))
+            )
+        )
         self._guesses = 0
         self.misfit: str | None = None  # why the latest final value did not fit the schema
         self._assigned: set[str] = set()

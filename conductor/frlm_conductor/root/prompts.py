@@ -4,6 +4,21 @@ What is the same from run to run comes first, since a provider caches a prompt b
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from frlm_protocol.runs import Tool
+
+MAX_EARLIER_CODE_BYTES = 1500
+MAX_EARLIER_OUTPUT_BYTES = 500
+MAX_EARLIER_TEXT_BYTES = 2000
+
+
+class EarlierTurn(NamedTuple):
+    """An earlier question of the conversation."""
+
+    question: str
+    answer: str  # JSON text, or "" if there was none
+    cells: tuple[tuple[str, str], ...]  # each one's code and output, if it has been run again
 
 
 @dataclass(frozen=True)
@@ -18,7 +33,8 @@ class PromptInputs:
     is_lazy: bool = False
     instructions: str | None = None  # the user's
     schema: str | None = None  # of the answer, as JSON text
-    out: str | None = None  # the name of the file that gets the rows
+    has_out: bool = False  # the rows go to a file
+    earlier: tuple[EarlierTurn, ...] = ()
 
 
 _SYSTEM = """\
@@ -77,12 +93,42 @@ def opening(inputs: PromptInputs, budget: str, room_bytes: int, max_output_chars
         f"holds {inputs.sub_prompt_tokens:,} tokens. You see {max_output_chars:,} characters of "
         "a block's output."
     ]
-    if inputs.out:
-        facts.append(f"The user wants a table: emit() each row, and they go to {inputs.out}.")
+    if inputs.has_out:
+        facts.append("The user wants a table in a file: emit() each row.")
     if inputs.schema:
         facts.append(f"FINAL's value must fit this JSON Schema: {inputs.schema}")
-    outline = clip(inputs.outline, room_bytes - len(question.encode()))
-    return "\n\n".join([outline, "\n".join(facts), f"Question: {question}"])
+    room_bytes -= len(question.encode())
+    outline = clip(inputs.outline, room_bytes // 2 if inputs.earlier else room_bytes)
+    earlier = conversation(inputs.earlier, room_bytes - len(outline.encode()))
+    return "\n\n".join(filter(None, [outline, earlier, "\n".join(facts), f"Question: {question}"]))
+
+
+def conversation(turns: tuple[EarlierTurn, ...], room_bytes: int) -> str:
+    """The latest turns that fit, each with its cells if there is room for those too."""
+    parts: list[str] = []
+    for turn in reversed(turns):
+        most_bytes = min(MAX_EARLIER_TEXT_BYTES, max(80, room_bytes // 3))
+        asked = f"Asked: {clip(turn.question, most_bytes)}"
+        answered = f"Answered: {clip(turn.answer, most_bytes) or '(the run failed)'}"
+        cells = [
+            f"```repl\n{clip(code, MAX_EARLIER_CODE_BYTES)}\n```"
+            + f"\nOutput:\n{clip(output, MAX_EARLIER_OUTPUT_BYTES)}" * bool(output)
+            for code, output in turn.cells
+        ]
+        forms = ("\n".join([asked, *kept, answered]) for kept in (cells, cells[-1:], []))
+        if not (part := next((form for form in forms if len(form.encode()) <= room_bytes), "")):
+            break
+        parts.append(part)
+        room_bytes -= len(part.encode())
+    if not parts:
+        return ""
+    kept = " Its variables are still defined; SHOW_VARS() lists them."
+    heading = "Earlier in this conversation." + kept * any(turn.cells for turn in turns)
+    return "\n".join([heading, *reversed(parts)])
+
+
+def tool_line(tool: Tool) -> str:
+    return f"{tool.name}{tool.signature}: the user's own. {tool.doc}"
 
 
 def limit_note(limit: str) -> str:

@@ -27,6 +27,7 @@ _MAX_OPEN_BATCHES = 4096
 _SLICE_CALLS = 64
 _RESULTS_FRAME_CHARS = 2**20
 _DIVERGED = Failure(Kind.DIVERGED, "the journal has no answer to this sub-query")
+_NOT_ASKED = Failure(Kind.LIMIT, "the earlier run ended without an answer to this")
 
 RunChild = Callable[[sessions.Recurse, str, Span], Awaitable[str | Failure]]
 
@@ -83,7 +84,7 @@ class SandboxConnection:
                 case sessions.Recurse():
                     self._start_child(message, span)
                 case sessions.Lookup():
-                    self._sandbox.post(await self._lookups.answer(message, span))
+                    self._sandbox.post(await self._lookups.answer(message, self._keys, span))
                 case sessions.Buffer(key, preview):
                     note = span.child("Env.SetContext", {})
                     note.payloads.update(key=key.encode(), value=preview.encode())
@@ -148,6 +149,14 @@ class SandboxConnection:
             return value_of(run.recording, span)
         if refusal := _malformed(asked) or run.routes.refusal(asked.venue):
             return refusal
+        if action is Action.LIVE and run.replay.is_rebuilding and run.earlier:
+            # It asks nothing again. What had an answer gets that from `RunParts.start`.
+            (before,) = run.earlier.at([key])
+            if before and "error.type" not in before.attributes:
+                return None
+            failure = value_of(run.earlier, before) if before else _NOT_ASKED
+            assert isinstance(failure, Failure)
+            return run.admit(Step.SUB_QUERY, path, key, failure, cell)
         if action is Action.LIVE:
             return run.admit(Step.SUB_QUERY, path, key, run.state.admit_call(), cell)
         return action if isinstance(action, Failure) else _DIVERGED
@@ -213,7 +222,8 @@ class SandboxConnection:
 
     async def _confirm(self, calls: list[sessions.Call]) -> None:
         run = self._run
-        if calls and run.spec.options.confirm_above is not None and not run.replay.is_replay:
+        is_free = run.replay.is_replay or run.replay.is_rebuilding
+        if calls and run.spec.options.confirm_above is not None and not is_free:
             until = run.state.asked + sum(call.batch not in self._batches for call in calls)
             await run.confirm([call.request for call in calls], run.policy(calls[0].policy), until)
 

@@ -1,4 +1,4 @@
-"""A program's questions about its context. Those whose answers could change are journalled."""
+"""A program's requests, but for sub-queries. Those whose answers could change are journalled."""
 
 from collections.abc import Awaitable, Callable
 from types import NoneType
@@ -9,19 +9,23 @@ from trio.to_thread import run_sync as in_thread
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.runs.parts import RunParts
-from frlm_conductor.runs.replay import Action, Diverged, Step, lookup_key
+from frlm_conductor.runs.replay import Action, Diverged, JournalKeys, Step, lookup_key
 from frlm_conductor.runs.searches import NoVectors, Searches
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.contexts import Gap
 from frlm_protocol.errors import InputChanged, UsageError
+from frlm_protocol.runs import SavedFile
+from frlm_protocol.saved_files import check_file
 from frlm_protocol.sessions import (
     CHECKPOINT,
     MAX_READ_BYTES,
+    CallTool,
     Chunks,
     Found,
     Locate,
     Lookup,
     Read,
+    Save,
     Search,
     Sync,
     Window,
@@ -36,7 +40,7 @@ _MAX_FRAGMENT_TOKENS = 4000
 _GROWN = "the file changed: what was added after the run began is unread. A new run reads it"
 _FOUND = Decoder(Found)
 
-Journalled = Chunks | Search | Locate | Window
+Journalled = CallTool | Chunks | Search | Locate | Window
 
 
 class Lookups:
@@ -46,13 +50,19 @@ class Lookups:
         self._context = context
         self._searches = Searches(run, context.index)
 
-    async def answer(self, lookup: Lookup, parent: Span) -> Found:
+    async def answer(self, lookup: Lookup, keys: JournalKeys, parent: Span) -> Found:
         """Raises InputChanged or Diverged."""
         match lookup.what:
             case Sync():
                 found = Found(lookup.id)
             case Read(ranges):
                 found = await in_thread(self._read, lookup.id, ranges)
+            case Save(name, data):
+                found = Found(lookup.id, error=self._save(name, data, parent))
+            case CallTool() as call:
+                key = keys.of_tool_call(call)
+                found = replace(await self.find(call, parent, key), id=lookup.id)
+                await self._run.journal.durable()
             case question:
                 found = replace(await self.find(question, parent), id=lookup.id)
         if not self._run.replay.is_replay:
@@ -61,9 +71,9 @@ class Lookups:
             state.gaps += [gap for gap in gaps if gap not in state.gaps]
         return found
 
-    async def find(self, question: Journalled | None, parent: Span) -> Found:
-        """None asks for the root model's window."""
-        run, key = self._run, lookup_key(self._path, question)
+    async def find(self, question: Journalled | None, parent: Span, key: str = "") -> Found:
+        """None asks for the root model's window. `key` is for one whose answer may differ."""
+        run, key = self._run, key or lookup_key(self._path, question)
         (recorded,) = run.recorded([key])
         action = run.decide(Step.LOOKUP, self._path, key, recorded)
         if action is Action.BREAK and parent.name == "Env.Exec":
@@ -115,6 +125,28 @@ class Lookups:
     async def locate(self, asked: Locate, _span: Span) -> Found:
         return Found(0, (await in_thread(self._context.locate, asked.fragment_id),))
 
+    async def call_tool(self, asked: CallTool, span: Span) -> Found:
+        run = self._run
+        if run.replay.is_replay:
+            raise UsageError("the journal has no answer to this, and a replay calls no tool")
+        span.set({"gen_ai.tool.name": asked.name[:200]})
+        span.payloads["arguments"] = asked.arguments.encode()
+        run.replay.went_live = True
+        span.payloads["answer"] = outcome = (await run.tools.call(asked)).encode()
+        return Found(0, data=(outcome,))
+
+    def _save(self, name: str, data: bytes, cell: Span) -> str | None:
+        """Says why, if it cannot."""
+        files = self._run.state.files
+        try:
+            check_file(name, len(data), files.values())
+        except UsageError as error:
+            return str(error)
+        with cell.child("Env.Save", {"frlm.size": len(data)}) as span:
+            span.payloads.update(name=name.encode(), file=data)
+        files[name] = SavedFile(name, len(data), span.id)
+        return None
+
     def _read(self, lookup_id: int, ranges: list[tuple[int, int, int]]) -> Found:
         if sum(abs(end - start) for _, start, end in ranges) > MAX_READ_BYTES:
             return Found(lookup_id, error=f"one read is at most {MAX_READ_BYTES:,} bytes")
@@ -129,6 +161,7 @@ class Lookups:
 # Each journalled question, with the name of its span and what answers it.
 _JOURNALLED: dict[type, tuple[str, Callable[[Lookups, Any, Span], Awaitable[Found]]]] = {
     NoneType: ("Env.Window", Lookups.root_window),
+    CallTool: ("Env.CallTool", Lookups.call_tool),
     Window: ("Env.Window", Lookups.window),
     Chunks: ("Env.LoadFragment", Lookups.chunks),
     Locate: ("Env.LoadFragment", Lookups.locate),

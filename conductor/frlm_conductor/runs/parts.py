@@ -11,6 +11,7 @@ from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.nodes.dispatcher import TICK_S
 from frlm_conductor.runs.breakpoints import BreakpointPrompt
 from frlm_conductor.runs.cache import cache_key
+from frlm_conductor.runs.caller_tools import CallerTools
 from frlm_conductor.runs.calls import Caller, Record
 from frlm_conductor.runs.executor import Executor, TracedCall
 from frlm_conductor.runs.recorded import earlier_answers, value_of
@@ -83,6 +84,7 @@ class RunParts:
         self.is_hosted = spec.hosted and not replay.is_replay  # on invited workers' sandboxes
         self.prompt = BreakpointPrompt()
         self.superseded = set(recording.forgotten if recording else ())  # keys
+        self.tools = CallerTools()
         self.followers = 0  # clients that are following the run
         self.embedding_turn = trio.Lock()  # so that no two sessions pay for the same vectors
         self._abandon = abandon

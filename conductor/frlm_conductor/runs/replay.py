@@ -44,7 +44,7 @@ class Step(Enum):
     SUB_QUERY = auto()
     TURN = auto()  # of the root model
     CHILD = auto()
-    LOOKUP = auto()  # a search, or a question about fragments
+    LOOKUP = auto()  # a search, a question about fragments, or a call of the caller's tool
 
 
 class Action(Enum):
@@ -78,6 +78,7 @@ class Replay:
         """`refusals` answer any unrecorded step of a run that was cut off by a limit."""
         self.mode = mode
         self.went_live = False  # a model was asked something that the journal did not hold
+        self.is_rebuilding = False  # a follow-up is running the earlier turns' cells again
         self.breakpoint: str | None = None  # a key
         self._due_in: str | None = None  # the session that has come to the breakpoint
         self._last_refusals = refusals or {}
@@ -162,6 +163,9 @@ class JournalKeys:
     def of_child(self, asked: sessions.Recurse) -> str:
         """It is also the path of the child's session."""
         return self._next(_hash([asked.prompt, asked.parts]))
+
+    def of_tool_call(self, asked: sessions.CallTool) -> str:
+        return self._next(_hash(asked))
 
     def of_turn(self) -> str:
         self.turns += 1

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -17,6 +18,7 @@ from frlm_conductor.contexts.gather import from_texts
 from frlm_conductor.nodes.hosts import SandboxDied, SandboxLost
 from frlm_conductor.root.loop import Ending, PromptInputs, run_root
 from frlm_conductor.root.outline import outline
+from frlm_conductor.root.prompts import EarlierTurn, tool_line
 from frlm_conductor.runs.connection import SandboxConnection
 from frlm_conductor.runs.lookups import Lookups
 from frlm_conductor.runs.origins import Origin, origins
@@ -24,25 +26,29 @@ from frlm_conductor.runs.parts import RunParts
 from frlm_conductor.runs.recorded import value_of
 from frlm_conductor.runs.replay import END, START, Action, Diverged, JournalKeys, Mode, Step
 from frlm_conductor.runs.state import Answer
+from frlm_conductor.scheduling.fleet import OWNER
 from frlm_conductor.scheduling.sandbox_slots import SandboxRequest
 from frlm_protocol import sessions
 from frlm_protocol.calls import Failure, Kind, Request
 from frlm_protocol.codec import encode
 from frlm_protocol.contexts import MAX_WHOLE_BYTES, Gap, Source
+from frlm_protocol.errors import UsageError
 from frlm_protocol.functions import prompt_lines
 from frlm_protocol.money import dollars, nanos
-from frlm_protocol.runs import Program, Reader
+from frlm_protocol.runs import MAX_REMEMBERED_CHARS, Program, Reader
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import Blobs
+from frlm_traces.catalog import Catalog
 from frlm_traces.cells import RecordedSession, recorded_sessions
 from frlm_traces.pins import Pin
-from frlm_traces.recording import REFUSED
+from frlm_traces.recording import REFUSED, Recording
 from frlm_traces.spans import Spans, StoredSpan, split_key
 from frlm_traces.store import Store
 from frlm_traces.tracing import Span
 
 MAX_PRINTED_CHARS = 100_000
 MAX_LOST_SANDBOXES = 5
+_EARLIER_OUTPUT_CHARS = 2000
 _LOST = "A new sandbox has taken its place, so every variable and import is gone."
 _URGENT_IN_0_1 = re.compile(r"^(The run has reached --|This is your last turn\.)", re.MULTILINE)
 
@@ -65,6 +71,8 @@ class Session:
         # While this is set, recorded cells take the root's place, here and in child runs.
         self._recorded: dict[str, RecordedSession] | None = None
         self._opened: sessions.Open
+        self._by_root = False
+        self._is_earlier = False  # its cell, or its parent's, is of a conversation's earlier turn
         self._origins: dict[str, Origin] = {}  # of a child's documents that came as plain text
         self._begin()
         self._connection: SandboxConnection
@@ -97,11 +105,12 @@ class Session:
 
     async def _answer(self, program: Program | None) -> Ending:
         spec = self._run.spec
+        self._by_root = program is None and bool(spec.root_model)
         try:
             async with background() as self._nursery:
                 await self._nursery.start(self._keep_sandbox)
                 await self._stop_if_due(self._path + START)
-                if program is None and spec.root_model:
+                if self._by_root:
                     if self._run.replay.is_replay and self._recorded is None:
                         number = split_key(self._span.key)[0]
                         self._recorded = await in_thread(recorded_sessions, self._spans, number)
@@ -134,11 +143,12 @@ class Session:
         return reply
 
     async def execute(self, code: str, max_output_chars: int) -> sessions.CellDone:
+        return await self._execute_for_root(sessions.Exec(code, "", max_output_chars))
+
+    async def _execute_for_root(self, cell: sessions.Exec) -> sessions.CellDone:
         name = f"<cell {self._keys.cells + 1}>"
         try:
-            done = await self._execute(
-                sessions.Exec(code, name, max_output_chars, interactive=True)
-            )
+            done = await self._execute(replace(cell, filename=name, interactive=True))
         except SandboxDied as death:
             self._run.state.gaps += self._gaps
             self._gaps = ()
@@ -146,7 +156,7 @@ class Session:
             await self._discarded.wait()
             await self._nursery.start(self._keep_sandbox)
             done = sessions.CellDone(error=f"{death}\n{_LOST}")
-        self._seen.update(encode([code, done.output, done.error]))
+        self._seen.update(encode([cell.code, done.output, done.error]))
         return done
 
     def limit_reached(self) -> str | None:
@@ -181,7 +191,10 @@ class Session:
             sum(each.size_bytes for each in documents),
             self._opened.arguments.schema,
         )
+        earlier = () if self._depth else await self._rebuild()
         inputs = PromptInputs(
+            earlier=earlier,
+            has_out=self._run.spec.has_out and not self._depth,
             query=self._query,
             outline=await in_thread(outline, documents, self._context.read),
             has_text=size_bytes > 0,
@@ -191,27 +204,74 @@ class Session:
             window_tokens=(await self._lookups.find(None, self._span)).tokens,
             sub_prompt_tokens=(await self._lookups.find(sessions.Window(), self._span)).tokens,
             max_turns=options.max_turns,
-            functions=tuple(prompt_lines(self._opened)),
+            functions=(*prompt_lines(self._opened), *map(tool_line, self._opened.tools)),
         )
         ending = await run_root(self, inputs)
         if ending.forced and not state.stopped_by:
             state.note_limit("max-turns")
         return ending
 
+    async def _rebuild(self) -> tuple[EarlierTurn, ...]:
+        """Runs a conversation's cells again, with the run that this one follows answering.
+
+        This run's journal then holds all of them with their answers, so it replays by itself.
+        """
+        run, spans, store = self._run, self._spans, self._run.services.store
+        if run.spec.follows is None:
+            return ()
+        client, catalog = run.account.client, Catalog(store)
+        if not catalog.has(run.spec.follows):
+            raise UsageError(f"run {run.spec.follows}, which this one follows, has been deleted")
+        entry = catalog.find(run.spec.follows, None if client == OWNER else client)
+        spec, recorded = (
+            catalog.spec(entry.run),
+            await in_thread(recorded_sessions, spans, entry.number),
+        )
+        cells = [] if spec.top_program else recorded.get("", RecordedSession()).lasting(spans)
+        ran: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)  # by question
+        run.earlier = await in_thread(Recording, store, entry.number, ())
+        self._recorded, run.replay.is_rebuilding = recorded, True
+        try:
+            for cell in cells:
+                query, code = (
+                    spans.text(cell, "query") or spec.query,
+                    spans.text(cell, "code") or "",
+                )
+                done = await self._run_again(cell, query)
+                failure = (done.error or "").strip().rpartition("\n")[2]
+                ran[query[:MAX_REMEMBERED_CHARS]].append((code, (done.output + failure).strip()))
+        finally:
+            self._recorded, run.earlier, run.replay.is_rebuilding = None, None, False
+        self._is_earlier = self._connection.limited = False
+        turns = [
+            EarlierTurn(each.question, each.answer, tuple(ran.pop(each.question, ())))
+            for each in reversed(run.spec.exchanges)
+        ]
+        return tuple(reversed(turns))
+
+    async def _run_again(self, cell: StoredSpan, earlier_query: str | None) -> sessions.CellDone:
+        if not self._depth:
+            self._is_earlier = earlier_query is not None
+        code, clock = (self._spans.text(cell, name) for name in ("code", "clock"))
+        again = sessions.Exec(code or "", "", _EARLIER_OUTPUT_CHARS, earlier_query=earlier_query)
+        return await self._execute_for_root(replace(again, clock=tuple(json.decode(clock or "[]"))))
+
     async def _run_recorded(self, recorded: dict[str, RecordedSession]) -> Ending:
         """Runs the cells that the root wrote, however its replies would be read today."""
         session, spans, final = recorded.get(self._path, RecordedSession()), self._spans, None
         for cell, turn in session.cells:
             await self._pass_turns(turn)
-            final = (await self.execute(spans.text(cell, "code") or "", 0)).final
+            final = (await self._run_again(cell, spans.text(cell, "query"))).final
         await self._pass_turns(math.inf)
         if (done := session.done) is None:
             action = self._run.decide(Step.TURN, self._path, self._path + END, None)
-            if isinstance(action, Failure):
-                return Ending(None, error=action.message)
-            raise Diverged("the journal does not say how this session ended")
+            if action is Action.DIVERGED:
+                raise Diverged("the journal does not say how this session ended")
+            return Ending(
+                None, error=action.message if isinstance(action, Failure) else "it was cut off"
+            )
         answer = spans.text(done, "answer")
-        if answer not in (None, final):
+        if self._run.replay.is_replay and answer not in (None, final):
             raise Diverged("the cells gave another final value").within(done.id)
         return Ending(answer, done.attributes["frlm.forced"], done.error, spans.text(done, "doubt"))
 
@@ -273,6 +333,8 @@ class Session:
 
         span = self._span.child("Env.Exec", {"frlm.file": cell.filename}, self._last_turn_span)
         span.payloads["code"] = cell.code.encode()
+        if cell.earlier_query is not None:
+            span.payloads["query"] = cell.earlier_query.encode()
         with span:
             try:
                 done = await self._connection.execute(cell, span)
@@ -296,7 +358,8 @@ class Session:
             span.set({"frlm.place": key})
             span.end(done.error and done.error.strip().rpartition("\n")[2][:200])
         self._gaps = done.gaps
-        run.state.sources.update(dict.fromkeys(map(self._as_parent_sees, done.sources)))
+        if not self._is_earlier:
+            run.state.sources.update(dict.fromkeys(map(self._as_parent_sees, done.sources)))
         return done
 
     def _end_rows(self, cell: sessions.Exec, span: Span, done: sessions.CellDone) -> None:
@@ -359,6 +422,8 @@ class Session:
                 if self._depth
                 else run.spec.arguments,
                 may_emit=not self._depth,
+                tools=run.spec.tools,
+                saves_written=self._by_root and not self._depth,
             )
             sandbox.post(self._opened)
             connection = SandboxConnection(
@@ -396,6 +461,7 @@ class Session:
                 pin.release()  # the journal now names the child's texts
                 child = Session(run, path, asked.prompt, context, self._texts, span)
                 child._recorded, child._origins = self._recorded, self._origins
+                child._is_earlier = self._is_earlier
                 if asked.parts is not None:
                     child._origins = await in_thread(
                         origins, asked.parts, context.manifest, self._context, self._origins

@@ -16,7 +16,7 @@ from frlm_protocol.calls import TOOL_PREFIX, Failure, Kind
 from frlm_protocol.contexts import Gap, Source
 from frlm_protocol.control import Indexing
 from frlm_protocol.money import dollars, nanos
-from frlm_protocol.runs import Options, RunResult, RunSpec
+from frlm_protocol.runs import Options, RunResult, RunSpec, SavedFile
 
 MAX_GAPS = 1000
 MAX_SOURCES = 100_000
@@ -86,6 +86,7 @@ class RunState:
         self.sessions: defaultdict[str, SessionCounts] = defaultdict(SessionCounts)  # by path
         self.gaps: list[Gap] = list(spec.manifest.gaps)
         self.sources: dict[Source, None] = {}
+        self.files: dict[str, SavedFile] = {}
         self._spec = spec
         self._options = spec.options
         self._order = 0
@@ -232,6 +233,7 @@ class RunState:
             skipped=self._spec.manifest.skips,
             answered_by=dict(models.most_common()),
             unaudited=dict(unaudited.most_common()),
+            files=tuple(self.files.values()),
         )
 
     def _refuse(self, flag: str) -> Failure:

@@ -174,3 +174,14 @@ async def test_the_run_is_cancelled_when_the_client_leaves(front, held, monkeypa
     await until(lambda: not registry.count_live())
     errors = [(await front.client.attach(each.run)).error for each in await front.client.runs()]
     assert errors == ["the run was cancelled"] * 2
+
+
+async def test_a_chat_follows_an_earlier_one_of_the_same_token(front):
+    await front.worker("a", reader)
+    async with connect(front) as client:
+        first = await ask(client)
+        second = await ask(client, [user("Say it again?")], extra_body={"follows": first.id})
+        assert second.choices[0].message.content == "It is 7391."
+    async with connect(front, create_token(front.store)) as other:
+        with pytest.raises(openai.NotFoundError):
+            await ask(other, extra_body={"follows": first.id})

@@ -220,3 +220,12 @@ def test_a_missing_extra_is_named_with_its_command(machine):
     done = subprocess.run(command, env=machine.env, capture_output=True, text=True)
     assert done.returncode == 2
     assert "needs the mcp extra" in done.stderr
+
+
+async def test_a_follow_up_is_only_of_a_run_that_this_server_started(machine, server):
+    async with agent(machine, "docs", "--root", server.spec()) as client:
+        first = await reply(client, "ask", question="When?")
+        second = await reply(client, "ask", question="Sure?", follows=first["run"])
+        assert second["answer"] == first["answer"]
+        assert any("Asked: When?" in request.prompt for request in server.requests)
+        assert "not a run that" in await refusal(client, "ask", question="?", follows="0" * 12)

@@ -6,6 +6,7 @@ import linecache
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from types import CodeType, ModuleType
 
 from msgspec.structs import asdict
@@ -13,11 +14,14 @@ from msgspec.structs import asdict
 from frlm_protocol.functions import function_names, reader_names
 from frlm_protocol.sessions import CellDone, Exec
 from frlm_worker.runtime import api, printing
+from frlm_worker.runtime.caller_tools import stand_in_for
 from frlm_worker.runtime.determinism import Clock, program_builtins
 from frlm_worker.runtime.functions import nested
 from frlm_worker.runtime.grounding import Grounding, Grounds
 from frlm_worker.runtime.output import Output, shortened
+from frlm_worker.runtime.saving import WrittenFiles
 from frlm_worker.runtime.session import Session
+from frlm_worker.runtime.sources import Sources
 from frlm_worker.runtime.texts import Files
 from frlm_worker.runtime.watchdog import CellTimeout
 
@@ -44,11 +48,14 @@ class Cells:
         )
         # As built-ins, these give way to a variable of the same name.
         self._unreserved = {name: getattr(api, name) for name in function_names(reserved=False)}
+        tools = {tool.name: stand_in_for(tool) for tool in session.opened.tools}
+        self._unreserved |= tools
         builtins = program_builtins(session.opened.seed, self._clock)
         session.namespace["__builtins__"] = builtins | self._unreserved
         predefined = [*session.reserved, *session.namespace["__builtins__"]]
-        self._grounding = Grounding(["context", "files", *reader_names()], predefined)
+        self._grounding = Grounding(["context", "files", *reader_names(), *tools], predefined)
         self._grounds = Grounds()
+        self._written = WrittenFiles() if session.opened.saves_written else None
         self._restore_names()
         self._install_env()
         threading.excepthook = self._report_thread
@@ -56,6 +63,9 @@ class Cells:
     def run(self, cell: Exec) -> CellDone:
         session = self._session
         session.final, session.emitted_rows, self._grounds = None, 0, Grounds()
+        session.is_rebuilding = cell.earlier_query is not None
+        query = cell.earlier_query or session.opened.query
+        session.namespace["query"] = session.reserved["query"] = query
         if cell.interactive:
             session.namespace["__builtins__"]["print"] = printing.print
             sys.displayhook = printing.display
@@ -68,6 +78,9 @@ class Cells:
         answer = session.namespace.get("answer")
         if isinstance(answer, dict) and "ready" in answer:
             error = self._take_answer(answer, error)
+        if session.is_rebuilding:
+            session.sources = Sources(session.documents)
+        self._see_to_files()
         shows_text = self._grounds.shows_text and bool(self._output.getvalue().strip())
         for name in self._restore_names():
             if cell.interactive and session.final is None:
@@ -109,6 +122,14 @@ class Cells:
                 error.args = error.args or ("the sandbox is out of memory; keep less at once",)
             return self._traceback(error)
         return None
+
+    def _see_to_files(self) -> None:
+        session = self._session
+        if self._written and session.is_rebuilding:
+            self._written.pass_over()
+        elif self._written and session.final is not None and (files := self._written.unsaved()):
+            with suppress(CellTimeout), session.watchdog.watching(session.opened.cell_timeout_s):
+                self._written.save(files)
 
     def _refill_reserve(self) -> None:
         try:

@@ -18,7 +18,6 @@ MAX_SUBMIT_CALLS = 2048
 MAX_SUBMIT_BYTES = 4 * 2**20
 MAX_UNSENT_MESSAGES = 1024
 
-Question = wire.Chunks | wire.Search | wire.Locate | wire.Window | wire.Read | wire.Sync
 OnResults = Callable[[list[wire.Result]], None]
 OnRetract = Callable[[list[int]], None]
 
@@ -88,7 +87,7 @@ class Channel:
             self.send(wire.Submit([call], held))
             self._submit_bytes = size_bytes
 
-    def look_up(self, question: Question) -> wire.Found:
+    def look_up(self, question: wire.Question) -> wire.Found:
         self._watchdog.check()
         id = self.take_ids()
         self.send(wire.Lookup(id, question))

@@ -38,6 +38,8 @@ class Session:
     final: str | None = None  # JSON text
     emitted_bytes: int = 0
     emitted_rows: int = 0  # by the current cell
+    saved: set[str] = field(default_factory=set)  # files' names
+    is_rebuilding: bool = False  # the cell is an earlier turn's, whose results the user has
 
     active: ClassVar["Session | None"] = None
 
@@ -70,6 +72,8 @@ class Session:
                 f"the row is {len(data):,} bytes of JSON, the limit {MAX_ROW_BYTES:,}; split it"
             )
         self.watchdog.check()
+        if self.is_rebuilding:
+            return
         with self.channel.lock:
             if self.emitted_bytes + len(data) > MAX_EMITTED_BYTES:
                 raise ValueError(f"a run emits at most {MAX_EMITTED_BYTES:,} bytes; emit less")

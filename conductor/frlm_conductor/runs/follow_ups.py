@@ -1,0 +1,57 @@
+"""A follow-up: a new run over an earlier one's text, which knows what was asked and answered."""
+
+import re
+
+from msgspec.structs import replace
+
+from frlm_conductor.runs.registry import RunRegistry
+from frlm_protocol.errors import UsageError
+from frlm_protocol.runs import MAX_REMEMBERED_CHARS, Exchange, RunSpec
+
+MAX_EXCHANGES = 200
+_WORDS_OF_A_WHOLE_QUESTION = 4
+
+_REFERS_BACK = re.compile(
+    r"(?i)^\W*(and|but|also|or|(what|how) about)\b"
+    r"|\b(it|its|they|them|their|he|she|his|her|those|these|then|that one|same)\b"
+)
+_NUMBER = re.compile(r"\b\d+(?:[.,]\d+)*\b")
+_NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+\b")
+
+
+async def follow_up(registry: RunRegistry, client: str, run_id: str, spec: RunSpec) -> RunSpec:
+    """Fills in what the spec takes from the run that it follows, if any. Raises UsageError."""
+    if spec.follows is None:
+        return spec
+    entry = registry.find(client, spec.follows)
+    registry.check_paths(entry, allowed=False)
+    if spec.manifest.files():
+        raise UsageError(f"a follow-up has the text of run {entry.run}, and takes no more")
+    if entry.result is None:
+        raise UsageError(f"run {entry.run} has not ended; `frlm resume` it, or wait for it")
+    earlier = registry.catalog.spec(entry.run)
+    if len(earlier.exchanges) >= MAX_EXCHANGES:
+        raise UsageError(f"a conversation has at most {MAX_EXCHANGES} follow-ups; start another")
+    answer = "" if entry.result.status == "failed" else entry.result.answer
+    last = Exchange(earlier.query[:MAX_REMEMBERED_CHARS], answer[:MAX_REMEMBERED_CHARS])
+    spec = replace(
+        spec, manifest=earlier.manifest, follows=entry.run, exchanges=(*earlier.exchanges, last)
+    )
+    planned, _ = await registry.plan(client, run_id, spec)
+    if planned.top_program == spec.rootless:
+        return replace(spec, query=whole_question(last.question, spec.query))
+    return spec
+
+
+def whole_question(earlier: str, question: str) -> str:
+    """With no root to read the conversation, one that cannot stand alone joins the one before.
+
+    Its number or name replaces the earlier one's last, which would lead to the old answer.
+    """
+    if len(question.split()) >= _WORDS_OF_A_WHOLE_QUESTION and not _REFERS_BACK.search(question):
+        return question
+    for kind in (_NUMBER, _NAME):
+        new, old = kind.findall(question), kind.findall(earlier)
+        if new and old:
+            earlier = re.sub(rf"\b{re.escape(old[-1])}\b", new[0], earlier)
+    return f"{earlier} {question}"

@@ -1,0 +1,120 @@
+"""The caller's tools, typed answers and saved files."""
+
+import dataclasses
+import threading
+
+import pydantic
+import pytest
+import trio
+
+import frlm
+from frlm_conductor.runs import caller_tools
+from tests.support.model_server import model_server
+from tests.support.roots import cell, in_turn
+
+USES_TOOLS = """
+    prices = [price("tea"), price("tea", count=2)]
+    try:
+        price("gold")
+    except KeyError as error:
+        prices.append(f"{type(error).__name__}: {error}")
+    FINAL([prices, llm_query_batched(["a", "b"])[1] or None])
+"""
+
+
+class OutOfStock(KeyError):
+    pass
+
+
+async def test_a_tool_runs_in_the_caller_and_never_twice(local):
+    calls = []
+
+    def price(item: str, count: int = 1, token="hunter2") -> int:
+        """What it costs today."""
+        calls.append(item)
+        if item == "gold":
+            raise OutOfStock(item)
+        return count * len(calls)
+
+    with model_server(lambda _: cell(USES_TOOLS)) as root, model_server() as server:
+        async with local.connect() as client:
+            models = {"root": root.spec("root"), "model": server.spec()}
+            first = await client.ask("Price?", text="x", tools=[price], max_calls=1, **models)
+            assert first.answer == [[1, 4, "OutOfStock: 'gold'"], None]
+            assert (await client.replay(first.run)).answer == first.answer
+            resumed = await client.resume(first.run, max_calls=2, tools=[price])
+            assert (resumed.answer, calls) == ([first.answer[0], "b"], ["tea", "tea", "gold"])
+    system = root.requests[0].messages[0]["content"]
+    assert "price(item: str, count: int = 1, " in system
+    assert "What it costs today." in system
+    assert "hunter2" not in system
+
+
+async def test_a_caller_that_has_gone_is_a_named_failure(local, monkeypatch):
+    monkeypatch.setattr(caller_tools, "CALLER_WAIT_S", 0.05)
+    is_called, may_return = threading.Event(), threading.Event()
+
+    def slow():
+        is_called.set()
+        may_return.wait(20)
+        return 7
+
+    program = local.program("try:\n    FINAL(slow())\nexcept Exception:\n    FINAL(0)")
+    with model_server() as server:
+        async with local.connect() as client:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(lambda: client.run(program, tools=[slow], model=server.spec()))
+                await trio.to_thread.run_sync(is_called.wait, 20)
+                nursery.cancel_scope.cancel()
+            may_return.set()
+            await client.cancel("last")
+            without = await client.resume("last")
+            assert (without.status, without.answer) == ("failed", None)
+            assert "the tool slow has gone" in without.error
+            monkeypatch.undo()
+            assert (await client.resume("last", tools=[slow])).answer == 7
+
+
+async def test_a_tool_that_no_program_could_call_is_refused(local):
+    async def later():
+        pass
+
+    def grep():
+        pass
+
+    for tool in (lambda: 1, later, grep, "text"):
+        with pytest.raises(frlm.UsageError, match="tool"):
+            await local.ask("What?", text="x", tools=[tool])
+
+
+@dataclasses.dataclass
+class Line:
+    text: str
+
+
+@dataclasses.dataclass
+class Found:
+    lines: list[Line]
+
+
+class Count(pydantic.BaseModel):
+    n: int
+
+    @pydantic.field_validator("n")
+    @classmethod
+    def is_even(cls, n):
+        assert n % 2 == 0, "odd"
+        return n
+
+
+async def test_the_answer_is_of_the_schemas_class(local):
+    replies = "[context]", "{'lines': [{'text': context}]}", *["{'n': len(context)}"] * 2
+    with model_server(in_turn(*(cell(f"FINAL({each})") for each in replies))) as root:
+        async with local.connect() as client:
+            found, even, odd = [
+                await client.ask("What?", text=text, root=root.spec(), schema=kind)
+                for text, kind in (("ab", Found), ("ab", Count), ("abc", Count))
+            ]
+    assert (found.answer, even.answer) == (Found([Line("ab")]), Count(n=2))
+    assert even.to_dict()["answer"] == {"n": 2}
+    assert (odd.status, odd.answer, "odd" in odd.error) == ("failed", None, True)
