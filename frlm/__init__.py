@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from frlm.blocking import ask, estimate, run
+    from frlm.blocking import aask, arun, ask, estimate, run
     from frlm.client.client import Client
     from frlm.client.connecting import connect
     from frlm.client.events import Event, Question, Started
@@ -33,6 +33,8 @@ __all__ = [
     "Source",
     "Started",
     "UsageError",
+    "aask",
+    "arun",
     "ask",
     "connect",
     "estimate",
@@ -54,6 +56,8 @@ _MODULES = {
     "Source": "frlm_protocol.contexts",
     "Started": "frlm.client.events",
     "UsageError": "frlm_protocol.errors",
+    "aask": "frlm.blocking",
+    "arun": "frlm.blocking",
     "ask": "frlm.blocking",
     "connect": "frlm.client.connecting",
     "estimate": "frlm.blocking",

@@ -1,11 +1,11 @@
-"""`ask` and `run` as plain calls. Each has a thread of its own, so a running event loop is fine."""
+"""`ask` and `run` as plain calls, and under asyncio. Each has a thread of its own."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from threading import Thread
-from typing import TypeVar, Unpack
+from typing import Generic, TypeVar, Unpack, cast
 
 import trio
 
@@ -27,7 +27,7 @@ def ask(
     no_sandbox: bool = False,
     **options: Unpack[Options],
 ) -> Result:
-    """Answers a question about files and folders, or about `text=`.
+    """Answers a question about files, folders and DataFrames, or about `text=`.
 
     With `root=`, that model writes the program. Otherwise a built-in one runs: `qa`, or the one
     that `program` names. Options have the names of `frlm ask`'s flags, as in `max_calls=100`.
@@ -48,6 +48,28 @@ def run(
     """Runs the program in a file, which sees `query`. In all else it is like `ask`."""
     with _naming_the_run(options):
         return _block(lambda c: c.run(program, *paths, query=query, **options), no_sandbox)
+
+
+async def aask(
+    question: str,
+    *paths: PathLike,
+    program: str | None = None,
+    no_sandbox: bool = False,
+    **options: Unpack[Options],
+) -> Result:
+    """`ask` under asyncio. Cancelling it stops the run, which can be resumed."""
+    return await _await(lambda c: c.ask(question, *paths, program=program, **options), no_sandbox)
+
+
+async def arun(
+    program: PathLike,
+    *paths: PathLike,
+    query: str = "",
+    no_sandbox: bool = False,
+    **options: Unpack[Options],
+) -> Result:
+    """`run` under asyncio. Cancelling it stops the run, which can be resumed."""
+    return await _await(lambda c: c.run(program, *paths, query=query, **options), no_sandbox)
 
 
 def estimate(
@@ -80,29 +102,55 @@ def _naming_the_run(options: Options) -> Iterator[None]:
         raise
 
 
-def _block(act: Callable[[Client], Awaitable[T]], no_sandbox: bool) -> T:
-    scope = trio.CancelScope()
-    token: Future[trio.lowlevel.TrioToken] = Future()
-    result: Future[T] = Future()
+class _Call(Generic[T]):
+    """Runs a client under trio, in a thread of its own."""
 
-    async def main() -> None:
-        token.set_result(trio.lowlevel.current_trio_token())
-        try:
-            with scope:
-                async with connect(no_sandbox=no_sandbox) as client:
-                    ended = await act(client)
-                result.set_result(ended)
-        except BaseException as error:
-            result.set_exception(error)
+    def __init__(self, act: Callable[[Client], Awaitable[T]], no_sandbox: bool) -> None:
+        self.ended: Future[T | None] = Future()  # with None if it was cancelled
+        self.ended.set_running_or_notify_cancel()
+        self._scope = trio.CancelScope()
+        self._token: Future[trio.lowlevel.TrioToken] = Future()
+        # The caller's context tells a notebook which cell `on_event` prints to.
+        arguments = [trio.run, self._main, act, no_sandbox]
+        self.thread = Thread(target=copy_context().run, args=arguments, name="frlm")
+        self.thread.start()
 
-    # The caller's context tells a notebook which cell `on_event` prints to.
-    thread = Thread(target=copy_context().run, args=[trio.run, main], name="frlm")
-    thread.start()
-    try:
-        return result.result()
-    except KeyboardInterrupt:
+    def cancel(self) -> None:
         with suppress(trio.RunFinishedError):
-            token.result().run_sync_soon(scope.cancel)
+            self._token.result().run_sync_soon(self._scope.cancel)
+
+    async def _main(self, act: Callable[[Client], Awaitable[T]], no_sandbox: bool) -> None:
+        self._token.set_result(trio.lowlevel.current_trio_token())
+        result = None
+        try:
+            with self._scope:
+                async with connect(no_sandbox=no_sandbox) as client:
+                    result = await act(client)
+            self.ended.set_result(result)
+        except BaseException as error:
+            self.ended.set_exception(error)
+
+
+def _block(act: Callable[[Client], Awaitable[T]], no_sandbox: bool) -> T:
+    call = _Call(act, no_sandbox)
+    try:
+        return cast(T, call.ended.result())
+    except KeyboardInterrupt:
+        call.cancel()
         raise
     finally:
-        thread.join()
+        call.thread.join()
+
+
+async def _await(act: Callable[[Client], Awaitable[T]], no_sandbox: bool) -> T:
+    import asyncio
+
+    loop = asyncio.get_running_loop()  # before a run starts, since it raises under trio
+    call = _Call(act, no_sandbox)
+    try:
+        return cast(T, await asyncio.wrap_future(call.ended))
+    except asyncio.CancelledError:
+        call.cancel()
+        raise
+    finally:
+        await loop.run_in_executor(None, call.thread.join)

@@ -23,7 +23,7 @@ files: Mapping[str, str]
 """The text of each file by its name, read when it is asked for."""
 
 arguments: dict[str, Any]
-"""The flags `labels`, `column`, `gold`, `schema` and `sample`. One that was not given is None."""
+"""The flags that are for the program, such as `labels`. One that was not given is None."""
 
 answer: dict[str, Any]
 """Set `answer["content"]` and `answer["ready"] = True` to end the run when the cell ends."""

@@ -9,14 +9,24 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from frlm import programs
 from frlm.client.inputs import built_in
 from frlm_protocol.columns import shared_columns
 from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import UsageError
-from frlm_protocol.runs import Arguments, Program
+from frlm_protocol.runs import Arguments, Options, Program
+from frlm_worker.models.specs import is_spec, parse_spec
 
 MAX_LABELS = 1000
 _MAX_NAMED_COLUMNS = 100
+_LABELLING = ("classify", "filter", "themes")
+# Each flag, with the built-in programs that take it.
+_SAVINGS = {
+    "fidelity": _LABELLING,
+    "margin": ("classify",),
+    "escalate": _LABELLING,
+    "pack": _LABELLING,
+}
 
 Labels = str | Sequence[str] | Mapping[str, str]
 
@@ -49,11 +59,49 @@ def program_for(arguments: Arguments, named: Program | None, *, has_root: bool) 
     has_labels = bool(arguments.labels or arguments.gold)
     if arguments.sample and (named == built_in("qa") or not (named or has_labels or has_root)):
         raise UsageError("qa searches all of the text, so it takes no --sample; name a --program")
-    if named is None:
-        return built_in("classify") if has_labels and not has_root else None
+    named = named or (built_in("classify") if has_labels and not has_root else None)
+    _check_savings(arguments, named or (None if has_root else built_in("qa")))
+    if named == built_in("fields") and not (arguments.schema or {}).get("properties"):
+        raise UsageError(
+            "fields needs a --schema that names them, as in "
+            """--schema '{"properties": {"total": {"type": "number"}}}'"""
+        )
     if not has_labels and named == built_in("classify"):
         raise UsageError("classify needs --labels A,B or --gold COLUMN")
     return named
+
+
+def _check_savings(arguments: Arguments, program: Program | None) -> None:
+    """A flag that would do nothing is refused, since its user counts on what it saves."""
+    given = [flag for flag in _SAVINGS if getattr(arguments, flag)]
+    for pair in (("fidelity", "margin"), ("fidelity", "pack"), ("margin", "pack")):
+        if set(pair) <= set(given):
+            raise UsageError("--{} and --{} cannot go together; give one".format(*pair))
+    for name in (name for name in programs.NAMES if given and program == built_in(name)):
+        for flag in (flag for flag in given if name not in _SAVINGS[flag]):
+            raise UsageError(
+                f"{name} takes no --{flag}; it is for --program {', '.join(_SAVINGS[flag])}"
+            )
+
+
+def with_escalation(arguments: Arguments, options: Options) -> tuple[Arguments, Options]:
+    """`--escalate` with a spec adds that model, and keeps every other call on the first."""
+    if not arguments.escalate:
+        return arguments, options
+    specs, name = options.model, arguments.escalate
+    if is_spec(name):
+        specs, name = tuple(dict.fromkeys([*specs, name])), parse_spec(name).name
+    names = [parse_spec(each).name for each in specs]
+    first = [each for each in names if each != name and each != "embedding"]
+    only = options.only_model
+    if name in names and not only:
+        if len(first) != 1:
+            raise UsageError(
+                f"--escalate needs one other model, with another name than {name!r}, to ask "
+                "first; give one --model, or choose it with --only-model"
+            )
+        only = first[0]
+    return replace(arguments, escalate=name), replace(options, model=specs, only_model=only)
 
 
 def with_columns(arguments: Arguments, manifest: Manifest) -> Arguments:

@@ -64,6 +64,10 @@ class Options(Overrides, total=False):
     gold: str | None
     schema: Mapping[str, Any] | PathLike | None
     sample: int | None
+    fidelity: float | None
+    margin: float | None
+    escalate: str | None
+    pack: int | None
     out: PathLike | None
     overwrite: bool | None
     text: str | Mapping[str, str] | None

@@ -135,8 +135,8 @@ class Copier:
         match answer:
             case {"count": 0, "unverified": int(), "matches": []}:  # from `extract`
                 self._out.name_columns(_MATCH_COLUMNS)
-            case None | {"rows": 0, "counts": dict(), "empty": 0}:  # the second from `classify`
-                pass
+            case None | {"rows": 0, "empty": 0} | {"rows": int(), "kept": 0, "first": []}:
+                pass  # the last two from the built-in programs that give rows
             case _:
                 values = answer if isinstance(answer, list) else [answer]
                 rows = [each if isinstance(each, dict) else {"answer": each} for each in values]

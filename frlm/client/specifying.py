@@ -9,7 +9,13 @@ import trio
 from msgspec.structs import replace
 
 from frlm import settings
-from frlm.client.arguments import program_for, take_arguments, take_texts, with_columns
+from frlm.client.arguments import (
+    program_for,
+    take_arguments,
+    take_texts,
+    with_columns,
+    with_escalation,
+)
 from frlm.client.events import Event, OnEvent
 from frlm.client.inputs import PathLike, built_in, read_context, upload
 from frlm.client.lookups import is_lookup
@@ -138,4 +144,5 @@ class Specifier:
         arguments = with_columns(arguments, manifest)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             options = replace(options, model=(EMBEDDED,))
+        arguments, options = with_escalation(arguments, options)
         return RunSpec(query, manifest, options, program, built_in("qa"), arguments)

@@ -55,6 +55,18 @@ FUNCTIONS = (
         reserved=True,
         reads=True,
     ),
+    Function(
+        "llm_label llm_filter llm_count llm_group",
+        "Over a list of texts or rows, prefer llm_label(items, instruction, labels), "
+        "llm_filter(items, condition), llm_count(items, instruction, labels), "
+        "llm_group(items, instruction): each item's theme,",
+    ),
+    Function(
+        "llm_extract llm_join llm_rank",
+        "llm_extract(items, schema): fields with quotes, llm_join(left, right, condition): pairs, "
+        "llm_rank(items, criterion, k).",
+    ),
+    Function("input_table", reads=True),
     Function("reduce", "reduce(texts, prompt): a model merges them into one.", reserved=True),
     Function(
         "cite",

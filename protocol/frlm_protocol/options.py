@@ -17,6 +17,7 @@ from frlm_protocol.errors import UsageError
 
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Dollars = Annotated[float, Meta(ge=0, le=10**9)]
+Share = Annotated[float, Meta(gt=0, le=1)]
 Texts = tuple[str, ...]
 
 # In the order of `--help`. A command takes whole groups, or single options by name.
@@ -143,6 +144,16 @@ class Arguments(Struct, frozen=True, omit_defaults=True):
         http=True, keyword="Mapping[str, Any] | PathLike")] = None
     sample: Annotated[Positive | None, Flag(
         "arguments", "N", "Try a random part: this many rows or fragments.", http=True)] = None
+    fidelity: Annotated[Share | None, Flag("arguments", "SHARE",
+        "Ask about fewer rows. At least this share, such as 0.95, still get the model's own label.",
+        http=True)] = None
+    margin: Annotated[Share | None, Flag("arguments", "SHARE",
+        "Only count, from a sample, to within this share of the rows, such as 0.02.",
+        http=True)] = None
+    escalate: Annotated[Annotated[str, Meta(min_length=1)] | None, Flag("arguments", "MODEL",
+        "Send doubtful rows to this stronger model: a spec, or a worker's model's name.")] = None
+    pack: Annotated[Annotated[int, Meta(ge=1, le=100)] | None, Flag(
+        "arguments", "N", "Let up to this many short rows share a call.", http=True)] = None
 
 
 class _ClientOptions(Struct):

@@ -63,6 +63,8 @@ frlm() {
 def least(schema):
     if "enum" in schema:
         return schema["enum"][0]
+    if schema.get("minItems"):
+        return [least(schema["items"])]
     if "properties" in schema:
         return {name: least(each) for name, each in schema["properties"].items()}
     return {"array": [], "string": "DNS", "boolean": True}.get(str(schema.get("type")), 1)

@@ -10,7 +10,7 @@ def test_every_name_is_predefined_and_importable_in_a_sandbox(conductor):
     code = f"""
 import frlm.env
 from frlm.env import context
-FINAL([name for name in {names} if getattr(frlm.env, name) is globals()[name]])
+FINAL([name for name in {names} if getattr(frlm.env, name) is eval(name, globals())])
 """
     assert conductor.value(code) == names
 

@@ -62,6 +62,11 @@ _LIKE_A_SERVER = re.compile(
 )
 
 
+def is_spec(text: str) -> bool:
+    """Whether it starts like one. A model's name may hold a colon too."""
+    return ":" in text and text.strip().partition(":")[0] in _SCHEMES
+
+
 def parse_spec(text: str) -> ModelSpec:
     head, *urls = _BEFORE_URL.split(text.strip(), maxsplit=1)
     scheme_name, colon, name = head.partition(":")

@@ -11,7 +11,7 @@ from frlm_protocol.sessions import MAX_ROW_LINKS
 from frlm_worker.runtime.jobs import Job
 
 
-class _Answer:
+class Answer:
     """Pickling or copying one gives the plain value."""
 
     __slots__ = ()
@@ -26,10 +26,10 @@ class _Answer:
         return plain, (plain(self),)
 
 
-_SLOTS = ("_job", "_worker", "_order")
+_SLOTS = ("_job", "_worker", "_order", "_confidence")
 # Under the plain names, since those are what an error or SHOW_VARS should say.
 ANSWER_TYPES: dict[type, type] = {
-    plain: type(plain.__name__, (_Answer, plain), {"__slots__": _SLOTS, "__module__": "builtins"})
+    plain: type(plain.__name__, (Answer, plain), {"__slots__": _SLOTS, "__module__": "builtins"})
     for plain in (str, dict, list)
 }
 
@@ -48,7 +48,7 @@ def answer_to(job: Job, text: str) -> Any:
 
 def forgetful(value: Any) -> Any:
     """The result without its request, so that keeping it does not keep the text."""
-    if not isinstance(value, _Answer):
+    if job_of(value) is None:
         return copy.copy(value)  # a `Failed` holds its request too, and its copy does not
     delattr(value, "_job")
     return value
@@ -56,11 +56,11 @@ def forgetful(value: Any) -> Any:
 
 def orders_in(row: Mapping[str, object]) -> tuple[int, ...]:
     """What links a row to its calls in the journal: it is an answer, or some of its values are."""
-    answers = [each for each in (row, *row.values()) if isinstance(each, _Answer)]
+    answers = [each for each in (row, *row.values()) if isinstance(each, Answer)]
     orders = [getattr(answer, "_order", None) for answer in answers[:MAX_ROW_LINKS]]
     return tuple(order for order in orders if order is not None)
 
 
 def job_of(value: object) -> Job | None:
     """What was asked, if this is a sub-query's answer."""
-    return getattr(value, "_job", None) if isinstance(value, _Answer) else None
+    return getattr(value, "_job", None) if isinstance(value, Answer) else None

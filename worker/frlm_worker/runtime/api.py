@@ -11,6 +11,16 @@ from frlm_worker.runtime.arguments import checked_count, checked_name
 from frlm_worker.runtime.chunking import chunks_of
 from frlm_worker.runtime.matching import PatternLike, collected, matching_lines
 from frlm_worker.runtime.merging import reduce
+from frlm_worker.runtime.operators import (
+    input_table,
+    llm_count,
+    llm_extract,
+    llm_filter,
+    llm_group,
+    llm_join,
+    llm_label,
+    llm_rank,
+)
 from frlm_worker.runtime.output import shortened
 from frlm_worker.runtime.policies import Verdict, verify
 from frlm_worker.runtime.queries import (
@@ -54,8 +64,16 @@ __all__ = [
     "emit",
     "get_context",
     "grep",
+    "input_table",
+    "llm_count",
+    "llm_extract",
+    "llm_filter",
+    "llm_group",
+    "llm_join",
+    "llm_label",
     "llm_query",
     "llm_query_batched",
+    "llm_rank",
     "load_fragment",
     "reduce",
     "rlm_query",
@@ -99,14 +117,16 @@ def load_fragment(id: str) -> Fragment:
     return current().documents.fragments(found.extents)[0]
 
 
-def chunks(max_tokens: int | None = None) -> Sequence[Fragment]:
+def chunks(max_tokens: int | None = None, *, sample: bool = True) -> Sequence[Fragment]:
     """The whole context in order, in fragments that by default suit the model that reads them.
 
     A list, unless the context is lazy: then each fragment is read when it is asked for.
+    `sample=False` gives all of them under `--sample` too.
     """
     size = None if max_tokens is None else checked_count("max_tokens", max_tokens)
     session, opened = current(), current().opened
-    return chunks_of(session.documents, session.channel, size, opened.arguments.sample, opened.seed)
+    count = opened.arguments.sample if sample else None
+    return chunks_of(session.documents, session.channel, size, count, opened.seed)
 
 
 def grep(pattern: PatternLike, limit: int | None = None) -> list[Fragment]:

@@ -1,0 +1,95 @@
+"""`llm_group`: a model names the themes of a random sample, and then labels every item."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from frlm_worker.runtime.arguments import checked_count
+from frlm_worker.runtime.operators.items import (
+    answers,
+    checked_request,
+    listed,
+    room_bytes,
+    text_of,
+)
+from frlm_worker.runtime.operators.labelling import Each, How, label
+from frlm_worker.runtime.operators.results import Labels
+from frlm_worker.runtime.sampling import sampled
+from frlm_worker.runtime.session import current
+from frlm_worker.runtime.values import Failed, SubQueryError, size_bytes
+
+DEFAULT_GROUPS = 8
+MAX_GROUPS = 100
+SAMPLED_ITEMS = 400
+SHOWN_CHARS = 500  # of each
+MAX_PROMPT_BYTES = 12_000
+OTHER = "other"
+
+_FORM = (
+    "Give at most {most} themes that do not overlap, commonest first. "
+    "Each has a name of a few words, and a definition of one sentence."
+)
+_NAME = "The reader asks: {}\nName the themes that recur in the items below. " + _FORM
+_MERGE = (
+    "The reader asks: {}\nThe themes below were found in parts of one text. Merge them. " + _FORM
+)
+_ASSIGN = "The reader asks: {}\nWhich theme fits the text below best?"
+
+
+def group(
+    items: Iterable[Any], instruction: str, groups: int | None, each: Each, how: How
+) -> Labels:
+    instruction, items = checked_request("the instruction", instruction), listed(items)
+    most = DEFAULT_GROUPS if groups is None else checked_count("groups", groups)
+    if most > MAX_GROUPS:
+        raise ValueError(f"groups is {most:,}, the limit {MAX_GROUPS}")
+    texts = filter(None, (text_of(item, how.get("key")) for item in items))
+    sample = sampled(map(str, texts), SAMPLED_ITEMS, current().opened.seed)
+    lines = [json.dumps(text[:SHOWN_CHARS], ensure_ascii=False) for text in sample]
+    themes = _themes(lines, instruction, most, how.get("model")) if lines else {}
+    themes[OTHER] = "none of the other themes fits"
+    return label(items, _ASSIGN.format(instruction), themes, each, how)
+
+
+def _themes(lines: list[str], instruction: str, most: int, model: str | None) -> dict[str, str]:
+    theme = {
+        "type": "object",
+        "properties": {
+            "name": {"type": "string", "minLength": 1, "maxLength": 60},
+            "definition": {"type": "string", "maxLength": 300},
+        },
+        "required": ["name", "definition"],
+    }
+    themes = {"type": "array", "items": theme, "minItems": 1, "maxItems": most}
+    schema = {"type": "object", "properties": {"themes": themes}, "required": ["themes"]}
+    prompt, room = _NAME, min(room_bytes(model), MAX_PROMPT_BYTES)
+    while True:
+        parts = _parts(lines, room)
+        replies = list(answers(prompt.format(instruction, most=most), parts, schema, model=model))
+        if not (found := [_named(reply) for reply in replies if not isinstance(reply, Failed)]):
+            raise SubQueryError(replies[0].kind, f"no themes were named: {replies[0].message}")
+        if len(found) == 1:
+            return found[0]
+        prompt = _MERGE
+        lines = ["\n".join(f"{name}: {means}" for name, means in each.items()) for each in found]
+
+
+def _parts(lines: list[str], room: int) -> Iterator[str]:
+    """Each has two lines or more, so that merging comes to an end."""
+    part: list[str] = []
+    for line in lines:
+        if len(part) > 1 and size_bytes("\n".join([*part, line])) > room:
+            yield "\n".join(part)
+            part = []
+        part.append(line)
+    yield "\n".join(part)
+
+
+def _named(reply: Any) -> dict[str, str]:
+    """Labels are listed with commas between them, so a name has none."""
+    themes: dict[str, tuple[str, str]] = {}
+    for theme in reply["themes"]:
+        name = " ".join(theme["name"].replace(",", " ").split())
+        if name and name.casefold() != OTHER:
+            themes.setdefault(name.casefold(), (name, " ".join(theme["definition"].split())))
+    return dict(themes.values())
