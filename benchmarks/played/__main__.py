@@ -73,7 +73,7 @@ def gold_reader(data):
 
 
 def play(task, command, home, relay, options):
-    relay.turns = []
+    relay.turns, calls_before = [], getattr(relay, "tool_calls", 0)
     flags = "--query-timeout", "3600", "--no-cache", "--json"
     ran = subprocess.run(
         [command, "ask", task.question, task.path, *options, *flags],
@@ -94,6 +94,7 @@ def play(task, command, home, relay, options):
         "answer": result.get("answer"),
         "wanted": task.answer,
         "error": result.get("error") if ran.stdout else ran.stderr[-500:],
+        "native_tool_calls": getattr(relay, "tool_calls", 0) - calls_before,
     }
 
 
@@ -139,8 +140,7 @@ def main():
                     given.out.write_text(json.dumps(report, indent=1))
         finally:
             (given.game / "over").touch()
-    calls = {"native_tool_calls": relay.tool_calls} if given.llama else {}
-    print(json.dumps(totals(scores) | calls))
+    print(json.dumps(totals(scores)))
 
 
 if __name__ == "__main__":

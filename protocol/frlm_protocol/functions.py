@@ -80,6 +80,11 @@ FUNCTIONS = (
         reserved=True,
     ),
     Function(
+        "save",
+        "save(name, data): gives the user a file: text, bytes, a DataFrame or a matplotlib figure.",
+        lambda opened: opened.may_emit,
+    ),
+    Function(
         "FINAL FINAL_VAR",
         "FINAL(value): ends the run with any JSON value, or None if the text does not say.",
         reserved=True,

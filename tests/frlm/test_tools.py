@@ -118,3 +118,47 @@ async def test_the_answer_is_of_the_schemas_class(local):
     assert (found.answer, even.answer) == (Found([Line("ab")]), Count(n=2))
     assert even.to_dict()["answer"] == {"n": 2}
     assert (odd.status, odd.answer, "odd" in odd.error) == ("failed", None, True)
+
+
+async def test_a_saved_files_name_stays_in_its_folder_and_there_are_limits(local):
+    source = """
+        def refused(name, data="x"):
+            try:
+                save(name, data)
+            except ValueError:
+                return name
+        save("a/b.txt", "old"); save("a/b.txt", "new"); save("big", bytes(5 * 2**20))
+        names = ["../x", "/etc/x", "a/../../x", "", ".bashrc", "c:x", "x\\\\y", "x\\n"]
+        names += ["a", "A/B.txt"]
+        wrongly_taken = [name for name in names if refused(name) is None]
+        over = [refused("huge", bytes(2**24 + 1)), *filter(None, map(refused, map(str, range(99))))]
+        FINAL([wrongly_taken, over])
+    """
+    with model_server() as server:
+        result = await local.run(source, model=server.spec())
+    assert result.answer == [[], ["huge", "98"]]
+    assert (result.files["a/b.txt"], len(result.files["big"])) == (b"new", 5 * 2**20)
+
+
+@pytest.mark.slow
+def test_the_command_says_where_a_roots_chart_and_written_file_went(machine):
+    code = """
+        import matplotlib.pyplot as plt
+        plt.bar(context.split(), [1, 2]); plt.title("Sales")
+        save("charts/sales.png", plt.gcf())
+        open("c.svg", "w").write("<svg/>")
+        FINAL(len(context))
+    """
+    with model_server(lambda _: cell(code)) as root:
+        result = machine.json("ask", "Chart?", machine.write("a.txt", "a b"), "--root", root.spec())
+        assert len(root.requests) == 1
+    paths = {name: machine.folder / path for name, path in result["saved_to"].items()}
+    assert paths["charts/sales.png"].read_bytes().startswith(b"\x89PNG")
+    assert (len(paths), paths["c.svg"].read_text()) == (2, "<svg/>")
+    paths["c.svg"].write_text("edited")
+    assert (
+        f"Saved frlm-results/{result['run']}/charts/sales.png" in machine("attach", "last").stderr
+    )
+    assert paths["c.svg"].read_text() == "edited"
+    for command in (["show", "last"], ["verify", "last"], ["export", "last", "--out", "run.html"]):
+        assert machine("trace", *command).returncode == 0

@@ -13,7 +13,7 @@ FIRST = """
     import random, time
     said = llm_query_batched([(query, line) for line in context.split()] + ['refuse'])
     child, drawn = rlm_query('child', context=context[:4]), [random.random(), time.time()]
-    emit({'turn': 1}); open('also.txt', 'w').write('one')
+    emit({'turn': 1}); save('one.txt', 'one'); open('also.txt', 'w').write('one')
     cite(chunks()[0])
     FINAL([sum(map(bool, said)), child, drawn])
 """

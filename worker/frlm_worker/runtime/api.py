@@ -34,6 +34,7 @@ from frlm_worker.runtime.queries import (
     submit,
     swarm_query,
 )
+from frlm_worker.runtime.saving import save
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.tables import Row, read_rows
 from frlm_worker.runtime.values import (
@@ -79,6 +80,7 @@ __all__ = [
     "rlm_query",
     "rlm_query_batched",
     "rows",
+    "save",
     "select_fragments",
     "set_context",
     "submit",
