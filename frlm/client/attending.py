@@ -1,8 +1,8 @@
 """Sees a run through: serves its own models, follows it, and cancels it if the caller leaves."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
-from functools import partial
+from pathlib import Path
 
 import trio
 
@@ -19,13 +19,16 @@ from frlm.result import Result, result_of
 from frlm.tables.outfile import OutFile
 from frlm_protocol import control
 from frlm_protocol.errors import FrlmError
-from frlm_protocol.runs import Options
+from frlm_protocol.runs import Options, RunResult
 from frlm_protocol.tasks import background
+from frlm_traces.run_lock import RunLock
+from frlm_traces.store import Store
 from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
 from frlm_worker.models.specs import EMBEDDED
 
 _LEAVING_WAIT_S = 5
+_LOCK_POLL_S = 0.02
 _SMALL_MODEL = (
     "This used the small embedded model, whose answers are estimates. A larger one will do "
     "better: name it with --model, as in --model openai:qwen3@http://127.0.0.1:8000/v1"
@@ -52,6 +55,12 @@ async def carry_out(
         has_started |= isinstance(event, Started)
         on_event(event)
 
+    async def stop() -> None:
+        if where is not Where.THIS_PROCESS:
+            await _tell(access, control.Cancel(order.run))
+        elif out:
+            await _await_last_commit(out.home, order.run)
+
     async with (
         own_worker(access, order.run, options, on_event, earlier=earlier) as has_models,
         join_swarm(consent, access, order.run, on_event),
@@ -59,11 +68,11 @@ async def carry_out(
     ):
         held_here = has_models or consent is not None
         try:
-            result = await watch(access, order, out, heard, held_here=held_here, detach=detach)
-        except BaseException as error:
-            if where is not Where.THIS_PROCESS and not isinstance(error, Exception):
-                await _tell(access, control.Cancel(order.run))
-            elif where is not Where.THIS_PROCESS and has_started:
+            result = await watch(
+                access, order, out, heard, held_here=held_here, detach=detach, stop=stop
+            )
+        except Exception:
+            if where is not Where.THIS_PROCESS and has_started:
                 await _tell(access, control.Detach(order.run))
             raise
     if EMBEDDED in options.model and result.usage.output_tokens:  # its tools write none
@@ -77,6 +86,17 @@ async def _tell(access: Access, order: control.Cancel | control.Detach) -> None:
         await give(access, order, control.Done)
 
 
+async def _await_last_commit(home: Path, run: str) -> None:
+    """A conductor in this process stops with its caller, and lets the lock go once it has."""
+    with (
+        trio.move_on_after(_LEAVING_WAIT_S, shield=True),
+        suppress(FrlmError),
+        Store(home) as store,
+    ):
+        while RunLock(store, run).is_held():
+            await trio.sleep(_LOCK_POLL_S)
+
+
 async def watch(
     access: Access,
     order: control.Following,
@@ -85,9 +105,19 @@ async def watch(
     *,
     held_here: bool = False,
     detach: bool = False,
+    stop: Callable[[], Awaitable[None]] | None = None,
 ) -> Result:
+    """If the caller is cancelled, `stop` comes before the last rows are copied to `out`."""
     started = Started(order.run, held_here or out is not None)
-    wait = partial(follow, access, order, started, detach=detach)
+
+    async def wait(on_event: OnEvent) -> RunResult:
+        try:
+            return await follow(access, order, started, on_event, detach=detach)
+        except BaseException as error:
+            if stop and not isinstance(error, Exception):
+                await stop()
+            raise
+
     copier = out and Copier(access, order.run, out, on_event)
     ended = await (copier.beside(wait) if copier else wait(on_event))
     return result_of(ended, await fetch_files(access, ended))

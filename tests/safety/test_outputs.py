@@ -4,6 +4,7 @@ import csv
 import json
 import signal
 import threading
+import time
 import zipfile
 
 import openpyxl
@@ -11,8 +12,9 @@ import pytest
 import trio
 
 import frlm
-from tests.support.cli import Machine, wait_until
-from tests.support.model_server import error, model_server
+from frlm_traces import journal
+from tests.support.cli import WAIT_S, Machine, wait_until
+from tests.support.model_server import Answer, error, model_server
 
 ROWS, HELD_FROM = 12, 5
 TICKETS = "id,text\n" + "".join(f"{n},ticket {n}\n" for n in range(ROWS))
@@ -227,16 +229,28 @@ def test_a_stopped_run_gives_a_workbook_and_replaces_none(machine, labeller):
         assert not (machine.folder / "o.xlsx.partial.jsonl").exists()
 
 
-def test_a_stopped_run_writes_the_rows_that_it_had_just_emitted(machine):
-    async def interrupt(_):
-        process.send_signal(signal.SIGINT)
-        await trio.sleep_forever()
+async def test_a_stopped_run_writes_the_rows_that_it_had_just_emitted(machine, monkeypatch):
+    asked, write = threading.Event(), journal._write
 
+    def slow_disk(store, spans, rows):
+        if any("rows" in payloads for _, payloads in spans):
+            asked.wait(WAIT_S)
+            time.sleep(0.5)
+        write(store, spans, rows)
+
+    async def stop_when_asked():
+        await server.until(asked.is_set)
+        nursery.cancel_scope.cancel()
+
+    monkeypatch.setattr(journal, "_write", slow_disk)
     program = machine.write("p.py", f"for n in range({ROWS}): emit(dict(id=n))\nllm_query('Go')")
-    with model_server(interrupt) as server:
-        process = machine.start("run", program, "--model", server.spec(), "--out", "out.csv")
-        process.wait()
-    assert ids(machine.folder / "out.csv") == IDS
+    out = machine.folder / "out.csv"
+    with model_server(lambda _: asked.set() or Answer(hang=True)) as server:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(stop_when_asked)
+            async with frlm.connect(home=machine.home) as client:
+                await client.run(machine.folder / program, model=server.spec(), out=out)
+    assert ids(out) == IDS
 
 
 def test_the_user_s_cells_pass_through_and_formulas_stay_text(machine, labeller):
