@@ -19,6 +19,7 @@ class Conductor:
         self.world = world
         self.scheduler = Scheduler(world.random)
         self.calls = Calls()
+        self.calls.sandboxes = {}  # a set's order would differ each time that a seed is played
         self.sandbox_slots = SandboxSlots()
         self.reputations = Reputations(_RECORDS.decode(world.saved_reputations))
         for record in self.reputations.records.values():

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from frlm_conductor.runs.state import SUSPECT, Answer
+from frlm_conductor.scheduling.blame import MAX_VERDICTS
 from frlm_conductor.scheduling.hedging import ATTEMPTS_PER_HEDGE
 from frlm_conductor.scheduling.scheduler import MAX_FAILURES
 from frlm_protocol.calls import Kind, Reply
@@ -139,7 +140,11 @@ class NoQuarantineOnStrangersWord(Invariant):
 
     def __init__(self, world):
         super().__init__(world)
-        self._quarantined = set()
+        self._quarantined, self._refusers = set(), set()
+
+    def ended(self, attempt, outcome, call):
+        if not isinstance(outcome, Reply) and outcome.kind in MAX_VERDICTS:
+            self._refusers.add(attempt.lane.worker.operator)  # here every refusal is false
 
     def trust_changed(self, operator, call):
         world = self.world
@@ -149,7 +154,9 @@ class NoQuarantineOnStrangersWord(Invariant):
             self._quarantined.add(operator)
             asked_at, links = world.histories[call][0][0], world.conductor.links.values()
             if any(link.machine.validator and link.joined < asked_at for link in links):
-                lies = world.machines[operator].wrong_rate
+                why = world.conductor.reputations.of(operator).quarantined
+                self.require("outvoted" not in why, f"strangers quarantine {operator}", call)
+                lies = world.machines[operator].wrong_rate or operator in self._refusers
                 self.require(lies, f"the honest {operator} is quarantined", call)
 
 

@@ -218,13 +218,13 @@ class Session:
             execution.pool, partial(self.journal.when_durable, self._retract)
         )
         execution.sessions[self], conductor.sessions[self.sandbox] = None, self
-        conductor.calls.sandboxes.add(self._unchecked)
+        conductor.calls.sandboxes[self._unchecked] = None
         conductor.sandbox_slots.request(self.sandbox)
 
     def leave_sandbox(self):
         conductor = self.execution.conductor
         del self.execution.sessions[self], conductor.sessions[self.sandbox]
-        conductor.calls.sandboxes.remove(self._unchecked)
+        del conductor.calls.sandboxes[self._unchecked]
         conductor.sandbox_slots.release(self.sandbox)
 
     def begin(self):

@@ -135,7 +135,7 @@ def pools_have_no_bottom(monkeypatch):
         (a_resume_forgets_what_was_in_flight, "the bill passes --max-"),
         (used_lies_are_not_marked, "a caught lie stands unmarked"),
         (a_refuted_answer_may_be_repeated, "a refuted answer is given"),
-        (the_validator_is_never_asked, "the honest .* is quarantined"),
+        (the_validator_is_never_asked, "strangers quarantine"),
         (refusals_are_not_journalled, "and its replay"),
         (pools_have_no_bottom, "a pool overflows"),
     ],

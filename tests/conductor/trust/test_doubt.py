@@ -32,12 +32,15 @@ async def disputing(league):
     return {name for name, each in status.items() if SETTLE_IT in (each.detail or "")}
 
 
-async def marked(league, run):
-    """The run's result once it is no longer complete, which the conductor sees to by itself."""
+async def marked(league, run, suspects):
+    """The run's result, once the conductor has by itself marked so many of its answers."""
     with trio.fail_after(30):
-        while (result := Catalog(league.store).find(run).result).status == "complete":
+        while True:
+            result = Catalog(league.store).find(run).result
+            if sum(gap.count for gap in result.gaps) == suspects:
+                assert result.status == "partial"
+                return result
             await trio.sleep(0.01)
-    return result
 
 
 async def test_a_trusted_worker_catches_two_liars_who_agree(league):
@@ -119,8 +122,7 @@ async def test_catching_colluders_frees_their_victim_and_marks_the_run_that_beli
     await league.validator()
     while await quarantined(league) != {"a", "b"}:
         await league.run(batch(20, "q"), audit=1, no_cache=True)
-    result = await marked(league, fooled.run)
-    assert (result.status, sum(gap.count for gap in result.gaps)) == ("partial", 60)
+    result = await marked(league, fooled.run, 60)
     assert all(gap.why.startswith("suspect") for gap in result.gaps)
     entry = Catalog(league.store).find(fooled.run)
     assert not verify_run(league.store, entry, league.public).problems
@@ -139,7 +141,7 @@ async def test_an_honest_answer_that_a_liar_vouched_for_is_asked_again_too(leagu
     await league.validator()
     while not await quarantined(league):
         await league.run(batch(20, "q"), audit=1, no_cache=True)
-    assert sum(gap.count for gap in (await marked(league, vouched.run)).gaps) == 4
+    assert nodes[1].operator in (await marked(league, vouched.run, 4)).gaps[0].why
 
 
 async def test_a_dispute_marks_the_finished_runs_that_relied_on_either_side(league):
@@ -147,7 +149,7 @@ async def test_a_dispute_marks_the_finished_runs_that_relied_on_either_side(leag
     fooled = await league.run(batch(3))
     await league.worker("honest")
     await league.run(batch(10, "q"))
-    assert SETTLE_IT in (await marked(league, fooled.run)).gaps[0].why
+    assert SETTLE_IT in (await marked(league, fooled.run, 3)).gaps[0].why
 
 
 async def test_a_replay_gives_no_answer_that_a_resume_set_aside_and_could_not_ask_again(league):
@@ -156,7 +158,7 @@ async def test_a_replay_gives_no_answer_that_a_resume_set_aside_and_could_not_as
     await league.workers(honest, honest)
     while not await quarantined(league):
         await league.run(batch(20, "q"), audit=1, no_cache=True)
-    await marked(league, fooled.run)
+    await marked(league, fooled.run, 5)
     mended = await league.client.resume(fooled.run, max_calls=1)
     assert mended.answer == [*truths(1), None, None, None, None]
     assert (await league.client.replay(fooled.run)).answer == mended.answer
