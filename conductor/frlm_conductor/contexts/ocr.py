@@ -96,14 +96,21 @@ class Ocr:
         room = psutil.virtual_memory().available // PROCESS_BYTES
         self.cores = max(1, min(os.cpu_count() or 1, room))
         on_pages(0, total)
-        for _ in range(self.cores):
-            # Daemons, so that Ctrl-C does not wait for the rest.
-            threading.Thread(target=self._work, daemon=True).start()
+        # Daemons, so that Ctrl-C does not wait for the rest.
+        self._threads = [
+            threading.Thread(target=self._work, daemon=True) for _ in range(self.cores)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def close(self) -> None:
         self._is_closed = True
         for _ in range(self.cores):
             self._jobs.put(None)
+        if self._done < self._asked:
+            return
+        for thread in self._threads:
+            thread.join()
         if self._done < self._total:  # some files could not be opened after all
             self._on_pages(self._total, self._total)
 

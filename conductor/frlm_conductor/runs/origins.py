@@ -18,11 +18,12 @@ MAX_SEARCHED_BYTES = 8 * 2**20  # for each child. A whole file is found without 
 class Origin(NamedTuple):
     file: str
     lines_before: int
+    has_ocr: bool = False  # anywhere in that file, since a child's text does not say where
 
     def of(self, source: Source) -> Source:
         first, last = source.lines or (0, 0)
         lines = source.lines and (first + self.lines_before, last + self.lines_before)
-        return replace(source, file=self.file, lines=lines)
+        return replace(source, file=self.file, lines=lines, ocr=self.has_ocr)
 
 
 def origins(
@@ -31,10 +32,13 @@ def origins(
     """By the name that each of `parts` has in the child. `inherited` are the parent's own."""
     documents = parent.manifest.documents
     names = {each.name for each in documents}
+    with_ocr = {each.name for each in documents if each.ocr}
     by_hash = {each.blob: each for each in reversed(documents)}
     found, room_bytes = {}, MAX_SEARCHED_BYTES
     for part, document in zip(parts, child.documents, strict=True):
         if part.name in names and part.name not in inherited:
+            if part.name in with_ocr:
+                found[document.name] = Origin(part.name, 0, has_ocr=True)
             continue
         origin = None
         if whole := by_hash.get(document.blob):
@@ -47,6 +51,7 @@ def origins(
                 line = each.first_line + text.count("\n", 0, at)
                 origin = Origin(each.name, line - part.first_line)
         if origin:
-            further = inherited.get(origin.file, Origin(origin.file, 0))
-            found[document.name] = Origin(further.file, further.lines_before + origin.lines_before)
+            further = inherited.get(origin.file, Origin(origin.file, 0, origin.file in with_ocr))
+            lines_before = further.lines_before + origin.lines_before
+            found[document.name] = further._replace(lines_before=lines_before)
     return found

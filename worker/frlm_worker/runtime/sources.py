@@ -76,7 +76,8 @@ def _source(fragment: object, quote: str | None, documents: Sequence[Document]) 
             f"not a {type(fragment).__name__}"
         )
     if quote is None:
-        return Source(fragment.file, fragment.lines, fragment.page)
+        is_ocr = _has_ocr(fragment, "", fragment, documents)
+        return Source(fragment.file, fragment.lines, fragment.page, ocr=is_ocr)
     words = checked_text("the quote", quote).split()
     if not words:
         raise ValueError("the quote is empty; leave it out to cite the whole fragment")
@@ -91,4 +92,14 @@ def _source(fragment: object, quote: str | None, documents: Sequence[Document]) 
     if page is not None:  # the fragment may run on into a later page
         document, start, _ = map(int, re.split("[:-]", fragment.id))
         page = documents[document].page_at(start + size_bytes(before))
-    return Source(fragment.file, (first, first + found.count("\n")), page, found)
+    is_ocr = _has_ocr(fragment, before, found, documents)
+    return Source(fragment.file, (first, first + found.count("\n")), page, found, is_ocr)
+
+
+def _has_ocr(fragment: Fragment, before: str, text: str, documents: Sequence[Document]) -> bool:
+    """Whether OCR read any of `text`, which follows `before` in the fragment."""
+    place = re.fullmatch(r"(\d+):(\d+)-\d+", fragment.id)  # a program can make up an id
+    if not place or int(place[1]) >= len(documents) or not documents[int(place[1])].ocr:
+        return False
+    start = int(place[2]) + size_bytes(before)
+    return documents[int(place[1])].has_ocr(start, start + size_bytes(text))

@@ -13,6 +13,7 @@ import webencodings
 
 from frlm_conductor.contexts.readers import html
 from frlm_conductor.contexts.readers.outcomes import Attachment, Converted, Text, Unreadable
+from frlm_conductor.contexts.readers.pages import notation
 from frlm_protocol.contexts import Gap
 
 _HEADERS = ("From", "Reply-To", "To", "Cc", "Bcc", "Date", "Subject")
@@ -90,9 +91,9 @@ def _leaf(part: EmailMessage) -> Iterator[str | Attachment | Gap]:
     if kind != "text/html":
         yield text.replace("\r\n", "\n")
         return
-    for each in html.convert(text.encode("utf-8-sig")):
-        if isinstance(each, Text | Gap):
-            yield each.data.decode().removeprefix("\ufeff") if isinstance(each, Text) else each
+    marked, gaps = html.read(html.parsed(text.replace("\0", "").encode("utf-8-sig")))
+    yield notation.finished(notation.without_scans(marked)).removeprefix("\ufeff")
+    yield from gaps
 
 
 def _decoded(data: bytes, label: str) -> str | None:

@@ -14,7 +14,7 @@ from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
 from frlm_protocol.extras import missing_extra
 
 TIMEOUT_S = 60
-TIMEOUT_PER_MEGABYTE_S = 10
+TIMEOUT_PER_MEGABYTE_S = 30
 MAX_MEMORY_BYTES = 4 * 2**30
 
 

@@ -171,3 +171,8 @@ def test_a_damaged_or_encrypted_file_costs_only_itself(read):
     assert causes == dict.fromkeys(locked, "encrypt") | dict.fromkeys(cut, "damaged") | {
         "short.rtf": "it is c"
     }
+
+
+def test_a_message_whose_body_is_only_a_picture_keeps_its_headers():
+    message = 'Subject: Offer\nContent-Type: text/html\n\n<img src="a.png">'
+    assert text_of(".eml", message) == "Subject: Offer"

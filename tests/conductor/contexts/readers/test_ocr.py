@@ -84,7 +84,7 @@ def test_a_lookup_reads_loose_pictures_only_if_the_other_files_do_not_say(machin
         ("d/letter.png", "a picture")
     ]
     assert notice.returncode == 0
-    assert f'd/letter.png:1  "{NOTICE}"' in notice.stdout
+    assert f'd/letter.png:1 (OCR)  "{NOTICE}"' in notice.stdout
 
 
 @pytest.mark.parametrize(

@@ -148,3 +148,9 @@ def test_a_scanners_own_text_is_used_and_counts_as_ocr():
     (text,) = FORMATS[".pdf"].convert(drawn("Typed", page))
     assert [text.data[a:b].strip() for a, b in text.ocr] == [b"Ninety days"]
     assert not text.scans
+
+
+def test_a_table_below_another_keeps_its_own_columns_apart():
+    first = placed(("a", "1", "2"), ("b", "3", "4"), lefts=(72, 200, 300))
+    second = placed(("c", "     5", "6"), ("d", "70000", "8"), lefts=(72, 200, 300))
+    assert text_of(".pdf", drawn(first, second)).endswith("| c | 5 | 6 |\n| d | 70000 | 8 |")

@@ -55,15 +55,17 @@ class Grids:
         places = [self._last.under(*span) for span in spans]
         is_continued = 1 < len(spans) <= len(self._last.lefts) and all(len(p) == 1 for p in places)
         is_continued = is_continued and len({place.start for place in places}) == len(spans)
-        if is_continued and len(spans) * 2 >= len(self._last.lefts):
-            columns = self._last
+        if is_continued := is_continued and len(spans) * 2 >= len(self._last.lefts):
+            columns.lefts, columns.rights = list(self._last.lefts), list(self._last.rights)
+            for place, span in zip(places, spans, strict=True):
+                columns.lefts[place.start], columns.rights[place.start] = span
         elif len(spans) == 1 or _is_text(lines):
             return None
         count = len(columns.lefts)
         if len(lines) * count > _MAX_EMPTY_CELLS * sum(map(len, lines)):
             return None
         rows = _rows(lines, columns, across)
-        if columns is not self._last and sum(len(row) == 1 for row in rows) > 0.6 * len(rows):
+        if not is_continued and sum(len(row) == 1 for row in rows) > 0.6 * len(rows):
             return None
         self._last = columns
         is_backward = bidi.is_right_to_left("".join(p.text for line in lines for p in line))
