@@ -16,6 +16,7 @@ from frlm_protocol.atomic import write_private
 from frlm_protocol.errors import Refused, StorageError, UsageError
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import InviteCode
+from frlm_traces.own_keys import remember_key
 
 DEFAULT_PORT = 7465
 VERSION = 1  # of conductor.json and joined.json
@@ -87,7 +88,9 @@ class Home:
 
     def key(self) -> NodeKey:
         """The conductor's. Whoever can read it is the conductor's owner."""
-        return NodeKey.load(self.keys / "conductor.key")
+        key = NodeKey.load(self.keys / "conductor.key")
+        remember_key(self.path, key.public)
+        return key
 
     @contextmanager
     def node_key(self, label: str, invite: str | None = None) -> Iterator[NodeKey]:

@@ -56,6 +56,8 @@ class Result:
     """For each untrusted worker that nobody could audit, how many of its answers were used."""
     files: dict[str, bytes] = field(default_factory=dict)
     """What the program saved, by name."""
+    cached: int = 0
+    """How many sub-queries reused an answer, and so cost nothing."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. It has each file's size in place of its bytes."""

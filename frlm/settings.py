@@ -1,5 +1,6 @@
 """A run's options and the bounds on old runs: from flags, then FRLM_*, then frlm.toml."""
 
+import logging
 import os
 import re
 import tomllib
@@ -10,10 +11,13 @@ from typing import Any, NamedTuple, get_args, get_origin
 import msgspec
 
 from frlm.home import Home
-from frlm_protocol.errors import UsageError
+from frlm_protocol.errors import StorageError, UsageError
 from frlm_protocol.options import Options
 
+log = logging.getLogger("frlm.conductor")
+
 VERSION = 1
+_CONDUCTORS: dict[str, Any] = {"listen": str, "http": str, "relay": str | tuple[str, ...]}
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Options)}
 _UNITS = {
     "trace_max_age": {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400},
@@ -32,11 +36,36 @@ class TraceBounds(NamedTuple):
 
 def resolve(home: Home, given: Mapping[str, object]) -> Options:
     """`given` holds flags or keyword arguments. None and () stand for one that was not given."""
-    chosen = _settings(home)
+    return override(Options(**_options(home)), given)
+
+
+def policy(home: Home) -> dict[str, Any]:
+    """The options that are set, for a conductor to hold its clients to."""
+    try:
+        Options(**(chosen := _options(home))).policy()
+    except UsageError as error:
+        log.warning("%s", error)
+        raise StorageError("the conductor cannot read its settings; its log says why") from None
+    return chosen
+
+
+def conductor_flags(home: Home) -> dict[str, Any]:
+    """Those of `frlm conductor`'s own flags that frlm.toml sets."""
+    path, flags = home.path / "frlm.toml", {}
+    for name, value in _read(path).items():
+        if name in _CONDUCTORS:
+            try:
+                flags[name] = msgspec.convert(value, _CONDUCTORS[name])
+            except msgspec.ValidationError as error:
+                raise UsageError(f"{name} in {path} cannot be {value!r}: {error}") from None
+    return flags
+
+
+def _options(home: Home) -> dict[str, Any]:
+    chosen = {name: each for name, each in _settings(home).items() if name not in _CONDUCTORS}
     for name in _UNITS.keys() & chosen.keys():
         _amount(name, *chosen.pop(name))
-    options = Options(**{name: _convert(name, *source) for name, source in chosen.items()})
-    return override(options, given)
+    return {name: _convert(name, *source) for name, source in chosen.items()}
 
 
 def override(options: Options, given: Mapping[str, object]) -> Options:

@@ -1,6 +1,6 @@
 """The conductor: lets nodes in, and gives each link to the part that attends to its role."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,11 +10,13 @@ import trio
 from frlm_conductor.clients.connection import ClientChannel, ClientConnection
 from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.money.quotas import Quotas
-from frlm_conductor.nodes.admission import Admission, Member, revoke
+from frlm_conductor.nodes.admission import Admission, Member
 from frlm_conductor.nodes.dispatcher import Dispatcher
 from frlm_conductor.nodes.hosts import Hosts
 from frlm_conductor.nodes.tokens import admit_token
 from frlm_conductor.nodes.workers import attend_worker
+from frlm_conductor.people import credentials
+from frlm_conductor.runs.policy import Settings
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import OWNER
@@ -41,7 +43,9 @@ class Conductor:
         self._admission = Admission(services.store, key.public)
         self._nursery = nursery
         self.registry = RunRegistry(services, nursery, export)
-        self._clients: dict[ClientChannel, str] = {}
+        self._clients: dict[ClientChannel, Member] = {}
+        self._revoked = credentials.revoked_invites(services.store)
+        self._drain(credentials.drained_nodes(services.store))
 
     async def attend(self, link: Link, *, relayed: bool = False) -> None:
         """Serves one link until it closes. Nothing that the peer does raises."""
@@ -50,7 +54,7 @@ class Conductor:
             member = await accept(link, self._key, partial(self._admit, relayed))
             if member.role == "client":
                 async with open_channel(link, control.FromClient) as channel:
-                    await self._attend_client(channel, member.operator)
+                    await self._attend_client(channel, member)
             else:
                 async with open_channel(link, work.FromWorker) as channel:
                     await attend_worker(
@@ -69,28 +73,50 @@ class Conductor:
         finally:
             await near.aclose()
 
-    async def _attend_client(self, channel: ClientChannel, client: str) -> None:
-        self._clients[channel] = client
-        try:
-            await ClientConnection(channel, client, self.registry, self._revoke).attend()
-        finally:
-            del self._clients[channel]
+    async def revoke(self, target: str) -> str:
+        """Gives the ids of the invites that `target` led to."""
+        invites = await trio.to_thread.run_sync(credentials.revoke, self._services.store, target)
+        self._revoked -= {*invites}  # it may have been done in the store while no conductor ran
+        await self.reload()
+        return ", ".join(invites)
 
-    async def _revoke(self, target: str) -> str:
-        store, dispatcher = self._services.store, self._services.dispatcher
-        operators = await trio.to_thread.run_sync(revoke, store, target)
-        for channel, client in self._clients.items():
-            if client in operators:
+    async def reload(self) -> None:
+        """Acts on what has changed in the store's users, credentials and drained machines."""
+        services, store = self._services, self._services.store
+        services.quotas.reload()
+        self._drain(credentials.drained_nodes(store))
+        operators = credentials.revoked_invites(store) - self._revoked
+        self._revoked |= operators
+        if not operators:
+            return
+        for channel, member in self._clients.items():
+            if member.operator in operators:
                 channel.close()
         for operator in operators:
-            dispatcher.dismiss(operator, "the invite was revoked")
+            services.dispatcher.dismiss(operator, "the invite was revoked")
+        # A run is its user's, so it goes on for as long as the user has any way in.
+        remaining = {OWNER, *credentials.users_with_access(store)}
         for entry in self.registry.entries(OWNER, unfinished=True):
-            if entry.client in operators:
+            if entry.client not in remaining:
                 await self.registry.cancel(entry)
         for operator in operators:
-            self._services.reputations.forget_word_of(operator)
+            services.reputations.forget_word_of(operator)
             await self.registry.evict(operator)
-        return ", ".join(operators)
+
+    def _drain(self, nodes: set[str]) -> None:
+        self._services.dispatcher.scheduler.drain(nodes)
+        self._services.hosts.drain(nodes)
+        self._services.dispatcher.stir()
+
+    async def _attend_client(self, channel: ClientChannel, member: Member) -> None:
+        if member.operator in self._revoked:  # since it was admitted
+            return
+        self._clients[channel] = member
+        try:
+            client, registry = member.client, self.registry
+            await ClientConnection(channel, client, registry, self.revoke, self.reload).attend()
+        finally:
+            del self._clients[channel]
 
     async def _admit(self, relayed: bool, key: str, hello: Hello) -> Member:
         if relayed and hello.role == "client":
@@ -108,7 +134,7 @@ class Conductor:
 
 @asynccontextmanager
 async def open_conductor(
-    store: Store, key: NodeKey, prices: Sequence[str] = ()
+    store: Store, key: NodeKey, prices: Sequence[str] = (), settings: Callable[[], Settings] = dict
 ) -> AsyncIterator[Conductor]:
     parse_prices(prices)
     services = Services(
@@ -119,6 +145,7 @@ async def open_conductor(
         Hosts(),
         StoredReputations(store),
         Quotas(store),
+        settings,
     )
     async with open_export(store) as export, background() as nursery:
         nursery.start_soon(services.dispatcher.keep_dispatching)

@@ -4,6 +4,7 @@ import gc
 import resource
 import sys
 from contextlib import suppress
+from itertools import takewhile
 
 import click
 
@@ -23,13 +24,15 @@ from frlm.cli import (
     status,
     token,
     traces,
+    users,
     validator,
     worker,
 )
 from frlm.cli.inspect import inspect
-from frlm.cli.terminal import guard_streams, say
-from frlm_protocol.errors import FrlmError, UsageError
+from frlm.cli.terminal import guard_streams, has_shown_json, say, show_json
+from frlm_protocol.errors import FrlmError, LinkClosed, UsageError
 
+DOWN = 4
 INTERRUPTED = 130
 _OPEN_FILES = 10_240  # what macOS really allows when it reports no limit
 
@@ -56,6 +59,7 @@ for command in (
     conductor.conductor,
     doctor.doctor,
     inspect,
+    invites.drain,
     invites.invite,
     invites.join,
     invites.revoke,
@@ -67,6 +71,7 @@ for command in (
     status.status,
     token.token,
     traces.trace,
+    users.users,
     validator.validator,
     worker.worker,
 ):
@@ -102,10 +107,23 @@ def _exit_status() -> int:
         return 2
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "frlm"
-        say(f"frlm: {' '.join(error.format_message().split())} See `{command} --help`.")
-        return 2
+        return _fail(f"{' '.join(error.format_message().split())} See `{command} --help`.", 2)
     except FrlmError as error:
-        say(f"frlm: {error}")
-        return 2 if isinstance(error, UsageError) else 1
+        is_down = isinstance(error, LinkClosed)
+        return _fail(str(error), 2 if isinstance(error, UsageError) else DOWN if is_down else 1)
     except click.Abort:
+        _show_error("interrupted", INTERRUPTED)
         return INTERRUPTED
+
+
+def _fail(message: str, status: int) -> int:
+    say(f"frlm: {message}")
+    _show_error(message, status)
+    return status
+
+
+def _show_error(message: str, status: int) -> None:
+    """It looks for --json itself, since the error may be that the arguments do not parse."""
+    if "--json" in takewhile("--".__ne__, sys.argv) and not has_shown_json():
+        kind = {2: "refused", DOWN: "down", INTERRUPTED: "interrupted"}.get(status, "failed")
+        show_json({"status": kind, "error": message})

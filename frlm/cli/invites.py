@@ -7,31 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from frlm.cli.options import together
-from frlm.cli.terminal import json_flag, say, show, show_json, until_signalled, with_client
+from frlm.cli.terminal import json_flag, say, show, show_json, table, until_signalled, with_client
+from frlm.cli.users import conductors_store, quota_flags, quota_of, user_flag
 from frlm_protocol.errors import UsageError
 
 if TYPE_CHECKING:
-    from frlm_conductor.nodes.admission import Quota
+    from frlm_traces.store import Store
 
 _STARTING_WAIT_S = 5
-_USD = click.FloatRange(0, 10**9)
-
-quota_flags = together(
-    click.option("--quota", type=_USD, metavar="USD", help="What a client may spend in a day."),
-    click.option("--team", metavar="NAME", help="The team whose quota a client shares."),
-    click.option("--team-quota", type=_USD, metavar="USD", help="Sets that team's, for a day."),
-)
-
-
-def quota_of(quota: float | None, team: str | None, team_quota: float | None) -> "Quota":
-    from frlm_conductor.nodes.admission import Quota
-    from frlm_protocol.money import nanos
-
-    if team_quota is not None and not team:
-        raise click.UsageError("--team-quota needs --team.")
-    own, shared = (None if usd is None else nanos(usd) for usd in (quota, team_quota))
-    return Quota(own, team, shared)
 
 
 @click.command()
@@ -71,7 +54,10 @@ def quota_of(quota: float | None, team: str | None, team_quota: float | None) ->
     multiple=True,
     help="Where to dial, if not where the conductor listens.",
 )
+@user_flag
 @quota_flags
+@click.option("--list", "listing", is_flag=True, help="Show each invite and its state.")
+@json_flag
 def invite(
     role: Any,
     venue: Any,
@@ -80,9 +66,12 @@ def invite(
     uses: int,
     expires: float,
     addresses: tuple[str, ...],
-    quota: float | None,
+    user: str | None,
+    quota: str | None,
     team: str | None,
-    team_quota: float | None,
+    team_quota: str | None,
+    listing: bool,
+    as_json: bool,
 ) -> None:
     """Print a code that lets a node join this machine's conductor.
 
@@ -92,13 +81,16 @@ def invite(
     """
     from frlm.home import Home, split_address
     from frlm_conductor.nodes.admission import create_invite
-    from frlm_protocol.invites import NOT_BY_RELAY, SWARM, InviteCode
+    from frlm_protocol.invites import NOT_BY_RELAY, SWARM, InviteCode, invite_id
     from frlm_protocol.links.tls import Certificate
-    from frlm_traces.store import Store
 
-    if role != "client" and (quota is not None or team):
+    with conductors_store(changes=False) as store:
+        if listing:
+            _show_invites(store, as_json)
+            return
+    if role != "client" and (quota is not None or team or team_quota):
         raise click.UsageError("--quota and --team are for --role client.")
-    limits = quota_of(quota, team, team_quota)
+    limits = quota_of(quota, team, team_quota, user=user)
     for address in addresses:
         split_address(address, "--address")
     home = Home()
@@ -111,7 +103,7 @@ def invite(
         raise UsageError(NOT_BY_RELAY)
     if via == "relay" and not listening.relays:
         raise UsageError("the conductor uses no relay; start it with `frlm conductor --relay URL`")
-    with Store(home.path) as store:
+    with conductors_store(changes=team_quota is not None) as store:
         secret = create_invite(
             store,
             role,
@@ -119,6 +111,7 @@ def invite(
             trusted=trusted,
             uses=uses,
             lifetime_s=expires * 3600,
+            user=user,
             quota=limits,
         )
     key, pin = home.key(), Certificate.load(home.keys).pin
@@ -128,12 +121,31 @@ def invite(
         )
     else:
         code = InviteCode(key.public, secret, role, addresses or listening.addresses, pin)
-    show(code.encode())
+    if as_json:
+        show_json({"id": invite_id(secret), "code": code.encode()})
+    else:
+        show(code.encode())
     if sys.stdout.isatty():
         command = "join" if role == "client" else role
         say(f"On the other machine, run `frlm {command} CODE` with that code. Keep it secret.")
     if via == "direct" and not addresses and listening.is_loopback and sys.stdout.isatty():
         say("It works only here, until you restart the conductor with --listen 0.0.0.0:7465.")
+
+
+def _show_invites(store: "Store", as_json: bool) -> None:
+    from frlm_conductor.people.credentials import list_invites
+
+    found, rows = list_invites(store), []
+    for each in found:
+        until = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(each.expires))
+        admits = f"{each.uses_left:,} until {until}" if each.uses_left else ""
+        rows.append(
+            (each.id, each.role, each.user or "", each.state, admits, ", ".join(each.nodes))
+        )
+    if as_json:
+        show_json(found)
+    else:
+        show(table(("ID", "ROLE", "USER", "STATE", "ADMITS", "NODES"), rows))
 
 
 @click.command()
@@ -176,12 +188,14 @@ def join(code: str | None, leave: bool) -> None:
 def revoke(target: str, as_json: bool) -> None:
     """Revoke an invite at once: its nodes are sent away, and their cached answers dropped.
 
-    TARGET is a node's name or id, an operator's id, or the invite code.
+    TARGET is a node's name or id, a user's name, an invite's id, or its code. If two machines of
+    one owner have the name, the older goes. To retire a machine and keep its answers, use `drain`.
 
     \b
     Example:
       frlm revoke old-laptop
     """
+    from frlm_conductor.people.credentials import list_invites
     from frlm_protocol.invites import InviteCode, invite_id
 
     with suppress(UsageError):
@@ -190,3 +204,32 @@ def revoke(target: str, as_json: bool) -> None:
     if as_json:
         show_json({"revoked": operators.split(", ")})
     say(f"Revoked the invite {operators}.")
+    with conductors_store(changes=False) as store:
+        for each in list_invites(store):
+            if target in each.nodes and each.state == "in use":
+                say(f"A newer {target}, with the invite {each.id}, stays. Revoke again to end it.")
+
+
+@click.command()
+@click.argument("name")
+@click.option("--undo", is_flag=True, help="Give it jobs again.")
+@json_flag
+def drain(name: str, undo: bool, as_json: bool) -> None:
+    """Retire a machine: its running jobs finish, no new ones come, and its answers stay cached.
+
+    NAME is a worker's or validator's name or id, or an invite's id for all of its nodes.
+
+    \b
+    Example:
+      frlm drain old-server
+    """
+    from frlm_conductor.people import credentials
+
+    with conductors_store() as store:
+        nodes = credentials.drain(store, name, undo=undo)
+    if as_json:
+        show_json({"nodes": nodes, "drained": not undo})
+    if undo:
+        say(f"{name} gets jobs again.")
+    else:
+        say(f"{name} gets no new jobs. Stop it once `frlm status` shows it as drained.")

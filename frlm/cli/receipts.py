@@ -4,6 +4,7 @@ import codecs
 import csv
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from datetime import date, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,13 +18,19 @@ from frlm_protocol.plurals import plural
 
 _MAX_BAD_LISTED = 20
 _NANOS = "_nanos"
+_BILLS = ("user", "team", "model")  # these sums have a total, which is what was spent
+_DAY = click.DateTime(["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d"])
 
 
 @click.command(cls=options.Command)
 @click.argument("run", required=False, shell_complete=completing.runs)
 @click.option(
-    "--by", type=click.Choice(["run", "worker", "day"]), help="What to sum by.  [default: worker]"
+    "--by",
+    type=click.Choice(["run", "worker", "day", *_BILLS]),
+    help="What to sum by.  [default: worker]",
 )
+@click.option("--since", type=_DAY, metavar="YYYY-MM-DD", help="The first day to count, in UTC.")
+@click.option("--until", type=_DAY, metavar="YYYY-MM-DD", help="The last day to count.")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -41,6 +48,8 @@ _NANOS = "_nanos"
 def receipts(
     run: str | None,
     by: str | None,
+    since: datetime | None,
+    until: datetime | None,
     out: Path | None,
     overwrite: bool,
     publish: bool,
@@ -51,7 +60,7 @@ def receipts(
 
     \b
     Examples:
-      frlm receipts --by day
+      frlm receipts --by user --since 2026-03-01 --until 2026-03-31
       frlm receipts last --out receipts.csv
     """
     from msgspec.structs import asdict
@@ -66,6 +75,9 @@ def receipts(
         raise UsageError(f"--out writes CSV, so its name must end in .csv, and {out} does not")
     if (publish or relays) and not (publish and relays and run):
         raise UsageError("to publish, give all three: frlm receipts RUN --publish --relay URL")
+    first, last = since.date() if since else date.min, until.date() if until else date.max
+    if first > last:
+        raise UsageError(f"--since {first} is after --until {last}")
     home, bad = Home(), 0
 
     def on_bad(run: str, span: int) -> None:
@@ -83,10 +95,16 @@ def receipts(
         lines: Iterable[Line] = each_line(store, home.key().public, number, on_bad)
         if run is None:
             lines = chain(pruned_lines(store), lines)
+        days = first.isoformat(), last.isoformat()
+        lines = (line for line in lines if days[0] <= line.day <= days[1])
         if file and not by:
             lines = _copied(file, Line.__struct_fields__, lines)
         found = sums(lines, by or "worker")
-        rows = [(*group, *asdict(amounts).values()) for group, amounts in found.items()]
+        rows: list[tuple[Any, ...]] = [
+            (*key, *asdict(each).values()) for key, each in found.items()
+        ]
+        if by in _BILLS:
+            columns, rows = (*columns, "total_nanos"), sorted((*r, sum(r[-3:])) for r in rows)
         if file and by:
             rows = list(_copied(file, columns, rows))
     if as_json:
@@ -94,7 +112,8 @@ def receipts(
     elif rows:
         show(_table(columns, rows))
     else:
-        say("No receipts.")
+        there = " Those of a conductor that it joined are on that machine." * bool(home.joined())
+        say(f"No receipts on this machine.{there}" if there else "No receipts.")
     if bad:
         say(f"frlm: the receipts of {plural(bad, 'span')} are left out; see `frlm trace verify`")
     if publish and run:

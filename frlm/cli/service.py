@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
 ROLES = ("worker", "conductor", "validator")
 
+_system_flag = click.option(
+    "--system", "is_system", is_flag=True, help="systemd's system unit, which starts at boot."
+)
+
 
 @click.group()
 def service() -> None:
@@ -31,20 +35,31 @@ def service() -> None:
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.option("--print", "only_print", is_flag=True, help="Show the unit, and change nothing.")
 @click.option("--overwrite", is_flag=True, help="Replace a unit that you wrote or edited.")
+@_system_flag
 @json_flag
-def install(command: tuple[str, ...], only_print: bool, overwrite: bool, as_json: bool) -> None:
+def install(
+    command: tuple[str, ...], only_print: bool, overwrite: bool, is_system: bool, as_json: bool
+) -> None:
     """Run `frlm COMMAND` now and at each login. COMMAND may leave out the word `worker`.
 
     \b
     Example:
       frlm service install conductor --listen 0.0.0.0:7465
     """
+    from platformdirs import user_data_path
+
     from frlm.home import Home
     from frlm.machine.services import manager, system_manager
     from frlm.outputs.records import Records
 
+    if is_system and not Path(os.environ.get("FRLM_HOME", ""), "keys").expanduser().is_dir():
+        # Or else root would make the folder, and its user could not open it.
+        raise UsageError(
+            "with --system, set FRLM_HOME to the folder of the user who is to run the service; "
+            "`frlm doctor`, run as that user, makes it and shows where it is"
+        )
     wanted = _parse(command if command[0] in ROLES else ("worker", *command))
-    system, role = system_manager(), wanted.role
+    system, role = system_manager(system=is_system), wanted.role
     paths = system.paths(role)
     if only_print:
         text = manager.render(system, wanted.without_secrets())[paths[0]].decode()
@@ -53,7 +68,8 @@ def install(command: tuple[str, ...], only_print: bool, overwrite: bool, as_json
         else:
             show(text.rstrip())
         return
-    records = Records(Home().path)
+    # Root writes nothing in the user's home.
+    records = Records(Home(user_data_path("frlm") if is_system else None).path)
     for path in filter(Path.exists, paths):
         if not (overwrite or records.match(path)):
             raise UsageError(
@@ -74,8 +90,9 @@ def install(command: tuple[str, ...], only_print: bool, overwrite: bool, as_json
 
 @service.command()
 @click.argument("role", type=click.Choice(ROLES), required=False)
+@_system_flag
 @json_flag
-def uninstall(role: str | None, as_json: bool) -> None:
+def uninstall(role: str | None, is_system: bool, as_json: bool) -> None:
     """Stop a service and remove its files. FRLM_HOME stays as it is.
 
     \b
@@ -84,7 +101,7 @@ def uninstall(role: str | None, as_json: bool) -> None:
     """
     from frlm.machine.services import manager, system_manager
 
-    system = system_manager()
+    system = system_manager(system=is_system)
     found = [each for each in _installed(system) if role in (None, each)]
     if len(found) > 1:
         raise UsageError(f"name the service to uninstall: {' or '.join(found)}")
@@ -96,8 +113,9 @@ def uninstall(role: str | None, as_json: bool) -> None:
 
 
 @service.command()
+@_system_flag
 @json_flag
-def status(as_json: bool) -> int:
+def status(is_system: bool, as_json: bool) -> int:
     """Show the installed services. The exit status is 1 if one is not running.
 
     \b
@@ -106,7 +124,7 @@ def status(as_json: bool) -> int:
     """
     from frlm.machine.services import system_manager
 
-    system = system_manager()
+    system = system_manager(system=is_system)
     if roles := _installed(system):
         system.require()
     reports = [_report(system, role) for role in roles]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
+from frlm.cli.users import describe
 from frlm_protocol.errors import LinkClosed
 
 if TYPE_CHECKING:
@@ -27,9 +28,12 @@ def status(once: bool, as_json: bool) -> None:
       frlm status --json
     """
     from frlm.home import Home
+    from frlm.machine.services import check_no_service
 
     home = Home()
     has_conductor = home.has_conductor() or home.joined()
+    if not has_conductor:
+        check_no_service(home)
     if has_conductor and sys.stdout.isatty() and not (once or as_json):
         with suppress(click.Abort):
             with_client(_keep_showing)
@@ -68,6 +72,8 @@ def _tables(now: "Status") -> str:
     if now.runs:
         runs = [(r.run, f"{r.done:,}/{r.total:,}", r.query, r.waiting or "") for r in now.runs]
         parts.append(table(("RUN", "DONE", "QUERY", ""), runs))
+    if now.you:
+        parts.insert(0, f"You are {describe(now.you)}")
     return "\n\n".join(parts)
 
 

@@ -5,12 +5,14 @@ import io
 import json
 import os
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from frlm.printable import inert, one_line
+from frlm_protocol.errors import Refused, UsageError, WrongVersion
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from frlm.client.client import Client
 
 T = TypeVar("T")
+
+_json_shown = threading.Event()
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -77,6 +81,12 @@ def show_json(value: object) -> None:
     from msgspec import to_builtins
 
     click.echo(json.dumps(to_builtins(value), indent=2))
+    _json_shown.set()
+
+
+def has_shown_json() -> bool:
+    """A second value would make the whole of stdout no JSON."""
+    return _json_shown.is_set()
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -107,6 +117,19 @@ def until_signalled(main: Callable[[], Awaitable[T]]) -> T | None:
         return None
 
     return trio.run(both)
+
+
+def serve_node(main: Callable[[], Awaitable[None]]) -> None:
+    """Ends in a way that tells a service manager not to start a node again once it is refused."""
+    try:
+        until_signalled(main)
+    except WrongVersion:
+        raise  # the conductor may be the one that is upgraded
+    except Refused as error:
+        # launchd gives an agent its label here, and starts it again after any status but 0.
+        if not os.environ.get("XPC_SERVICE_NAME", "").startswith("frlm."):
+            raise UsageError(str(error)) from None
+        say(f"frlm: {error}")
 
 
 def with_client(act: Callable[["Client"], Awaitable[T]], *, here: bool = False) -> T:

@@ -101,10 +101,12 @@ def verify(run: str, as_json: bool) -> int:
     """
     from frlm.cli.stores import open_run
     from frlm.home import Home
+    from frlm_traces.own_keys import own_keys
     from frlm_traces.verify import verify_run
 
     with open_run(run) as (store, entry):
         report = verify_run(store, entry, Home().key().public)
+    report.own_key = report.own_key or report.sealed_by in own_keys(Home().path)
     if as_json:
         show_json(report)
         return 0 if report.intact else 1

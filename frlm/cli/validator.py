@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from frlm.cli import options
-from frlm.cli.terminal import log_to_stderr, until_signalled
+from frlm.cli.terminal import log_to_stderr, serve_node
 
 
 @click.command()
@@ -34,6 +34,4 @@ def validator(code: str, name: str | None, kinds: tuple[str, ...], **given: Any)
     chosen = replace(settings.resolve(home, given), root=None)
     log_to_stderr("frlm")
     with Display() as display:
-        until_signalled(
-            lambda: serve_validator(home, invite, name, chosen, kinds, display.preparing)
-        )
+        serve_node(lambda: serve_validator(home, invite, name, chosen, kinds, display.preparing))

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from frlm.cli import options
-from frlm.cli.terminal import log_to_stderr, until_signalled
+from frlm.cli.terminal import log_to_stderr, serve_node
 
 _ABOVE_ZERO = click.FloatRange(0, min_open=True)
 
@@ -114,4 +114,4 @@ def worker(
         chosen = replace(chosen, model=(*chosen.model, EMBEDDING))
     log_to_stderr("frlm")
     with Display() as display:
-        until_signalled(lambda: serve_worker(home, invite, name, chosen, terms, display.preparing))
+        serve_node(lambda: serve_worker(home, invite, name, chosen, terms, display.preparing))

@@ -14,7 +14,8 @@ from frlm.client.connecting import connect
 from frlm.cluster.pool import ActorPool
 from frlm.cluster.scaling import Bounds, Scaler
 from frlm.home import Home
-from frlm_conductor.nodes.admission import create_invite, revoke
+from frlm_conductor.nodes.admission import create_invite
+from frlm_conductor.people.credentials import revoke
 from frlm_protocol.errors import FrlmError, LinkClosed, UsageError
 from frlm_protocol.invites import InviteCode, Role, invite_id
 from frlm_protocol.links.tls import Certificate

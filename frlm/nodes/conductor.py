@@ -2,7 +2,9 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
+from frlm import settings
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_conductor.conductor import Conductor, open_conductor
@@ -23,7 +25,8 @@ async def open_local(
     prices: Sequence[str] = (),
 ) -> AsyncIterator[tuple[Conductor, Access]]:
     key = home.key()
-    async with open_conductor(store, key, prices) as conductor, background() as nursery:
+    policy = partial(settings.policy, home)
+    async with open_conductor(store, key, prices, policy) as conductor, background() as nursery:
         access = Access(conductor.dial, key, key.public)
         agent = Agent(key, key.public, models, sandboxes)
         nursery.start_soon(access.stay, agent.serve, "worker", "local")

@@ -19,6 +19,7 @@ from frlm_protocol.runs import (
     RunSummary,
     RunUsage,
 )
+from frlm_protocol.users import User
 
 MAX_BLOBS_PER_ORDER = 4096
 
@@ -157,6 +158,10 @@ class Revoke(_Message, tag="Revoke"):
     target: str  # an operator's id, or a node's name or id
 
 
+class Reload(_Message, tag="Reload"):
+    """The owner has changed users, credentials or drained machines in the store."""
+
+
 class Have(_Message, tag="Have"):
     """Asks which of these blobs the client has yet to upload for a run.
 
@@ -198,6 +203,7 @@ FromClient = (
     | ListRuns
     | GetStatus
     | Revoke
+    | Reload
     | Have
     | Put
     | PutPiece
@@ -265,6 +271,7 @@ class Status(Struct, tag="Status"):
     validators: list[WorkerStatus]
     runs: list[RunStatus]
     queued: int = 0  # jobs that wait for a slot
+    you: User | None = None  # None for the conductor's owner
 
 
 class Estimated(_Message, tag="Estimated"):

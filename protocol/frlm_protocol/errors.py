@@ -9,6 +9,7 @@ FrlmError
 └── PeerError           another node's, or the network's
     ├── LinkClosed      the link is down, and may come back
     ├── Refused         the peer will not have us, and asking again will not help
+    │   └── WrongVersion  until one of the two is upgraded
     └── ProtocolError   the peer sent what the protocol does not allow
 """
 
@@ -47,6 +48,10 @@ class LinkClosed(PeerError):
 
 class Refused(PeerError):
     """One node turned the other away."""
+
+
+class WrongVersion(Refused):
+    """The two nodes are of releases whose messages differ."""
 
 
 class ProtocolError(PeerError):

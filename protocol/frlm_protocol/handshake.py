@@ -18,7 +18,7 @@ import trio
 from msgspec import Meta, Struct
 
 from frlm_protocol.codec import Decoder, encode, printable
-from frlm_protocol.errors import LinkClosed, ProtocolError, Refused, UsageError
+from frlm_protocol.errors import LinkClosed, ProtocolError, Refused, UsageError, WrongVersion
 from frlm_protocol.identity import NodeKey, verify
 from frlm_protocol.invites import MAX_SECRET_BYTES, Role
 from frlm_protocol.links.link import MAX_FRAME_BYTES, Link
@@ -86,7 +86,7 @@ async def greet(link: Link, key: NodeKey, hello: Hello, conductor: str) -> None:
         if (version := _versions.decode(frame).version) != WIRE_VERSION:
             with suppress(LinkClosed):
                 await link.send(encode(_Versioned(WIRE_VERSION)))
-            raise Refused(_mismatch(conductor=version, node=WIRE_VERSION))
+            raise WrongVersion(_mismatch(conductor=version, node=WIRE_VERSION))
         challenge = _challenges.decode(frame).nonce
         nonce, said = secrets.token_bytes(NONCE_BYTES), encode(hello)
         signed = _transcript(link, challenge, nonce, conductor, key.public, said)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from frlm_protocol.checks import Policy
 from frlm_protocol.contexts import Gap, Manifest, Skip, Source
 from frlm_protocol.options import Arguments as Arguments
 from frlm_protocol.options import Options as Options
@@ -50,6 +51,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     hosted: bool = False  # its sandboxes are on invited workers, and never step down to this one
     root_serves: bool = False  # no other model was there for sub-queries
     prices: tuple[str, ...] = ()  # its own `--price`, which the run keeps across a restart
+    held_to: tuple[str, ...] = ()  # the flags that its settings put in place of looser ones
+    least_checks: Policy | None = None  # what they demand of each call, whatever the program says
 
     @property
     def top_program(self) -> Program | None:
@@ -99,6 +102,7 @@ class RunResult(Struct, frozen=True):
     answered_by: dict[str, int] = {}  # for each model, how many sub-queries got its answer
     unaudited: dict[str, int] = {}  # for each untrusted worker that nobody could audit, its answers
     files: tuple[SavedFile, ...] = ()
+    cached: int = 0  # sub-queries that reused an answer
 
 
 class Estimate(Struct, frozen=True):

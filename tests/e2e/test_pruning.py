@@ -133,7 +133,7 @@ def test_space_is_freed_on_a_full_disk(full, how):
 
 
 def test_what_was_only_in_the_log_outlasts_a_deletion_on_a_full_disk(full):
-    crash = "db.execute('INSERT INTO teams VALUES (?, 1)', ['x' * 200_000]); os._exit(0)"
+    crash = "db.execute('INSERT INTO teams (name) VALUES (?)', ['x' * 200_000]); os._exit(0)"
     opening = "import os, sqlite3; db = sqlite3.connect('journal.db', isolation_level=None)"
     subprocess.run([sys.executable, "-c", f"{opening}; {crash}"], cwd=full.home, check=True)
     fill(full.home)

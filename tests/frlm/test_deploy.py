@@ -62,3 +62,15 @@ def test_a_validator_gets_its_invite_and_a_real_model_spec(objects, monkeypatch)
     given = parse([re.sub(r"\$\((\w+)\)", lambda m: variables[m[1]], a) for a in validator["args"]])
     assert given["code"] == "secret"
     assert [parse_spec(spec).scheme for spec in given["model"]] == ["openai"]
+
+
+def test_compose_serves_http_only_through_tls_and_its_commands_parse(monkeypatch):
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    conductor = parse(services["conductor"]["command"])
+    nodes, http = (split_address(conductor[flag], flag)[1] for flag in ("listen", "http"))
+    assert services["conductor"]["ports"] == [f"{nodes}:{nodes}"]
+    assert services["tls"]["command"][-1] == f"conductor:{http}"
+    for role in ("worker", "validator"):
+        for name in services[role]["environment"]:
+            monkeypatch.setenv(name, role)
+        assert parse(services[role]["command"])["code"] == role

@@ -138,10 +138,18 @@ def reports(folder):
         ["trace export", first, "--out", out],
         ["trace delete", first],
         ["trace import", out],
-        *(["receipts", "--by", group] for group in ("run", "worker", "day")),
+        *(
+            ["receipts", "--by", group]
+            for group in ("run", "worker", "day", "user", "team", "model")
+        ),
         ["inspect", __file__],
         ["programs"],
         ["programs", "qa"],
+        ["users add", "ana"],
+        ["users list"],
+        ["users remove", "ana"],
+        ["invite", "--list"],
+        ["drain", "laptop"],
         ["token"],
         ["token", "--list"],
         ["token", "--revoke", made["token"]],

@@ -1,13 +1,20 @@
 import re
+import sqlite3
 import urllib.request
+from contextlib import closing
 
 import pytest
 
 import frlm
 from frlm import settings
 from frlm.home import Home
+from frlm_conductor.money.quotas import today
+from frlm_conductor.nodes.tokens import admit_token
+from frlm_protocol.handshake import Hello
 from frlm_protocol.invites import InviteCode
 from frlm_protocol.links.tls import Certificate
+from frlm_traces.catalog import Catalog
+from frlm_traces.store import Store
 from tests.promises.releases import FILES, RELEASES, script, unpack
 from tests.support.model_server import model_server
 from tests.support.tracing import Tracer
@@ -81,3 +88,26 @@ async def test_its_root_run_resumes_without_asking_the_root_again(release, local
         async with frlm.connect(home=local.home) as client:
             resumed = await client.resume(run, root=server.spec("root"), model=server.spec())
     assert (resumed.status, resumed.answer, server.requests) == ("complete", then["answer"], [])
+
+
+def test_its_token_and_clients_become_users_with_their_runs(release, machine):
+    then = unpack(release, machine.folder)
+    run, client = next(iter(then["runs"])), "c" * 12
+    with closing(sqlite3.connect(machine.home / "journal.db")) as db, db:
+        if db.execute("PRAGMA user_version").fetchone() != (1,):
+            pytest.skip("this release had users")
+        ((token,),) = db.execute("SELECT id FROM tokens")
+        db.execute("INSERT INTO invites VALUES (?,'client','edge',0,1,0,0,NULL,'web')", [client])
+        db.execute("UPDATE runs SET client = ? WHERE id = ?", [token, run])
+        db.execute("INSERT INTO spending VALUES (?,?,?)", [today(), token, 2 * 10**9])
+
+    figures = "team", "quota", "team_quota", "spent"
+    users = {u["name"]: [*map(u.get, figures)] for u in machine.json("users", "list")}
+    assert users == {token: ["ops", 5, 9, 2], client: ["web", None, None, 0]}
+    machine.json("users", "set", token, "--name", "ana")
+    assert [each["user"] for each in machine.json("token", "--list")] == ["ana"]
+    assert [each["user"] for each in machine.json("receipts", run, "--by", "user")] == ["ana"]
+    assert [each["team"] for each in machine.json("receipts", run, "--by", "team")] == ["ops"]
+    with Store(machine.home) as store:
+        holder = admit_token(store, "key", Hello("client", "front", then["token"].encode()))
+        assert [each.run for each in Catalog(store).newest_first(holder.client)] == [run]

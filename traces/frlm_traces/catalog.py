@@ -35,8 +35,8 @@ class Catalog:
         name = spec.top_program.name if spec.top_program else "root loop"
         with self._store.transaction() as db:
             added = db.execute(
-                "INSERT OR IGNORE INTO runs (id, client, query, program, started, spec) "
-                "VALUES (?,?,?,?,?,?)",
+                "INSERT OR IGNORE INTO runs (id, client, query, program, started, spec, team) "
+                "VALUES (?1,?2,?3,?4,?5,?6, (SELECT team FROM users WHERE id = ?2))",
                 (run, client, spec.query[:1000], name, time.time(), encode(spec)),
             ).rowcount
         if not added:

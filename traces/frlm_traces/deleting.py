@@ -38,6 +38,7 @@ def delete_runs(
     """All of them, or none. `on_wait` is told if a run that is starting holds this up.
 
     `keep_sums_of` is the key of a conductor, whose receipts in these runs then stay as sums.
+    A user's always do, since they are a part of a bill.
     """
     with ExitStack() as held:
         for entry in entries:
@@ -58,8 +59,9 @@ def delete_runs(
             kept = _held_by_all_but(store, entries)
             unused = {digest for (digest,) in db.execute("SELECT hash FROM blobs")} - kept.blobs
             files = {d: size for d, size in Blobs(store).file_sizes().items() if d in unused}
-            if keep_sums_of:
-                keep_sums(store, db, keep_sums_of, [entry.number for entry in entries])
+            users = {user for (user,) in db.execute("SELECT id FROM users")}
+            billed = [entry for entry in entries if keep_sums_of or entry.client in users]
+            keep_sums(store, db, keep_sums_of or "", billed)
             db.execute("PRAGMA secure_delete = ON")
             for entry in entries:
                 keys = span_key(entry.number, 0), span_key(entry.number + 1, 0) - 1

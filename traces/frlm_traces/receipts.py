@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
@@ -10,19 +10,23 @@ from msgspec import Struct
 
 from frlm_protocol.errors import ProtocolError
 from frlm_protocol.money import Receipts
+from frlm_traces.catalog import Entry
+from frlm_traces.own_keys import own_keys
 from frlm_traces.spans import DAMAGE, Spans, StoredSpan, from_row, keys_around, split_key
 from frlm_traces.store import Store, insert
 
 _PAGE_SPANS = 256
 _LAST_KEY = 2**63 - 1
-# What is left of the receipts of pruned runs. The first pruning makes this table.
-_PRUNED = """pruned_receipts (
-    day, run, operator, worker, checked, payable, receipts, input_tokens, output_tokens, cost_nanos
-)"""
+_PRUNED = (
+    "day, run, operator, worker, model, client, team, checked, payable, "
+    "receipts, input_tokens, output_tokens, cost_nanos"
+)
 
 Status = Literal["payable", "withheld", "void"]
 # The columns by which each kind of sum groups its lines.
-GROUPS = {"run": ("run",), "worker": ("operator", "worker"), "day": ("day",)}
+GROUPS = {"worker": ("operator", "worker")} | {
+    name: (name,) for name in ("run", "day", "user", "team", "model")
+}
 
 
 class Line(Struct, gc=False):
@@ -39,6 +43,8 @@ class Line(Struct, gc=False):
     cost_nanos: int
     checked: bool
     status: Status
+    user: str  # by the name that it has today
+    team: str  # "" for none
 
 
 class _PrunedLine(Line):
@@ -61,11 +67,12 @@ class Sum(Struct):
         setattr(self, amount, getattr(self, amount) + line.cost_nanos)
 
 
-def read_receipts(spans: Spans, span: StoredSpan, run: str, conductor: str) -> Receipts:
+def read_receipts(spans: Spans, span: StoredSpan, run: str, *conductors: str) -> Receipts:
     """The receipts in a `Receipt.Emit` span. Raises one of DAMAGE unless they are genuine."""
     data = spans.payload(span, "receipts")
     batch = Receipts.read(data)
-    if batch.conductor != conductor or not batch.is_signed(data, spans.payload(span, "signature")):
+    signature = spans.payload(span, "signature")
+    if batch.conductor not in conductors or not batch.is_signed(data, signature):
         raise ProtocolError("its receipts do not have the conductor's signature")
     if (batch.run, batch.span) != (run, span.id):
         raise ProtocolError("its receipts are a copy of another span's")
@@ -75,56 +82,53 @@ def read_receipts(spans: Spans, span: StoredSpan, run: str, conductor: str) -> R
 def each_line(
     store: Store, conductor: str, run_number: int | None, on_bad: Callable[[str, int], None]
 ) -> Iterator[Line]:
-    """Of one run or of all. `on_bad` gets the run and the id of each span that is left out."""
-    spans = Spans(store)
-    quarantined = _quarantined(store)
+    """Of one run or of all. `on_bad` gets the run and the id of each span that is left out.
+
+    The keys that the home had before `conductor` count too.
+    """
+    spans, keys = Spans(store), {conductor, *own_keys(store.home)}
+    quarantined, names = _quarantined(store), _user_names(store)
     after, end = (0, _LAST_KEY) if run_number is None else keys_around(run_number)
     sql = (
-        "SELECT id, spans.* FROM spans INDEXED BY receipts JOIN runs ON number = key >> 32 "
+        "SELECT id, client, team, spans.* FROM spans INDEXED BY receipts "
+        "JOIN runs ON number = key >> 32 "
         "WHERE name = 'Receipt.Emit' AND key > ? AND key < ? AND NOT EXISTS "
         # What was imported is owed by another conductor.
         "(SELECT 1 FROM origins WHERE run = key >> 32 AND (run << 32) + last_span >= key) "
         "ORDER BY key LIMIT ?"
     )
     while rows := store.query(sql, after, end, _PAGE_SPANS):
-        for run, *row in rows:
+        for run, client, team, *row in rows:
             after = row[0]
             try:
-                batch = read_receipts(spans, from_row(tuple(row)), run, conductor)
+                batch = read_receipts(spans, from_row(tuple(row)), run, *keys)
             except DAMAGE:
                 on_bad(run, split_key(after)[1])
             else:
-                yield from _lines(batch, quarantined)
+                yield from _lines(batch, quarantined, names.get(client) or client, team or "")
 
 
-def keep_sums(store: Store, db: sqlite3.Connection, conductor: str, runs: Iterable[int]) -> None:
+def keep_sums(store: Store, db: sqlite3.Connection, conductor: str, runs: Iterable[Entry]) -> None:
     """Records what these runs' receipts come to, in the transaction that deletes them."""
     kept: dict[tuple[object, ...], list[int]] = defaultdict(lambda: [0] * 4)
-    for number in runs:
-        for line in each_line(store, conductor, number, lambda *_: None):
-            key = (
-                line.day,
-                line.run,
-                line.operator,
-                line.worker,
-                line.checked,
-                line.status != "void",
-            )
+    for entry in runs:
+        for line in each_line(store, conductor, entry.number, lambda *_: None):
+            who = line.operator, line.worker, line.model, entry.client, line.team
+            key = line.day, line.run, *who, line.checked, line.status != "void"
             amounts = 1, line.input_tokens, line.output_tokens, line.cost_nanos
             kept[key] = [*map(sum, zip(kept[key], amounts, strict=True))]
-    db.execute(f"CREATE TABLE IF NOT EXISTS {_PRUNED}")
-    insert(db, "INSERT INTO pruned_receipts", [(*key, *amounts) for key, amounts in kept.items()])
+    rows = [(*key, *amounts) for key, amounts in kept.items()]
+    insert(db, f"INSERT INTO pruned_receipts ({_PRUNED})", rows)
 
 
 def pruned_lines(store: Store) -> Iterator[Line]:
-    """Each stands for all of a pruned run's receipts that were alike."""
-    if store.query("SELECT 1 FROM sqlite_master WHERE name = 'pruned_receipts'"):
-        quarantined = _quarantined(store)
-        for row in store.query("SELECT * FROM pruned_receipts"):
-            day, run, operator, worker, checked, payable, count, read, written, cost = row
-            status = _status(payable, checked, operator in quarantined)
-            who, amounts = (operator, worker, ""), (read, written, cost)
-            yield _PrunedLine(day, run, 0, *who, *amounts, bool(checked), status, count)
+    """Each stands for all of a deleted run's receipts that were alike."""
+    quarantined, names = _quarantined(store), _user_names(store)
+    for day, run, *row in store.query(f"SELECT {_PRUNED} FROM pruned_receipts"):
+        operator, worker, model, client, team, checked, payable, count, read, written, cost = row
+        status = _status(payable, checked, operator in quarantined)
+        work = operator, worker, model, read, written, cost, bool(checked)
+        yield _PrunedLine(day, run, 0, *work, status, names.get(client) or client, team, count)
 
 
 def sums(lines: Iterable[Line], by: str) -> dict[tuple[str, ...], Sum]:
@@ -133,6 +137,13 @@ def sums(lines: Iterable[Line], by: str) -> dict[tuple[str, ...], Sum]:
     for line in lines:
         found[tuple([getattr(line, column) for column in columns])].add(line)
     return dict(found)
+
+
+def _user_names(store: Store) -> dict[str, str]:
+    """By id. A removed user whose name another has had since is told apart by its id."""
+    users = store.query("SELECT id, name, removed FROM users")
+    uses = Counter(name for _, name, _ in users)
+    return {id: f"{name} ({id})" if gone and uses[name] > 1 else name for id, name, gone in users}
 
 
 def _quarantined(store: Store) -> set[str]:
@@ -147,10 +158,10 @@ def _status(payable: bool, checked: bool, is_quarantined: bool) -> Status:
     return "void" if not payable else "withheld" if is_quarantined and not checked else "payable"
 
 
-def _lines(batch: Receipts, quarantined: set[str]) -> Iterator[Line]:
+def _lines(batch: Receipts, quarantined: set[str], user: str, team: str) -> Iterator[Line]:
     day = time.strftime("%Y-%m-%d", time.gmtime(batch.time))
     for each in batch.receipts:
         status = _status(each.payable, each.checked, each.operator in quarantined)
         who = each.operator, each.worker, each.model
         amounts = each.input_tokens, each.output_tokens, each.cost_nanos
-        yield Line(day, batch.run, each.span, *who, *amounts, each.checked, status)
+        yield Line(day, batch.run, each.span, *who, *amounts, each.checked, status, user, team)

@@ -14,7 +14,7 @@ from typing import Any, Self
 from frlm_protocol.atomic import create_private
 from frlm_protocol.errors import StorageError
 
-VERSION = 1
+VERSION = 2  # `migrations/N.sql` makes format N of the one before
 REPLACEMENT = "journal.replacement"  # a link to the copy that is taking the database's place
 _BUSY_TIMEOUT_S = 60
 _ROWS_PER_STATEMENT = 512
@@ -108,9 +108,13 @@ class Store:
                     "Upgrade frlm."
                 )
             if version == 0:
-                schema = Path(__file__).with_name("schema.sql").read_text()
                 db.execute("PRAGMA journal_mode = WAL")
-                db.executescript(f"BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT;")
+            if version < VERSION:
+                folder = Path(__file__).with_name("migrations")
+                steps = [(folder / f"{n + 1}.sql").read_text() for n in range(version, VERSION)]
+                steps.append(f"PRAGMA user_version = {VERSION};")
+                with db:  # which rolls all of it back if a step fails
+                    db.executescript(f"BEGIN IMMEDIATE; {''.join(steps)} COMMIT;")
 
 
 @contextmanager

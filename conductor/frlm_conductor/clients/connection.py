@@ -48,11 +48,13 @@ class ClientConnection:
         client: str,
         registry: RunRegistry,
         revoke: Callable[[str], Awaitable[str]],
+        reload: Callable[[], Awaitable[None]],
     ) -> None:
         self._channel = channel
         self._client = client
         self._registry = registry
         self._revoke = revoke
+        self._reload = reload
         self._uploads = Uploads(registry.services.store, client)
         self._downloads = Downloads(registry.services)
         self._tools = ToolServer()
@@ -99,7 +101,9 @@ class ClientConnection:
                 had_models = registry.catalog.spec(entry.run).has_own_worker
                 if entry.client != client and (had_models or options.model or options.root):
                     raise UsageError("only the client that started that run can serve its models")
-                resumed = await registry.resume(entry, options, retry_failed=retry_failed)
+                resumed = await registry.resume(
+                    entry, options, retry_failed=retry_failed, client=client
+                )
                 return await self._follow(resumed)
             case control.Attach(run, revive):
                 return await self._attach(registry.find(client, run), revive=revive)
@@ -157,6 +161,10 @@ class ClientConnection:
                 if client != OWNER:
                     raise UsageError("invites can be revoked only on the conductor's machine")
                 return control.Done(await self._revoke(target))
+            case control.Reload():
+                if client != OWNER:
+                    raise UsageError("users are managed only on the conductor's machine")
+                await self._reload()
             case control.Have(run, blobs):
                 return control.Missing(await in_thread(self._uploads.missing, run, blobs))
             case control.Put(blobs):

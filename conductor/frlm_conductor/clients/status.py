@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from frlm_conductor.people.users import list_users
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
 from frlm_conductor.scheduling.routing import condition, trouble
@@ -14,7 +15,7 @@ def status(registry: RunRegistry, client: str) -> Status:
     nodes = [
         worker
         for worker in registry.services.dispatcher.scheduler.fleet.workers.values()
-        if worker.lanes and (not worker.run or client in (OWNER, worker.buyer or worker.operator))
+        if worker.lanes and (not worker.run or client in (OWNER, worker.client))
     ]
     queued = registry.services.dispatcher.scheduler.queued()
     reputations = registry.services.reputations
@@ -32,7 +33,8 @@ def status(registry: RunRegistry, client: str) -> Status:
             runs.append(
                 RunStatus(entry.run, query, progress.done, progress.total, progress.waiting)
             )
-    return Status(workers, validators, runs, queued.total())
+    you = list_users(registry.services.store, client) if client != OWNER else []
+    return Status(workers, validators, runs, queued.total(), *you[:1])
 
 
 def _describe(

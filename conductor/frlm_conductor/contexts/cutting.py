@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
+from zlib import crc32
 
 import stringzilla
 
@@ -12,6 +13,8 @@ from frlm_protocol.tokens import cautious_tokens
 
 # A page this short is blank or has only its number, and stays with the one before.
 TINY_PAGE_BYTES = 8
+# Of the longest piece. With less, edges fall back into step sooner, and pieces are smaller.
+_LEAST_SHARE = 0.6
 _BLOCK_BYTES = 2**20
 _MAX_CHARACTER_BYTES = 4
 _PARAGRAPH_ENDS = (b"\n\n", b"\n\r\n")
@@ -42,7 +45,8 @@ def cut(
     """The pieces from `start`, which lies on `line`, to `end`.
 
     With `document`, they keep within its pages, and end between its records. With `max_tokens`,
-    they are shorter where the text takes many tokens for its size.
+    they are shorter where the text takes many tokens for its size, and their edges depend on the
+    content, so that an edit moves only those near it.
 
     A cut depends only on the text after the one before, so starting again from any piece's end
     gives the same pieces.
@@ -59,7 +63,10 @@ def cut(
                 block, at = read(start, min(end, start + wanted + _BLOCK_BYTES)), 0
             ahead = block[at : at + wanted]
             most = (max_tokens and _fitting(ahead[:max_bytes], max_tokens)) or max_bytes
-            data = ahead[: _length(ahead[: 2 * most], most, records)]
+            length = _length(ahead[: 2 * most], most, records)
+            if max_tokens and length < len(ahead):
+                length = _by_content(ahead, length, int(most * _LEAST_SHARE), records)
+            data = ahead[:length]
             next_line = line + stringzilla.count(data, b"\n")
             yield Piece(start, data, line, next_line - data.endswith(b"\n"))
             start, at, line = start + len(data), at + len(data), next_line
@@ -111,3 +118,27 @@ def _length(text: bytes, max_bytes: int, records: re.Pattern[bytes] | None) -> i
         or last(_WORD_ENDS, half)
         or next((at for at in nearby if starts_character(text[at])), max_bytes)
     )
+
+
+def _by_content(text: bytes, last: int, least: int, records: re.Pattern[bytes] | None) -> int:
+    """Of the edges from `least` to `last` that are of `last`'s kind, the one that the text picks.
+
+    That is the end of the paragraph, line, sentence or word with the lowest hash. Two cuts that
+    start a little apart see mostly the same ones, so they soon pick the same, and then stay alike.
+    """
+    marks = (b"\n",) if records else (*_PARAGRAPH_ENDS, b"\n", *_SENTENCE_ENDS, *_WORD_ENDS)
+    mark = next((mark for mark in marks if text.endswith(mark, 0, last)), None)
+    if mark is None or last <= least:
+        return last
+    before = text.rfind(mark, 0, least)
+    first = 0 if before < 0 else before + len(mark)
+    units = text[first:last].split(mark)[:-1]
+    hashes = [*map(crc32, reversed(units))]  # of equal ones, the last gives the longest piece
+    if not hashes:
+        return last
+    count = len(units) - hashes.index(min(hashes))
+    edge = first + sum(map(len, units[:count])) + count * len(mark)
+    if records:  # a line may end inside a quoted cell
+        whole = records.match(text, 0, edge)
+        return whole.end() if whole and whole.end() >= least else last
+    return edge

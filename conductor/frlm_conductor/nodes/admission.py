@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import trio
 from msgspec import structs
 
+from frlm_conductor.people.users import Quota, find_user, insert_user
 from frlm_conductor.scheduling.fleet import OWNER
 from frlm_protocol.calls import Venue
 from frlm_protocol.errors import Refused, StorageError, UsageError
@@ -30,6 +31,12 @@ class Member:
     run: str | None = None  # set on a client's own worker
     relayed: bool = False
     buyer: str | None = None  # on the market's workers, the client whose run they serve
+    user: str | None = None  # the id of the one whose invite it has
+
+    @property
+    def client(self) -> str:
+        """Whose runs it may see, or as a run's own worker serve."""
+        return self.user or self.operator
 
     @property
     def id(self) -> str:
@@ -41,15 +48,6 @@ class Member:
         return "/".join(filter(None, parts))
 
 
-@dataclass(frozen=True)
-class Quota:
-    """What a client, and the team that it belongs to, may spend in a day."""
-
-    nanos: int | None = None
-    team: str | None = None
-    team_nanos: int | None = None
-
-
 def create_invite(
     store: Store,
     role: Role,
@@ -58,36 +56,24 @@ def create_invite(
     trusted: bool,
     uses: int,
     lifetime_s: float,
+    user: str | None = None,
     quota: Quota | None = None,
 ) -> bytes:
-    """Gives the secret, which the store does not keep."""
-    secret, expires, quota = secrets.token_bytes(16), time.time() + lifetime_s, quota or Quota()
+    """Gives the secret, which the store does not keep.
+
+    A client's invite with no `user` makes one, with `quota`, whose name is the invite's id.
+    """
+    secret, now = secrets.token_bytes(16), time.time()
+    invite, owner = invite_id(secret), None if user is None else find_user(store, user).id
     trusted = trusted or role == "validator"  # its word is all that a validator is for
     with store.transaction() as db:
-        db.execute(
-            "INSERT INTO invites VALUES (?,?,?,?,?,?,0,?,?)",
-            (invite_id(secret), role, venue, trusted, uses, expires, quota.nanos, quota.team),
-        )
-        if quota.team_nanos is not None:
-            db.execute("INSERT OR REPLACE INTO teams VALUES (?,?)", (quota.team, quota.team_nanos))
+        if owner is None and role == "client":
+            insert_user(db, owner := invite, invite, quota or Quota())
+        elif db.execute("SELECT 1 FROM users WHERE id = ? AND removed", (owner,)).fetchone():
+            raise UsageError(f"the user {user!r} has just been removed")
+        row = invite, role, venue, trusted, uses, now + lifetime_s, now, owner
+        db.execute("INSERT INTO invites VALUES (?,?,?,?,?,?,0,?,?)", row)
     return secret
-
-
-def revoke(store: Store, target: str) -> list[str]:
-    """Revokes an invite by its id, or every invite of the one node that a name or an id names."""
-    rows = store.query(
-        "SELECT id, key FROM invites LEFT JOIN members ON invite = id "
-        "WHERE id = ?1 OR (NOT revoked AND (name = ?1 OR substr(key, 1, 16) = ?1))",
-        target,
-    )
-    operators = sorted({operator for operator, _ in rows})
-    if not operators:
-        raise UsageError(f"no node or invite is called {target!r}; `frlm status --json` lists them")
-    if len(operators) > 1 and len({key for _, key in rows}) > 1:
-        raise UsageError(f"several nodes are called {target!r}; name one of {', '.join(operators)}")
-    with store.transaction() as db:
-        db.executemany("UPDATE invites SET revoked = 1 WHERE id = ?", zip(operators))
-    return operators
 
 
 @dataclass
@@ -115,7 +101,7 @@ class Admission:
             # The client holds the link, but others give the answers.
             own = await self.admit(key, structs.replace(hello, market=None))
             operator = f"swarm:{hello.market}"
-            return replace(own, operator=operator, venue="edge", trusted=False, buyer=own.operator)
+            return replace(own, operator=operator, venue="edge", trusted=False, buyer=own.client)
         if key == self._conductor:
             return Member(key, hello.name, hello.role, OWNER, "local", trusted=True, run=hello.run)
         crowd, place = self._crowd, len(self._crowd.arrivals)
@@ -155,14 +141,14 @@ def _by_invite(db: sqlite3.Connection, key: str, hello: Hello) -> Member:
     """Raises Refused. A key that an invite has admitted once may return after it expires."""
     invite = invite_id(hello.secret)
     row = db.execute(
-        "SELECT role, venue, trusted, expires, revoked, "
+        "SELECT role, venue, trusted, expires, revoked, user, created, "
         "uses - (SELECT count(*) FROM members WHERE invite = ?1), "
         "(SELECT name FROM members WHERE invite = ?1 AND key = ?2) FROM invites WHERE id = ?1",
         (invite, key),
     ).fetchone()
     if row is None:
         raise Refused("this conductor does not know that invite; ask for a new one")
-    role, venue, trusted, expires, revoked, uses_left, known_as = row
+    role, venue, trusted, expires, revoked, user, created, uses_left, known_as = row
     if revoked:
         raise Refused("the invite was revoked; ask for a new one")
     clients_worker = role == "client" and hello.role != "client" and hello.run is not None
@@ -173,10 +159,15 @@ def _by_invite(db: sqlite3.Connection, key: str, hello: Hello) -> Member:
             raise Refused("the invite has expired; ask for a new one")
         if uses_left <= 0:
             raise Refused("the invite is used up; ask for a new one, or one with more --uses")
+        if db.execute(
+            "SELECT 1 FROM members JOIN invites ON invite = id WHERE key = ? AND revoked > ?",
+            (key, created),
+        ).fetchone():
+            raise Refused("this machine was revoked after the invite was made; ask for a new one")
         if clients_worker:
             raise Refused("a client joins before its own worker does")
     if clients_worker:
-        return Member(key, hello.name, hello.role, invite, "local", trusted=True, run=hello.run)
+        return Member(key, hello.name, hello.role, invite, "local", True, hello.run, user=user)
     if known_as != hello.name:
         db.execute("INSERT OR REPLACE INTO members VALUES (?,?,?)", (invite, key, hello.name))
-    return Member(key, hello.name, role, invite, venue, bool(trusted))
+    return Member(key, hello.name, role, invite, venue, bool(trusted), user=user)

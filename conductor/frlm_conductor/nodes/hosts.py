@@ -130,6 +130,11 @@ class Hosts:
             if sandbox.channel is channel:
                 sandbox.take(work.EndSession(sandbox.session, _GONE, lost=True))
 
+    def drain(self, ids: set[str]) -> None:
+        """The sandboxes on these workers go on, but no more start there."""
+        self._slots[True].drained = ids
+        self._grant()
+
     def take(self, channel: WorkerChannel, message: FromHost) -> None:
         sandbox = self._sandboxes.get(message.session)
         if sandbox and sandbox.channel is channel:
@@ -137,11 +142,11 @@ class Hosts:
 
     def suit(self, route: Route) -> bool:
         """Whether there are invited hosts, and the route lets its text go to any of them."""
-        workers = [host.worker for host in self._hosts.values() if host.invited]
+        workers = self._invited()
         return bool(workers) and all(route.allows(each.venue, each.trusted) for each in workers)
 
     def obstacle(self, run: int, *, invited: bool) -> str | None:
-        if invited and not any(host.invited for host in self._hosts.values()):
+        if invited and not self._invited():
             return "waiting for a worker with --sandbox to come back"
         if (slots := self._slots[invited]).holds_up(run) and slots.total:
             return f"waiting for a sandbox, as other runs are using all {slots.total}"
@@ -181,6 +186,9 @@ class Hosts:
             del self._waiting[request]
             self._slots[invited].release(request)
             self._grant()
+
+    def _invited(self) -> list[Worker]:
+        return [h.worker for h in self._hosts.values() if h.invited and not h.worker.drained]
 
     def _grant(self) -> None:
         for slots in self._slots.values():

@@ -1,6 +1,6 @@
 """Bearer tokens for the HTTP front. They are random, so a plain hash is enough to keep them by.
 
-A token stands for a client's invite, under the same id, and so has that client's runs, cache and
+A token stands for a client's invite, under the same id, and so has its user's runs, cache and
 quotas. The invite admits no key: only the front, which holds the conductor's, speaks for it.
 """
 
@@ -8,7 +8,8 @@ import hashlib
 import secrets
 import time
 
-from frlm_conductor.nodes.admission import Member, Quota, create_invite
+from frlm_conductor.nodes.admission import Member, create_invite
+from frlm_conductor.people.users import Quota
 from frlm_protocol.errors import Refused, UsageError
 from frlm_protocol.handshake import Hello
 from frlm_protocol.invites import invite_id
@@ -17,10 +18,10 @@ from frlm_traces.store import Store
 _VALID = "tokens JOIN invites USING (id) WHERE NOT revoked"
 
 
-def create_token(store: Store, quota: Quota | None = None) -> str:
+def create_token(store: Store, quota: Quota | None = None, *, user: str | None = None) -> str:
     """Gives the token, which the store does not keep."""
     secret = create_invite(
-        store, "client", "edge", trusted=False, uses=0, lifetime_s=0, quota=quota
+        store, "client", "edge", trusted=False, uses=0, lifetime_s=0, user=user, quota=quota
     )
     token = f"frlm_{secrets.token_urlsafe(32)}"
     with store.transaction() as db:
@@ -39,12 +40,15 @@ def admit_token(store: Store, key: str, hello: Hello) -> Member:
     """Raises Refused. The token is the hello's secret."""
     if hello.role != "client" or not (client := identify(store, hello.secret)):
         raise Refused("the token was revoked; ask for a new one")
-    return Member(key, hello.name, "client", client, "edge", trusted=False)
+    ((user,),) = store.query("SELECT user FROM invites WHERE id = ?", client)
+    return Member(key, hello.name, "client", client, "edge", trusted=False, user=user)
 
 
-def list_tokens(store: Store) -> dict[str, float]:
-    """When each was created, by its id."""
-    return dict(store.query(f"SELECT id, created FROM {_VALID} ORDER BY created"))
+def list_tokens(store: Store) -> dict[str, tuple[float, str]]:
+    """When each was created, and its user's name, by its id."""
+    name = "(SELECT name FROM users WHERE users.id = user)"
+    rows = store.query(f"SELECT id, tokens.created, {name} FROM {_VALID} ORDER BY tokens.created")
+    return {token: (created, user) for token, created, user in rows}
 
 
 def find_token(store: Store, target: str) -> str:

@@ -36,6 +36,7 @@ async def attend_worker(
         member.id, member.name, member.operator, member.venue, member.trusted, member.run
     )
     worker.validator = member.role == "validator"
+    worker.user = member.user
     if member.buyer:
         # Its record starts afresh with each run: one stranger's lies say nothing of the next.
         worker.buyer, worker.reputation = member.buyer, Reputation(trusted=False)

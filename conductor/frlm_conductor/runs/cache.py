@@ -1,8 +1,9 @@
 """Answers that need not be asked for again, because they are as good as fresh ones would be.
 
-An entry belongs to a client and a request, and points at the span that holds the answer. Its
-`model` column is a label of two parts: the lane's origin, which says what weights or server made
-it, and how well that lane's answers were being checked. Failures are never entries.
+An entry belongs to a request and a user, or a team that shares, and points at the span that
+holds the answer. Its `model` column is a label of two parts: the lane's origin, which says what
+weights or server made it, and how well that lane's answers were being checked. Failures are never
+entries.
 """
 
 import hashlib
@@ -24,10 +25,10 @@ _GRADES = ("trusted", "audited", "unaudited")  # the best first
 _SEPARATOR = "\n"
 
 
-def cache_key(client: str, request_digest: bytes, policy: Policy | None) -> bytes:
+def cache_key(owner: str, request_digest: bytes, policy: Policy | None) -> bytes:
     objective = (policy.sha256, policy.quote, policy.function) if policy else ()
     checks = encode(objective) if any(objective) else b""
-    return hashlib.sha256(request_digest + client.encode() + checks).digest()[:16]
+    return hashlib.sha256(request_digest + owner.encode() + checks).digest()[:16]
 
 
 def find(
@@ -106,7 +107,12 @@ def _is_as_good_as_fresh(pool: VerifierPool, route: Route, label: str, trusted: 
     if not separator:
         # Release 0.1.0 kept only the model's identity, which is the origin of no server.
         origin, grade = label, "trusted" if trusted else "unaudited"
-    for lane in pool.fleet.roster(route).origins.get(origin, ()):
+    roster = pool.fleet.roster(route)
+    lanes = [*roster.origins.get(origin, ())]
+    if origin.rpartition("@")[2] in pool.fleet.drained and not route.named.origins:
+        # A retired machine's own server is gone, and the same model elsewhere has taken over.
+        lanes += [lane for lane in roster.lanes if origin.startswith(f"{lane.info.identity}@")]
+    for lane in lanes:
         fresh = _grade(pool, lane, bool(pool.audit_rate) and pool.can_audit(lane, route))
         if grade == fresh or (fresh in _GRADES and grade in _GRADES[: _GRADES.index(fresh)]):
             return True

@@ -163,7 +163,10 @@ class SandboxConnection:
 
     def _open_call(self, asked: sessions.Call, digest: bytes, key: str, cell: Span) -> TracedCall:
         run, request = self._run, asked.request
-        policy = run.policy(asked.policy if asked.claimed is None else _for_verify(asked.policy))
+        if asked.claimed is None:
+            policy = run.policy(asked.policy)
+        else:
+            policy = run.policy(_for_verify(asked.policy), is_verdict=True)
         span = run.recorder.open_sub_query(self._parent(asked.batch, cell), key, asked, policy)
         route = run.routes.workers(request.model, (asked.venue,) if asked.venue else ())
         # To ask at a temperature above 0 is to ask for a new sample.

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from frlm_conductor.money.account import Account
 from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.nodes.dispatcher import TICK_S
+from frlm_conductor.people.users import cache_owner
 from frlm_conductor.runs.breakpoints import BreakpointPrompt
 from frlm_conductor.runs.cache import cache_key
 from frlm_conductor.runs.caller_tools import CallerTools
 from frlm_conductor.runs.calls import Caller, Record
 from frlm_conductor.runs.executor import Executor, TracedCall
+from frlm_conductor.runs.policy import at_least
 from frlm_conductor.runs.recorded import earlier_answers, value_of
 from frlm_conductor.runs.recorder import Recorder
 from frlm_conductor.runs.replay import Action, Replay, Step
@@ -88,6 +90,7 @@ class RunParts:
         self.followers = 0  # clients that are following the run
         self.embedding_turn = trio.Lock()  # so that no two sessions pay for the same vectors
         self._abandon = abandon
+        self._cache_owner = cache_owner(services.store, route.client)
         self._usual_policy = options.policy()
         self._asking = trio.Lock()
         self._answered = trio.Event()
@@ -127,14 +130,19 @@ class RunParts:
 
     # Calls.
 
-    def policy(self, asked: Policy | None) -> Policy | None:
-        """A call's policy, with the run's options where it is silent."""
+    def policy(self, asked: Policy | None, *, is_verdict: bool = False) -> Policy | None:
+        """A call's policy, with the run's options where it is silent.
+
+        The conductor's least holds for each answer, and so not for a verdict on one.
+        """
         usual = self._usual_policy
         if asked is None:
             return None if usual.tier == "best-effort" else usual
         tier = asked.tier or ("redundant" if asked.agree else usual.tier)
         judge = usual.judge if asked.judge is None else asked.judge
-        return replace(asked, tier=tier, agree=asked.agree or usual.agree, judge=judge)
+        policy = replace(asked, tier=tier, agree=asked.agree or usual.agree, judge=judge)
+        least = self.spec.least_checks
+        return at_least(policy, least) if least and not is_verdict else policy
 
     def new_call(
         self,
@@ -154,7 +162,7 @@ class RunParts:
             route.with_picture if request.picture else route,
             span.key,
             policy,
-            cache_key=cache_key(route.client, digest, policy) if shareable else None,
+            cache_key=cache_key(self._cache_owner, digest, policy) if shareable else None,
             digest=digest,
             span=span,
             recorder=self.recorder,

@@ -16,6 +16,7 @@ from frlm_conductor.money.prices import parse_prices, price_of
 from frlm_conductor.runs.cache import evict, evict_from_run
 from frlm_conductor.runs.executor import JobExecutor, TracedCall
 from frlm_conductor.runs.monitor import CANCELLED, MARKER_S, RunMonitor
+from frlm_conductor.runs.policy import bind
 from frlm_conductor.runs.run import Run
 from frlm_conductor.runs.services import Services
 from frlm_conductor.runs.suspects import mark_finished_runs
@@ -97,6 +98,7 @@ class RunRegistry:
         """Settles who would serve a new run. Raises UsageError."""
         self._check_room()
         check_options(spec.options)
+        spec = self._bound(client, spec)
         if self.catalog.has(run_id):
             raise UsageError(f"there is already a run {run_id}")
         spec = msgspec.structs.replace(spec, prices=tuple(self.services.prices))
@@ -164,6 +166,7 @@ class RunRegistry:
                 options=order.options,
                 unserved=order.unserved,
             )
+            spec = self._bound(client, spec, recorded.options)
             is_alike = _model_names(spec.options) <= _model_names(recorded.options)
             return await self.start(client, order.run, spec, earlier if is_alike else None)
 
@@ -188,15 +191,17 @@ class RunRegistry:
         *,
         retry_failed: bool = False,
         detached: bool = False,
+        client: str = OWNER,
     ) -> Run:
-        """With no options, a run that is already live is left as it is."""
+        """With no options, a run that is already live is left as it is. `client` gave them."""
         spec = self.catalog.spec(entry.run)
         kept = () if self.is_imported(entry) else spec.prices  # the later of two rules holds
         prices = [rule for rule in self.services.prices if rule not in kept]
         spec = msgspec.structs.replace(spec, prices=(*prices, *kept))
         if options:
             check_options(options)
-            spec = msgspec.structs.replace(spec, options=options, unserved=None)
+            asked = msgspec.structs.replace(spec, options=options, unserved=None)
+            spec = self._bound(client, asked, spec.options)
         if entry.result:
             context = Context(spec.manifest, self.services.store)
             await trio.to_thread.run_sync(_check_inputs, context, entry.result)
@@ -290,6 +295,11 @@ class RunRegistry:
                 mark_finished_runs, store, key, operator, reputations.objection
             ):
                 log.info("run %s relied on it; `frlm resume %s` asks again", run, run)
+
+    def _bound(self, client: str, spec: RunSpec, before: Options | None = None) -> RunSpec:
+        if before:
+            spec = msgspec.structs.replace(spec, held_to=())
+        return spec if client == OWNER else bind(spec, self.services.settings(), before)
 
     def _check_room(self) -> None:
         if len(self._live) >= MAX_LIVE_RUNS:

@@ -99,6 +99,8 @@ class Run:
 
     def progress(self) -> Progress:
         state, account, services = self.parts.state, self.parts.account, self.parts.services
+        flags = ", ".join(self.spec.held_to)
+        held = (f"the conductor's settings hold this run to {flags}",) if flags else ()
         return Progress(
             run=self.id,
             done=state.total("done"),
@@ -108,7 +110,7 @@ class Run:
             turns=state.total("turns"),
             usage=account.usage(),
             # Until the end, a worker with the name that matches nothing may yet join.
-            warnings=account.warnings() + (account.unmatched() if self.result else ()),
+            warnings=held + account.warnings() + (account.unmatched() if self.result else ()),
             question=state.question,
             indexing=state.indexing,
             waiting=state.waiting

@@ -1,10 +1,12 @@
 """What all of a conductor's runs share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from frlm_conductor.money.quotas import Quotas
 from frlm_conductor.nodes.dispatcher import Dispatcher
 from frlm_conductor.nodes.hosts import Hosts
+from frlm_conductor.runs.policy import Settings
 from frlm_conductor.trust.storage import StoredReputations
 from frlm_protocol.identity import NodeKey
 from frlm_traces.store import Store
@@ -19,3 +21,4 @@ class Services:
     hosts: Hosts
     reputations: StoredReputations
     quotas: Quotas
+    settings: Callable[[], Settings] = dict  # as they are now. It raises StorageError

@@ -234,6 +234,7 @@ class RunState:
             answered_by=dict(models.most_common()),
             unaudited=dict(unaudited.most_common()),
             files=tuple(self.files.values()),
+            cached=self.cached,
         )
 
     def _refuse(self, flag: str) -> Failure:

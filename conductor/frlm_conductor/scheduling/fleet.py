@@ -101,6 +101,13 @@ class Worker:
     left: float | None = None
     completed: int = 0
     buyer: str | None = None  # on the market's workers, the client whose run they serve
+    user: str | None = None  # the id of the one whose invite it has
+    drained: bool = False  # it finishes its jobs, and gets no more
+
+    @property
+    def client(self) -> str:
+        """For a worker with a `run`: whose that must be."""
+        return self.buyer or self.user or self.operator
 
     @property
     def party(self) -> str:
@@ -140,8 +147,7 @@ class Lane:
 
     def serves(self, route: Route) -> bool:
         worker = self.worker
-        client = worker.buyer or worker.operator
-        if worker.run and (worker.run != route.run or client != route.client):
+        if worker.run and (worker.run != route.run or worker.client != route.client):
             return False
         if bool(worker.buyer) != (route.model == MARKET):
             return False
@@ -169,7 +175,7 @@ class Lane:
         """Whether it will take jobs without anything being mended or woken first."""
         worker = self.worker
         out = worker.silent or worker.paused or self.disabled or worker.reputation.quarantined
-        return worker.left is None and not out
+        return worker.left is None and not (out or worker.drained)
 
     @property
     def healthy(self) -> bool:
@@ -210,6 +216,7 @@ class Lane:
 class Fleet:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
+        self.drained: set[str] = set()  # workers' ids, whether they have joined or not
         self.regathering_until: float | None = None  # workers from before a restart may yet come
         self._free: OrderedDict[Lane, None] = OrderedDict()  # the longest unused first
         self._resting: dict[Lane, None] = {}
@@ -220,9 +227,18 @@ class Fleet:
     def join(self, worker: Worker) -> None:
         earlier = self.workers.get(worker.id)
         self.workers[worker.id] = worker
+        worker.drained = worker.id in self.drained
         if earlier:
             worker.completed = earlier.completed
             self.relist(earlier)
+
+    def drain(self, ids: set[str]) -> None:
+        """These, and no others."""
+        self.drained = ids
+        for worker in self.workers.values():
+            if worker.drained != (worker.id in ids):
+                worker.drained = not worker.drained
+                self.relist(worker)
 
     def offer(self, worker: Worker, models: tuple[Served, ...]) -> None:
         """A worker's first offer names its models. Later ones change only their slots."""

@@ -151,6 +151,8 @@ def condition(lane: Lane) -> str:
         return "quarantined"
     if worker.left is not None:
         return "offline"
+    if worker.drained:
+        return "draining" if lane.running else "drained"
     if worker.silent:
         return "silent"
     if lane.disabled:

@@ -35,6 +35,7 @@ class SandboxSlots:
     def __init__(self) -> None:
         self._free: dict[str, int] = {}
         self._sizes: dict[str, int] = {}
+        self.drained: set[str] = set()  # hosts that start no more
         self._granted: set[SandboxRequest] = set()
         self._held: defaultdict[int, Counter[int]] = defaultdict(Counter)  # by run and depth
         self._waiting: dict[_Line, OrderedDict[SandboxRequest, None]] = {}
@@ -71,7 +72,7 @@ class SandboxSlots:
         while line := self._next_line():
             request = next(iter(self._waiting[line]))
             self._leave_line(request)
-            request.host = max(self._free, key=self._free.__getitem__)
+            request.host = max(free := self._open_to_more(), key=free.__getitem__)
             self._free[request.host] -= 1
             self._held[request.run][request.depth] += 1
             self._granted.add(request)
@@ -111,7 +112,13 @@ class SandboxSlots:
 
     def _spare(self, max_depth: int) -> int:
         one_host_will_do = any(size > max_depth for size in self._sizes.values())
-        return max(self._free.values()) if one_host_will_do else sum(self._free.values())
+        free = self._open_to_more().values()
+        return max(free, default=0) if one_host_will_do else sum(free)
+
+    def _open_to_more(self) -> dict[str, int]:
+        if not self.drained:
+            return self._free
+        return {host: free for host, free in self._free.items() if host not in self.drained}
 
 
 def _line_of(request: SandboxRequest) -> _Line:

@@ -76,6 +76,10 @@ class Scheduler:
         self.fleet.offer(worker, offer.models)
         self._stirred = True
 
+    def drain(self, ids: set[str]) -> None:
+        self.fleet.drain(ids)
+        self._stirred = True
+
     def leave(self, worker: Worker, now: float, *, for_good: bool = False) -> None:
         self.fleet.leave(worker, now, for_good=for_good)
         self._book.give_up_on_reports(now, lambda attempt: attempt.lane.worker is worker)

@@ -6,6 +6,7 @@ import re
 import shlex
 import time
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 
 from frlm.machine.services.manager import COMMAND_TIMEOUT_S, ServiceError, State, call
 from frlm.machine.services.service import RESTART_PAUSE_S, STOP_TIMEOUT_S, Service
@@ -16,6 +17,7 @@ _POLL_S = 0.2
 
 class Launchd:
     advice = "It runs while you are logged in to this Mac, and starts again at each login."
+    unit_mode = 0o600
 
     def paths(self, role: str) -> tuple[Path]:
         return (Path.home() / "Library" / "LaunchAgents" / f"{_label(role)}.plist",)
@@ -77,6 +79,13 @@ class Launchd:
         found = re.search(r"(?m)^\s*state = (.+)$", _describe(role) or "")
         detail = found[1] if found else "not loaded"
         return State(detail == "running", detail)
+
+    def runs_in(self, role: str, home: Path) -> bool:
+        try:
+            agent = plistlib.loads(self.paths(role)[0].read_bytes())
+            return bool(agent["EnvironmentVariables"]["FRLM_HOME"] == str(home))
+        except (OSError, ValueError, LookupError, ExpatError):
+            return False
 
     def logs(self, role: str) -> str:
         return shlex.join(["tail", str(_log(role))])

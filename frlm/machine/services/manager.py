@@ -26,6 +26,7 @@ class State:
 
 class Manager(Protocol):
     advice: str  # how to keep a service running while its user is logged out
+    unit_mode: int
 
     def paths(self, role: str) -> Sequence[Path]:
         """Every file that a service may have. Its unit is first; its variables are in the last."""
@@ -43,6 +44,9 @@ class Manager(Protocol):
         """Waits for it to end, and keeps it from starting again."""
 
     def state(self, role: str) -> State: ...
+
+    def runs_in(self, role: str, home: Path) -> bool:
+        """Whether it is installed with that FRLM_HOME. Only its files are read."""
 
     def logs(self, role: str) -> str:
         """A command that shows its log."""
@@ -68,12 +72,14 @@ def install(manager: Manager, service: Service) -> None:
         before = {path: path.read_bytes() for path in paths if path.exists()}
         try:
             _store(paths, files)
+            paths[0].chmod(manager.unit_mode)
             manager.start(role)
         except BaseException:
             with suppress(ServiceError):
                 manager.stop(role)
             _store(paths, before)
             if before:
+                paths[0].chmod(manager.unit_mode)
                 with suppress(ServiceError):
                     manager.start(role)
             raise

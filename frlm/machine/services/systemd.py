@@ -1,4 +1,4 @@
-"""systemd user units. Each setting has quoting rules of its own, so each has a function here."""
+"""systemd's units. Each setting has quoting rules of its own, so each has a function here."""
 
 import re
 from pathlib import Path
@@ -9,14 +9,16 @@ from frlm.machine.services.manager import ServiceError, State, call
 from frlm.machine.services.service import RESTART_PAUSE_S, STOP_TIMEOUT_S, Service
 from frlm_protocol.errors import UsageError
 
+SYSTEM_UNITS = Path("/etc/systemd/system")
+_AFTER_NETWORK = "Wants=network-online.target\nAfter=network-online.target\n"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
-# Status 2 is bad usage, which no restart mends. `mixed` sends SIGTERM to frlm alone, so that its
-# sandboxes live while it drains.
+# Status 2 is bad usage or a refused invite, which no restart mends. `mixed` sends SIGTERM to frlm
+# alone, so that its sandboxes live while it drains.
 _UNIT = """\
 [Unit]
 Description=frlm {role}
-
+{network}
 [Service]
 Type=exec
 ExecStart={command}
@@ -29,21 +31,38 @@ KillMode=mixed
 TimeoutStopSec={stop_timeout_s}
 
 [Install]
-WantedBy=default.target
+WantedBy={target}
 """
 
 
 class Systemd:
-    advice = "To start it at boot and keep it after you log out, run: loginctl enable-linger"
+    def __init__(self, *, system: bool = False) -> None:
+        self._system = system
+        self._scope = () if system else ("--user",)
+        # A system unit holds no key, and its user's commands look in it for their FRLM_HOME.
+        self.unit_mode = 0o644 if system else 0o600
+        self.advice = (
+            "It starts at boot."
+            if system
+            else "To start it at boot and keep it after you log out, run: loginctl enable-linger"
+        )
 
     def paths(self, role: str) -> tuple[Path, Path]:
-        unit = platformdirs.user_config_path() / "systemd" / "user" / _name(role)
+        own = platformdirs.user_config_path() / "systemd" / "user"
+        unit = (SYSTEM_UNITS if self._system else own) / _name(role)
         return unit, unit.with_suffix(".env")
 
     def render(self, service: Service) -> dict[Path, str]:
         unit, private = self.paths(service.role)
         files = {}
-        environment = [f"Environment={_word(f'FRLM_HOME={service.home}')}"]
+        environment = [_home_line(service.home)]
+        if self._system:
+            if service.without_secrets().arguments != service.arguments:
+                raise UsageError(
+                    "everyone can read a system unit, so its model's URL cannot hold a password; "
+                    "put that model in frlm.toml"
+                )
+            environment.insert(0, f"User={_owner(service.home)}")
         # `systemctl show` prints what Environment= holds, so keys stay out of the unit.
         if service.variables:
             environment.append(f"EnvironmentFile={_pattern(private)}")
@@ -51,6 +70,8 @@ class Systemd:
         arguments = [_word(each.replace("$", "$$")) for each in service.arguments]
         files[unit] = _UNIT.format(
             role=service.role,
+            network=_AFTER_NETWORK * self._system,
+            target="multi-user.target" if self._system else "default.target",
             command=" ".join([_program(service.program), service.role, *arguments]),
             folder=_path(service.folder).rstrip("/"),  # a last blank or backslash needs the slash
             environment="\n".join(environment),
@@ -61,8 +82,10 @@ class Systemd:
 
     def require(self) -> None:
         try:
-            _systemctl("show", "--property=Version")
+            self._systemctl("show", "--property=Version")
         except ServiceError as error:
+            if self._system:
+                raise
             raise ServiceError(
                 f"systemd has no session for this user ({error}), so nothing was changed. Log in "
                 "directly, not by su or sudo; or, with no systemd, run the same frlm command "
@@ -70,15 +93,17 @@ class Systemd:
             ) from error
 
     def start(self, role: str) -> None:
-        _systemctl("daemon-reload")
-        _systemctl("enable", _name(role))
-        _systemctl("restart", _name(role))
+        self._systemctl("daemon-reload")
+        self._systemctl("enable", _name(role))
+        self._systemctl("restart", _name(role))
 
     def stop(self, role: str) -> None:
-        _systemctl("disable", "--now", _name(role))
+        self._systemctl("disable", "--now", _name(role))
 
     def state(self, role: str) -> State:
-        shown = _systemctl("show", "--property=ActiveState,SubState,ExecMainStatus", _name(role))
+        shown = self._systemctl(
+            "show", "--property=ActiveState,SubState,ExecMainStatus", _name(role)
+        )
         values = dict(re.findall(r"(?m)^(\w+)=(.*)$", shown))
         detail = f"{values.get('ActiveState')} ({values.get('SubState')})"
         if (status := values.get("ExecMainStatus", "0")) != "0":
@@ -86,15 +111,34 @@ class Systemd:
         return State(values.get("SubState") == "running", detail)
 
     def logs(self, role: str) -> str:
-        return f"journalctl --user -u {_name(role)}"
+        return " ".join(["journalctl", *self._scope, "-u", _name(role)])
+
+    def runs_in(self, role: str, home: Path) -> bool:
+        try:
+            return _home_line(home) in self.paths(role)[0].read_text("utf-8").splitlines()
+        except (OSError, ValueError):
+            return False
+
+    def _systemctl(self, *arguments: str) -> str:
+        return call("systemctl", *self._scope, *arguments)
 
 
 def _name(role: str) -> str:
     return f"frlm-{role}.service"
 
 
-def _systemctl(*arguments: str) -> str:
-    return call("systemctl", "--user", *arguments)
+def _home_line(home: Path) -> str:
+    return f"Environment={_word(f'FRLM_HOME={home}')}"
+
+
+def _owner(home: Path) -> int:
+    """A system unit runs as the user whose FRLM_HOME it has, and never as root."""
+    if not (user := home.stat().st_uid):
+        raise UsageError(
+            f"{home} is root's, and a service runs as its owner. Set FRLM_HOME to a user's folder, "
+            "as in: sudo FRLM_HOME=/home/NAME/.local/share/frlm frlm service install --system ..."
+        )
+    return user
 
 
 def _word(text: str) -> str:

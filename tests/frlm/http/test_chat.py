@@ -9,8 +9,8 @@ import trio
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from frlm.http import streams
-from frlm_conductor.nodes.admission import Quota
 from frlm_conductor.nodes.tokens import create_token
+from frlm_conductor.people.users import Quota
 from frlm_protocol.calls import Failure, Kind
 from frlm_protocol.tasks import background
 from tests.support.http import events, request, until

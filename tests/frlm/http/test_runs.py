@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from frlm.client import orders
-from frlm_conductor.nodes.admission import Quota
 from frlm_conductor.nodes.tokens import create_token, find_token
+from frlm_conductor.people.users import Quota
 from frlm_protocol import control
 from frlm_protocol.errors import Refused
 from tests.support.http import events, open_front, request, until

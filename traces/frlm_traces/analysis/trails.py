@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
 
 from frlm_protocol.contexts import Source
 from frlm_protocol.errors import UsageError
@@ -128,7 +128,15 @@ class Trails:
                 text = asked_in(self._spans, call) + (text_of(self._spans, call, "answer") or "")
                 return any(each in text for each in telling[-_COMPARED_VALUES:])
 
-            self._follow(trail, "text", concerns)
+            def has_field(call: StoredSpan) -> bool:
+                try:
+                    answer = json.decode(text_of(self._spans, call, "answer") or "")
+                except DecodeError:
+                    return False
+                return not values.isdisjoint(leaves(answer))
+
+            if not self._follow(trail, "text", concerns):
+                self._follow(trail, "text", has_field)
         return trail
 
     def _calls(self) -> Iterator[StoredSpan]:

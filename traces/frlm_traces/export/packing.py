@@ -16,6 +16,7 @@ from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.export import frames
 from frlm_traces.holdings import holdings_of
 from frlm_traces.origins import ImportOrigin, Origins
+from frlm_traces.own_keys import own_keys
 from frlm_traces.run_lock import RunLock
 from frlm_traces.seals import Seal, read_seal, signed
 from frlm_traces.spans import keys_around, pages_of, split_key
@@ -56,7 +57,10 @@ def _head(store: Store, entry: Entry, key: NodeKey) -> frames.Head:
     ((newest,),) = store.query(sql, *keys_around(number))
     last_span = split_key(newest or 0)[1]
     if not origins or last_span > origins[-1].last_span:
-        origins = [*origins, ImportOrigin(last_span, number, key.public)]
+        # The key may have been rotated since the run.
+        was_ours = genuine and genuine.conductor in own_keys(store.home)
+        signer = genuine.conductor if genuine and was_ours else key.public
+        origins = [*origins, ImportOrigin(last_span, number, signer)]
     times = entry.started, entry.ended
     return frames.Head(entry.run, entry.program, *times, stored, result, seal, origins)
 

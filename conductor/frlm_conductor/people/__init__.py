@@ -1,0 +1,1 @@
+"""Users and teams, and the credentials and machines that they have."""
