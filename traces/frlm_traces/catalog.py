@@ -74,10 +74,11 @@ class Catalog:
     def find(self, name: str, client: str | None = None) -> Entry:
         """The run that an id, the start of one, or `last` names, among one client's or all."""
         start = "" if name == "last" else name if name.isalnum() else "?"
+        # As a range, the start of an id is found by the index.
+        starts = "id >= ?1 AND id < ?1 || '~'" if start else "?1 = ''"
         rows = self._store.query(
-            f"SELECT {_COLUMNS} FROM runs WHERE substr(id, 1, ?) = ? "
-            "AND client = coalesce(?, client) ORDER BY number DESC LIMIT 2",
-            len(start),
+            f"SELECT {_COLUMNS} FROM runs WHERE {starts} "
+            "AND client = coalesce(?2, client) ORDER BY number DESC LIMIT 2",
             start,
             client,
         )

@@ -23,8 +23,9 @@ def matches(store: Store, entry: Entry, text: str) -> object:
     return {"matches": found[:MAX_MATCHES], "more": len(found) > MAX_MATCHES}
 
 
-def other_runs(store: Store, entry: Entry) -> object:
-    others = [each for each in Catalog(store).newest_first() if each.run != entry.run]
+def other_runs(store: Store, entry: Entry, client: str | None = None) -> object:
+    newest = Catalog(store).newest_first(client, limit=MAX_OTHER_RUNS + 1)
+    others = [each for each in newest if each.run != entry.run]
     return [(each.run, each.query or each.program) for each in others[:MAX_OTHER_RUNS]]
 
 

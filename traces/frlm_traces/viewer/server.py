@@ -70,7 +70,7 @@ async def serve(
     token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
     config = Config()
     config.bind, config.loglevel = [f"fd://{listener.detach()}"], "WARNING"
-    cache = _ColumnCache(store)
+    cache = ColumnCache(store)
     app = _Guard(_application(store, run, token, cache), token, port)
     async with open_nursery() as nursery:
         await nursery.start(partial(hypercorn.trio.serve, cast(Any, app), config))
@@ -80,35 +80,43 @@ async def serve(
             await trio.to_thread.run_sync(cache.read, Catalog(store).find(run), _Asked())
 
 
-class _ColumnCache:
-    """Keeps the columns of a finished run, which changes only if the run is resumed."""
+class ColumnCache:
+    """Keeps the columns of one finished run, which changes only if the run is resumed."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._kept: tuple[float | None, bytes] = None, b""
+        self._kept: tuple[object, bytes] = None, b""
 
     def read(self, entry: Entry, asked: _Asked) -> bytes:
         if entry.ended is None or asked.after:
             RunLock(self._store, entry.run).watch()
             return read_columns(self._store, entry, asked.after, asked.again)
         with self._lock:
-            if self._kept[0] != entry.ended:
-                self._kept = entry.ended, read_columns(self._store, entry)
+            if self._kept[0] != (version := (entry.run, entry.ended)):
+                self._kept = version, read_columns(self._store, entry)
             return self._kept[1]
 
 
-def _application(store: Store, run: str, token: str, cache: _ColumnCache) -> Starlette:
+def data_routes(
+    store: Store, run: str, cache: ColumnCache, client: str | None = None
+) -> dict[str, Callable[[Request], Awaitable[Response]]]:
+    """What the page posts to under `data/`. With a `client`, no other's run is named or read."""
+    find = partial(Catalog(store).find, client=client)
     answers: dict[str, Callable[[Entry, _Asked], object]] = {
         "columns": cache.read,
         "span": lambda entry, asked: details.of_span(Spans(store), entry, asked.span),
         "search": lambda entry, asked: details.matches(store, entry, asked.text),
-        "runs": lambda entry, _asked: details.other_runs(store, entry),
-        "diff": lambda entry, asked: diff(store, entry, asked.text),
+        "runs": lambda entry, _asked: details.other_runs(store, entry, client),
+        "diff": lambda entry, asked: diff(store, entry, find(asked.text).run),
     }
+    return {name: _endpoint(store, run, answer) for name, answer in answers.items()}
+
+
+def _application(store: Store, run: str, token: str, cache: ColumnCache) -> Starlette:
     routes = [
-        Route(f"/data/{name}", _endpoint(store, run, answer), methods=["POST"])
-        for name, answer in answers.items()
+        Route(f"/data/{name}", endpoint, methods=["POST"])
+        for name, endpoint in data_routes(store, run, cache).items()
     ]
     files = Mount("/", StaticFiles(directory=STATIC, html=True))
     return Starlette(routes=[Mount(f"/{token}", routes=[*routes, files])])
