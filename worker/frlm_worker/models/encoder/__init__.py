@@ -3,7 +3,7 @@
 Once:       build                              in a child process, into the `local:` models' cache
 Each call:  relevance → batching → network     the last on a thread
             embedding → on_demand → network    its calls come as batches already
-            reading → on_demand → network
+            reading, names → on_demand → network
 """
 
 from pathlib import Path

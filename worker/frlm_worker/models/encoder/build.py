@@ -4,6 +4,7 @@ Inputs   ids, types, mask [texts, tokens]   the mask is 0 where a text is padded
 Outputs  states [texts, tokens, hidden]     each token's last state, for pooling into an embedding
          logits [texts, labels]             only if the model has a classifier
          bounds [texts, tokens, 2]          only if it finds answers: logits of their start and end
+         tags [texts, tokens, labels]       only if it labels each token: their logits
 """
 
 import re
@@ -18,7 +19,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import BertWordPieceTokenizer, Tokenizer, models, pre_tokenizers, processors
 
 from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import Progress
@@ -44,6 +45,8 @@ class Shape(msgspec.Struct, frozen=True):
     layer_norm_eps: float = 1e-12
     hidden_act: Literal["gelu"] = "gelu"
     position_embedding_type: Literal["absolute"] = "absolute"
+    architectures: tuple[str, ...] = ()
+    id2label: dict[int, str] = {}
 
     @property
     def first_position(self) -> int:
@@ -62,14 +65,14 @@ class _Bert(Builder):
         for layer in range(self._shape.num_hidden_layers):
             x = self._layer(x, f"encoder.layer.{layer}")
         results = {"states": x}
-        if "classifier.weight" in self._tensors:
+        if any(name.endswith("ForTokenClassification") for name in self._shape.architectures):
+            results["tags"] = self._of_each_token(x, "classifier")
+        elif "classifier.weight" in self._tensors:
             results["logits"] = self._classifier(x, "pooler.dense", "classifier")
         elif "classifier.out_proj.weight" in self._tensors:
             results["logits"] = self._classifier(x, "classifier.dense", "classifier.out_proj")
         elif "qa_outputs.weight" in self._tensors:
-            weight = self.constant(self._tensors["qa_outputs.weight"].T.copy())
-            bias = self.constant(self._tensors["qa_outputs.bias"])
-            results["bounds"] = self.op("Add", self.op("MatMul", x, weight), bias)
+            results["bounds"] = self._of_each_token(x, "qa_outputs")
         for name, result in results.items():
             self.multi_op("Identity", (result,), [name])
         value = helper.make_tensor_value_info
@@ -122,6 +125,11 @@ class _Bert(Builder):
         pooled = self.op("Tanh", self.op("Gemm", first, *self._floats(inner), transB=1))
         return self.op("Gemm", pooled, *self._floats(outer), transB=1)
 
+    def _of_each_token(self, x: str, name: str) -> str:
+        weight = self.constant(self._tensors[f"{name}.weight"].T.copy())
+        bias = self.constant(self._tensors[f"{name}.bias"])
+        return self.op("Add", self.op("MatMul", x, weight), bias)
+
     def _dense(self, x: str, *names: str) -> list[str]:
         products = self.linear(x, *(self._tensors[f"{name}.weight"] for name in names))
         biases = [self.constant(self._tensors[f"{name}.bias"]) for name in names]
@@ -145,13 +153,20 @@ def _roberta_tokenizer(source: Source) -> Tokenizer:
     return tokenizer
 
 
+def _bert_tokenizer(source: Source) -> BertWordPieceTokenizer:
+    """Older repositories hold only its vocabulary."""
+    words = require(source, "vocab.txt")
+    return BertWordPieceTokenizer(str(words), lowercase=b"\nThe\n" not in words.read_bytes())
+
+
 def convert(source: Source, folder: Path, on_progress: Progress) -> None:
     try:
         shape = msgspec.json.decode(require(source, "config.json").read_bytes(), type=Shape)
     except msgspec.DecodeError as error:
         raise ModelError(f"it is not a plain BERT encoder: {error}") from None
-    if shape.model_type == "roberta" and not source.find(TOKENIZER_FILE):
-        _roberta_tokenizer(source).save(str(folder / TOKENIZER_FILE))
+    older = {"roberta": _roberta_tokenizer, "bert": _bert_tokenizer}.get(shape.model_type)
+    if older and not source.find(TOKENIZER_FILE):
+        older(source).save(str(folder / TOKENIZER_FILE))
     else:
         shutil.copyfile(require(source, TOKENIZER_FILE), folder / TOKENIZER_FILE)
     tensors = load_file(require(source, "model.safetensors"))

@@ -1,4 +1,4 @@
-"""A loaded encoder: it scores pairs of texts, finds answers, or turns texts into embeddings."""
+"""A loaded encoder: it scores pairs of texts, finds answers or names, or makes embeddings."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,7 @@ class Encoder:
         shape = json.loads((folder / MANIFEST_FILE).read_bytes())
         positions = shape["max_position_embeddings"]
         self._has_types = shape["model_type"] == "bert"
+        self._labels: dict[str, str] = shape.get("id2label", {})
         self._session = open_session(folder / GRAPH_FILE)
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         self._tokenizer.encode_special_tokens = True  # a "[SEP]" in the text is only text
@@ -55,6 +56,32 @@ class Encoder:
                 if np.isfinite(score := float(odds[first, last])):
                     found[span] = max(score, found.get(span, score))
         return [(*span, found[span]) for span in sorted(found, key=lambda s: -found[s])[:most]]
+
+    def words(self, texts: Sequence[str], kind: str) -> list[list[tuple[int, int, float]]]:
+        """Each text's words in order, each with the chance that it is in a name of that kind.
+
+        The kinds are the model's own, such as PER, LOC and ORG.
+        """
+        wanted = [int(at) for at, label in self._labels.items() if label.endswith(f"-{kind}")]
+        found: list[dict[int, tuple[int, int, float]]] = [{} for _ in texts]
+        for index, window, logits in self._read([(text, None) for text in texts], "tags"):
+            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+            chances = (odds[:, wanted].sum(axis=1) / odds.sum(axis=1)).tolist()
+            words, last = found[index], None
+            for word, (start, end), chance in zip(
+                window.word_ids, window.offsets, chances, strict=False
+            ):
+                if word is not None:
+                    # The model was trained on each word's first piece alone.
+                    chance = chance if word != last else 0.0
+                    first, after, best = words.get(word, (start, end, chance))
+                    words[word] = min(first, start), max(after, end), max(best, chance)
+                last = word
+        return [sorted(words.values()) for words in found]
+
+    def is_everyday(self, word: str) -> bool:
+        """Whether it is common in lower case. Only a model that tells capitals apart knows."""
+        return self._tokenizer.token_to_id(word.lower()) is not None
 
     def embeddings(self, texts: Sequence[str]) -> Floats:
         """For each text, the mean of its tokens' states, at unit length."""

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from frlm_protocol.calls import Failure, Kind
-from frlm_protocol.errors import ModelError
+from frlm_protocol.errors import ModelError, UsageError
 from frlm_worker.models.backend import Progress
 from frlm_worker.models.encoder import BUILDER, broken
 from frlm_worker.models.local.cache import ensure_built
 
 if TYPE_CHECKING:
     from frlm_worker.models.encoder.network import Encoder
+
+T = TypeVar("T")
 
 
 class OnDemand:
@@ -24,13 +26,13 @@ class OnDemand:
         self._encoder: Encoder | None = None
         self._turn = trio.StrictFIFOLock()
 
-    async def run(self, work: Callable[["Encoder"], str]) -> str | Failure:
+    async def run(self, work: Callable[["Encoder"], T]) -> T | Failure:
         """Calls take turns on a thread. The first one downloads and loads the model."""
         async with self._turn:
             try:
                 self._folder = self._folder or await ensure_built(self._model, self._show, BUILDER)
                 return await trio.to_thread.run_sync(self._run, self._folder, work)
-            except ModelError as error:
+            except (ModelError, UsageError) as error:
                 return Failure(Kind.BROKEN, str(error))
             except Exception as error:  # onnxruntime and tokenizers raise nothing narrower
                 return broken(self._tool, error, self._folder)
@@ -38,7 +40,7 @@ class OnDemand:
     def _show(self, what: str, done: int, total: int) -> None:
         self._on_progress(f"{what} ({self._megabytes} MB, for {self._tool})", done, total)
 
-    def _run(self, folder: Path, work: Callable[["Encoder"], str]) -> str:
+    def _run(self, folder: Path, work: Callable[["Encoder"], T]) -> T:
         from frlm_worker.models.encoder.network import Encoder
 
         self._encoder = self._encoder or Encoder(folder)
