@@ -21,6 +21,7 @@ MAX_LISTED_BYTES = 16 * 2**20
 
 Cells = tuple[dict[str, str], int, int]  # a record, with its first line and its last
 
+_STRINGS = msgspec.json.Decoder(str)
 _OBJECTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 # What is said of a row that was read in one sure way.
@@ -244,20 +245,21 @@ def _objects(
 ) -> Iterator[Cells]:
     names = dict(zip(table.columns, columns, strict=True))
     for number, line in enumerate(lines):
-        fields = _fields(line.encode())
+        fields = _fields(line)
         if fields is None and table.is_checked:
             if not records.is_json_record(line):
                 continue
             fields = _fields(records.strict_json(line.encode()))
         record = dict.fromkeys(columns, "")
         if fields is not None:
-            yield record | {names.get(key, key): text for key, text in fields}, number, number
+            record.update((names.get(key, key), text) for key, text in fields)
+            yield record, number, number
         elif line.strip():
             note(_NO_OBJECT, number)
             yield _with_surplus(record, [line.strip()]), number, number
 
 
-def _fields(line: bytes) -> list[tuple[str, str]] | None:
+def _fields(line: str | bytes) -> list[tuple[str, str]] | None:
     try:
         return [(key, _text(value)) for key, value in _OBJECTS.decode(line).items()]
     except (ValueError, RecursionError):
@@ -266,9 +268,9 @@ def _fields(line: bytes) -> list[tuple[str, str]] | None:
 
 def _text(value: msgspec.Raw) -> str:
     """Any value but a string stays as it was written, so `1.10` is not 1.1."""
+    if memoryview(value)[0] == ord('"'):
+        return _STRINGS.decode(value)
     written = bytes(value).decode()
-    if written.startswith('"'):
-        return msgspec.json.decode(written, type=str)
     return "" if written == "null" else written
 
 

@@ -111,6 +111,8 @@ def _cell(element: Any, style: dict[str, str], styles: Styles) -> Cell:
     text, value = _paragraphs(element, styles), _value(element)
     if value is not None and element.find(f"{_TEXT}p") is None:  # a script may save only this
         text = shown(value, "mm-dd-yy" if isinstance(value, datetime) else "General")
+    if value in (0, 1) and text in ("FALSE", "TRUE"):  # as LibreOffice saves Excel's truth values
+        value = bool(value)
     code = "General" if value is None else code_for(value, text)
     return Cell(
         struck(text) if _is_struck(style) else text, value, code, style.get(_WEIGHT) == "bold"
