@@ -17,7 +17,7 @@ from frlm.client.arguments import (
     with_escalation,
 )
 from frlm.client.events import Event, OnEvent
-from frlm.client.inputs import PathLike, built_in, read_context, upload
+from frlm.client.inputs import PathLike, built_in, is_built_in, read_context, upload
 from frlm.client.lookups import is_lookup
 from frlm.client.orders import Where, open_line
 from frlm.home import Home
@@ -136,6 +136,7 @@ class Specifier:
             encoding,
             tell,
             pictures=not (may_skip_pictures and is_lookup(query, program, options)),
+            may_show=not is_built_in(program) if program else bool(options.root),
         )
         try:
             manifest = await trio.to_thread.run_sync(lambda: screen(read()), abandon_on_cancel=True)

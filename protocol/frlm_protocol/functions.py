@@ -94,6 +94,13 @@ FUNCTIONS = (
         "SHOW_VARS set_context get_context",
         reserved=True,
     ),
+    Function(
+        "pictures Picture",
+        "pictures(file=None): each image and PDF page, with .file and .page. Give one to "
+        "llm_query as its fragment, to have a model look at it.",
+        lambda opened: opened.may_show,
+        reads=True,
+    ),
     Function("add_gap"),
     Function("table_columns", reads=True),
 )

@@ -51,6 +51,7 @@ class Open(_Message, tag="Open"):
     may_emit: bool = True  # false in a child run, whose rows would have no set order
     tools: tuple[Tool, ...] = ()
     saves_written: bool = False  # with a final value, the files in its folder are saved
+    may_show: bool = False  # the context has pictures
 
 
 class Exec(_Message, tag="Exec"):
@@ -204,7 +205,20 @@ class CallTool(_Message, tag="CallTool"):
     arguments: str  # as in a `control.ToolCall`
 
 
-Question = Chunks | Search | Locate | Window | Read | Sync | Save | CallTool
+class ListPictures(_Message, tag="ListPictures"):
+    """In `data`, as msgpack, each image and PDF with its number of pages, or 0 if it has none."""
+
+    file: str | None = None
+
+
+class Render(_Message, tag="Render"):
+    """In `data`, the JPEG of an image or of a page."""
+
+    file: str
+    page: Positive
+
+
+Question = Chunks | Search | Locate | Window | Read | Sync | Save | CallTool | ListPictures | Render
 
 
 class Lookup(_Message, tag="Lookup"):

@@ -3,13 +3,14 @@
 import re
 import threading
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import stringzilla
 from msgspec.structs import replace
 
 from frlm_conductor.contexts import buckets, in_place
 from frlm_conductor.contexts.cutting import cut
+from frlm_conductor.contexts.pictures import Pictures
 from frlm_conductor.contexts.screening import Screen
 from frlm_conductor.contexts.search.index import Index
 from frlm_protocol.calls import BYTES_PER_TOKEN
@@ -47,6 +48,10 @@ class Context:
         if source.blob is not None:
             return self._read_blob(source, start, end)
         return self._screens[document].read(start, end)
+
+    @cached_property
+    def pictures(self) -> Pictures:
+        return Pictures(self.manifest)
 
     @property
     def blanked(self) -> int:

@@ -22,9 +22,11 @@ from frlm_protocol.sessions import (
     CallTool,
     Chunks,
     Found,
+    ListPictures,
     Locate,
     Lookup,
     Read,
+    Render,
     Save,
     Search,
     Sync,
@@ -40,7 +42,7 @@ _MAX_FRAGMENT_TOKENS = 4000
 _GROWN = "the file changed: what was added after the run began is unread. A new run reads it"
 _FOUND = Decoder(Found)
 
-Journalled = CallTool | Chunks | Search | Locate | Window
+Journalled = CallTool | Chunks | Search | Locate | Window | ListPictures | Render
 
 
 class Lookups:
@@ -125,6 +127,14 @@ class Lookups:
     async def locate(self, asked: Locate, _span: Span) -> Found:
         return Found(0, (await in_thread(self._context.locate, asked.fragment_id),))
 
+    async def list_pictures(self, asked: ListPictures, _span: Span) -> Found:
+        return Found(0, data=(encode(await in_thread(self._context.pictures.listed, asked.file)),))
+
+    async def render(self, asked: Render, _span: Span) -> Found:
+        return Found(
+            0, data=(await in_thread(self._context.pictures.jpeg, asked.file, asked.page),)
+        )
+
     async def call_tool(self, asked: CallTool, span: Span) -> Found:
         run = self._run
         if run.replay.is_replay:
@@ -166,4 +176,6 @@ _JOURNALLED: dict[type, tuple[str, Callable[[Lookups, Any, Span], Awaitable[Foun
     Chunks: ("Env.LoadFragment", Lookups.chunks),
     Locate: ("Env.LoadFragment", Lookups.locate),
     Search: ("Env.SelectFragments", Lookups.search),
+    ListPictures: ("Env.LoadPicture", Lookups.list_pictures),
+    Render: ("Env.LoadPicture", Lookups.render),
 }

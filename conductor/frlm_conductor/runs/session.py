@@ -424,6 +424,7 @@ class Session:
                 may_emit=not self._depth,
                 tools=run.spec.tools,
                 saves_written=self._by_root and not self._depth,
+                may_show=bool(self._context.manifest.pictures),
             )
             sandbox.post(self._opened)
             connection = SandboxConnection(

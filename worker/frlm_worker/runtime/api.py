@@ -22,6 +22,7 @@ from frlm_worker.runtime.operators import (
     llm_rank,
 )
 from frlm_worker.runtime.output import shortened
+from frlm_worker.runtime.pictures import Picture, pictures_of
 from frlm_worker.runtime.policies import Verdict, verify
 from frlm_worker.runtime.queries import (
     Future,
@@ -53,6 +54,7 @@ __all__ = [
     "Failed",
     "Fragment",
     "Future",
+    "Picture",
     "Row",
     "SubQueryError",
     "TooLargeToIndex",
@@ -76,6 +78,7 @@ __all__ = [
     "llm_query_batched",
     "llm_rank",
     "load_fragment",
+    "pictures",
     "reduce",
     "rlm_query",
     "rlm_query_batched",
@@ -154,6 +157,14 @@ def table_columns() -> dict[str, tuple[str, ...]]:
     """The columns of each file that is a table, by its name, spelt as in `rows()`."""
     listed = current().documents.listed
     return {listed[index].name: columns for index, columns in shared_columns(listed).items()}
+
+
+def pictures(file: str | None = None) -> list[Picture]:
+    """Each image file and each page of a PDF, or those of one file.
+
+    Give one to a sub-query as its fragment, and a model that takes pictures looks at it.
+    """
+    return pictures_of(current().channel, file)
 
 
 def emit(row: Mapping[str, object]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind, Request, Venue
 from frlm_protocol.checks import Policy
@@ -16,6 +17,7 @@ from frlm_worker.runtime.arguments import (
     checked_number,
     checked_venue,
 )
+from frlm_worker.runtime.pictures import Picture
 from frlm_worker.runtime.values import Failed, Fragment, checked_text, json_text, size_bytes
 
 MAX_CHILD_BYTES = MAX_SESSION_FRAME_BYTES - 1024
@@ -57,10 +59,11 @@ class Job(Struct, gc=False):
     fragment: Fragment | None = None
     policy: Policy | None = None
     claimed: str | None = None  # an answer to check, in place of asking for one
-    check_bytes: int = 0  # of those two, which are sent but are no part of the prompt
+    check_bytes: int = 0  # of those two and a picture, which are sent beside the prompt
     venue: Venue | None = None
     worker: str | None = None  # who answered it
     order: int | None = None  # its result's, by which the journal knows it
+    fault: Failure | None = None  # its picture could not be made
 
     @property
     def wire_bytes(self) -> int:
@@ -68,6 +71,8 @@ class Job(Struct, gc=False):
 
     def refusal(self) -> Failure | None:
         """Why this cannot be sent, if it cannot."""
+        if self.fault:
+            return self.fault
         if isinstance(self.what, Request):
             name, limit = "prompt", MAX_PROMPT_BYTES
         else:
@@ -78,7 +83,7 @@ class Job(Struct, gc=False):
         """Equal for jobs that ask the same thing, whatever their model, cap and temperature."""
         what = self.what
         if isinstance(what, Request):
-            return hash((what.prompt, what.fragment, what.schema, what.labels))
+            return hash((what.prompt, what.fragment, what.schema, what.labels, what.picture))
         return hash((what.prompt, what.parts and tuple(part.text for part in what.parts)))
 
 
@@ -118,6 +123,8 @@ class Template:
         self._shared_bytes = Request("", None, (), *self._shared).size_bytes()
 
     def job(self, prompt: object, fragment: object = None) -> Job:
+        if isinstance(fragment, Picture):
+            return _with_picture(self.job(prompt), fragment)
         prompt = checked_text("the prompt", prompt)
         size = self._shared_bytes + size_bytes(prompt)
         text = None
@@ -129,6 +136,18 @@ class Template:
         request = Request(prompt, text, (), *self._shared)
         source = fragment if isinstance(fragment, Fragment) else None
         return Job(request, size, source, self._policy, None, self._check_bytes, self._venue)
+
+
+def _with_picture(job: Job, picture: Picture) -> Job:
+    """A file that cannot be shown fails its own sub-query, and not the batch."""
+    try:
+        jpeg = picture._jpeg()
+    except ValueError as error:
+        job.fault = Failure(Kind.REFUSED, str(error))
+    else:
+        job.what = replace(job.what, picture=jpeg)
+        job.check_bytes += len(jpeg)
+    return job
 
 
 def child_job(prompt: object, context: object) -> Job:

@@ -17,6 +17,7 @@ from frlm_worker.runtime.arguments import (
 )
 from frlm_worker.runtime.jobs import Group, Job, Options, Outcome, Template, child_job, parts_of
 from frlm_worker.runtime.lazy import LazyText
+from frlm_worker.runtime.pictures import Picture
 from frlm_worker.runtime.policies import checked_policy
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.texts import joined
@@ -27,25 +28,26 @@ WAVE_BYTES = 32 * 2**20
 
 T = TypeVar("T")
 Schema = Mapping[str, Any]
-Prompts = Iterable[str | tuple[str, str | None]]
+Subject = str | Picture | None
+Prompts = Iterable[str | tuple[str, Subject]]
 
 
 @overload
 def llm_query(
-    prompt: str, fragment: str | None = None, *, schema: None = None, **options: Unpack[Options]
+    prompt: str, fragment: Subject = None, *, schema: None = None, **options: Unpack[Options]
 ) -> str: ...
 @overload
 def llm_query(
-    prompt: str, fragment: str | None = None, *, schema: Schema, **options: Unpack[Options]
+    prompt: str, fragment: Subject = None, *, schema: Schema, **options: Unpack[Options]
 ) -> Any: ...
 def llm_query(
     prompt: str,
-    fragment: str | None = None,
+    fragment: Subject = None,
     *,
     schema: Schema | None = None,
     **options: Unpack[Options],
 ) -> Any:
-    """Asks a model one question, about `fragment` if there is one.
+    """Asks a model one question, about `fragment` if there is one, which may be a `Picture`.
 
     Returns text, or with `schema` (a JSON Schema) a value that fits it. The options are `model`,
     `venue`, `labels`, `max_tokens`, `temperature` and `verify`. Raises `SubQueryError` if there is
@@ -122,15 +124,15 @@ class Future(Generic[T]):
 
 @overload
 def submit(
-    prompt: str, fragment: str | None = None, *, schema: None = None, **options: Unpack[Options]
+    prompt: str, fragment: Subject = None, *, schema: None = None, **options: Unpack[Options]
 ) -> Future[str]: ...
 @overload
 def submit(
-    prompt: str, fragment: str | None = None, *, schema: Schema, **options: Unpack[Options]
+    prompt: str, fragment: Subject = None, *, schema: Schema, **options: Unpack[Options]
 ) -> Future[Any]: ...
 def submit(
     prompt: str,
-    fragment: str | None = None,
+    fragment: Subject = None,
     *,
     schema: Schema | None = None,
     **options: Unpack[Options],
@@ -171,6 +173,8 @@ def swarm_query(
     """
     if options.get("model") is not None:
         raise TypeError("swarm_query takes no model; choose providers with --swarm-provider")
+    if isinstance(fragment, Picture):
+        raise TypeError("swarm_query takes no picture; use llm_query")
     options["model"] = MARKET
     job = _template(schema, options).job(prompt, fragment)
     bid = 0 if bid_msats == 0 else checked_count("bid_msats", bid_msats)
