@@ -12,6 +12,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from frlm_protocol.calls import TOOL_PREFIX
+from frlm_traces.span_schema import untyped
 from frlm_traces.spans import Spans, StoredSpan, span_key, split_key
 from frlm_traces.tracing import trace_id
 
@@ -54,7 +55,7 @@ class Translator:
         def context(span_id: int) -> SpanContext:
             return SpanContext(trace_id(run), span_id, is_remote=False, trace_flags=_SAMPLED)
 
-        figures, resource, kind = dict(span.attributes), self._conductor, SpanKind.INTERNAL
+        figures, resource, kind = dict(untyped(span.attributes)), self._conductor, SpanKind.INTERNAL
         if span.name == _ATTEMPT:
             role = "validator" if figures.get("frlm.validator") else "worker"
             resource = self._node(role, figures["frlm.worker.name"], figures["frlm.worker.id"])
@@ -75,7 +76,7 @@ class Translator:
             context(span.parent) if span.parent else None,
             resource,
             figures,
-            [Event(name, attributes, at_ns) for name, at_ns, attributes in span.events],
+            [Event(name, untyped(attributes), at_ns) for name, at_ns, attributes in span.events],
             [Link(context(span.cause))] if span.cause else [],
             kind,
             status=status,

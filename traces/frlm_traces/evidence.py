@@ -123,9 +123,9 @@ class Evidence:
     def _outcome(self, attempt: StoredSpan) -> Outcome:
         """As the worker reported it, before the conductor read the reply or capped the counts."""
         figures = attempt.attributes
-        read, written = (
-            figures.get(f"frlm.claimed.{name}", figures.get(f"gen_ai.usage.{name}", 0))
-            for name in ("input_tokens", "output_tokens")
+        read = figures.get("frlm.claimed.input_tokens", figures.get("gen_ai.usage.input_tokens", 0))
+        written = figures.get(
+            "frlm.claimed.output_tokens", figures.get("gen_ai.usage.output_tokens", 0)
         )
         if (reply := self._spans.text(attempt, "reply")) is not None:
             return Reply(reply, Usage(read, written))

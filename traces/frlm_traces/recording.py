@@ -7,18 +7,20 @@ later span holds.
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
-from typing import Any
+from typing import Final
 
 from frlm_protocol.calls import Kind
 from frlm_protocol.runs import Reader
 from frlm_traces.emitted import Emitted
+from frlm_traces.span_schema import Attributes
 from frlm_traces.spans import Spans, StoredSpan
 from frlm_traces.store import Store
 
-REFUSED = "Run.Limit"  # the span of the first step of a session that a limit refused
-BARRED = "Verify.Barred"  # the event in which a run caught an operator, for that run alone
+REFUSED: Final = "Run.Limit"  # the span of the first step of a session that a limit refused
+BARRED: Final = "Verify.Barred"  # the event in which a run caught an operator, for that run alone
 # On an attempt whose end nobody saw: the most that it could have come to.
-UNCONFIRMED_NANOS, UNCONFIRMED_TOKENS = "frlm.unconfirmed_nanos", "frlm.unconfirmed_tokens"
+UNCONFIRMED_NANOS: Final = "frlm.unconfirmed_nanos"
+UNCONFIRMED_TOKENS: Final = "frlm.unconfirmed_tokens"
 
 
 class Recording:
@@ -92,7 +94,7 @@ class Recording:
         if operators := span.attributes.get("frlm.unchecked"):
             self._unchecked[place] = sys.intern(operators)
 
-    def _count(self, attempt: dict[str, Any]) -> None:
+    def _count(self, attempt: Attributes) -> None:
         operator, server = attempt["frlm.operator"], attempt.get("server.address")
         self.readers[Reader(attempt["frlm.worker.name"], operator, server)] = None
         lane = operator, attempt["gen_ai.request.model"], server

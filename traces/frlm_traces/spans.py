@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from frlm_protocol.errors import FrlmError, StorageError
 from frlm_traces.blobs import Blobs
+from frlm_traces.span_schema import Attributes, EventName, SpanName
 from frlm_traces.store import Row, Store
 
 _ID_BITS = 32
@@ -49,12 +50,12 @@ class StoredSpan(Struct, gc=False):
     key: int
     parent: int | None
     cause: int | None
-    name: str
+    name: SpanName
     start_ns: int
     end_ns: int | None
     error: str | None
-    attributes: dict[str, Any]
-    events: list[tuple[str, int, dict[str, Any]]]
+    attributes: Attributes
+    events: list[tuple[EventName, int, Attributes]]
     payloads: dict[str, bytes | str]
 
     @property
@@ -80,7 +81,7 @@ class Spans:
         for rows in pages_of(self.store, "SELECT * FROM spans", run_number, _PAGE_ROWS):
             yield from map(from_row, rows)
 
-    def latest(self, name: str, among: int) -> list[StoredSpan]:
+    def latest(self, name: SpanName, among: int) -> list[StoredSpan]:
         """The spans with this name among so many of the newest, of any runs."""
         sql = "SELECT * FROM (SELECT * FROM spans ORDER BY key DESC LIMIT ?) WHERE name = ?"
         return [from_row(row) for row in self.store.query(sql, among, name)]
@@ -89,7 +90,7 @@ class Spans:
         sql = f"SELECT * FROM spans WHERE key IN ({','.join('?' * len(keys))})"
         return {row[0]: from_row(row) for row in self.store.query(sql, *keys)} if keys else {}
 
-    def named(self, run_number: int, *names: str) -> Iterator[StoredSpan]:
+    def named(self, run_number: int, *names: SpanName) -> Iterator[StoredSpan]:
         return self._whose(run_number, "name", names)
 
     def children(self, run_number: int, *parents: int) -> Iterator[StoredSpan]:

@@ -5,7 +5,6 @@ They do not come from the SDK's tracer, which doubles a sub-query's cost in the 
 """
 
 import itertools
-from collections.abc import Mapping
 from time import time_ns
 from typing import Self
 
@@ -16,9 +15,8 @@ from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor
 from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from frlm_traces.journal import Journal
+from frlm_traces.span_schema import Attributes, EventName, SpanName, untyped
 from frlm_traces.spans import span_key
-
-Attributes = Mapping[str, str | int | float | bool]
 
 _RESOURCE = Resource({"service.name": "frlm"})
 
@@ -33,7 +31,7 @@ class Span(ReadableSpan):
     def __init__(
         self,
         trace: "Trace",
-        name: str,
+        name: SpanName,
         attributes: Attributes,
         parent: int | None,
         cause: int | None,
@@ -42,23 +40,23 @@ class Span(ReadableSpan):
         self.key = span_key(trace.number, self.id)
         self.parent_id = parent
         self.cause = cause
-        self.figures = dict(attributes)
-        self.notes: list[tuple[str, int, Attributes]] = []
+        self.figures = attributes.copy()
+        self.notes: list[tuple[EventName, int, Attributes]] = []
         self.payloads: dict[str, bytes] = {}
         self.error: str | None = None
         self._trace = trace
         self._ended: int | None = None
         trace.unwritten[self.id] = self
-        super().__init__(name, None, None, _RESOURCE, self.figures, start_time=time_ns())
+        super().__init__(name, None, None, _RESOURCE, untyped(self.figures), start_time=time_ns())
 
-    def child(self, name: str, attributes: Attributes, cause: int | None = None) -> "Span":
+    def child(self, name: SpanName, attributes: Attributes, cause: int | None = None) -> "Span":
         """`cause` is the span that led to this one, where that is not just its parent."""
         return Span(self._trace, name, attributes, self.id, cause)
 
     def set(self, attributes: Attributes) -> None:
         self.figures.update(attributes)
 
-    def event(self, name: str, attributes: Attributes | None = None) -> None:
+    def event(self, name: EventName, attributes: Attributes | None = None) -> None:
         self.notes.append((name, time_ns(), attributes or {}))
 
     def show(self) -> None:
@@ -92,7 +90,7 @@ class Span(ReadableSpan):
 
     @property
     def events(self) -> list[Event]:
-        return [Event(name, attributes, at_ns) for name, at_ns, attributes in self.notes]
+        return [Event(name, untyped(attributes), at_ns) for name, at_ns, attributes in self.notes]
 
     @property
     def end_time(self) -> int | None:
@@ -114,7 +112,7 @@ class Trace(SpanProcessor):
         self._journal = journal
         self._pack = msgpack.Packer().pack
 
-    def start(self, name: str, attributes: Attributes) -> Span:
+    def start(self, name: SpanName, attributes: Attributes) -> Span:
         return Span(self, name, attributes, None, None)
 
     def show_open(self) -> None:

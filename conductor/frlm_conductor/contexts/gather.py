@@ -14,13 +14,13 @@ from frlm_conductor.contexts.buckets import is_url
 from frlm_conductor.contexts.extractions import Extractions
 from frlm_conductor.contexts.folders import REPEATED, Filters, name_of
 from frlm_conductor.contexts.in_place import read as read_in_place
-from frlm_conductor.contexts.keeping import Keeper
 from frlm_conductor.contexts.loading import Found, Loader, has_pending_writes
 from frlm_conductor.contexts.pictures import pinned
 from frlm_conductor.contexts.readers import FORMATS, PLAIN, is_costly, is_picture
 from frlm_conductor.contexts.readers.outcomes import Unreadable, not_a_table
 from frlm_conductor.contexts.screening import Screen
 from frlm_conductor.contexts.sources import File, Root, root_of
+from frlm_conductor.contexts.text_writer import TextWriter
 from frlm_protocol.contexts import MAX_WHOLE_BYTES, Document, Gap, Manifest, Skip
 from frlm_protocol.errors import UsageError
 from frlm_protocol.extras import missing_extra
@@ -55,13 +55,13 @@ def gather(
     that lie loose in a folder are skipped, unless they are remembered or there is no other text.
     With `may_show`, the run's code may show pictures to a model, so they need have no text.
     """
-    keeper = Keeper(blobs)
-    loader = Loader(keeper.keep, encoding)
+    writer = TextWriter(blobs)
+    loader = Loader(writer.write, encoding)
     extractions = Extractions(extracted, blobs, loader.encoding) if extracted else None
     files: dict[str | None, File] = {}
     filters = Filters(include, exclude)
     by_root = survey(paths, filters, loader, extractions, on_pages, pictures, files)
-    keeper.commit()
+    writer.commit()
     everything = [each for _, found in by_root for each in found]
     shown = pinned(files.values()) if may_show else ()
     if has_images := any(is_picture(each.name) for each in shown):
@@ -144,14 +144,14 @@ def survey(
 def from_texts(parts: Sequence[Part], blobs: Blobs) -> Manifest:
     """A context of text that is already in memory."""
     _check_count(len(parts))
-    keeper = Keeper(blobs)
+    writer = TextWriter(blobs)
     documents = tuple(
-        keeper.keep(
+        writer.write(
             Document(part.name, 0, first_line=part.first_line, page=part.page), [_encode(part)]
         )
         for part in parts
     )
-    keeper.commit()
+    writer.commit()
     return Manifest(documents)
 
 

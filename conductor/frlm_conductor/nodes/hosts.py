@@ -15,6 +15,7 @@ from frlm_conductor.scheduling.sandbox_slots import SandboxRequest, SandboxSlots
 from frlm_protocol import sessions, work
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import FrlmError, ProtocolError, SandboxError
+from frlm_traces.span_schema import Attributes
 from frlm_traces.spans import split_key
 from frlm_traces.tracing import Span
 
@@ -197,7 +198,7 @@ class Hosts:
 
 
 def _note_start(span: Span, worker: Worker, started: work.SessionStarted) -> None:
-    figures: dict[str, str | bool] = {
+    figures: Attributes = {
         "frlm.sandbox": started.kind,
         "frlm.worker.name": worker.name,
         "frlm.operator": worker.operator,

@@ -17,13 +17,13 @@ from enum import Enum, auto
 from functools import cache, partial
 from typing import Generic, TypeVar
 
-from frlm_conductor.runs.refusals import FalseRefusals
 from frlm_conductor.runs.state import Answer, Provenance
 from frlm_conductor.scheduling.fleet import Route
 from frlm_conductor.scheduling.jobs import Attempt, Budget, Job
 from frlm_conductor.trust import commands as trust
 from frlm_conductor.trust.commands import Accepted
 from frlm_conductor.trust.evidence import Findings
+from frlm_conductor.trust.refusals import FalseRefusals
 from frlm_conductor.trust.verification import Verification
 from frlm_conductor.trust.verifiers import VerifierPool
 from frlm_protocol.answers import check_request

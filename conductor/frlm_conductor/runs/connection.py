@@ -252,6 +252,8 @@ class SandboxConnection:
     def _start_child(self, asked: sessions.Recurse, cell: Span) -> None:
         if len(self._children) >= _MAX_OPEN_CHILDREN or asked.id in self._children:
             raise SandboxDied("the sandbox was ended: it had too many child runs open")
+        if self._nursery.cancel_scope.cancel_called:
+            return  # the session is ending, and its nursery may have closed
         self._children[asked.id] = trio.CancelScope()
         # The child takes its key now, since trio starts tasks in no set order.
         key, parent = self._keys.of_child(asked), self._parent(asked.batch, cell)

@@ -32,6 +32,7 @@ from frlm_protocol.sessions import (
     Sync,
     Window,
 )
+from frlm_traces.span_schema import SpanName
 from frlm_traces.tracing import Span
 
 # A quarter of a window is for the reply, and the rest has a margin, since tokens are estimated.
@@ -169,7 +170,7 @@ class Lookups:
 
 
 # Each journalled question, with the name of its span and what answers it.
-_JOURNALLED: dict[type, tuple[str, Callable[[Lookups, Any, Span], Awaitable[Found]]]] = {
+_JOURNALLED: dict[type, tuple[SpanName, Callable[[Lookups, Any, Span], Awaitable[Found]]]] = {
     NoneType: ("Env.Window", Lookups.root_window),
     CallTool: ("Env.CallTool", Lookups.call_tool),
     Window: ("Env.Window", Lookups.window),

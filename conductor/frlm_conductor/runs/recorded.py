@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from typing import Final
 
 from frlm_conductor.runs.state import Answer, Provenance
 from frlm_protocol.calls import Failure, Kind
@@ -11,7 +12,7 @@ from frlm_traces.recording import Recording
 from frlm_traces.spans import StoredSpan
 from frlm_traces.tracing import Span
 
-POLICY = "frlm.policy_hash"
+POLICY: Final = "frlm.policy_hash"
 _COMPARED = (POLICY, "frlm.request")
 
 

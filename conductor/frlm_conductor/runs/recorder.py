@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import cast
 
 from msgspec import json
 
@@ -20,7 +21,8 @@ from frlm_protocol.identity import NodeKey
 from frlm_protocol.money import Receipts
 from frlm_traces.journal import Journal
 from frlm_traces.recording import BARRED, REFUSED, UNCONFIRMED_NANOS, UNCONFIRMED_TOKENS
-from frlm_traces.tracing import Attributes, Span
+from frlm_traces.span_schema import Attributes, SpanName
+from frlm_traces.tracing import Span
 
 
 class Recorder:
@@ -51,12 +53,14 @@ class Recorder:
             POLICY: policy_hash(policy) if policy else None,
         }
         given = {name: value for name, value in attributes.items() if value is not None}
-        span = self.open_call(parent, "SubQuery.Submit", given, request)
+        span = self.open_call(parent, "SubQuery.Submit", cast("Attributes", given), request)
         if asked.claimed is not None:
             span.payloads["claimed"] = asked.claimed.encode()
         return span
 
-    def open_call(self, parent: Span, name: str, attributes: Attributes, request: Request) -> Span:
+    def open_call(
+        self, parent: Span, name: SpanName, attributes: Attributes, request: Request
+    ) -> Span:
         span = parent.child(name, attributes)
         span.payloads["prompt"] = request.prompt.encode()
         if request.fragment is not None:
@@ -114,7 +118,7 @@ class Recorder:
             if step.audit:
                 span.set({"frlm.audit": True})
         else:
-            name = "Verify.Objective" if step.objective else "Verify.Attest"
+            name: SpanName = "Verify.Objective" if step.objective else "Verify.Attest"
             span = call.child(name, {}, step.vote.attempt.span_id if step.vote else None)
         self._steps[step] = span
 
@@ -145,7 +149,7 @@ class Recorder:
     def attempt_started(self, attempt: Attempt, parent: Span, send: Callable[[], None]) -> None:
         lane, worker = attempt.lane, attempt.lane.worker
         self.account.sent_to(lane)
-        attributes: dict[str, str | int] = {
+        attributes: Attributes = {
             "frlm.attempt": attempt.id,
             "frlm.worker.id": worker.id,
             "frlm.worker.name": worker.name,

@@ -7,6 +7,7 @@ import msgspec
 from frlm_conductor.nodes.hosts import SandboxDied
 from frlm_protocol.sessions import MAX_EMITTED_BYTES, MAX_ROW_BYTES, MAX_ROW_LINKS
 from frlm_traces.journal import Journal
+from frlm_traces.span_schema import Attributes
 from frlm_traces.tracing import Span
 
 _SPAN_BYTES = 2**20
@@ -80,7 +81,7 @@ class Rows:
 
     def _write(self, parent: Span) -> None:
         rows, self._pending, self._pending_bytes = self._pending, [], 0
-        figures = {"frlm.first_row": self._count - len(rows), "frlm.size": len(rows)}
+        figures: Attributes = {"frlm.first_row": self._count - len(rows), "frlm.size": len(rows)}
         span = parent.child("Env.Emit", figures)
         span.payloads["rows"] = b"\n".join(rows)
         orders, self._orders = self._orders, []

@@ -19,6 +19,7 @@ from frlm_protocol.control import Indexing
 from frlm_protocol.embeddings import DIMENSIONS, EMBEDDER, MAX_TEXTS, prompt_of
 from frlm_protocol.sessions import Search
 from frlm_protocol.tasks import open_nursery
+from frlm_traces.span_schema import Attributes
 from frlm_traces.tracing import Span
 
 MAX_OPEN_JOBS = 64
@@ -127,7 +128,7 @@ class Searches:
             raise NoVectors(refusal)
         run.replay.went_live = True
         # It has no journal key, since a replay needs only what the search found.
-        asked: dict[str, str | int] = {
+        asked: Attributes = {
             "gen_ai.request.model": EMBEDDER,
             "gen_ai.request.max_tokens": _MAX_TOKENS,
             "frlm.size": len(texts),

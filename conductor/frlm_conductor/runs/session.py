@@ -42,6 +42,7 @@ from frlm_traces.catalog import Catalog
 from frlm_traces.cells import RecordedSession, recorded_sessions
 from frlm_traces.pins import Pin
 from frlm_traces.recording import REFUSED, Recording
+from frlm_traces.span_schema import Attributes
 from frlm_traces.spans import Spans, StoredSpan, split_key
 from frlm_traces.store import Store
 from frlm_traces.tracing import Span
@@ -309,7 +310,7 @@ class Session:
         refusal = run.state.admit_child() if is_new_child else run.state.admit_turn()
         if refusal := run.admit(Step.TURN, path, key, refusal, self._span):
             return refusal
-        attributes = {
+        attributes: Attributes = {
             "frlm.place": key,
             "frlm.request": replace(request, history=request.history[1:]).digest().hex(),
             "frlm.seen": self._seen.hexdigest(),

@@ -151,19 +151,19 @@ def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:
 
 
 def _attempt(spans: Spans, span: StoredSpan, accepted: int | None) -> Attempt:
-    figure = span.attributes.get
+    figures = span.attributes
     return Attempt(
         span=span.id,
-        model=figure("gen_ai.request.model", ""),
-        worker=figure("frlm.worker.name", ""),
-        operator=figure("frlm.operator", ""),
-        venue=figure("frlm.venue", ""),
+        model=figures.get("gen_ai.request.model", ""),
+        worker=figures.get("frlm.worker.name", ""),
+        operator=figures.get("frlm.operator", ""),
+        venue=figures.get("frlm.venue", ""),
         ms=duration_ms(span),
         spend=spend_of(span),
         reply=text_of(spans, span, "reply"),
         error=span.error,
-        confidence=figure("frlm.confidence"),
-        hedge=figure("frlm.hedge", False),
+        confidence=figures.get("frlm.confidence"),
+        hedge=figures.get("frlm.hedge", False),
         accepted=span.id == accepted,
     )
 

@@ -158,10 +158,10 @@ def _steps(spans: Spans, run_number: int) -> dict[str, _Step]:
     """By place, in order. What a resumed run wrote again takes the earlier one's position."""
     steps = {}
     for span in spans.named(run_number, CALL, TURN, SEARCH, LOAD, WINDOW):
-        figure, payload = span.attributes.get, span.payloads.get
-        if span.end_ns is not None and (place := figure("frlm.place")):
-            outcome = hash((payload("answer"), payload("found"), figure("error.type")))
-            steps[place + figure("frlm.request", "")] = _Step(span.id, outcome)
+        figures, payload = span.attributes, span.payloads.get
+        if span.end_ns is not None and (place := figures.get("frlm.place")):
+            outcome = hash((payload("answer"), payload("found"), figures.get("error.type")))
+            steps[place + figures.get("frlm.request", "")] = _Step(span.id, outcome)
     return steps
 
 

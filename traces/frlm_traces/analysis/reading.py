@@ -1,17 +1,24 @@
 """What the conductor writes into spans, read the same way by every analysis."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Struct, json
 
 from frlm_protocol.errors import UsageError
 from frlm_traces.spans import Spans, StoredSpan, span_key
 
-SESSION, TURN, CELL, DONE = "Run.Init", "Run.Decode", "Env.Exec", "Run.Done"
-BATCH, CALL, ATTEMPT = "SubQuery.Collect", "SubQuery.Submit", "SubQuery.Execute"
-SEARCH, LOAD, WINDOW = "Env.SelectFragments", "Env.LoadFragment", "Env.Window"
-CHECKS = ("Verify.Redundant", "Verify.Attest", "Verify.Objective")
+SESSION: Final = "Run.Init"
+TURN: Final = "Run.Decode"
+CELL: Final = "Env.Exec"
+DONE: Final = "Run.Done"
+BATCH: Final = "SubQuery.Collect"
+CALL: Final = "SubQuery.Submit"
+ATTEMPT: Final = "SubQuery.Execute"
+SEARCH: Final = "Env.SelectFragments"
+LOAD: Final = "Env.LoadFragment"
+WINDOW: Final = "Env.Window"
+CHECKS: Final = ("Verify.Redundant", "Verify.Attest", "Verify.Objective")
 
 _MAX_ID = 2**32 - 1
 
@@ -32,11 +39,11 @@ class Spend(Struct, gc=False):
 
 
 def spend_of(attempt: StoredSpan) -> Spend:
-    figure = attempt.attributes.get
+    figures = attempt.attributes
     return Spend(
-        figure("gen_ai.usage.input_tokens", 0),
-        figure("gen_ai.usage.output_tokens", 0),
-        figure("frlm.cost_nanos", 0),
+        figures.get("gen_ai.usage.input_tokens", 0),
+        figures.get("gen_ai.usage.output_tokens", 0),
+        figures.get("frlm.cost_nanos", 0),
     )
 
 

@@ -77,19 +77,22 @@ def read_steps(spans: Spans, run_number: int) -> list[Step]:
 
 
 def _step(span: StoredSpan) -> Step:
-    figure = span.attributes.get
-    failure = None if span.error is None else intern(figure("error.type", "error"))
+    figures = span.attributes
+    failure = None if span.error is None else intern(figures.get("error.type", "error"))
     end_ns = span.end_ns or span.start_ns
     step = Step(span.id, intern(span.name), span.start_ns, end_ns, span.end_ns is None, failure)
-    step.answered_by = figure("frlm.answered_by")
+    step.answered_by = figures.get("frlm.answered_by")
     if span.name == CALL:
-        step.place, step.sampled = figure("frlm.place"), bool(figure("gen_ai.request.temperature"))
+        step.place, step.sampled = (
+            figures.get("frlm.place"),
+            bool(figures.get("gen_ai.request.temperature")),
+        )
         step.calls, step.failed = 1, int(failure not in (None, "cancelled"))
         step.cached = int(cache_source(span) is not None)
     elif span.name == ATTEMPT:
-        step.model = intern(figure("gen_ai.request.model", ""))
-        step.worker = intern(figure("frlm.worker.name", ""))
-        step.input_tokens = figure("gen_ai.usage.input_tokens", 0)
-        step.output_tokens = figure("gen_ai.usage.output_tokens", 0)
-        step.cost_nanos = figure("frlm.cost_nanos", 0)
+        step.model = intern(figures.get("gen_ai.request.model", ""))
+        step.worker = intern(figures.get("frlm.worker.name", ""))
+        step.input_tokens = figures.get("gen_ai.usage.input_tokens", 0)
+        step.output_tokens = figures.get("gen_ai.usage.output_tokens", 0)
+        step.cost_nanos = figures.get("frlm.cost_nanos", 0)
     return step

@@ -126,7 +126,7 @@ def _fold(name: str, steps: list[Step], children: list[Step]) -> _Fold:
 
 
 def _text(spans: Spans, span: StoredSpan, step: Step, resumed: bool) -> str:
-    figure = span.attributes.get
+    figures = span.attributes
 
     def start_of(name: str) -> str:
         return spans.payload(span, name)[:_TEXT_BYTES].decode(errors="ignore")
@@ -138,21 +138,21 @@ def _text(spans: Spans, span: StoredSpan, step: Step, resumed: bool) -> str:
     if span.name == ATTEMPT:
         return f"{step.model} on {step.worker}"
     if span.name == BATCH:
-        size, sent = figure("frlm.size", 0), len(step.children)
+        size, sent = figures.get("frlm.size", 0), len(step.children)
         fewer = f", {sent:,} {'asked anew' if resumed else 'asked'}" if sent < size else ""
         return f"batch of {size:,}{fewer}"
     if is_embedding(span):
-        return f"embeds {plural(figure('frlm.size', 0), 'text')}"
+        return f"embeds {plural(figures.get('frlm.size', 0), 'text')}"
     if span.name == CALL and "answer" in span.payloads:
         asked = " ".join(start_of("fragment" if "fragment" in span.payloads else "prompt").split())
         return f"{asked[:24]}{'…' * (len(asked) > 24)} → {start_of('answer')}"
     if span.name == TURN:
-        return f"turn {figure('frlm.turn')}"
-    if span.name == CELL and not figure("frlm.file", "<").startswith("<"):
-        return str(figure("frlm.file"))
+        return f"turn {figures.get('frlm.turn')}"
+    if span.name == CELL and not figures.get("frlm.file", "<").startswith("<"):
+        return str(figures.get("frlm.file"))
     if "frlm.fragments" in span.attributes:
-        found = plural(figure("frlm.fragments", 0), "fragment")
+        found = plural(figures.get("frlm.fragments", 0), "fragment")
         return f"{found} for: {start_of('query')}" if span.name == SEARCH else found
     if "frlm.first_row" in span.attributes:
-        return plural(figure("frlm.size", 0), "row")
+        return plural(figures.get("frlm.size", 0), "row")
     return next((start_of(name) for name in _TEXTS if name in span.payloads), "")

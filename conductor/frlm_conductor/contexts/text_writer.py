@@ -12,7 +12,7 @@ from frlm_traces.blobs import MAX_ROW_BYTES, Blobs, hash_of
 _COMMIT_BYTES = 16 * 2**20
 
 
-class Keeper:
+class TextWriter:
     """Commits small texts in batches, and streams large ones. Threads may share it."""
 
     def __init__(self, blobs: Blobs) -> None:
@@ -21,7 +21,7 @@ class Keeper:
         self._batch: list[bytes] = []
         self._batch_bytes = 0
 
-    def keep(self, document: Document, text: Iterable[bytes]) -> Document:
+    def write(self, document: Document, text: Iterable[bytes]) -> Document:
         if document.path:
             return document
         size_bytes = 0
