@@ -2,6 +2,8 @@
 
 import textwrap
 
+from tests.support.model_server import error
+
 
 def cell(code):
     return f"```repl\n{textwrap.dedent(code).strip()}\n```"
@@ -10,7 +12,7 @@ def cell(code):
 def in_turn(*replies):
     """Gives the replies one after another. None is a reply with no content."""
     left = iter(replies)
-    return lambda _request: next(left) or ""
+    return lambda _request: next(left, error(400, "the script has no more replies")) or ""
 
 
 def question_of(request):

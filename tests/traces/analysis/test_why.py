@@ -45,11 +45,11 @@ async def test_an_answer_leads_back_through_its_cell_and_a_merge(local, trace):
         return "All is well" if "Merge" in request.prompt else f"Notes about {request.prompt}"
 
     code = """
-        parts = llm_query_batched(["north", "south"])
+        parts = llm_query_batched(context[:].split())
         FINAL(llm_query("Merge: " + " ".join(parts)))
     """
     with model_server(in_turn(cell(code))) as root, model_server(script) as server:
-        await local.ask("How is it?", text="x", root=root.spec("root"), model=server.spec())
+        await local.ask("How?", text="north south", root=root.spec("root"), model=server.spec())
     assert "which root turn" in trace("why")
     trail = trace.json("why")
     assert "Merge" in trail["cell"]["texts"]["code"]
