@@ -21,6 +21,8 @@ YES, NO = 0, 1
 FIRST_ROWS = 100
 MIN_RECALL = 0.8  # of each label, as estimated
 MIN_AGREEMENT = 0.7  # a student that does worse on the rows that it would keep has not learnt
+MAX_SEEKING_ROWS = 3000  # sampled in search of a label that the model has yet to give
+_SEEKING_SHARE = 0.1  # of the rows, at most
 _MIN_BATCH = 48
 _BATCH_SHARE = 0.1  # of the rows that were asked so far
 _RANDOM_EVERY = 6  # one row of a batch in so many is random, and shows how the student is doing
@@ -73,6 +75,7 @@ def with_fidelity(teacher: Teacher, fidelity: float, random: np.random.Generator
     cascade.run()
     if cascade.agreement() < min(fidelity, MIN_AGREEMENT):
         cascade.kept[:] = False
+    cascade.seek_unseen_labels()
     cascade.mend_recalls(min(fidelity, MIN_RECALL))
     return cascade.finish()
 
@@ -120,8 +123,7 @@ class _Cascade:
         teacher, size = self._teacher, len(self._teacher.labels)
         teacher.ask(self._random.choice(size, min(size, FIRST_ROWS), replace=False))
         while True:
-            self._student = teacher.student()
-            self._guesses, self._margins = self._guess(self._student)
+            self._guesses, self._margins = self._guess(teacher.student())
             rows = self._random.permutation(teacher.unasked())  # so that ties are in no order
             rows = rows[np.argsort(-self._margins[rows], kind="stable")]
             batch = max(_MIN_BATCH, int(_BATCH_SHARE * (size - len(rows))))
@@ -171,22 +173,34 @@ class _Cascade:
         rows = self._checked()
         return float((self._teacher.labels[rows] == self._guesses[rows]).sum() / max(1, len(rows)))
 
+    def seek_unseen_labels(self) -> None:
+        """The proof's sample can be so small that a label of thousands of rows is not in it."""
+        most = min(len(self._shuffled), MAX_SEEKING_ROWS, int(_SEEKING_SHARE * len(self.kept)))
+        while None in self._recalls() and self._drawn < most:
+            self._drawn = min(most, self._drawn + max(_MIN_BATCH, self._drawn // 4))
+
     def mend_recalls(self, least: float) -> None:
         """Hands the model the likeliest rows of each label that the student often misses.
 
-        Where no miss was seen, only the sample's size is at fault, so that grows.
+        A new student chooses them. It does not learn from the sample, whose own misses it would
+        then choose first. Where no miss was seen, only the sample's size is at fault, so it grows.
         """
-        step = _MIN_BATCH
+        teacher, step = self._teacher, _MIN_BATCH
         while poor := [n for n, each in enumerate(self._recalls()) if (each or 1) < least]:
             checked = self._checked()
-            missed = self._teacher.labels[checked]
+            missed = teacher.labels[checked]
             missed = missed[missed != self._guesses[checked]]
-            for label in poor:
-                if label in missed or self._drawn >= len(self._shuffled):
-                    rows = np.flatnonzero(self.kept & (self._guesses[: len(self.kept)] != label))
-                    order = np.argsort(-self._student.score(label)[rows], kind="stable")
-                    self.kept[rows[order[:step]]] = False
-                    step += step // 4
+            is_spent = self._drawn >= len(self._shuffled)
+            if mending := [label for label in poor if label in missed or is_spent]:
+                if any((teacher.labels == n).sum() == (missed == n).sum() for n in mending):
+                    # Only the sample has that label, so it is learnt from and a new one is drawn.
+                    self._shuffled, checked = self._shuffled[self._drawn :], checked[:0]
+                student = teacher.student(without=checked)
+            for label in mending:
+                rows = np.flatnonzero(self.kept & (self._guesses[: len(self.kept)] != label))
+                order = np.argsort(-student.score(label)[rows], kind="stable")
+                self.kept[rows[order[:step]]] = False
+                step += step // 4
             self._drawn += 1 + self._drawn // 8
 
     def _recalls(self) -> list[float | None]:
