@@ -98,9 +98,11 @@ def peers(data, seeds):
         for seed in range(seeds or 10):
             teacher, taught = table.teacher(), {}
 
-            def student(teacher=teacher, taught=taught):
-                taught["frlm's"] = Teacher.student(teacher), teacher.unasked()
-                return taught["frlm's"][0]
+            def student(without=None, teacher=teacher, taught=taught):
+                new = Teacher.student(teacher, without)
+                if without is None:  # the later ones only look for rare labels
+                    taught["frlm's"] = new, teacher.unasked()
+                return new
 
             teacher.student = student
             runs.append(table.with_fidelity(seed, teacher))
@@ -116,7 +118,10 @@ def peers(data, seeds):
         report_fidelity(f"{name}, frlm", runs)
         script = Path(__file__).with_name("peers") / "cascades.py"
         python = Path(os.environ["FRLM_PEERS"], "bin", "python")
-        subprocess.run([python, script], input=json.dumps(cases), text=True, check=True)
+        offline = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}  # or importing LOTUS dials
+        subprocess.run(
+            [python, script], input=json.dumps(cases), text=True, check=True, env=offline
+        )
 
 
 def guarantee(data, seeds):

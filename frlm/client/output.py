@@ -137,6 +137,8 @@ class Copier:
                 self._out.name_columns(_MATCH_COLUMNS)
             case None | {"rows": 0, "empty": 0} | {"rows": int(), "kept": 0, "first": []}:
                 pass  # the last two from the built-in programs that give rows
+            case {"documents": 0, "records": []}:  # from `fields`
+                pass
             case _:
                 values = answer if isinstance(answer, list) else [answer]
                 rows = [each if isinstance(each, dict) else {"answer": each} for each in values]

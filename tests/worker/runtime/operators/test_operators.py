@@ -122,7 +122,7 @@ FINAL([[(each, each.by) for each in labels if each], labels.figures])""")
     assert done.gaps == ()
 
 
-def test_rank_finds_the_best_and_loses_little_to_an_item_that_fails(connect):
+def test_rank_finds_the_best_and_loses_only_an_item_that_fails(connect):
     def model(request):
         numbers = [int(each) for each in re.findall(r'"(\d+)"', request.fragment)]
         return BROKEN if 13 in numbers else str(numbers.index(max(numbers)) + 1)
@@ -133,7 +133,7 @@ best = llm_rank(range(200), "largest", 5)
 FINAL([best, [item for item, _ in best.failed]])""")
     best, failed = json.loads(done.final)
     assert best == [n for n in range(199, 0, -1) if n not in failed][:5]
-    assert (len(failed), 13 in failed, len(done.gaps)) == (2, True, 1)
+    assert (failed, len(done.gaps)) == ([13], 1)
     assert len(conductor.calls) < 80
 
 
@@ -185,3 +185,23 @@ FINAL(llm_extract([chunks()], {"properties": dict.fromkeys(names, {})}))""")
         f"{n} in a.txt" for n in ("issued", "part", "issuer")
     ]
     assert len(conductor.calls) > 5
+
+
+def test_a_choice_in_a_list_needs_only_its_quote(connect):
+    reply = json.dumps({"kinds": [{"quote": "ends in May", "value": "fixed term"}]})
+    done = connect(model=lambda _: reply).run("""
+kinds = {"type": "array", "items": {"$ref": "#/$defs/Kind"}}
+schema = {"properties": {"kinds": kinds}, "$defs": {"Kind": {"enum": ["fixed term", "open"]}}}
+FINAL(llm_extract(["It ends in May."], schema)[0]["kinds"]["value"])""")
+    assert json.loads(done.final) == ["fixed term"]
+
+
+def test_themes_are_named_though_every_part_holds_an_item_that_is_refused(connect):
+    def model(request):
+        if "rude" in request.fragment:
+            return Failure(Kind.REFUSED, "no")
+        return "a" if request.labels else '{"themes": [{"name": "a", "definition": ""}]}'
+
+    items = '[*map(str, range(63)), "rude"]'
+    done = connect(model=model).run(f'FINAL(llm_group({items}, "What?").count("a"))')
+    assert done.final == "63"

@@ -100,3 +100,28 @@ def test_a_join_with_recall_finds_pairs_that_search_cannot():
     assert 150 <= len(searched.pairs) < 200
     assert searched.unasked > 85_000
     assert len(pairing.join(left, right, ask, 0.9, random).pairs) >= 270
+
+
+def test_a_label_that_the_proofs_sample_lacks_is_looked_for():
+    texts, labels = table([0.7, 0.297, 0.003], size=20_000)
+    for seed in range(4):
+        given, by_student, _ = labelled(texts, labels, seed=seed)
+        assert (given[labels == 2] == 2).mean() > 0.8
+        assert by_student.mean() > 0.8
+
+
+def test_a_count_that_a_limit_stops_is_still_of_all_the_rows():
+    texts, labels = table([0.6, 0.4], cued=())
+    allowed = iter(range(150))
+
+    def ask(rows):
+        order = np.random.default_rng(0).permutation(len(rows))
+        said = np.full(len(rows), FAILED)
+        for at, _ in zip(order, allowed, strict=False):
+            said[at] = labels[rows[at]]
+        return said
+
+    counts = counting.within_margin(Teacher(texts, ask, 2), 0.02, np.random.default_rng(0))
+    for (estimate, low, high), true in zip(counts, np.bincount(labels), strict=True):
+        assert low <= true <= high
+        assert abs(estimate - true) < 400

@@ -99,7 +99,7 @@ def rank(items: Iterable[T], criterion: str, k: int, key: Key, model: str | None
             for match, reply in zip(alike, replies, strict=True):
                 if reply:
                     winners[match] = match[int(reply) - 1]
-                elif size > 2:
+                elif size > 2 or match[0] == match[1]:
                     reply.dismiss()
                 else:
                     failures.update(dict.fromkeys(match, reply))

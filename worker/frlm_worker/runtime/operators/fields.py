@@ -83,7 +83,7 @@ def _item(item: Any, key: Key, number: int) -> _Item | Failed:
     return text if isinstance(text, Failed) else _Item([text], number)
 
 
-def _resolved(field: Any, schema: dict[str, Any]) -> dict[str, Any]:
+def _resolved(field: Any, schema: dict[str, Any], *, is_outermost: bool = True) -> dict[str, Any]:
     """A field's own schema, from behind a reference or a choice between it and null."""
     field = field if isinstance(field, dict) else {}
     choices = [each for each in field.get("anyOf", ()) if each != {"type": "null"}]
@@ -92,6 +92,8 @@ def _resolved(field: Any, schema: dict[str, Any]) -> dict[str, Any]:
     _, *path = field.get("$ref", "").split("/")
     if len(path) == 2 and isinstance(target := schema.get(path[0], {}).get(path[1]), dict):
         field = target | {name: value for name, value in field.items() if name != "$ref"}
+    if is_outermost and isinstance(field.get("items"), dict):
+        field = field | {"items": _resolved(field["items"], schema, is_outermost=False)}
     return {name: value for name, value in field.items() if name not in ("default", "title")}
 
 
@@ -148,13 +150,15 @@ def _field(
     item: _Item, name: str, field: dict[str, Any], replies: list[tuple[_Piece, Any]]
 ) -> dict[str, Any] | None:
     is_list = field.get("type") == "array"
+    kind = field.get("items") if is_list else field
+    is_choice = isinstance(kind, dict) and "enum" in kind
     found: dict[str, dict[str, Any]] = {}
     unsupported = False
     for piece, reply in replies:
         for mention in reply[name]:
             if (value := mention["value"]) is None or not str(value).strip():
                 continue
-            if (quote := _quote(item, piece, mention, "enum" in field)) is None:
+            if (quote := _quote(item, piece, mention, is_choice)) is None:
                 unsupported = True
                 continue
             place = {each: getattr(quote, each, None) for each in ("file", "page", "lines")}

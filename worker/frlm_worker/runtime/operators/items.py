@@ -57,7 +57,8 @@ def _cells(row: Mapping[object, object]) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, str):
         return value
-    if value is None or (isinstance(value, float) and value != value):
+    is_missing = value is None or type(value).__name__ in ("NAType", "NaTType")  # from pandas
+    if is_missing or (isinstance(value, float) and value != value):
         return ""
     return json_text(value) if isinstance(value, Mapping | list | tuple) else str(value)
 

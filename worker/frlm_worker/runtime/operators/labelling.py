@@ -168,7 +168,8 @@ class Task:
             "estimated_recall": {name: share and round(share, 3) for name, share in recalls},
         }
         guess = cache(lambda label, confidence: Label(names[label], "student", confidence))
-        guesses = zip(outcome.guesses.tolist(), outcome.confidences.round(2).tolist(), strict=True)
+        confidences = outcome.confidences.round(2).clip(max=0.99)  # a guess is never certain
+        guesses = zip(outcome.guesses.tolist(), confidences.tolist(), strict=True)
         return (said[at] if at in said else guess(*each) for at, each in enumerate(guesses))
 
     def teacher(self, held: Held, said: dict[int, Any]) -> tuple["Teacher", Any]:

@@ -23,8 +23,10 @@ MAX_GROUPS = 100
 SAMPLED_ITEMS = 400
 SHOWN_CHARS = 500  # of each
 MAX_PROMPT_BYTES = 12_000
+MIN_PART = 8  # items, when a part is halved
 OTHER = "other"
 
+_SPLIT = ("refused", "too_long")
 _FORM = (
     "Give at most {most} themes that do not overlap, commonest first. "
     "Each has a name of a few words, and a definition of one sentence."
@@ -64,8 +66,8 @@ def _themes(lines: list[str], instruction: str, most: int, model: str | None) ->
     schema = {"type": "object", "properties": {"themes": themes}, "required": ["themes"]}
     prompt, room = _NAME, min(room_bytes(model), MAX_PROMPT_BYTES)
     while True:
-        parts = _parts(lines, room)
-        replies = list(answers(prompt.format(instruction, most=most), parts, schema, model=model))
+        asked = prompt.format(instruction, most=most)
+        replies = _replies(asked, list(_parts(lines, room)), schema, model)
         if not (found := [_named(reply) for reply in replies if not isinstance(reply, Failed)]):
             raise SubQueryError(replies[0].kind, f"no themes were named: {replies[0].message}")
         if len(found) == 1:
@@ -74,15 +76,30 @@ def _themes(lines: list[str], instruction: str, most: int, model: str | None) ->
         lines = ["\n".join(f"{name}: {means}" for name, means in each.items()) for each in found]
 
 
-def _parts(lines: list[str], room: int) -> Iterator[str]:
+def _replies(prompt: str, parts: list[list[str]], schema: Any, model: str | None) -> list[Any]:
+    """A part that is refused is asked in halves, so that a few of its items cannot spoil it."""
+    replies: list[Any] = []
+    while parts:
+        asked, parts = parts, []
+        found = answers(prompt, map("\n".join, asked), schema, model=model)
+        for part, reply in zip(asked, found, strict=True):
+            if isinstance(reply, Failed) and reply.kind in _SPLIT and len(part) >= 2 * MIN_PART:
+                reply.dismiss()
+                parts += [part[::2], part[1::2]]
+            else:
+                replies.append(reply)
+    return replies
+
+
+def _parts(lines: list[str], room: int) -> Iterator[list[str]]:
     """Each has two lines or more, so that merging comes to an end."""
     part: list[str] = []
     for line in lines:
         if len(part) > 1 and size_bytes("\n".join([*part, line])) > room:
-            yield "\n".join(part)
+            yield part
             part = []
         part.append(line)
-    yield "\n".join(part)
+    yield part
 
 
 def _named(reply: Any) -> dict[str, str]:

@@ -39,11 +39,19 @@ def best(entrants: Sequence[int], k: int, judge: Judge) -> tuple[list[int], list
 
 
 def _winners(matches: list[Match], judge: Judge, dropped: list[int]) -> list[int | None]:
-    """A match that fails is played in halves, and then between their winners."""
+    """A match that fails is played in halves, and then between their winners.
+
+    If a match of two fails, each plays itself, which shows whether only one of them is at fault.
+    """
     contested = [match for match in matches if len(match) > 1]
     winners = dict(zip(contested, judge(contested), strict=True))
     failed = [match for match in contested if winners[match] is None]
-    dropped += [entrant for match in failed if len(match) == 2 for entrant in match]
+    twos = [match for match in failed if len(match) == 2]
+    alone = judge([(entrant, entrant) for match in twos for entrant in match])
+    for match, one, other in zip(twos, alone[::2], alone[1::2], strict=True):
+        if (one is None) != (other is None):
+            winners[match] = other if one is None else one
+        dropped += [entrant for entrant in match if entrant != winners[match]]
     if split := [match for match in failed if len(match) > 2]:
         halves = [half for match in split for half in (match[::2], match[1::2])]
         left = _winners(halves, judge, dropped)

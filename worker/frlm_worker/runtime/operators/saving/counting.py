@@ -37,9 +37,18 @@ def within_margin(teacher: Teacher, margin: float, random: np.random.Generator) 
         counts = _intervals(teacher, guesses, rows, sample, risk)
         widest = max(max(each.high - each.estimate, each.estimate - each.low) for each in counts)
         if widest <= margin * size or planned >= len(rows):
-            return counts
+            return _shared_out(counts, size) if (teacher.labels == FAILED).any() else counts
         risk = later_risk = later_risk / 2
         planned = math.ceil(planned * 1.5)
+
+
+def _shared_out(counts: list[Interval], size: int) -> list[Interval]:
+    """The estimates take rows that failed to be like the others. The intervals do not."""
+    scale = size / max(1, sum(each.estimate for each in counts))
+    return [
+        Interval(min(max(round(estimate * scale), low), high), low, high)
+        for estimate, low, high in counts
+    ]
 
 
 def _learn(
