@@ -26,10 +26,12 @@ NO_TEXT = "a picture with no text in it"
 UNSURE = "OCR could not read it with confidence; use a sharper scan, or type it out"
 FEW_UNSURE = "OCR could not read its few words"
 _PARTLY_UNSURE = "OCR could not read the words that are marked [illegible]"
+_PASSED_OVER = "OCR found only some of its words"
 VERDICTS = (NO_TEXT, UNSURE, FEW_UNSURE)  # which another try would not change
 _UNKNOWN = "\ufffd".encode()  # stands for a character that a font does not name
 _PICTURE_MARKS = re.compile(rb"\[picture[^\]\n]*\]")
 _MAX_EXACT_LINES = 20
+_MIN_FOUND_SHARE = 0.6  # of a page's glyphs, among which are its spaces
 TIMEOUT_S = 120  # for a page, on top of its file's
 PROCESS_BYTES = 2**30  # about what each reader takes
 
@@ -175,7 +177,8 @@ def _merged(text: Text, outcomes: dict[str, _Outcome]) -> tuple[Text, list[Gap]]
     for scan in text.scans:
         (seen, whys), new = outcomes[scan.key], text.data[scan.start : scan.end]
         is_garbled = _UNKNOWN in new
-        for why in whys or [FEW_UNSURE] * (is_garbled and not seen):
+        is_short = len(seen.translate(None, b" |\n").decode()) < _MIN_FOUND_SHARE * scan.glyphs
+        for why in whys or [_PASSED_OVER if seen else FEW_UNSURE] * (is_garbled and is_short):
             failed.setdefault(why, []).append(scan)
         # A page with a photograph behind its text gains nothing, and keeps its exact words.
         if _letters(seen) > 1.1 * _letters(_PICTURE_MARKS.sub(b"", new)) or (seen and is_garbled):

@@ -35,14 +35,15 @@ _NUMERALS = {
     "decimal": "1",
     "decimal-leading-zero": "01",
 }
-_SHIFTS = {"super": notation.raised, "sub": notation.lowered}
+_SHIFTS = {1: notation.raised, -1: notation.lowered}
 _SNIFFED_BYTES = 8192
 _MAX_DEPTH = 8  # of the lists that are indented, and of the tables that are read as tables
 # Noncharacters, for white space that must outlast the collapsing of the rest.
-_SPACE, _TAB, _NEWLINE, _JOIN, _APART = "\ufde0\ufde1\ufde2\ufde3\ufde4"
+_SPACE, _TAB, _NEWLINE, _JOIN, _APART, _AFTER_FIGURE = map(chr, range(0xFDE0, 0xFDE6))
 _KEPT = str.maketrans(" \t\n", _SPACE + _TAB + _NEWLINE)
 _WHITE = re.compile(r"\s+")
-_BETWEEN_WORDS = re.compile(f"(?<=\\w){_APART}+(?=\\w)")
+_BETWEEN_WORDS = re.compile(f"(?<=\\w){_APART}+(?=\\w)|(?<=\\d){_AFTER_FIGURE}")
+_FIGURE_OR_NAME = re.compile(r"\d|[A-Z][a-z]")
 _JOINED = re.compile(f"{_JOIN}\\s*")
 
 # Reads an element by yielding the readings of those in it, since pages nest deeper than Python
@@ -126,7 +127,7 @@ class _Reader:
         font = self._font
         if named := style.get("font-family") or attributes.get("face"):
             self._font = named.partition(",")[0].strip("'\" ")
-        shift = _SHIFTS.get(style.get("vertical-align") or {"sup": "super"}.get(tag, tag))
+        shift = _SHIFTS.get({"sup": 1, "sub": -1}.get(tag) or (css.shift(style) if style else 0))
         if (value := self._control(node, tag)) is not None:
             self.out.append(value)
         elif shift and not is_block and self._captures < _MAX_DEPTH:
@@ -169,8 +170,10 @@ class _Reader:
         before = None
         for each in node.iter(include_text=True):
             if each.is_text_node:
-                before = None
                 text = each.text_content or ""
+                if self._is_styled_span(before) and _FIGURE_OR_NAME.match(text):
+                    self.out.append(_AFTER_FIGURE)
+                before = None
                 text = text if self._is_preformatted else _WHITE.sub(" ", text)
                 self.out.append(symbols.typed_in(self._font, text) if self._font else text)
             elif each.is_element_node:
@@ -185,6 +188,12 @@ class _Reader:
         classes = {first.attributes.get("class"), second.attributes.get("class")}
         is_styled = self._lacks_sheets and len(classes) == 2 and any(classes)
         return first.tag == second.tag and (first.tag == "a" or (first.tag == "span" and is_styled))
+
+    def _is_styled_span(self, node: LexborNode | None) -> bool:
+        """Such as a section's number, which only a missing style sheet parts from its title."""
+        if node is None or self._is_preformatted or not self._lacks_sheets:
+            return False
+        return node.tag == "span" and bool(node.attributes.get("class"))
 
     def _captured(self, reading: _Reading) -> _Reading:
         """Leaves what the reading adds as one item of `out`."""
@@ -297,5 +306,5 @@ def _numerals(style: dict[str, str], otherwise: str) -> str:
 
 
 def _unkept(text: str) -> str:
-    text = _BETWEEN_WORDS.sub(" ", text).replace(_APART, "")
+    text = _BETWEEN_WORDS.sub(" ", text).replace(_APART, "").replace(_AFTER_FIGURE, "")
     return text.replace(_SPACE, " ").replace(_TAB, "\t").replace(_NEWLINE, "\n")

@@ -54,6 +54,11 @@ def scanned(data: bytes, key: str) -> bytes:
 class _Styles:
     def __init__(self, roots: list[Element]) -> None:
         self.lists = {attribute(e, "name"): e for root in roots for e in root.iter("{*}list-style")}
+        self.fonts = {  # a second use of Symbol has a name like Symbol1
+            attribute(each, "name"): (attribute(each, "font-family") or "").strip("'")
+            for root in roots
+            for each in root.iter("{*}font-face")
+        }
         self.outline = descendant(roots[0], "outline-style")
         self._styles = {
             (attribute(each, "family"), attribute(each, "name")): each
@@ -119,7 +124,7 @@ class _Walk:
         text = self._shapes(page)
         text += "".join(self._comment(each) for each in children(page, "annotation"))
         frames = children(child(page, "notes"), "frame")
-        notes = "".join(self._shape(each) for each in frames if attribute(each, "class") != "page")
+        notes = "".join(self._shape(e) for e in frames if attribute(e, "class") in (None, "notes"))
         settings = self._styles.settings("drawing-page", attribute(page, "style-name"))
         return slides.page(text, notes, is_hidden=settings.get("visibility") == "hidden")
 
@@ -154,7 +159,8 @@ class _Walk:
         is_struck = look.get("text-line-through-style", "none") != "none"
         if not text or is_struck or look.get("display") == "none":
             return ""
-        text = symbols.typed_in(look.get("font-name", ""), _WHITE.sub(" ", text))
+        font = look.get("font-name", "")
+        text = symbols.typed_in(self._styles.fonts.get(font, font), _WHITE.sub(" ", text))
         position = look.get("text-position", "0").split()[0].removesuffix("%")
         shift = {"super": 1, "sub": -1}.get(position) or whole(position.partition(".")[0])
         return (notation.raised if shift > 0 else notation.lowered)(text) if shift else text

@@ -20,6 +20,7 @@ class Scan(NamedTuple):
     start: int
     end: int
     page: int | None
+    glyphs: int = 0  # that a PDF's page draws, so that OCR is known to have passed over some
 
 
 class Text(NamedTuple):

@@ -34,6 +34,7 @@ _SCAN_DPI, _MAX_SCAN_PIXELS = 200, 16_000_000
 
 def convert(data: bytes) -> Iterator[Converted]:
     texts, damaged, recognised = [], [], []
+    drawn: dict[int | None, int] = {}
     layout = Layout()
     with closing(_opened(data)) as document:
         is_xfa = document.get_formtype() == raw.FORMTYPE_XFA_FULL
@@ -41,7 +42,7 @@ def convert(data: bytes) -> Iterator[Converted]:
             text = ""
             try:
                 with closing(document[number - 1]) as page:
-                    text, is_recognised = _read(page, number, layout)
+                    text, is_recognised, drawn[number] = _read(page, number, layout)
                     recognised += [number] * is_recognised
             except pdfium.PdfiumError:
                 damaged.append(number)
@@ -50,7 +51,10 @@ def convert(data: bytes) -> Iterator[Converted]:
     if any(texts):
         whole = notation.document([f"{text.rstrip()}\n\n" for text in hyphens.rejoined(texts)])
         ends = (*whole.pages, len(whole.data))
-        yield whole._replace(ocr=tuple((ends[each - 1], ends[each]) for each in recognised))
+        yield whole._replace(
+            ocr=tuple((ends[each - 1], ends[each]) for each in recognised),
+            scans=tuple(scan._replace(glyphs=drawn[scan.page]) for scan in whole.scans),
+        )
     elif not (damaged or is_xfa):
         raise Unreadable("blank, with no text in it")
     if is_xfa:
@@ -86,8 +90,8 @@ def _opened(data: bytes) -> pdfium.PdfDocument:
     return document
 
 
-def _read(page: pdfium.PdfPage, number: int, layout: Layout) -> tuple[str, bool]:
-    """The page's text, and whether that is a layer which a scanner's own OCR left in it."""
+def _read(page: pdfium.PdfPage, number: int, layout: Layout) -> tuple[str, bool, int]:
+    """The page's text, whether a scanner's own OCR left that in it, and how many glyphs show."""
     shapes, annotations, edge = Shapes(page), Annotations(page), Box(*page.get_bbox())
     glyphs = pdf_glyphs.read(page, shapes)
     seen = [glyph for glyph in glyphs if not glyph.run.is_invisible]
@@ -111,7 +115,7 @@ def _read(page: pdfium.PdfPage, number: int, layout: Layout) -> tuple[str, bool]
         text, has_layer = notation.scan(str(number), text), False
     elif is_picture and not has_layer:
         text = notation.scan(str(number), text)
-    return f"{text}\n{''.join(annotations.comments)}".strip(), has_layer
+    return f"{text}\n{''.join(annotations.comments)}".strip(), has_layer, len(seen)
 
 
 def _count_in_body(glyphs: list[Glyph], edge: Box) -> int:

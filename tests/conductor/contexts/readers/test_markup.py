@@ -35,10 +35,30 @@ from tests.support.documents import text_of, zipped
         ("<ruby>東京<rt>とうきょう</rt></ruby>", "東京"),
         ("<math><mfrac><mn>1</mn><msup><mi>x</mi><mn>2</mn></msup></mfrac></math>", "(1/(x^2))"),
         ("<a>Docs</a><a>Blog</a> <b>W</b><i>ord</i>", "Docs Blog Word"),
+        (
+            "<style>sup,i{vertical-align:baseline;position:relative;top:-.5em} b{position:relative;"
+            "top:1px}</style>$500<sup>2</sup> 10<i>6</i> <b>x</b><a style=vertical-align:-30%>i",
+            "$500^2 10^6 x_i",
+        ),
+        (
+            "<link rel=stylesheet href=a.css><span class=n>1.1</span>1972 <span class=n>2</span>nd",
+            "1.1 1972 2nd",
+        ),
     ],
 )
 def test_html(page, read):
     assert text_of(".html", page) == read
+
+
+def test_opendocument_fonts_go_by_their_family_and_a_slides_number_is_no_note():
+    content = (
+        '<d><font-face name="Symbol1" font-family="Symbol"/><style name="T" family="text">'
+        '<text-properties font-name="Symbol1"/></style><body><presentation><page><notes>'
+        '<frame class="notes"><text-box><p>5 <span style-name="T">m</span>g</p></text-box></frame>'
+        '<frame class="page-number"><text-box><p>7</p></text-box></frame>'
+        "</notes></page></presentation></body></d>"
+    )
+    assert text_of(".odp", zipped({"content.xml": content})) == "[notes]\n5 μg"
 
 
 def test_a_page_is_decoded_as_it_declares_or_else_as_the_user_says(read):

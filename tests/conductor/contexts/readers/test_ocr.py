@@ -3,11 +3,12 @@ import io
 import docx
 import pytest
 from docx.shared import Inches
-from PIL import ImageFilter
+from PIL import ImageDraw, ImageFilter, ImageFont
 
 from frlm.client.lookups import is_lookup
 from frlm_conductor.contexts import ocr
 from frlm_conductor.contexts.inventory import take_inventory
+from frlm_conductor.contexts.readers.outcomes import Scan, Text
 from frlm_conductor.contexts.readers.pages import recognition
 from frlm_protocol.runs import Options
 from tests.support.documents import drawn, printed, saved, zipped
@@ -42,6 +43,37 @@ def test_scans_are_read_in_their_places_and_remembered(read):
 def test_a_page_need_not_be_upright(degrees):
     image = printed(NOTICE, "Rent is 900.").rotate(degrees, 3, expand=True, fillcolor=255)
     assert recognition.read(saved(image)) == (f"{NOTICE}\nRent is 900.", 0)
+
+
+def test_a_scans_strike_is_marked_and_its_table_is_read_by_its_borders():
+    image = printed("Notice is 3060 days.", "Rent is 900.", "", "", "", "", "", "")
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(20)
+    draw.line(
+        [10 + font.getlength("Notice is "), 23, 10 + font.getlength("Notice is 30"), 23], 0, 2
+    )
+    for left, top, bottom, text in [
+        (10, 90, 210, "Fees"),
+        (170, 90, 150, "500"),
+        (170, 150, 210, "600"),
+    ]:
+        draw.rectangle([left, top, left + 160, bottom], outline=0, width=2)
+        draw.text((left + 20, top + 15), text, 0, font)
+    assert recognition.read(saved(image.rotate(1.5, 3, fillcolor=255))).text.split("\n") == [
+        "Notice is 3060 days. [part of this line is struck out]",
+        "Rent is 900.",
+        "",
+        "| Fees | 500 |",
+        "| Fees | 600 |",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("glyphs", "whys"), [(8, []), (24, ["page 1: OCR found only some of its words"])]
+)
+def test_words_that_neither_the_font_nor_ocr_gives_are_a_gap(glyphs, whys):
+    garbled = Text("\ufffd\n".encode(), scans=(Scan("1", 0, 3, 1, glyphs),))
+    text, gaps = ocr._merged(garbled, {"1": (b"the rent", [])})
+    assert (text.data, [gap.why for gap in gaps]) == (b"the rent\n", whys)
 
 
 def test_a_page_that_is_unsure_is_a_gap(read):

@@ -8,6 +8,9 @@ from reportlab.platypus import Paragraph, SimpleDocTemplate, Table
 
 from frlm_conductor.contexts.readers import FORMATS
 from frlm_conductor.contexts.readers.pages import bidi
+from frlm_conductor.contexts.readers.pages.pdf_glyphs import Glyph, Run
+from frlm_conductor.contexts.readers.pages.pdf_phrases import phrases_of
+from frlm_conductor.contexts.readers.pages.phrases import Rules
 from frlm_conductor.contexts.search.terms import spaced
 from tests.support.documents import drawn, text_of
 
@@ -138,6 +141,25 @@ def test_a_hyphen_at_a_lines_end_stays_unless_the_word_is_known_whole():
 )
 def test_right_to_left_text_is_put_in_its_own_order(drawn_text, read):
     assert "".join(drawn_text[at] for at in bidi.reading_order(drawn_text)) == read
+
+
+def test_raised_and_lowered_text_keeps_its_line_on_a_page_with_hebrew():
+    body, up, down = (Run(0, y, size, "", 0, (), False) for y, size in [(0, 11), (-4, 6), (2, 6)])
+    drawn_glyphs = [("5", body), ("2", up), ("O", body), ("2", down), ("g", body)]
+    glyphs = [Glyph(t, 5 * at, 5 * at + 5, run, False) for at, (t, run) in enumerate(drawn_glyphs)]
+    glyphs.append(Glyph("ש", 0, 5, body._replace(baseline=14), False))
+    assert [each.text for each in phrases_of(glyphs, Rules(), Rules())] == ["5^{2}O₂g", "ש"]
+
+
+@pytest.mark.parametrize("font", ["ABCDEF+OpenSymbol", "SymbolMT"])
+def test_a_latin_letter_in_a_font_of_symbols_is_greek(font):
+    def page(canvas):
+        canvas.drawString(72, 700, "5 ")
+        canvas.setFont("Courier", 12)
+        canvas.drawString(82, 700, "m")
+
+    data = drawn(page).replace(b"/BaseFont /Courier", f"/BaseFont /{font}".encode())
+    assert text_of(".pdf", data) in ("5 μ", "5 \N{MICRO SIGN}")
 
 
 def test_a_scanners_own_text_is_used_and_counts_as_ocr():

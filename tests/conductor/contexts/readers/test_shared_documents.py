@@ -1,6 +1,8 @@
 """Word, PDF and HTML files that the project does not hold, and what a person reads in each."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
@@ -64,14 +66,17 @@ def test_the_cases_that_need_ocr(test_data, read):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".doc", ".odt", ".rtf"])
-@pytest.mark.parametrize(
-    "name",
-    ["form-fields", "hidden-text", "merged-cells", "numbering", "strikethrough", "superscript"],
-)
-def test_a_word_case_as_libreoffice_saves_it(test_data, name, suffix):
-    path = test_data / "data" / "documents" / "saved-again" / f"docx-{name}{suffix}"
-    right = RIGHT[f"docx-{name}"]
-    if suffix == ".rtf":  # it leaves out which boxes are ticked
-        right = right.replace("☐", "[tick box]").replace("☒", "[tick box]")
-    assert text_of(suffix, path.read_bytes()) == right
+def test_the_word_cases_as_libreoffice_saves_them(test_data, tmp_path, suffix):
+    program = shutil.which("soffice") or pytest.skip("soffice is not on PATH")
+    kinds = "form-fields hidden-text merged-cells numbering strikethrough superscript"
+    names = [f"docx-{kind}" for kind in kinds.split()]
+    command = [program, f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}", "--headless"]
+    command += ["--convert-to", suffix[1:], *(case(test_data, name) for name in names)]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    for name in names:
+        right = RIGHT[name]
+        if suffix == ".rtf":  # it leaves out which boxes are ticked
+            right = right.replace("☐", "[tick box]").replace("☒", "[tick box]")
+        assert text_of(suffix, (tmp_path / f"{name}{suffix}").read_bytes()) == right

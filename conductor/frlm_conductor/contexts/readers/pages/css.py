@@ -1,5 +1,6 @@
 """What a page's own style sheets do to its reading: hide, strike, raise, or start a line."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -12,13 +13,15 @@ _PROPERTIES = {
     **{name: name for name in ("display", "visibility", "vertical-align", "list-style-type")},
     **dict.fromkeys(["text-decoration", "text-decoration-line"], "text-decoration"),
     "list-style": "list-style-type",
-    "font-family": "font-family",
-    "mso-hide": "mso-hide",
+    **{name: name for name in ("font-family", "mso-hide", "position", "top", "bottom")},
 }
 MAX_MATCHES = 10**8  # selectors times elements
 # A declaration's weight: whether it is important, then its ids, classes and types. The last wins.
 _Weight = tuple[bool, int, int, int]
 _INLINE = 10**6
+_EMS = {"em": 1, "rem": 1, "ex": 0.5, "%": 0.01, "px": 1 / 16, "pt": 1 / 12}
+_LENGTH = re.compile(rf"([+-]?\d{{0,9}}\.?\d{{1,9}})({'|'.join(_EMS)})")
+_MIN_SHIFT_EM = 0.24  # less is a nudge, to line something up
 
 
 class Sheets:
@@ -71,6 +74,20 @@ def _rules(sheet: Any) -> Iterator[tuple[str, set[str], tuple[int, int, int], _D
                     continue
                 yield tinycss2.serialize(tokens).strip(), *_measured(tokens), declarations
                 tokens = []
+
+
+def shift(style: dict[str, str]) -> int:
+    """1 if the style raises its text, -1 if it lowers it, and else 0."""
+    align = style.get("vertical-align", "")
+    rise = {"super": 1, "sub": -1}.get(align) or _ems(align)
+    if style.get("position") == "relative":
+        rise += -_ems(style.get("top", "")) or _ems(style.get("bottom", ""))
+    return (rise > _MIN_SHIFT_EM) - (rise < -_MIN_SHIFT_EM)
+
+
+def _ems(length: str) -> float:
+    found = _LENGTH.fullmatch(length)
+    return float(found[1]) * _EMS[found[2]] if found else 0
 
 
 def is_for_screen(media: str) -> bool:

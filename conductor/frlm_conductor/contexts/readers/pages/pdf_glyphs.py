@@ -15,6 +15,7 @@ from frlm_conductor.contexts.readers.pages.pdf_shapes import Box, Shapes
 
 _LINE_END_HYPHENS = (0x02, 0xFFFE)  # PDFium's marks for one
 _BULLETS = (0xF0B7, 0xF0A7, 0xF02D)  # Word's, which keep their codes in whichever font draws them
+_STAND_INS = re.compile("OpenSymbol|StandardSym")  # drawn where a machine lacks Symbol
 _BLACK, _WHITE = 64, 245  # of 255, in each colour
 _MIN_CONTRAST = 12
 _MAX_PIXELS = 4_000_000
@@ -91,10 +92,14 @@ def read(page: pdfium.PdfPage, shapes: Shapes) -> list[Glyph]:
                 left, right = min(ends), max(ends)
             if code in _LINE_END_HYPHENS and not is_unmapped:
                 text = "-"
-            elif run.font and (
-                is_unmapped or 0xF020 <= code <= 0xF0FF or "ding" in run.font.lower()
+            elif (
+                run.font
+                and symbols.is_symbolic(run.font)
+                and (is_unmapped or 0xF020 <= code <= 0xF0FF or "ding" in run.font.lower())
             ):
                 text, is_unmapped = symbols.typed_in(run.font, chr(code)), False
+            elif run.font and code < 128 and chr(code).isalpha():  # these fonts have no Latin
+                text, is_unmapped = symbols.typed_in("Symbol", chr(code)), False
             elif code in _BULLETS:
                 text = "•"
             else:
@@ -117,7 +122,7 @@ class _Fonts(dict[int, str]):
             buffer = ctypes.create_string_buffer(256)
             raw.FPDFFont_GetBaseFontName(font, buffer, len(buffer))
             name = buffer.value.decode("latin-1")
-            self[address] = name if symbols.is_symbolic(name) else ""
+            self[address] = name if symbols.is_symbolic(name) or _STAND_INS.search(name) else ""
         return self[address]
 
 

@@ -77,9 +77,12 @@ def _from_left_to_right(glyphs: list[Glyph]) -> list[Glyph]:
         else:
             whole.append(glyph._replace(follows_space=False))
     lines: list[list[Glyph]] = []
+    level = whole[0].run  # the line's largest, from which raised and lowered text is measured
     for glyph in sorted(whole, key=lambda each: each.run.baseline):
-        if not lines or glyph.run.baseline - lines[-1][0].run.baseline > 0.6 * glyph.run.size:
+        run = glyph.run
+        if is_new := not lines or run.baseline - level.baseline > 0.6 * max(run.size, level.size):
             lines.append([])
+        level = run if is_new or run.size > level.size else level
         lines[-1].append(glyph)
     return [glyph for line in lines for glyph in sorted(line, key=lambda g: g.left + g.right)]
 

@@ -14,7 +14,7 @@ from PIL import Image, ImageChops, ImageOps
 from frlm_conductor.contexts.readers.outcomes import Unreadable
 from frlm_conductor.contexts.readers.pages import hyphens, notation
 from frlm_conductor.contexts.readers.pages.layout import Layout
-from frlm_conductor.contexts.readers.pages.phrases import Phrase, Rules
+from frlm_conductor.contexts.readers.pages.phrases import Phrase
 
 SURE = 0.9  # a line's score, from 0 to 1
 MAX_UNSURE_SHARE = 0.15  # of the length of a page's lines
@@ -23,6 +23,10 @@ _READ_PIXELS = 3_000_000  # a larger picture is made this small
 _MIN_SIDE_PIXELS, _SMALL_SIDE_PIXELS, _BORDER_PIXELS = 16, 700, 16
 _MIN_INK = 24  # of 255
 _SAMPLE_LINES = 3
+_TEXT_SHARE = 0.8  # of its box's height
+_EM_POINTS = 11  # a page is laid out at the scale at which its usual text has this size
+_STRUCK = " [part of this line is struck out]"
+_HAS_BARS = re.compile("[\u3000-\u9fff]")  # scripts whose own strokes look like a strike
 # Greek and Vietnamese. The model lacks many of their letters, and drops them with full confidence.
 _HALF_KNOWN = re.compile("[α-ω]{3}|[ơư]")
 # Pillow opens others by running programs.
@@ -46,25 +50,31 @@ class Reading(NamedTuple):
 
 
 def read(picture: bytes) -> Reading:
+    from frlm_conductor.contexts.readers.pages import ink
+
     image = opened(picture)
     if min(image.size) < _MIN_SIDE_PIXELS:
         return Reading()
-    boxes, crops = _upright_lines(_pixels(image))
-    lines = [(box, *each) for box, each in zip(boxes, _recognised(crops), strict=True)]
+    pixels, boxes, crops = _upright_lines(_pixels(image))
+    lines = [
+        (box, text + _STRUCK * (not _HAS_BARS.search(text) and ink.is_struck(crop)), score)
+        for box, crop, (text, score) in zip(boxes, crops, _recognised(crops), strict=True)
+    ]
     # What is about as wide as it is high, and unsure, is a speck, a logo or a part of a photograph.
     lines = [line for line in lines if line[2] >= SURE or _width(line[0]) > 2 * _height(line[0])]
     unsure = [_width(box) for box, _, score in lines if score < SURE]
-    if sum(unsure) > MAX_UNSURE_SHARE * sum(_width(box) for box, _, _ in lines):
+    if not lines or sum(unsure) > MAX_UNSURE_SHARE * sum(_width(box) for box, _, _ in lines):
         return Reading("", len(unsure))
     long = [box for box, _, _ in lines if _width(box) > 4 * _height(box)]
     tilt = median(math.atan2(*(box[1] - box[0])[::-1]) for box in long) if long else 0.0
+    em_pixels = _TEXT_SHARE * median(_height(box) for box, _, _ in lines)
+    scale = _EM_POINTS / em_pixels
     phrases = [
-        _phrase(box, text if score >= SURE else "[illegible]", tilt) for box, text, score in lines
+        _phrase(box * scale, text if score >= SURE else "[illegible]", tilt)
+        for box, text, score in lines
     ]
-    text = notation.finished(
-        hyphens.rejoined([Layout().text(phrases, Rules(), Rules())])[0]
-    ).strip()
-    return Reading(text, len(unsure))
+    text = Layout().text(phrases, *ink.rules(pixels, tilt, em_pixels, scale))
+    return Reading(notation.finished(hyphens.rejoined([text])[0]).strip(), len(unsure))
 
 
 @cache
@@ -120,8 +130,8 @@ def _pixels(image: Image.Image) -> Any:
     return np.pad(np.asarray(image)[..., ::-1], (border, border, (0, 0)), "edge")
 
 
-def _upright_lines(pixels: Any) -> tuple[list[Any], list[Any]]:
-    """Each line's corners and picture, after turning a page that is not upright."""
+def _upright_lines(pixels: Any) -> tuple[Any, list[Any], list[Any]]:
+    """The page, turned if it was not upright, and each line's corners and picture."""
     boxes, crops = _detected(pixels)
     if sum(map(_height, boxes)) > sum(map(_width, boxes)):
         boxes, crops = _detected(pixels := np.rot90(pixels))
@@ -133,8 +143,8 @@ def _upright_lines(pixels: Any) -> tuple[list[Any], list[Any]]:
     if scores and min(scores) < 0.97:
         turned = _recognised([np.ascontiguousarray(np.rot90(crop, 2)) for crop in sample])
         if sum(score for _, score in turned) > sum(scores):
-            return _detected(np.rot90(pixels, 2))
-    return boxes, crops
+            boxes, crops = _detected(pixels := np.rot90(pixels, 2))
+    return pixels, boxes, crops
 
 
 def _detected(pixels: Any) -> tuple[list[Any], list[Any]]:
@@ -172,6 +182,6 @@ def _phrase(box: Any, text: str, tilt: float) -> Phrase:
     """A box is a little larger than its text."""
     x, y = map(float, box.mean(axis=0))
     x, y = x * math.cos(tilt) + y * math.sin(tilt), y * math.cos(tilt) - x * math.sin(tilt)
-    size = 0.8 * min(_height(box), 2 * _width(box))
+    size = _TEXT_SHARE * min(_height(box), 2 * _width(box))
     half = max(_width(box) / 2 - 0.2 * size, 0.1 * size)
     return Phrase(x - half, x + half, y + 0.3 * size, size, text)
