@@ -56,6 +56,8 @@ class Result:
     """For each untrusted worker that nobody could audit, how many of its answers were used."""
     files: dict[str, bytes] = field(default_factory=dict)
     """What the program saved, by name."""
+    masked: dict[str, int] | None = None
+    """With `mask=`, how many different values of each kind were replaced in what was sent."""
     cached: int = 0
     """How many sub-queries reused an answer, and so cost nothing."""
 
@@ -72,6 +74,7 @@ class Result:
         unusual = {
             "skipped": sum(skip.count for skip in self.skipped),
             "blanked": self.blanked,
+            "masked": sum((self.masked or {}).values()),
             "answered_by": self.answered_by if len(self.answered_by) > 1 else None,
             "unaudited": self.unaudited,
         }
@@ -140,6 +143,8 @@ def remarks(result: Result) -> Iterator[str]:
         )
     if result.blanked:
         yield f"Blanked {plural(result.blanked, 'secret')} before the text was read."
+    if result.masked is not None:
+        yield what_was_masked(result.masked)
     if len(result.answered_by) > 1:
         yield f"Several models answered: {_counted(result.answered_by)}."
     if result.unaudited:
@@ -147,6 +152,12 @@ def remarks(result: Result) -> Iterator[str]:
             f"Nobody could audit these untrusted workers: {_counted(result.unaudited)}. "
             "A validator, or a trusted worker, with the same model would allow it."
         )
+
+
+def what_was_masked(counts: Mapping[str, int]) -> str:
+    if not counts:
+        return "Nothing needed masking."
+    return f"Masked: {', '.join(f'{one_line(kind, 40)} {n:,}' for kind, n in counts.items())}."
 
 
 def _found_nothing(result: Result) -> bool:

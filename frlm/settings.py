@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 import msgspec
 
 from frlm.home import Home
+from frlm.mask_terms import read_terms
 from frlm_protocol.errors import StorageError, UsageError
 from frlm_protocol.options import Options
 
@@ -123,7 +124,9 @@ def _read(path: Path) -> dict[str, Any]:
 def _convert(name: str, value: object, origin: str) -> Any:
     if name not in _TYPES:
         raise UsageError(f"{origin} is not an option; `frlm ask --help` lists them")
-    if get_origin(get_args(_TYPES[name])[0]) is tuple and isinstance(value, str):
+    if name == "mask_terms" and isinstance(value, str | os.PathLike):
+        value = read_terms(value, origin)
+    elif get_origin(get_args(_TYPES[name])[0]) is tuple and isinstance(value, str):
         # A price has commas of its own.
         value = [part.strip() for part in value.split(";" if name == "price" else ",")]
     try:

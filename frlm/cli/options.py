@@ -60,11 +60,12 @@ def _flag(option: "Option") -> click.Option:
         return click.Option(names, is_flag=True, default=None, help=flag.help)
     default = "" if option.default in (None, ()) else f"  [default: {option.default:.12g}]"
     offered = completing.words(*words) if (words := [*_literals(option.type)]) else None
+    repeat = get_args(option.type)[0] == tuple[str, ...] if flag.repeat is None else flag.repeat
     return click.Option(
         names,
         metavar=flag.metavar,
         help=flag.help + default,
-        multiple=flag.repeat or get_args(option.type)[0] == tuple[str, ...],
+        multiple=repeat,
         shell_complete=completing.paths if "FILE" in flag.metavar else offered,
     )
 

@@ -24,6 +24,8 @@ class Overrides(TypedDict, total=False):
     any_model: bool | None
     venue: Venue | Sequence[Venue] | None
     trusted_only: bool | None
+    mask: bool | None
+    mask_terms: PathLike | Sequence[str] | None
     swarm: bool | None
     relay: str | Sequence[str] | None
     swarm_provider: str | Sequence[str] | None

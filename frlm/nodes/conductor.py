@@ -12,6 +12,7 @@ from frlm_protocol.tasks import background
 from frlm_traces.store import Store
 from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
+from frlm_worker.models.encoder.names import Names
 from frlm_worker.pacing.model import Model
 from frlm_worker.sandbox.sandbox import Sandboxes
 
@@ -28,7 +29,8 @@ async def open_local(
     policy = partial(settings.policy, home)
     async with open_conductor(store, key, prices, policy) as conductor, background() as nursery:
         access = Access(conductor.dial, key, key.public)
-        agent = Agent(key, key.public, models, sandboxes)
+        names = Model(Names(lambda *progress: None))  # for --mask
+        agent = Agent(key, key.public, [*models, names], sandboxes)
         nursery.start_soon(access.stay, agent.serve, "worker", "local")
         validator = validator_agent(key, key.public, models, sandboxes)
         nursery.start_soon(access.stay, validator.serve, "validator", "local")

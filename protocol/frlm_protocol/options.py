@@ -73,6 +73,12 @@ class Options(Struct, frozen=True):
         "routing", "LIST", "Only to these venues: local, edge, datacenter.", http=True)] = ()
     trusted_only: Annotated[bool, Flag(
         "routing", "", "Only to trusted workers.", http=True)] = False
+    mask: Annotated[bool, Flag("routing", "",
+        "Hide personal details from untrusted workers and hosted models.", http=True)] = False
+    # A path stands for the terms in its file.
+    mask_terms: Annotated[Texts, Flag("routing", "FILE",
+        "Hide these words too, one on each line. Implies --mask.",
+        repeat=False, keyword="PathLike | Sequence[str]")] = ()
 
     verify: Annotated[Tier | None, Flag("checks", "TIER",
         "best-effort, redundant or attested.  [default: best-effort]", http=True)] = None
@@ -113,6 +119,10 @@ class Options(Struct, frozen=True):
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1), Flag(
         "other", "N", "For the program's random numbers.", http=True)] = 0
     no_cache: Annotated[bool, Flag("other", "", "Ask every sub-query afresh.", http=True)] = False
+
+    @property
+    def masks(self) -> bool:
+        return self.mask or bool(self.mask_terms)
 
     def policy(self) -> Policy:
         match = re.fullmatch(r"([0-9]{1,2})/([0-9]{1,2})", self.agree or "2/3")

@@ -102,6 +102,7 @@ class RunResult(Struct, frozen=True):
     answered_by: dict[str, int] = {}  # for each model, how many sub-queries got its answer
     unaudited: dict[str, int] = {}  # for each untrusted worker that nobody could audit, its answers
     files: tuple[SavedFile, ...] = ()
+    masked: dict[str, int] | None = None  # with `--mask`, how many values of each kind
     cached: int = 0  # sub-queries that reused an answer
 
 

@@ -10,10 +10,11 @@ from frlm_protocol import work
 from frlm_protocol.answers import read_answer
 from frlm_protocol.attestations import Attestation
 from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Request, Turn, Usage
-from frlm_protocol.checks import Check, Grade
+from frlm_protocol.checks import CHECKER, Check, Grade
 from frlm_protocol.codec import Decoder
 from frlm_protocol.errors import ProtocolError
 from frlm_protocol.identity import verify
+from frlm_protocol.masks import Masked
 from frlm_traces.origins import MAX_REUSES, Origins
 from frlm_traces.receipts import read_receipts
 from frlm_traces.spans import Spans, StoredSpan, span_key, split_key
@@ -38,6 +39,7 @@ class Evidence:
         self._conductor = conductor
         self._span = lru_cache(_KEPT_SPANS)(self._load_span)
         self._request = lru_cache(_KEPT_REQUESTS)(self._load_request)
+        self._masked = lru_cache(_KEPT_REQUESTS)(self._load_masked)
         self._claims = lru_cache(_KEPT_REQUESTS)(self._load_claims)
 
     def check(self, span: StoredSpan) -> None:
@@ -68,12 +70,12 @@ class Evidence:
             and holder.attributes["frlm.conductor"] == conductor,
             "its result was signed by another worker, or for another conductor",
         )
-        _, digest = self._request(self._call_of(attempt).key)
+        digest = self._sent_digest(self._call_of(attempt), figures["gen_ai.request.model"])
         claim = work.claim(conductor, figures["frlm.attempt"], digest, self._outcome(attempt))
         _require(claim in self._claims(holder.key), "its worker signed no such result")
 
     def _check_answer(self, call: StoredSpan) -> None:
-        request, digest = self._request(call.key)
+        _, digest = self._request(call.key)
         answer, origin = self._spans.text(call, "answer"), self._first_to_ask(call)
         attempt = self._beside(origin, origin.attributes["frlm.answered_by"])
         _require(
@@ -81,15 +83,18 @@ class Evidence:
             "its answer is from a reply to another request",
         )
         self._check_result(attempt)
-        meant = read_answer(request, self._spans.text(attempt, "reply") or "")
+        meant = self._read(self._call_of(attempt), self._spans.text(attempt, "reply") or "")
         _require(meant == answer, "its answer does not follow from the signed reply")
 
     def _check_attestation(self, span: StoredSpan) -> None:
         attestation = json.decode(self._spans.payload(span, "attestation"), type=Attestation)
         _require(attestation.is_signed(), "its attestation does not have a validator's signature")
         call, finding = self._call_of(span), attestation.finding
-        request, digest = self._request(call.key)
         asked = self._spans.payload(span, "check")
+        # A check function is given the real text.
+        masked = None if finding.method == "function" else self._masked(call.key)
+        request, digest = self._request(call.key)
+        digest = masked.request.digest() if masked else digest
         about = self._conductor_of(span), digest.hex(), hashlib.sha256(asked).hexdigest()
         _require(
             (finding.conductor, finding.request, finding.check) == about,
@@ -99,11 +104,12 @@ class Evidence:
         check = _CHECK.decode(asked)
         if not isinstance(check, Grade):  # which compares two answers, and vouches for neither
             if span.cause:
-                text = self._spans.text(self._beside(span, span.cause), "reply")
+                reply = self._spans.text(self._beside(span, span.cause), "reply")
+                answer = self._read(call, reply or "")
             else:
-                text = self._spans.text(call, "claimed")
-            about_it = read_answer(request, text or "") == check.answer
-            _require(about_it, "its attestation is about another answer")
+                answer = read_answer(request, self._spans.text(call, "claimed") or "")
+            examined = self._read(call, check.answer) if masked else check.answer
+            _require(answer == examined, "its attestation is about another answer")
 
     def _check_receipts(self, span: StoredSpan) -> None:
         conductor = self._conductor_of(span)
@@ -119,6 +125,17 @@ class Evidence:
                 f"its receipt for span {receipt.span} does not match that span",
             )
             self.passed["receipts"] += 1
+
+    def _sent_digest(self, call: StoredSpan, model: str) -> bytes:
+        masked = None if model == CHECKER else self._masked(call.key)
+        return masked.request.digest() if masked else self._request(call.key)[1]
+
+    def _read(self, call: StoredSpan, reply: str) -> str | Failure:
+        request, _ = self._request(call.key)
+        if not (masked := self._masked(call.key)):
+            return read_answer(request, reply)
+        read = masked.read(request, reply)
+        return read if isinstance(read, Failure) else read[1]
 
     def _outcome(self, attempt: StoredSpan) -> Outcome:
         """As the worker reported it, before the conductor read the reply or capped the counts."""
@@ -175,6 +192,16 @@ class Evidence:
             self._spans.payload(call, "picture") if "picture" in call.payloads else None,
         )
         return request, request.digest()
+
+    def _load_masked(self, key: int) -> Masked | None:
+        if "sent" not in (call := self._span(key)).payloads:
+            return None
+        masked = Masked(
+            json.decode(self._spans.payload(call, "sent"), type=Request),
+            json.decode(self._spans.payload(call, "placeholders"), type=dict[str, str]),
+        )
+        _require(masked.is_of(self._request(key)[0]), "what it sent is not its request, masked")
+        return masked
 
     def _load_claims(self, key: int) -> frozenset[bytes]:
         """A worker's claims that a span holds; or none, if their signature is not valid."""

@@ -6,8 +6,10 @@ later span holds.
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Final
+
+from msgspec import json
 
 from frlm_protocol.calls import Kind
 from frlm_protocol.runs import Reader
@@ -42,6 +44,7 @@ class Recording:
         self.refused: set[str] = set()  # places
         self.forgotten: set[str] = set()  # places with a result that counts as never given
         self.last_id = self.last_order = self.sub_queries = 0
+        self._masked: list[int] = []  # the keys of the calls that were masked
         barred: set[str] = set()
         # By (operator, model, server): calls, input tokens, output tokens and nanos.
         self.usage: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(
@@ -57,6 +60,8 @@ class Recording:
                 self._note(place, span, forgotten=figures.get("error.type") in forget)
             if span.name == "SubQuery.Execute":
                 self._count(figures)
+            elif "placeholders" in span.payloads:
+                self._masked.append(span.key)
             for name, _, event in span.events:
                 if name == BARRED:
                     barred.add(event["frlm.operator"])
@@ -74,6 +79,12 @@ class Recording:
     def relied_on(self) -> dict[tuple[str, ...], int]:
         """How many answers rest on the word of each group of untrusted operators."""
         return {tuple(by.split()): n for by, n in Counter(self._unchecked.values()).items()}
+
+    def placeholders(self) -> Iterator[dict[str, str]]:
+        """For each call that was masked, its placeholders and their values."""
+        for key in self._masked:
+            values = self.payload(self._spans.get([key])[key], "placeholders")
+            yield json.decode(values, type=dict[str, str])
 
     def _note(self, place: str, span: StoredSpan, *, forgotten: bool) -> None:
         if span.name == "SubQuery.Submit":

@@ -8,6 +8,7 @@ from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
 from frlm_conductor.scheduling.routing import condition, trouble
 from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol.control import RunStatus, Status, WorkerStatus
+from frlm_protocol.names import NAMES
 
 
 def status(registry: RunRegistry, client: str) -> Status:
@@ -40,7 +41,8 @@ def status(registry: RunRegistry, client: str) -> Status:
 def _describe(
     worker: Worker, queued: Mapping[Route, int], reputations: Reputations
 ) -> WorkerStatus:
-    lanes, reputation = worker.lanes, worker.reputation
+    lanes = [lane for lane in worker.lanes if lane.info.name != NAMES]  # every conductor has that
+    reputation = worker.reputation
     rates = reputation.rates()
     dispute = reputations.objection([worker.operator]) if reputation.disputed_with else None
     states = [condition(lane) for lane in lanes]

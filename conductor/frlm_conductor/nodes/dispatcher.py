@@ -25,6 +25,7 @@ from frlm_traces.tracing import Span
 
 TICK_S = 0.1
 _WORKERS_PER_TURN = 8
+_NOT_MASKED = Failure(Kind.REFUSED, "it had not been masked, so it was not sent")
 
 WorkerChannel = Channel[work.FromWorker, work.ToWorker]
 
@@ -45,12 +46,13 @@ class AttemptLog(Protocol):
 class JobContext:
     """What the scheduler need not know about a job."""
 
-    digest: bytes
+    digest: bytes  # of the request as it is sent
     parent: Span
     log: AttemptLog
     on_settled: Callable[[Outcome, Attempt | None], None]
     abandon: Callable[[str], None]
     check: Check | None = None
+    unmask: Callable[[str], str | Failure] | None = None  # reads a reply, if the job is masked
 
 
 class Dispatcher:
@@ -72,6 +74,10 @@ class Dispatcher:
         self._contexts[job] = context
         self.scheduler.submit(job, trio.current_time())
         self.stir()
+
+    def hold(self, job: Job, context: JobContext) -> None:
+        """The job can be cancelled from now on, but goes nowhere until it is submitted."""
+        self._contexts[job] = context
 
     def cancel(self, job: Job, failure: Failure) -> None:
         self.scheduler.cancel(job, failure, trio.current_time())
@@ -169,6 +175,10 @@ class Dispatcher:
         if attempt in self._unsent and attempt.id in self.scheduler.attempts:
             self._unsent.remove(attempt)
             lane, request = attempt.lane, attempt.job.request
+            # No request leaves anywhere else, so no later change can let one out by oversight.
+            if attempt.job.route.masks and not (context.unmask or lane.is_private):
+                self.cancel(attempt.job, _NOT_MASKED)
+                return
             self._post(
                 lane.worker,
                 work.Assign(attempt.id, lane.index, request, attempt.cap, context.check),
@@ -205,7 +215,8 @@ class Dispatcher:
             if _attests(raw, about):
                 return outcome
             return Failure(Kind.BROKEN, "its attestation is not of this check", outcome.usage)
-        answer = read_answer(attempt.job.request, outcome.text)
+        request, text = attempt.job.request, outcome.text
+        answer = context.unmask(text) if context.unmask else read_answer(request, text)
         if isinstance(answer, Failure):
             return Failure(answer.kind, answer.message, outcome.usage)
         return Reply(answer, outcome.usage, outcome.confidence)

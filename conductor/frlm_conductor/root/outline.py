@@ -7,8 +7,10 @@ JSON strings, so that none can pass for a part of the prompt.
 import json
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from frlm_protocol.calls import estimate_tokens
@@ -22,11 +24,15 @@ MAX_NAME_CHARS = 200
 START_BYTES = 900  # between the samples
 MIDDLE_BYTES = 300
 TABLE_ROWS = 3
+_CUT_WORD = re.compile(
+    r"\A[\w@.+-]{0,100}+(?:[ ()-]{1,2}[A-Z]*+\d[\w.+]*+|[ ()-]{1,2}[A-Z]{4}\b)*+"
+)  # with a number's other groups
 
 Read = Callable[[int, int, int], bytes]
 
 
-def outline(documents: Sequence[Document], read: Read) -> str:
+def outline(documents: Sequence[Document], read: Read, masked: bool = False) -> str:
+    """`--mask` would not know half of a number, nor a cell that is far from its heading."""
     size_bytes = sum(document.size_bytes for document in documents)
     if not size_bytes:
         return "There is no text."
@@ -47,7 +53,8 @@ def outline(documents: Sequence[Document], read: Read) -> str:
             (each for each in alike if documents[each].size_bytes > MIDDLE_BYTES), alike[0]
         )
         room_bytes = max(MIDDLE_BYTES, START_BYTES // len(commonest))
-        lines += _sample(documents[index], index, read, room_bytes, is_alone=len(commonest) == 1)
+        text = partial(_text, read, index, documents[index].size_bytes, masked)
+        lines += _sample(documents[index], text, room_bytes, masked, is_alone=len(commonest) == 1)
     return "\n".join(lines)
 
 
@@ -73,19 +80,31 @@ def _folders(documents: Sequence[Document]) -> Iterator[str]:
         yield f"and {len(folders) - MAX_FOLDERS:,} more folders"
 
 
+def _text(read: Read, index: int, size: int, masked: bool, start: int, length: int) -> str:
+    text = read(index, min(start, size), min(start + length, size)).decode(errors="ignore")
+    if masked and start + length < size:
+        text = _CUT_WORD.sub("", text[::-1])[::-1]
+    if masked and 0 < start <= size and read(index, start - 1, start) != b"\n":
+        text = _CUT_WORD.sub("", text)
+    return text
+
+
 def _sample(
-    document: Document, index: int, read: Read, room_bytes: int, *, is_alone: bool
+    document: Document,
+    text: Callable[[int, int], str],
+    room_bytes: int,
+    masked: bool,
+    *,
+    is_alone: bool,
 ) -> Iterator[str]:
     name, size = _name(document.name), document.size_bytes
-
-    def text(start: int, length: int) -> str:
-        return read(index, min(start, size), min(start + length, size)).decode(errors="ignore")
-
     if table := document.table:
         columns = ", ".join(map(_name, table.columns[:MAX_COLUMNS]))
         more = len(table.columns) - MAX_COLUMNS
         yield f"{name} is a table. Columns: {columns}" + f" and {more:,} more" * (more > 0)
         rows = text(table.start, room_bytes).splitlines(keepends=True)[:TABLE_ROWS]
+        if masked and table.delimiter:
+            rows.insert(0, f"\n{table.delimiter.join(table.columns)}\n")
         yield f"Its first rows: {_quote(''.join(rows))}"
         return
     yield f"{name} {'starts' if size > room_bytes else 'is'}: {_quote(text(0, room_bytes))}"

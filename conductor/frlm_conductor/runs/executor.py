@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from frlm_conductor.nodes.dispatcher import Dispatcher, JobContext
 from frlm_conductor.runs import cache
@@ -19,6 +19,9 @@ from frlm_protocol.calls import Failure, Outcome
 from frlm_traces.store import Store
 from frlm_traces.tracing import Span
 
+if TYPE_CHECKING:
+    from frlm_conductor.runs.masking import CallMask, Masker
+
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class TracedCall(Call):
@@ -31,6 +34,8 @@ class TracedCall(Call):
     on_end: Callable[["TracedCall", Record], None]  # told once, just before the span ends
     earlier: Answer | None = None  # from the run whose program this one's is an edit of
     informed: bool = True  # whoever asks it may have read an earlier answer
+    masker: "Masker | None" = None  # its run's
+    mask: "CallMask | None" = None
 
 
 class Executor(Protocol):
@@ -101,6 +106,8 @@ class JobExecutor:
                 case trust.Begin(step):
                     recorder.begin_step(call.span, step)
                 case trust.End(step):
+                    if call.mask and isinstance(step, trust.Review) and step.check:
+                        step.check = call.mask.as_sent(step.check)
                     recorder.end_step(step)
                 case Retract(unchecked, ids):
                     unchecked.on_retract(ids)
@@ -119,7 +126,11 @@ class JobExecutor:
         parent = recorder.span_of(command.step) if command.step else call.span
         settled = partial(self._settled, call, job, call.verification)
         context = JobContext(call.digest, parent, recorder, settled, call.abandon, command.check)
-        self._dispatcher.submit(job, context)
+        if call.masker:
+            call.mask = call.mask or call.masker.plan(call, call.span)
+            call.masker.submit(call.mask, job, context)
+        else:
+            self._dispatcher.submit(job, context)
 
     def _record(self, call: TracedCall, record: Record) -> None:
         journal = call.recorder.journal

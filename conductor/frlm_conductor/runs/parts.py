@@ -1,5 +1,6 @@
 """The parts of one run put together, and the few things that need several of them at once."""
 
+import hashlib
 import random
 from collections.abc import Callable, Sequence
 
@@ -29,9 +30,12 @@ from frlm_conductor.scheduling.routing import waiting_for
 from frlm_conductor.trust.verifiers import VerifierPool
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, Request, estimate_tokens
 from frlm_protocol.checks import Policy
+from frlm_protocol.codec import encode
+from frlm_protocol.names import NAMES
 from frlm_protocol.runs import RunSpec
 from frlm_traces.journal import Journal
 from frlm_traces.recording import REFUSED, Recording
+from frlm_traces.span_schema import Attributes
 from frlm_traces.spans import StoredSpan, split_key
 from frlm_traces.tracing import Span
 
@@ -89,6 +93,13 @@ class RunParts:
         self.tools = CallerTools()
         self.followers = 0  # clients that are following the run
         self.embedding_turn = trio.Lock()  # so that no two sessions pay for the same vectors
+        self.masker = None
+        self._masking = b""  # an answer to masked text is reused only under the same terms
+        if route.masks:
+            from frlm_conductor.runs.masking import Masker  # its recognisers are slow to import
+
+            self.masker = Masker(services.dispatcher, options.mask_terms)
+            self._masking = hashlib.sha256(encode(sorted(options.mask_terms))).digest()
         self._abandon = abandon
         self._cache_owner = cache_owner(services.store, route.client)
         self._usual_policy = options.policy()
@@ -156,18 +167,20 @@ class RunParts:
         shareable: bool = False,
     ) -> TracedCall:
         """If it is `shareable`, the answer to an identical call will do."""
+        key = cache_key(self._cache_owner, digest + self._masking, policy) if shareable else None
         return TracedCall(
             self.caller,
             request,
             route.with_picture if request.picture else route,
             span.key,
             policy,
-            cache_key=cache_key(self._cache_owner, digest, policy) if shareable else None,
+            cache_key=key,
             digest=digest,
             span=span,
             recorder=self.recorder,
             abandon=self._abandon,
             on_end=on_end,
+            masker=self.masker,
         )
 
     def start(self, calls: list[TracedCall]) -> None:
@@ -195,6 +208,22 @@ class RunParts:
         finally:
             self.executor.cancel(call)
         return records[0]
+
+    async def keep_masking(self, span: Span) -> None:
+        """Names are found by calls of the run, wherever its own sub-queries must go."""
+        usual = self.routes.usual
+        route = Route(usual.client, usual.run, usual.started, NAMES, patient=False, masks=True)
+
+        async def ask(request: Request) -> str | Failure:
+            if halted := self.state.admit_turn():
+                return halted
+            asked: Attributes = {"gen_ai.request.model": NAMES, "gen_ai.request.max_tokens": 1}
+            call = self.recorder.open_call(span, "SubQuery.Submit", asked, request)
+            value = (await self.ask(request, route, call)).value
+            return value if isinstance(value, Failure) else value.text
+
+        assert self.masker
+        await self.masker.keep_masking(ask)
 
     def halt(self, flag: str) -> None:
         """Fails every call, open or still to come, so that the program ends with what it has."""

@@ -40,7 +40,7 @@ def bind(spec: RunSpec, settings: Settings, before: Options | None = None) -> Ru
         if value != getattr(asked, name)
     }
     for name, value in changes.items():
-        is_looser = name != "max_provider_cost" and not (
+        is_looser = name not in ("max_provider_cost", "mask_terms") and not (
             name == "venue" and value != settings[name]
         )
         if is_looser and all(getattr(asked, name) != getattr(each, name) for each in unchosen):
@@ -79,8 +79,9 @@ def _within(asked: Options, settings: Settings) -> dict[str, Any]:
             for who, most in limits.items()
             if own.get(who, most + 1) > most  # the later of two holds
         )
-    if settings.get("trusted_only"):
-        allowed["trusted_only"] = True
+    allowed |= {name: True for name in ("trusted_only", "mask") if settings.get(name)}
+    if terms := settings.get("mask_terms"):
+        allowed["mask_terms"] = tuple(dict.fromkeys([*asked.mask_terms, *terms]))
     if venues := settings.get("venue"):
         allowed["venue"] = tuple(each for each in asked.venue if each in venues) or venues
     if "audit" in settings:
@@ -96,6 +97,8 @@ def _within(asked: Options, settings: Settings) -> dict[str, Any]:
 
 def _flag(name: str, value: object) -> str:
     flag = f"--{name.replace('_', '-')}"
+    if name == "mask_terms":
+        return flag
     if isinstance(value, tuple):
         return f"{flag} {','.join(value)}"
     if isinstance(value, float):

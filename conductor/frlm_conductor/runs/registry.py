@@ -348,6 +348,7 @@ class RunRegistry:
             root_serves=spec.root_serves,
             venues=options.venue,
             trusted_only=options.trusted_only,
+            masks=options.masks,
             has_own_worker=spec.has_own_worker,
             named=NamedModels(
                 frozenset(lane.info.identity for lane in named),

@@ -114,6 +114,7 @@ class Run:
             question=state.question,
             indexing=state.indexing,
             waiting=state.waiting
+            or (self.parts.masker and self.parts.masker.obstacle)
             or services.dispatcher.scheduler.obstacle(self.id)
             or services.hosts.obstacle(self.number, invited=self.parts.is_hosted),
         )
@@ -146,6 +147,7 @@ class Run:
         result = replace(
             parts.state.conclude(self.id, ending.final, ending.error),
             blanked=self._context.blanked,
+            masked=parts.masker and parts.masker.table.counts(),
             usage=parts.account.usage(),
             seen_by=tuple(parts.account.readers),
         )
@@ -161,6 +163,9 @@ class Run:
                 async with background() as nursery:
                     nursery.start_soon(self._journal.keep_committing, self._is_busy)
                     nursery.start_soon(self._keep_deadline)
+                    if parts.masker:
+                        await trio.to_thread.run_sync(self._recall_placeholders)
+                        nursery.start_soon(parts.keep_masking, span)
                     ending = await session.answer(spec.program)
                     self.printed = session.printed
                     return ending
@@ -177,6 +182,16 @@ class Run:
             self.stop("frlm itself failed; the conductor's log has the traceback")
         error_text = parts.state.error or limit_failure("timeout", spec.options).message
         return Ending(None, error=error_text)
+
+    def _recall_placeholders(self) -> None:
+        """Those from before a resume, and those of the run that this one goes on from."""
+        parts, store, follows = self.parts, self.parts.services.store, self.spec.follows
+        assert parts.masker
+        earlier = parts.earlier
+        if follows and Catalog(store).has(follows):
+            earlier = Recording(store, Catalog(store).find(follows).number, ())
+        for recording in filter(None, (parts.recording, earlier)):
+            parts.masker.carry_over(recording, counted=recording is parts.recording)
 
     def _is_busy(self) -> bool:
         """A priced attempt is sent only after a commit, so that must not wait."""

@@ -26,6 +26,7 @@ MAX_OPEN_JOBS = 64
 _MAX_TOKENS = 1  # the tool writes none, so none need be reserved
 # Leave room: an invalid byte decodes to U+FFFD, which takes three bytes.
 _ROOM_PER_PASSAGE_TOKENS = 4 * PASSAGE_TOKENS
+_MASKED = " masked"  # vectors of masked text are of use only to a run with --mask
 _HOW_TO_ADD = (
     f"add `--model {EMBEDDER}` to this run, start `frlm worker $(frlm invite) --tool embedding`, "
     'or search with by="keyword"'
@@ -147,9 +148,9 @@ class Searches:
         if len(vectors) != len(texts) * DIMENSIONS:
             why = f"the worker {worker.name} did not reply with a vector for each text"
             raise NoVectors(Failure(Kind.INVALID, why))
-        return vectors, VectorProvenance(
-            self._route.client, worker.operator, worker.venue, worker.trusted
-        )
+        was_masked = "sent" in span.payloads
+        client = self._route.client + _MASKED * was_masked
+        return vectors, VectorProvenance(client, worker.operator, worker.venue, worker.trusted)
 
     def _explained(self, failure: Failure) -> Failure:
         if failure.kind is not Kind.NO_WORKER:
@@ -161,7 +162,7 @@ class Searches:
     def _accepts(self, provenance: VectorProvenance) -> bool:
         route = self._route
         return (
-            provenance.client == route.client
+            provenance.client in (route.client, route.client + _MASKED * route.masks)
             and route.allows(provenance.venue, provenance.trusted)
             and not self._run.pool.is_quarantined(provenance.operator)
         )

@@ -197,7 +197,7 @@ class Session:
             earlier=earlier,
             has_out=self._run.spec.has_out and not self._depth,
             query=self._query,
-            outline=await in_thread(outline, documents, self._context.read),
+            outline=await in_thread(outline, documents, self._context.read, options.masks),
             has_text=size_bytes > 0,
             is_lazy=size_bytes > MAX_WHOLE_BYTES,
             instructions=options.instructions,

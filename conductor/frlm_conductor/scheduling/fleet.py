@@ -59,6 +59,8 @@ class Route:
     patient: bool = True  # waits for a worker that nobody has seen yet
     named: NamedModels = NamedModels()  # if there are any, they answer unless `model` is set
     sees: bool = False  # its jobs have a picture
+    masks: bool = False  # its run has `--mask`: a job is masked, unless it is on a `private` route
+    private: bool = False  # only lanes that may read what is not masked
     # The operators that this run has caught. All of its routes share the one set.
     barred: set[str] = field(default_factory=set)
 
@@ -74,6 +76,10 @@ class Route:
         if self.sees or self.model == CHECKER:  # a check function is given only the texts
             return self
         return replace(self, sees=True, patient=False)
+
+    @cached_property
+    def kept_private(self) -> "Route":
+        return replace(self, private=True)
 
     @cached_property
     def unrestricted(self) -> "Route":
@@ -145,6 +151,13 @@ class Lane:
         machine = "" if info.hosted else f"@{self.worker.id.partition('/')[0]}"
         return f"{info.identity}@{info.server}{machine}"
 
+    @cached_property
+    def is_private(self) -> bool:
+        """Whether `--mask` lets it read real text."""
+        worker = self.worker
+        is_invited_validator = worker.validator and not (worker.run or worker.operator == OWNER)
+        return worker.trusted and not (self.info.hosted or worker.buyer or is_invited_validator)
+
     def serves(self, route: Route) -> bool:
         worker = self.worker
         if worker.run and (worker.run != route.run or worker.client != route.client):
@@ -159,7 +172,7 @@ class Lane:
             return False
         if not route.model and self.info.name.startswith(TOOL_PREFIX):
             return False
-        if route.sees and not self.info.sees:
+        if (route.sees and not self.info.sees) or (route.private and not self.is_private):
             return False
         if route.root:
             return self.root

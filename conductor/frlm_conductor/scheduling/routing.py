@@ -9,6 +9,7 @@ from itertools import chain
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
 from frlm_conductor.scheduling.jobs import Job
 from frlm_protocol.calls import MARKET, Failure, Kind
+from frlm_protocol.names import NAMES
 
 OPERATOR_GRACE_S = 15.0
 _NO_OPERATOR = Failure(Kind.NO_WORKER, "no other operator has a worker for it")
@@ -77,9 +78,15 @@ def _no_market(fleet: Fleet, route: Route) -> Failure:
 
 def _unserved(fleet: Fleet, route: Route) -> Failure:
     wanted = f"the model {route.model!r}" if route.model else "a model"
-    others = fleet.roster(route.unrestricted).models
+    others = [model for model in fleet.roster(route.unrestricted).models if model.name != NAMES]
     names = {model.name for model in others}
     wanted += " that takes pictures" * route.sees
+    if route.private:
+        return Failure(
+            Kind.NO_WORKER,
+            f"--mask cannot mask this call, and no trusted worker serves {wanted} by itself, "
+            "without a hosted service",
+        )
     if route.venues:
         wanted += f" in the venue {' or '.join(route.venues)}"
         names = {f"{model.name} ({model.venue})" for model in others}
@@ -137,7 +144,7 @@ def trouble(lane: Lane) -> str | None:
 
 
 def waiting_for(route: Route) -> str:
-    wanted = "a trusted worker" if route.trusted_only else "a worker"
+    wanted = "a trusted worker" if route.trusted_only or route.private else "a worker"
     if route.model:
         wanted += f" with the model {route.model}"
     if route.venues:

@@ -20,7 +20,12 @@ MEGABYTES = 435
 WINDOW_TOKENS = 32_768
 SLOTS = 2  # one job is read while the other's reply and successor travel
 # A name that is missed does more harm than a word that is taken for one.
-MIN_CHANCE = 0.1
+MIN_CHANCE = 0.2
+# These are often tagged along with the name beside them.
+_NO_NAMES = frozenset(
+    """i and or the of in on at by for from with is it me my we you his her our this that
+    hi hey hello dear thanks mr mrs ms miss dr prof sir none true false null""".split()  # noqa: SIM905
+)
 
 
 class Names:
@@ -44,7 +49,10 @@ class Names:
 
 def _find(texts: list[str], spans: list[set[tuple[int, int]]], encoder: "Encoder") -> None:
     for text, found, words in zip(texts, spans, encoder.words(texts, "PER"), strict=True):
-        found.update((a, b) for a, b, chance in words if chance >= MIN_CHANCE and text[a].isalpha())
+        for start, end, chance in words:
+            word = text[start:end]
+            if chance >= MIN_CHANCE and word[0].isalpha() and word.lower() not in _NO_NAMES:
+                found.add((start, end))
 
 
 def _describe(
