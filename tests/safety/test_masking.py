@@ -137,7 +137,8 @@ async def test_prompts_labels_schemas_retries_votes_and_audits(tmp_path, wire, o
         assert is_intact(league, result).attestations >= 3
         replayed = await league.client.replay(result.run)
         assert (replayed.answer, replayed.masked) == (ANSWERS, result.masked)
-        assert not any(each.detail for each in (await league.status()).values())
+        status = await league.status()
+        assert {name: each.detail for name, each in status.items()} == {"a": None, "b": None}
     if not options:  # so the tap would show a leak
         assert (leaked(b"".join(wire)), result.masked) == (list(HIDDEN), None)
         return

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from frlm_conductor.people.users import list_users
 from frlm_conductor.runs.registry import RunRegistry
-from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
+from frlm_conductor.scheduling.fleet import OWNER, Lane, Route, Worker
 from frlm_conductor.scheduling.routing import condition, trouble
 from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol.control import RunStatus, Status, WorkerStatus
@@ -16,7 +16,7 @@ def status(registry: RunRegistry, client: str) -> Status:
     nodes = [
         worker
         for worker in registry.services.dispatcher.scheduler.fleet.workers.values()
-        if worker.lanes and (not worker.run or client in (OWNER, worker.client))
+        if _shown(worker) and (not worker.run or client in (OWNER, worker.client))
     ]
     queued = registry.services.dispatcher.scheduler.queued()
     reputations = registry.services.reputations
@@ -38,11 +38,15 @@ def status(registry: RunRegistry, client: str) -> Status:
     return Status(workers, validators, runs, queued.total(), *you[:1])
 
 
+def _shown(worker: Worker) -> list[Lane]:
+    """Every conductor's own worker finds names, which is no reason to list it."""
+    return [lane for lane in worker.lanes if lane.info.name != NAMES]
+
+
 def _describe(
     worker: Worker, queued: Mapping[Route, int], reputations: Reputations
 ) -> WorkerStatus:
-    lanes = [lane for lane in worker.lanes if lane.info.name != NAMES]  # every conductor has that
-    reputation = worker.reputation
+    lanes, reputation = _shown(worker), worker.reputation
     rates = reputation.rates()
     dispute = reputations.objection([worker.operator]) if reputation.disputed_with else None
     states = [condition(lane) for lane in lanes]

@@ -9,6 +9,7 @@ from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.jobs import Attempt
 from frlm_protocol.errors import UsageError
 from frlm_protocol.money import NANOS_PER_USD, Price, Receipt, nanos
+from frlm_protocol.names import NAMES
 from frlm_protocol.runs import Options, Reader, RunUsage
 from frlm_traces.recording import Recording
 
@@ -33,6 +34,7 @@ def providers(operator: str, model: str, server: str | None) -> set[str]:
 
 def check_providers(options: Options, lanes: Sequence[Lane]) -> None:
     """A limit on a mistyped name would bind nobody. With no worker there yet, none can be told."""
+    lanes = [lane for lane in lanes if lane.info.name != NAMES]
     known = {
         name
         for lane in lanes
