@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 import trio
-from coincurve import PrivateKey
 
 from frlm.nodes.access import Access
 from frlm.nodes.validator import open_validator
@@ -52,7 +51,7 @@ class Node:
 
 
 async def _serve(config: ActorConfig, draining: threading.Event) -> None:
-    code, key = InviteCode.decode(config.code), NodeKey(PrivateKey(config.key_secret))
+    code, key = InviteCode.decode(config.code), NodeKey(config.key_secret)
     async with _open_agent(code, key, config.options) as agent, background() as nursery:
         nursery.start_soon(Access.invited(code, key).stay, agent.serve, code.role, config.name)
         await trio.to_thread.run_sync(draining.wait, abandon_on_cancel=True)

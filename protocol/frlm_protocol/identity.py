@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from functools import lru_cache
+import secrets
 from pathlib import Path
 from typing import Self
 
-from coincurve import PrivateKey, PublicKeyXOnly
+import wallycore  # for its libsecp256k1
 
 from frlm_protocol.atomic import read_or_create
 from frlm_protocol.errors import StorageError
@@ -17,55 +17,59 @@ PUBLIC_KEY = re.compile(r"[0-9a-f]{64}")
 
 
 class NodeKey:
-    def __init__(self, private: PrivateKey) -> None:
-        self._private = private
-        self.public: str = private.public_key_xonly.format().hex()
+    def __init__(self, secret: bytes) -> None:
+        """Raises ValueError if those 32 bytes are not a secret key."""
+        self.secret = secret
+        self.public: str = wallycore.ec_public_key_from_private_key(secret)[1:].hex()
 
     @classmethod
     def generate(cls) -> Self:
-        return cls(PrivateKey())
+        return cls(secrets.token_bytes(32))
 
     @classmethod
     def load(cls, path: Path) -> Self:
         """The key kept at `path`, which is made on first use."""
-        content = read_or_create(path, lambda: f"{FILE_HEADER} {PrivateKey().to_hex()}\n".encode())
+        content = read_or_create(path, lambda: f"{FILE_HEADER} {secrets.token_hex(32)}\n".encode())
         try:
             header, secret = content.decode().split()
             if header != FILE_HEADER or len(secret) != 64:
                 raise ValueError("not a key file of this version")
-            return cls(PrivateKey.from_hex(secret))
+            return cls(bytes.fromhex(secret))
         except ValueError:
             raise StorageError(
                 f"the node key {path} is damaged, or from a newer frlm; restore it, "
                 "or delete it to become a new node, which needs new invites"
             ) from None
 
-    @property
-    def secret(self) -> bytes:
-        """For the library that signs Nostr events, and nothing else."""
-        return self._private.secret
-
     def derive(self, purpose: str) -> "NodeKey":
         """Another key, always the same, that gives nothing of this one away."""
-        return NodeKey(PrivateKey(_digest(purpose, self._private.secret)))
+        return NodeKey(_digest(purpose, self.secret))
 
     def sign(self, purpose: str, data: bytes) -> bytes:
         """A signature that is worthless for any other purpose."""
-        return self._private.sign_schnorr(_digest(purpose, data))
+        digest, noise = _digest(purpose, data), secrets.token_bytes(32)
+        return bytes(
+            wallycore.ec_sig_from_bytes_aux(self.secret, digest, noise, wallycore.EC_FLAG_SCHNORR)
+        )
 
 
 def verify(public: str, purpose: str, data: bytes, signature: bytes) -> bool:
+    return verify_digest(public, _digest(purpose, data), signature)
+
+
+def verify_digest(public: str, digest: bytes, signature: bytes) -> bool:
     if not PUBLIC_KEY.fullmatch(public):
         return False
     try:
-        return _point(public).verify(signature, _digest(purpose, data))
-    except ValueError:  # not a point on the curve, or not 64 bytes of signature
+        wallycore.ec_sig_verify(bytes.fromhex(public), digest, wallycore.EC_FLAG_SCHNORR, signature)
+    except ValueError:
         return False
+    return True
 
 
-@lru_cache(maxsize=4096)  # to read a key takes a square root
-def _point(public: str) -> PublicKeyXOnly:
-    return PublicKeyXOnly(bytes.fromhex(public))
+def check_public_key(public: str) -> None:
+    """Raises ValueError unless it is a point on the curve."""
+    wallycore.ec_public_key_verify(bytes.fromhex(f"02{public}"))
 
 
 def _digest(purpose: str, data: bytes) -> bytes:

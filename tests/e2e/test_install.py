@@ -25,7 +25,57 @@ def find_python(version):
     return found
 
 
-@pytest.mark.parametrize("version", ["3.13", "3.11"])
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13", "3.14"])
+@pytest.mark.parametrize(
+    "platform", ["x86_64-manylinux_2_35", "aarch64-manylinux_2_35", "aarch64-apple-darwin"]
+)
+def test_every_dependency_has_a_wheel(platform, version):
+    target = "--python-version", version, "--python-platform", platform
+    done = subprocess.run(
+        ["uv", "pip", "compile", "pyproject.toml", "--all-extras", "--only-binary=:all:", *target],
+        cwd=ROOT,
+        env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """`scripts/install` in a project with nothing to download, and a way to run it."""
+    for folder in "scripts", "frlm", "role/frlm_role":
+        (tmp_path / folder).mkdir(parents=True)
+    shutil.copy(ROOT / "scripts/install", tmp_path / "scripts")
+    (tmp_path / "frlm/__init__.py").touch()
+    (tmp_path / "pyproject.toml").write_text(
+        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+        '[project]\nname = "frlm"\nversion = "0"\n'
+    )
+    return lambda *extras, **env: subprocess.run(
+        [tmp_path / "scripts/install", *extras],
+        env=os.environ | env,
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_an_old_python_is_refused_before_anything_is_made(checkout, tmp_path):
+    done = checkout(PYTHON="false")
+    assert done.returncode == 1
+    assert "needs Python 3.11 to 3.14" in done.stderr
+    assert not (tmp_path / ".venv").exists()
+
+
+def test_an_install_that_failed_does_not_break_the_next(checkout, tmp_path):
+    assert checkout("no such extra!").returncode != 0
+    (half := tmp_path / ".venv/half-a-package").touch()
+    assert checkout().returncode == 0
+    assert not half.exists()
+    subprocess.run([tmp_path / ".venv/bin/python", "-I", "-c", "import frlm"], check=True)
+
+
+@pytest.mark.parametrize("version", ["3.14", "3.11"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.parametrize("installer", ["uv", "pip"])
 def test_it_installs_and_answers(machine, installer, source, version):

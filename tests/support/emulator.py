@@ -19,7 +19,7 @@ TOOLS = ("qemu-system-x86_64", "firecracker", "jailer", "busybox", "mke2fs")
 
 _DISTRIBUTIONS = (
     *("pytest", "pytest-trio", "psutil", "msgspec", "msgpack", "requests-unixsocket"),
-    *("coincurve", "opentelemetry-sdk", "platformdirs", "pathspec", "stringzilla", "regex"),
+    *("wallycore", "opentelemetry-sdk", "platformdirs", "pathspec", "stringzilla", "regex"),
     *("click", "httptools", "jsonschema", "filelock", "xlsxwriter"),
 )
 _PACKAGES = (

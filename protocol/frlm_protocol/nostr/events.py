@@ -7,10 +7,10 @@ from typing import Annotated
 
 import msgspec
 import nostr_sdk as sdk
-from coincurve import PublicKeyXOnly
 from msgspec import Meta, Struct
 
 from frlm_protocol.errors import ProtocolError
+from frlm_protocol.identity import verify_digest
 
 # NIP-44 pads what it encrypts, and this is the largest step that fits a 64 KiB event.
 MAX_PLAINTEXT_BYTES = 40_960
@@ -34,10 +34,10 @@ class Event(Struct, frozen=True):
     def is_genuine(self) -> bool:
         digest = _digest(self.pubkey, self.created_at, self.kind, self.tags, self.content)
         try:
-            author = PublicKeyXOnly(bytes.fromhex(self.pubkey))
-            return digest.hex() == self.id and author.verify(bytes.fromhex(self.sig), digest)
+            signature = bytes.fromhex(self.sig)
         except ValueError:
             return False
+        return digest.hex() == self.id and verify_digest(self.pubkey, digest, signature)
 
 
 def _digest(author: str, time_s: int, kind: int, tags: list[list[str]], content: str) -> bytes:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import msgspec
 import nostr_sdk as sdk
-from coincurve import PublicKeyXOnly
 
 from frlm_protocol.calls import Request
 from frlm_protocol.codec import printable
 from frlm_protocol.errors import ProtocolError, UsageError
+from frlm_protocol.identity import check_public_key
 from frlm_protocol.nostr.events import Event, Signer
 
 REQUEST = 5050
@@ -31,7 +31,7 @@ def parse_keys(texts: Sequence[str], flag: str, limit: int = MAX_LISTED_KEYS) ->
     for number, text in enumerate(texts, 1):
         try:
             key = sdk.PublicKey.parse(text).to_hex()
-            PublicKeyXOnly(bytes.fromhex(key))
+            check_public_key(key)
         except (sdk.NostrSdkError, ValueError):
             # Not quoted, since it may be a secret key given by mistake.
             raise UsageError(
