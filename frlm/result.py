@@ -123,6 +123,9 @@ def totals(result: Result) -> list[str]:
     parts = [plural(usage.calls, "call"), plural(usage.input_tokens + usage.output_tokens, "token")]
     if usage.cost:
         parts.append(dollars(nanos(usage.cost)))
+    if usage.unused_calls:
+        cost = f" ({dollars(nanos(usage.unused_cost))})" if usage.unused_cost else ""
+        parts.append(f"{plural(usage.unused_calls, 'call')} asked ahead and unused{cost}")
     if usage.unconfirmed_cost:
         parts.append(f"up to {dollars(nanos(usage.unconfirmed_cost))} more unconfirmed")
     return parts

@@ -1,7 +1,7 @@
 """Times frlm beside rlms, dspy.RLM, Dask and Ray, which have an environment of their own.
 
     python -m venv PEERS && PEERS/bin/pip install -r benchmarks/peers/requirements.txt
-    FRLM_PEERS=PEERS python -m benchmarks.peers [one] [batch] [instant] [large] [jobs]
+    FRLM_PEERS=PEERS python -m benchmarks.peers [one] [loop] [batch] [instant] [large] [jobs]
 
 The recursive runtimes share one scripted server. Its root writes each the same cell, which counts
 the replies that are right. They take turns, and each time is of the whole process.
@@ -33,12 +33,14 @@ RAISED = [f"{name} at {at_once}" for name in ("rlms", "dspy") for at_once in (64
 _tags = itertools.count()  # no run repeats a prompt, so no cache answers
 
 
-def scripted(delay_s: float) -> Callable[[Received], Answer | str]:
+def scripted(delay_s: float, in_a_loop: bool) -> Callable[[Received], Answer | str]:
     def script(request: Received) -> Answer | str:
         if request.body["model"] == "sub":
             return Answer(request.prompt, delay_s)
         size, tag = re.search(r"Ask (\d+) with tag (\d+)", json.dumps(request.body)).groups()
-        asking = "[llm_query(prompts[0])]" if size == "1" else "llm_query_batched(prompts)"
+        asking = "[llm_query(each) for each in prompts]"
+        if size != "1" and not in_a_loop:
+            asking = "llm_query_batched(prompts)"
         code = (
             f"prompts = [f'{tag} {{n}}' for n in range({size})]\n"
             f"right = str(sum(a == b for a, b in zip(prompts, {asking})))\n"
@@ -67,12 +69,14 @@ def peer(machine: Machine, name: str, *arguments: object, prefix: tuple[str, ...
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def ask(machine: Machine, server: ModelServer, runtime: str, size: int) -> tuple[float, int]:
-    """The time taken, and how many replies were right."""
+def ask(
+    machine: Machine, server: ModelServer, runtime: str, size: int, *flags: str
+) -> tuple[float, int]:
+    """The time taken, and how many replies were right. The flags are for frlm."""
     question, started = f"Ask {size} with tag {next(_tags)}.", time.perf_counter()
     name, _, at_once = runtime.partition(" at ")
     if name == "frlm":
-        models = "--root", server.spec("root"), "--model", server.spec("sub")
+        models = "--root", server.spec("root"), "--model", server.spec("sub"), *flags
         text = machine.write("context.txt", "some text")
         right = machine.json("ask", question, text, *models, timeout_s=TIMEOUT_S)["answer"]
     else:
@@ -80,15 +84,19 @@ def ask(machine: Machine, server: ModelServer, runtime: str, size: int) -> tuple
     return time.perf_counter() - started, int(right)
 
 
-def race(size: int, delay_s: float, peers: list[str], repeats: int) -> Callable[[Machine], str]:
+def race(
+    size: int, delay_s: float, peers: list[str], repeats: int, *, in_a_loop: bool = False
+) -> Callable[[Machine], str]:
+    flags = ["--look-ahead"] * in_a_loop
+
     def case(machine: Machine) -> str:
         results: dict[str, list[tuple[float, int]]] = {name: [] for name in ("frlm", *peers)}
         machine.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or a checkout compiles at every start
-        with model_server(scripted(delay_s), record=False) as server:
+        with model_server(scripted(delay_s, in_a_loop), record=False) as server:
             for name in results:
                 ask(machine, server, name, 1)  # so that each finds its files in memory
             for _, name in itertools.product(range(repeats), results):
-                results[name].append(ask(machine, server, name, size))
+                results[name].append(ask(machine, server, name, size, *flags))
         if any(right != size for _, right in results["frlm"]):
             raise SystemExit(f"frlm's replies were wrong: {results['frlm']}")
         times = {name: statistics.median(s for s, _ in runs) for name, runs in results.items()}
@@ -125,6 +133,7 @@ def jobs(machine: Machine) -> str:
 
 CASES = {
     "one": race(1, 0, ["rlms", "dspy"], 7),
+    "loop": race(200, 0.1, ["rlms"], 3, in_a_loop=True),
     "batch": race(2000, 0.1, ["rlms", "dspy", *RAISED], 3),
     "instant": race(10_000, 0, ["rlms"], 3),
     "large": race(40_000, 0.5, ["rlms"], 1),

@@ -80,7 +80,7 @@ def _note(line: Line, live_from: int | None) -> str:
     if line.name == "SubQuery.Submit" and line.count == 1:
         marks += ["cached"] * line.cached
     else:
-        counts = (line.failed, "failed"), (line.cached, "cached")
+        counts = (line.failed, "failed"), (line.cached, "cached"), (line.unused, "unused")
         marks += [f"{count:,} {what}" for count, what in counts if count]
     return f"({', '.join(marks)}) {line.text}" if marks else line.text
 

@@ -48,6 +48,7 @@ class Overrides(TypedDict, total=False):
     quorum: float | None
     seed: int | None
     no_cache: bool | None
+    look_ahead: bool | None
 
 
 class Options(Overrides, total=False):

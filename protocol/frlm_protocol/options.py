@@ -119,6 +119,8 @@ class Options(Struct, frozen=True):
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1), Flag(
         "other", "N", "For the program's random numbers.", http=True)] = 0
     no_cache: Annotated[bool, Flag("other", "", "Ask every sub-query afresh.", http=True)] = False
+    look_ahead: Annotated[bool, Flag("other", "",
+        "Ask a loop's sub-queries before it reaches them. Some may go unused.", http=True)] = False
 
     @property
     def masks(self) -> bool:

@@ -70,6 +70,9 @@ class RunUsage(Struct, frozen=True):
     output_tokens: int = 0
     cost: float = 0.0  # USD
     unconfirmed_cost: float = 0.0  # the most that attempts whose end nobody saw may add to that
+    # Of the calls and the cost: what --look-ahead asked for, and the program never did.
+    unused_calls: int = 0
+    unused_cost: float = 0.0
 
 
 class Reader(Struct, frozen=True):

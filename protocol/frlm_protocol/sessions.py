@@ -29,6 +29,9 @@ MAX_TOOL_BYTES = 4 * 2**20  # of JSON, each way
 
 # As a result, or with its message as a lookup's error: the cell that comes to it ends there.
 CHECKPOINT = Failure(Kind.DIVERGED, "the replay stops here")
+# For a scout, as a result's order or a lookup's error: the program has yet to get this.
+UNANSWERED = -2
+NOT_KNOWN = "this is not known yet"
 
 
 class _Message(Struct, omit_defaults=True):
@@ -51,6 +54,7 @@ class Open(_Message, tag="Open"):
     may_emit: bool = True  # false in a child run, whose rows would have no set order
     tools: tuple[Tool, ...] = ()
     saves_written: bool = False  # with a final value, the files in its folder are saved
+    is_scout: bool = False  # it runs on past what is UNANSWERED, for --look-ahead
     may_show: bool = False  # the context has pictures
 
 
@@ -246,6 +250,10 @@ class Diverged(_Message, tag="Diverged"):
     message: str
 
 
+class Doubt(_Message, tag="Doubt"):
+    """From a scout: the program comes to what follows only if a loop does not end early."""
+
+
 class CellDone(_Message, tag="CellDone"):
     output: str = ""  # stdout and stderr together; where it was cut, a line says by how much
     error: str | None = None  # a traceback of the program's own frames
@@ -269,5 +277,6 @@ FromSandbox = (
     | Buffer
     | Emit
     | Diverged
+    | Doubt
     | CellDone
 )

@@ -17,9 +17,11 @@ from frlm_protocol.identity import verify
 from frlm_protocol.masks import Masked
 from frlm_traces.origins import MAX_REUSES, Origins
 from frlm_traces.receipts import read_receipts
+from frlm_traces.recording import CLAIM, GUESS
 from frlm_traces.spans import Spans, StoredSpan, span_key, split_key
 
-_CALLS = ("SubQuery.Submit", "Run.Decode")
+_CALLS = ("SubQuery.Submit", "Run.Decode", GUESS)
+_REUSES = ("Memory.CacheHit", CLAIM)
 _MAX_CHECK_DEPTH = 4  # spans between an attempt and its call
 _KEPT_SPANS = 4096
 _KEPT_REQUESTS = 64
@@ -150,7 +152,7 @@ class Evidence:
 
     def _first_to_ask(self, call: StoredSpan) -> StoredSpan:
         for _ in range(MAX_REUSES):
-            hits = [figures for name, _, figures in call.events if name == "Memory.CacheHit"]
+            hits = [figures for name, _, figures in call.events if name in _REUSES]
             if not hits:
                 return call
             call = self._span(self._origins.source(call.key, hits[-1]["frlm.source"]) or 0)

@@ -20,6 +20,9 @@ from frlm_traces.store import Store
 
 REFUSED: Final = "Run.Limit"  # the span of the first step of a session that a limit refused
 BARRED: Final = "Verify.Barred"  # the event in which a run caught an operator, for that run alone
+GUESS: Final = "SubQuery.Ahead"  # the span of a call that was asked before the program reached it
+CLAIM: Final = "SubQuery.Claim"  # the event in which the program's call took that one's answer
+UNUSED: Final = "frlm.unused"  # on a guess that no call claimed
 # On an attempt whose end nobody saw: the most that it could have come to.
 UNCONFIRMED_NANOS: Final = "frlm.unconfirmed_nanos"
 UNCONFIRMED_TOKENS: Final = "frlm.unconfirmed_tokens"
@@ -45,7 +48,9 @@ class Recording:
         self.forgotten: set[str] = set()  # places with a result that counts as never given
         self.last_id = self.last_order = self.sub_queries = 0
         self._masked: list[int] = []  # the keys of the calls that were masked
+        self.unused_calls = self.unused_nanos = 0
         barred: set[str] = set()
+        unused: set[int | None] = set()  # guesses, and the spans under them
         # By (operator, model, server): calls, input tokens, output tokens and nanos.
         self.usage: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(
             lambda: [0] * 4
@@ -58,6 +63,10 @@ class Recording:
             self.last_order = max(self.last_order, figures.get("frlm.order", 0))
             if span.end_ns is not None and (place := figures.get("frlm.place")):
                 self._note(place, span, forgotten=figures.get("error.type") in forget)
+            if UNUSED in figures or span.parent in unused:
+                unused.add(span.id)
+                self.unused_calls += "gen_ai.usage.input_tokens" in figures
+                self.unused_nanos += figures.get("frlm.cost_nanos", 0)
             if span.name == "SubQuery.Execute":
                 self._count(figures)
             elif "placeholders" in span.payloads:

@@ -14,12 +14,14 @@ SpanName = Literal[
     "Env.Emit",
     "Env.SetContext",
     "Env.LoadFragment",
+    "Env.LoadPicture",
     "Env.SelectFragments",
     "Env.Window",
     "Env.CallTool",  # a function of the caller's
     "Env.Save",
     "SubQuery.Collect",  # a batch
     "SubQuery.Submit",  # a call
+    "SubQuery.Ahead",  # a call that was asked before the program reached it
     "SubQuery.Execute",  # an attempt
     "Verify.Redundant",
     "Verify.Attest",
@@ -32,6 +34,7 @@ EventName = Literal[
     "Env.Lost",
     "SubQuery.Return",
     "SubQuery.Timeout",
+    "SubQuery.Claim",  # the call took the answer of a `SubQuery.Ahead`
     "Memory.CacheHit",
     "Memory.CacheMiss",
     "Budget.Reserve",
@@ -76,6 +79,7 @@ Attributes = TypedDict(
         "frlm.model": str,
         "frlm.unchecked": str,  # the operators on whose word it rests, with spaces between
         "frlm.unaudited": bool,
+        "frlm.unused": bool,  # it was asked ahead, and never claimed
         # An attempt.
         "frlm.attempt": int,
         "frlm.worker.id": str,

@@ -39,7 +39,7 @@ async def dry_run(services: Services, spec: RunSpec, route: Route, staging: Stor
     route = replace(route, patient=False)
     if not services.dispatcher.scheduler.fleet.serving(route):
         raise UsageError(f"a run would be {waiting_for(route)}; name a --model to estimate for")
-    options = msgspec.structs.replace(spec.options, confirm_above=None)
+    options = msgspec.structs.replace(spec.options, confirm_above=None, look_ahead=False)
     spec = msgspec.structs.replace(spec, options=options)
     journal = Journal(None)
     executor = _StandInExecutor(services.store)

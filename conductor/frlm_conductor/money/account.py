@@ -6,7 +6,7 @@ from frlm_conductor.money.ledger import CallBudget, SpendingLimit
 from frlm_conductor.money.prices import parse_prices, parse_usd, price_of, priced_as
 from frlm_conductor.money.quotas import Quotas
 from frlm_conductor.scheduling.fleet import Lane
-from frlm_conductor.scheduling.jobs import Attempt
+from frlm_conductor.scheduling.jobs import Attempt, Tally
 from frlm_protocol.errors import UsageError
 from frlm_protocol.money import NANOS_PER_USD, Price, Receipt, nanos
 from frlm_protocol.names import NAMES
@@ -61,7 +61,7 @@ class Account:
     ) -> None:
         """`prices` are the conductor's. Unless `sets_prices`, the run's are for its own worker."""
         self.calls = self.input_tokens = self.output_tokens = self.cost_nanos = 0
-        self.unconfirmed_nanos = 0
+        self.unconfirmed_nanos = self._unused_calls = self._unused_nanos = 0
         self.readers: dict[Reader, None] = {}
         self.client = client
         self._quotas = quotas
@@ -94,6 +94,7 @@ class Account:
             for limit in self._limits_for(providers(operator, model, server)):
                 limit.spent += tokens if limit.in_tokens else cost
         self.readers.update(recording.readers)
+        self._count_unused(recording.unused_calls, recording.unused_nanos)
 
     def budget(self) -> CallBudget:
         """For one call, with all of its retries, replicas and checks."""
@@ -107,7 +108,9 @@ class Account:
 
     def usage(self) -> RunUsage:
         cost, unconfirmed = self.cost_nanos / NANOS_PER_USD, self.unconfirmed_nanos / NANOS_PER_USD
-        return RunUsage(self.calls, self.input_tokens, self.output_tokens, cost, unconfirmed)
+        unused = self._unused_calls, self._unused_nanos / NANOS_PER_USD
+        tokens = self.input_tokens, self.output_tokens
+        return RunUsage(self.calls, *tokens, cost, unconfirmed, *unused)
 
     def warnings(self) -> tuple[str, ...]:
         limits = [
@@ -138,6 +141,14 @@ class Account:
 
     def spend(self, attempt: Attempt) -> None:
         self._count(1, attempt.usage.input_tokens, attempt.usage.output_tokens, attempt.cost_nanos)
+        if tally := attempt.job.tally:
+            tally.calls, tally.cost_nanos = tally.calls + 1, tally.cost_nanos + attempt.cost_nanos
+            if tally.is_unused:
+                self._count_unused(1, attempt.cost_nanos)
+
+    def leave_unused(self, tally: Tally) -> None:
+        tally.is_unused = True
+        self._count_unused(tally.calls, tally.cost_nanos)
 
     def leave_unconfirmed(self, reserved_nanos: int) -> None:
         self.unconfirmed_nanos += reserved_nanos
@@ -158,6 +169,10 @@ class Account:
         self.input_tokens += input_tokens
         self.output_tokens += output_tokens
         self.cost_nanos += cost_nanos
+
+    def _count_unused(self, calls: int, cost_nanos: int) -> None:
+        self._unused_calls += calls
+        self._unused_nanos += cost_nanos
 
     def _terms_of(self, lane: Lane) -> tuple[Price | None, list[SpendingLimit]]:
         if lane not in self._terms:

@@ -18,6 +18,8 @@ from frlm_protocol.money import FREE, Price, dollars
 WARN_SHARE = 0.8
 # Of what is left of a limit, the most that is reserved at once, and so that a crash can forfeit.
 RESERVED_SHARE = 0.4
+# Of a limit, the part within which calls may be asked ahead. The rest is for those that are needed.
+AHEAD_SHARE = 0.8
 # No tokenizer makes more than a token of a byte, and this much covers a chat template.
 TEMPLATE_TOKENS = 48
 MIN_CAP_TOKENS = 16
@@ -40,6 +42,13 @@ class SpendingLimit:
         """An attempt that is alone may reserve all that is left."""
         left = self.amount - self.spent
         return self.reserved + need <= (left * self.share if self.reserved else left)
+
+    def can_spare(self, need: int) -> bool:
+        """For a job that gives way. It also leaves half of what may be reserved at once."""
+        if self.share == 1:  # the limit is its call's own
+            return self.has_room(need)
+        held, left = self.reserved + need, self.amount - self.spent
+        return self.spent + held <= self.amount * AHEAD_SHARE and held <= left * self.share / 2
 
     def __str__(self) -> str:
         amount = f"{self.amount:,}" if self.in_tokens else dollars(self.amount)
@@ -81,6 +90,10 @@ class CallBudget:
         if not limits:
             return wanted if price else 0
         assert price
+        if job.gives_way:
+            cost, tokens = _most(job, price, wanted)
+            needs = ((limit, tokens if limit.in_tokens else cost) for limit in limits)
+            return wanted if all(not need or limit.can_spare(need) for limit, need in needs) else 0
         if not (short := _short(job, price, limits, wanted)):
             return wanted
         # Reservations mostly come back, so wait for those before settling for a shorter reply.
@@ -102,6 +115,8 @@ class CallBudget:
 
     def refusal(self, job: Job, lanes: Iterable[Lane]) -> Failure | None:
         """Why none of these lanes could be paid, even if every reservation came back."""
+        if job.gives_way:
+            return None  # it waits until it is needed
         empty: SpendingLimit | None = None
         why = "no worker can be paid"
         for lane in lanes:

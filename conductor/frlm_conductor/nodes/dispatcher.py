@@ -79,6 +79,10 @@ class Dispatcher:
         """The job can be cancelled from now on, but goes nowhere until it is submitted."""
         self._contexts[job] = context
 
+    def promote(self, job: Job) -> None:
+        self.scheduler.promote(job, trio.current_time())
+        self.stir()
+
     def cancel(self, job: Job, failure: Failure) -> None:
         self.scheduler.cancel(job, failure, trio.current_time())
         self.stir()

@@ -5,6 +5,7 @@ of its own. Call the event methods, then carry out what is in `commands`.
 
     NEW
     FOLLOWING    it waits for an identical call, perhaps of another run
+    CLAIMING     it waits for the guess that --look-ahead made of it, and shares that one's fate
     VERIFYING    its jobs are with workers or validators
     COMMITTING   it has its answer, which identical calls get from it until the cache has it
     ENDED
@@ -12,14 +13,14 @@ of its own. Call the event methods, then carry out what is in `commands`.
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, partial
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
 from frlm_conductor.runs.state import Answer, Provenance
 from frlm_conductor.scheduling.fleet import Route
-from frlm_conductor.scheduling.jobs import Attempt, Budget, Job
+from frlm_conductor.scheduling.jobs import Attempt, Budget, Job, State, Tally
 from frlm_conductor.trust import commands as trust
 from frlm_conductor.trust.commands import Accepted
 from frlm_conductor.trust.evidence import Findings
@@ -39,13 +40,15 @@ NOBODY = Provenance(None, None)
 class Phase(Enum):
     NEW = auto()
     FOLLOWING = auto()
+    CLAIMING = auto()
     VERIFYING = auto()
     COMMITTING = auto()
     ENDED = auto()
 
 
 _NEXT = {
-    Phase.NEW: (Phase.FOLLOWING, Phase.VERIFYING, Phase.ENDED),
+    Phase.NEW: (Phase.FOLLOWING, Phase.CLAIMING, Phase.VERIFYING, Phase.ENDED),
+    Phase.CLAIMING: (Phase.ENDED,),
     Phase.FOLLOWING: (Phase.FOLLOWING, Phase.VERIFYING, Phase.ENDED),
     Phase.VERIFYING: (Phase.COMMITTING, Phase.ENDED),
     Phase.COMMITTING: (Phase.ENDED,),
@@ -65,6 +68,17 @@ class Caller:
 
 
 @dataclass(eq=False, slots=True)
+class Ahead:
+    """The rest of a guess: a call that is budgeted, but has no journal key."""
+
+    is_needed: bool = False  # a program waits for it, so its jobs no longer give way
+    jobs: list[Job] = field(default_factory=list)  # that gave way
+    tally: Tally = field(default_factory=Tally)
+    value: Answer | Failure | None = None
+    claimant: "Call | None" = None
+
+
+@dataclass(eq=False, slots=True)
 class Call:
     caller: Caller
     request: Request
@@ -75,6 +89,8 @@ class Call:
     cache_key: bytes | None = None  # None: no other call's answer will do
     phase: Phase = Phase.NEW
     verification: Verification | None = None
+    ahead: Ahead | None = None  # if it is a guess
+    guess: Self | None = None  # the one that it claims
 
     def become(self, phase: Phase) -> None:
         assert phase in _NEXT[self.phase], f"{self.phase} cannot become {phase}"
@@ -124,7 +140,14 @@ class Retract:
     ids: list[int]
 
 
-Command = trust.Command | Record | Retract
+@dataclass(slots=True)
+class Promote:
+    """The job is no longer to give way."""
+
+    job: Job
+
+
+Command = trust.Command | Record | Retract | Promote
 
 
 class Calls(Generic[C]):
@@ -138,7 +161,9 @@ class Calls(Generic[C]):
     def start(self, call: C, cached: Answer | None = None) -> None:
         self._open[call] = None
         call.caller.open_calls += 1
-        if cached:
+        if call.guess:
+            self._claim(call, call.guess)
+        elif cached:
             self._end(call, cached)
         elif failure := check_request(call.request) or call.caller.refusal:
             self._end(call, failure)
@@ -167,6 +192,8 @@ class Calls(Generic[C]):
         elif call.phase is Phase.FOLLOWING:
             del self._coalesced[_identity(call)].followers[call]
             self._end(call, failure)
+        elif call.phase is Phase.CLAIMING and call.guess:
+            self.cancel(call.guess, failure)
 
     def cancel_all(self, caller: Caller, failure: Failure = CANCELLED) -> None:
         calls = [call for call in self._open if call.caller is caller]
@@ -179,6 +206,23 @@ class Calls(Generic[C]):
             if request.leader.caller is caller:
                 self.committed(request.leader)
 
+    def _claim(self, call: C, guess: C) -> None:
+        assert guess.ahead
+        call.become(Phase.CLAIMING)
+        self._need(guess)
+        if guess.ahead.value is None:
+            guess.ahead.claimant = call
+        else:
+            self._end(call, _as_claimed(guess.ahead.value, guess))
+
+    def _need(self, call: C) -> None:
+        if call.ahead and not call.ahead.is_needed:
+            call.ahead.is_needed = True
+            jobs = (job for job in call.ahead.jobs if job.state is not State.SETTLED)
+            self.commands += ((call, Promote(job)) for job in jobs)
+            if call.phase is Phase.FOLLOWING:
+                self._need(self._coalesced[_identity(call)].leader)
+
     def _send(self, call: C) -> None:
         caller = call.caller
         if call.cache_key:
@@ -188,6 +232,8 @@ class Calls(Generic[C]):
             elif request.answer is None:
                 call.become(Phase.FOLLOWING)
                 request.followers[call] = None
+                if not call.ahead or call.ahead.is_needed:
+                    self._need(request.leader)
                 return
             elif not caller.pool.objection(request.answer.provenance.rests_on):
                 self._end(call, request.answer)
@@ -209,6 +255,9 @@ class Calls(Generic[C]):
 
     def _pass_on(self, call: C, command: trust.Command) -> None:
         self.commands.append((call, command))
+        if call.ahead and isinstance(command, trust.Submit) and not call.ahead.is_needed:
+            command.job.gives_way, command.job.tally = True, call.ahead.tally
+            call.ahead.jobs.append(command.job)
         if isinstance(command, trust.TrustChanged):
             for sandbox in self.sandboxes:
                 objection = cache(sandbox.pool.objection)
@@ -258,6 +307,16 @@ class Calls(Generic[C]):
         del self._open[call]
         call.caller.open_calls -= 1
         self.commands.append((call, Record(value, accepted)))
+        if call.ahead:
+            call.ahead.value = value
+            if claimant := call.ahead.claimant:
+                self._end(cast(C, claimant), _as_claimed(value, call))
+
+
+def _as_claimed(value: Answer | Failure, guess: Call) -> Answer | Failure:
+    if isinstance(value, Answer) and value.reused_from is None:
+        return replace(value, guessed_in=guess.span_key)
+    return value
 
 
 def _identity(call: Call) -> Hashable:

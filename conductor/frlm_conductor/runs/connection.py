@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import trio
-from msgspec.structs import replace
 
 from frlm_conductor.nodes.hosts import HostedSandbox, SandboxDied
 from frlm_conductor.runs.calls import CANCELLED, Record, Unchecked
@@ -16,10 +16,12 @@ from frlm_conductor.runs.recorded import value_of
 from frlm_conductor.runs.replay import Action, Diverged, JournalKeys, Step
 from frlm_conductor.runs.state import Answer
 from frlm_protocol import sessions
-from frlm_protocol.calls import MAX_PROMPT_BYTES, Failure, Kind
-from frlm_protocol.checks import Policy
+from frlm_protocol.calls import Failure, Kind
 from frlm_traces.spans import StoredSpan
 from frlm_traces.tracing import Span
+
+if TYPE_CHECKING:
+    from frlm_conductor.runs.ahead.look_ahead import LookAhead
 
 _MAX_OPEN_CHILDREN = 256
 _MAX_OPEN_BATCHES = 4096
@@ -47,6 +49,7 @@ class SandboxConnection:
         lookups: Lookups,
         run_child: RunChild,
         nursery: trio.Nursery,
+        ahead: "LookAhead | None",
     ) -> None:
         self.limited = False  # a limit has refused one of its sub-queries or children
         self._run = run
@@ -55,6 +58,8 @@ class SandboxConnection:
         self._lookups = lookups
         self._run_child = run_child
         self._nursery = nursery
+        self._ahead = ahead
+        self._alone_since: float | None = None  # when its one open call or child was started
         self._calls: dict[int, TracedCall] = {}
         self._children: dict[int, trio.CancelScope] = {}
         self._batches: dict[int | None, _Batch] = {}
@@ -66,6 +71,16 @@ class SandboxConnection:
 
     async def execute(self, cell: sessions.Exec, span: Span) -> sessions.CellDone:
         """Raises SandboxDied, SandboxError or Diverged."""
+        if not self._ahead:
+            return await self._serve(cell, span)
+        done = None
+        self._ahead.start_cell(cell, span)
+        try:
+            return (done := await self._serve(cell, span))
+        finally:
+            self._ahead.end_cell(done)
+
+    async def _serve(self, cell: sessions.Exec, span: Span) -> sessions.CellDone:
         self._sandbox.post(cell)
         while True:
             match message := await self._sandbox.receive():
@@ -84,7 +99,10 @@ class SandboxConnection:
                 case sessions.Recurse():
                     self._start_child(message, span)
                 case sessions.Lookup():
-                    self._sandbox.post(await self._lookups.answer(message, self._keys, span))
+                    found = await self._lookups.answer(message, self._keys, span)
+                    self._sandbox.post(found)
+                    if self._ahead:
+                        self._ahead.found(message.what, found)
                 case sessions.Buffer(key, preview):
                     note = span.child("Env.SetContext", {})
                     note.payloads.update(key=key.encode(), value=preview.encode())
@@ -113,6 +131,7 @@ class SandboxConnection:
             raise SandboxDied("the sandbox was ended: it had too many calls open")
         digests = [asked.request.digest() for asked in calls]
         keys = list(map(self._count, calls, digests))
+        is_foreseen = self._ahead is None or all([*map(self._ahead.asked, keys)])
         live, at_once = [], []
         for asked, digest, key, span in zip(calls, digests, keys, run.recorded(keys), strict=True):
             span = span if asked.replaces is None else None
@@ -123,6 +142,19 @@ class SandboxConnection:
                 live.append(self._open_call(asked, digest, key, cell))
         self._send(at_once)
         run.start(live)
+        if live:
+            self._note_start(keys[0], is_foreseen=is_foreseen)
+
+    def _note_start(self, key: str, *, is_foreseen: bool) -> None:
+        is_alone = len(self._calls) + len(self._children) == 1
+        self._alone_since = trio.current_time() if is_alone else None
+        if self._ahead and is_alone and not is_foreseen:
+            self._ahead.waits_for(key)
+
+    def _note_end(self, since: float) -> None:
+        self._alone_since = None
+        if not self._run.caller.open_calls:
+            self._run.state.waited_for_one(trio.current_time() - since)
 
     def _count(self, asked: sessions.Call, digest: bytes) -> str:
         """Adds the call to the run's counts, and gives its journal key."""
@@ -147,7 +179,7 @@ class SandboxConnection:
             return sessions.CHECKPOINT
         if action is Action.RECORDED and run.recording and span:
             return value_of(run.recording, span)
-        if refusal := _malformed(asked) or run.routes.refusal(asked.venue):
+        if refusal := run.refusal(asked):
             return refusal
         if action is Action.LIVE and run.replay.is_rebuilding and run.earlier:
             # It asks nothing again. What had an answer gets that from `RunParts.start`.
@@ -163,15 +195,8 @@ class SandboxConnection:
 
     def _open_call(self, asked: sessions.Call, digest: bytes, key: str, cell: Span) -> TracedCall:
         run, request = self._run, asked.request
-        if asked.claimed is None:
-            policy = run.policy(asked.policy)
-        else:
-            policy = run.policy(_for_verify(asked.policy), is_verdict=True)
+        route, policy, shareable = run.terms(asked)
         span = run.recorder.open_sub_query(self._parent(asked.batch, cell), key, asked, policy)
-        route = run.routes.workers(request.model, (asked.venue,) if asked.venue else ())
-        # To ask at a temperature above 0 is to ask for a new sample.
-        fresh = run.spec.options.no_cache or request.temperature or asked.replaces is not None
-        shareable = not fresh and asked.claimed is None
         on_end = partial(self._ended, asked.id, key)
         call = run.new_call(request, digest, route, span, on_end, policy, shareable=shareable)
         call.claimed, call.informed = asked.claimed, asked.informed
@@ -181,6 +206,8 @@ class SandboxConnection:
     def _ended(self, call_id: int, key: str, call: TracedCall, record: Record) -> None:
         """The result goes to the sandbox once the commit that holds it is on disk."""
         self._calls.pop(call_id, None)
+        if self._alone_since is not None:
+            self._note_end(self._alone_since)
         journal, order = self._run.journal, self._run.state.next_order()
         call.span.figures["frlm.order"] = order
         if self._commit_group[0] != journal.group:
@@ -192,6 +219,14 @@ class SandboxConnection:
         self, call_id: int, key: str, order: int, value: Answer | Failure
     ) -> sessions.Result:
         self._run.state.finished(self._keys.path, value)
+        result = self._for_sandbox(call_id, key, order, value)
+        if self._ahead:
+            self._ahead.answered(key, result)
+        return result
+
+    def _for_sandbox(
+        self, call_id: int, key: str, order: int, value: Answer | Failure
+    ) -> sessions.Result:
         if isinstance(value, Failure):
             self.limited |= value.kind is Kind.LIMIT
             return sessions.Result(call_id, order, value)
@@ -258,6 +293,7 @@ class SandboxConnection:
         # The child takes its key now, since trio starts tasks in no set order.
         key, parent = self._keys.of_child(asked), self._parent(asked.batch, cell)
         self._nursery.start_soon(self._await_child, asked, key, parent)
+        self._note_start(key, is_foreseen=self._ahead is None or self._ahead.asked(key))
 
     async def _await_child(self, asked: sessions.Recurse, key: str, parent: Span) -> None:
         value: str | Failure = CANCELLED
@@ -265,22 +301,8 @@ class SandboxConnection:
             value = await self._run_child(asked, key, parent)
         del self._children[asked.id]
         self.limited |= isinstance(value, Failure) and value.kind is Kind.LIMIT
-        self._send([sessions.Result(asked.id, self._run.state.next_order(), value)])
-
-
-def _for_verify(policy: Policy | None) -> Policy:
-    """`verify` makes the checks that it is asked for, whatever the run's tier."""
-    policy = policy or Policy()
-    return policy if policy.tier or policy.agree else replace(policy, tier="best-effort")
-
-
-def _malformed(call: sessions.Call) -> Failure | None:
-    """The runtime sends no such request, but a program can write to the runtime's socket."""
-    request, agree = call.request, call.policy and call.policy.agree
-    if agree and not agree[1] / 2 < agree[0] <= agree[1]:
-        return Failure(Kind.REFUSED, "N of M must be more than half, and at most all")
-    if request.history:
-        return Failure(Kind.REFUSED, "a sub-query has no history")
-    if len(request.prompt) + len(request.fragment or "") > MAX_PROMPT_BYTES:
-        return Failure(Kind.TOO_LONG, f"a prompt is at most {MAX_PROMPT_BYTES:,} bytes")
-    return None
+        self._send([result := sessions.Result(asked.id, self._run.state.next_order(), value)])
+        if self._alone_since is not None:
+            self._note_end(self._alone_since)
+        if self._ahead:
+            self._ahead.answered(key, result)

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Protocol
 
 from frlm_conductor.nodes.dispatcher import Dispatcher, JobContext
 from frlm_conductor.runs import cache
-from frlm_conductor.runs.calls import CANCELLED, Call, Caller, Calls, Phase, Record, Retract
+from frlm_conductor.runs.calls import (
+    CANCELLED,
+    Call,
+    Caller,
+    Calls,
+    Phase,
+    Promote,
+    Record,
+    Retract,
+)
 from frlm_conductor.runs.recorder import Recorder
 from frlm_conductor.runs.state import Answer
 from frlm_conductor.scheduling.fleet import Route
@@ -103,6 +112,8 @@ class JobExecutor:
                     self._record(call, command)
                 case trust.Withdraw(job, failure):
                     self._dispatcher.cancel(job, failure)
+                case Promote(job):
+                    self._dispatcher.promote(job)
                 case trust.Begin(step):
                     recorder.begin_step(call.span, step)
                 case trust.End(step):
@@ -146,7 +157,7 @@ class JobExecutor:
 def find_cached(store: Store, calls: Sequence[TracedCall]) -> dict[TracedCall, Answer]:
     by_route: defaultdict[Route, dict[TracedCall, bytes]] = defaultdict(dict)
     for call in calls:
-        if call.cache_key and not call.earlier:
+        if call.cache_key and not (call.earlier or call.guess):
             by_route[call.route][call] = call.cache_key
     found: dict[TracedCall, Answer] = {}
     for route, keys in by_route.items():

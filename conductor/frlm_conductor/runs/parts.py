@@ -1,5 +1,6 @@
 """The parts of one run put together, and the few things that need several of them at once."""
 
+import copy
 import hashlib
 import random
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from frlm_conductor.money.account import Account
 from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.nodes.dispatcher import TICK_S
 from frlm_conductor.people.users import cache_owner
+from frlm_conductor.runs.ahead.guesses import Guesses
 from frlm_conductor.runs.breakpoints import BreakpointPrompt
 from frlm_conductor.runs.cache import cache_key
 from frlm_conductor.runs.caller_tools import CallerTools
@@ -19,7 +21,7 @@ from frlm_conductor.runs.executor import Executor, TracedCall
 from frlm_conductor.runs.policy import at_least
 from frlm_conductor.runs.recorded import earlier_answers, value_of
 from frlm_conductor.runs.recorder import Recorder
-from frlm_conductor.runs.replay import Action, Replay, Step
+from frlm_conductor.runs.replay import Action, Mode, Replay, Step
 from frlm_conductor.runs.rows import Rows
 from frlm_conductor.runs.services import Services
 from frlm_conductor.runs.state import Phase, RunState
@@ -28,7 +30,15 @@ from frlm_conductor.scheduling.jobs import Job
 from frlm_conductor.scheduling.routes import Routes
 from frlm_conductor.scheduling.routing import waiting_for
 from frlm_conductor.trust.verifiers import VerifierPool
-from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, Request, estimate_tokens
+from frlm_protocol import sessions
+from frlm_protocol.calls import (
+    DEFAULT_WINDOW_TOKENS,
+    MAX_PROMPT_BYTES,
+    Failure,
+    Kind,
+    Request,
+    estimate_tokens,
+)
 from frlm_protocol.checks import Policy
 from frlm_protocol.codec import encode
 from frlm_protocol.names import NAMES
@@ -100,6 +110,9 @@ class RunParts:
 
             self.masker = Masker(services.dispatcher, options.mask_terms)
             self._masking = hashlib.sha256(encode(sorted(options.mask_terms))).digest()
+        looks_ahead = options.look_ahead and not (replay.is_replay or unserved)
+        self.guesses = Guesses[TracedCall]() if looks_ahead else None
+        self.is_throwaway = False
         self._abandon = abandon
         self._cache_owner = cache_owner(services.store, route.client)
         self._usual_policy = options.policy()
@@ -155,6 +168,20 @@ class RunParts:
         least = self.spec.least_checks
         return at_least(policy, least) if least and not is_verdict else policy
 
+    def refusal(self, asked: sessions.Call) -> Failure | None:
+        """Why a sub-query cannot be sent, whatever the limits."""
+        return _malformed(asked) or self.routes.refusal(asked.venue)
+
+    def terms(self, asked: sessions.Call) -> tuple[Route, Policy | None, bool]:
+        """A sub-query's route and policy, and whether the answer to an identical one will do."""
+        request = asked.request
+        route = self.routes.workers(request.model, (asked.venue,) if asked.venue else ())
+        if asked.claimed is not None:
+            return route, self.policy(_for_verify(asked.policy), is_verdict=True), False
+        # To ask at a temperature above 0 is to ask for a new sample.
+        fresh = self.spec.options.no_cache or request.temperature or asked.replaces is not None
+        return route, self.policy(asked.policy), not fresh
+
     def new_call(
         self,
         request: Request,
@@ -191,6 +218,9 @@ class RunParts:
             for span, answer in answers.items():
                 keyed[span].earlier = answer
             calls = [*map(keyed.__getitem__, answers), *(c for c in calls if not c.earlier)]
+        if self.guesses and self.guesses.waiting:
+            for call in calls:
+                call.guess = self.guesses.claim(str(call.span.figures.get("frlm.place")), call)
         self.executor.start(calls)
 
     async def ask(self, request: Request, route: Route, span: Span) -> Record:
@@ -245,6 +275,26 @@ class RunParts:
         lanes = fleet.serving(route)
         return lanes[-1].info.window_tokens if lanes else DEFAULT_WINDOW_TOKENS
 
+    # --look-ahead.
+
+    def may_guess(self, request: Request | None = None, policy: Policy | None = None) -> bool:
+        """Whether a call may be asked ahead. The ledger has its own say, about each attempt."""
+        assert self.guesses
+        likely = self.account.cost_nanos
+        if request and self.spec.options.confirm_above is not None:
+            likely += (self.caller.open_calls + 1) * jobs_for(policy) * self._likely_cost(request)
+        return self.guesses.has_room and self.state.admits_guess(self.guesses.unclaimed, likely)
+
+    def throwaway(self, executor: Executor) -> "RunParts":
+        """A copy in which nothing is kept or counted, and no tool of the caller's is called."""
+        run, journal = copy.copy(self), Journal(None)
+        run.executor, run.journal, run.guesses, run.is_throwaway = executor, journal, None, True
+        run.spec = replace(self.spec, options=replace(self.spec.options, confirm_above=None))
+        run.state, run.replay, run.tools = RunState(run.spec), Replay(Mode.LIVE), CallerTools()
+        run.recorder = Recorder(journal, self.account, self.services.key, self.routes.usual.run)
+        run.rows, run.superseded = Rows(journal, None), set()
+        return run
+
     # --confirm-above.
 
     async def confirm(self, sample: Sequence[Request], policy: Policy | None, until: int) -> None:
@@ -278,6 +328,24 @@ class RunParts:
         job = Job(route, request, estimate_tokens(size_bytes), timeout_s, size_bytes, budget)
         lanes = self.pool.fleet.serving(job.route)[:_PRICED_LANES]
         return max((budget.likely_cost(job, lane) for lane in lanes), default=0)
+
+
+def _for_verify(policy: Policy | None) -> Policy:
+    """`verify` makes the checks that it is asked for, whatever the run's tier."""
+    policy = policy or Policy()
+    return policy if policy.tier or policy.agree else replace(policy, tier="best-effort")
+
+
+def _malformed(call: sessions.Call) -> Failure | None:
+    """The runtime sends no such request, but a program can write to the runtime's socket."""
+    request, agree = call.request, call.policy and call.policy.agree
+    if agree and not agree[1] / 2 < agree[0] <= agree[1]:
+        return Failure(Kind.REFUSED, "N of M must be more than half, and at most all")
+    if request.history:
+        return Failure(Kind.REFUSED, "a sub-query has no history")
+    if len(request.prompt) + len(request.fragment or "") > MAX_PROMPT_BYTES:
+        return Failure(Kind.TOO_LONG, f"a prompt is at most {MAX_PROMPT_BYTES:,} bytes")
+    return None
 
 
 def jobs_for(policy: Policy | None) -> int:

@@ -11,7 +11,7 @@ from frlm_conductor.money.account import Account
 from frlm_conductor.money.quotas import record_spending, today
 from frlm_conductor.runs.recorded import POLICY, policy_hash
 from frlm_conductor.runs.state import Answer
-from frlm_conductor.scheduling.jobs import Attempt
+from frlm_conductor.scheduling.jobs import Attempt, Tally
 from frlm_conductor.trust.commands import Accepted, Poll, Step
 from frlm_protocol import sessions, work
 from frlm_protocol.calls import Failure, Kind, Outcome, Reply, Request
@@ -20,7 +20,15 @@ from frlm_protocol.codec import encode
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.money import Receipts
 from frlm_traces.journal import Journal
-from frlm_traces.recording import BARRED, REFUSED, UNCONFIRMED_NANOS, UNCONFIRMED_TOKENS
+from frlm_traces.recording import (
+    BARRED,
+    CLAIM,
+    GUESS,
+    REFUSED,
+    UNCONFIRMED_NANOS,
+    UNCONFIRMED_TOKENS,
+    UNUSED,
+)
 from frlm_traces.span_schema import Attributes, SpanName
 from frlm_traces.tracing import Span
 
@@ -58,6 +66,21 @@ class Recorder:
             span.payloads["claimed"] = asked.claimed.encode()
         return span
 
+    def open_guess(self, cell: Span, request: Request) -> Span:
+        """It has no key, so no replay reads it. The call that claims it has a span of its own."""
+        attributes = {
+            "gen_ai.request.model": request.model,
+            "gen_ai.request.max_tokens": request.max_tokens,
+            "gen_ai.request.temperature": request.temperature,
+        }
+        given = {name: value for name, value in attributes.items() if value is not None}
+        return self.open_call(cell, GUESS, cast("Attributes", given), request)
+
+    def leave_unused(self, guess: Span, tally: Tally) -> None:
+        self.account.leave_unused(tally)
+        guess.set({UNUSED: True})
+        guess.show()  # again, if it has ended
+
     def open_call(
         self, parent: Span, name: SpanName, attributes: Attributes, request: Request
     ) -> Span:
@@ -88,6 +111,8 @@ class Recorder:
             figures["frlm.answered_by"] = accepted.vote.attempt.span_id
         if value.reused_from is not None:
             span.event("Memory.CacheHit", {"frlm.source": value.reused_from})
+        if value.guessed_in is not None:
+            span.event(CLAIM, {"frlm.source": value.guessed_in})
         if worker:
             figures["frlm.worker.name"] = worker
         if model:

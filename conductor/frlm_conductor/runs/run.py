@@ -56,6 +56,7 @@ class Run:
         self._scope = trio.CancelScope()
         self._keep_result = not replaying
         self._concluding = False
+        self._last_warnings: tuple[str, ...] = ()
         self._context = Context(spec.manifest, services.store)
         self._journal = Journal(None if replaying else services.store)
         replay, stored = Replay(Mode.LIVE), entry.result if replaying else None
@@ -109,8 +110,7 @@ class Run:
             cached=state.cached,
             turns=state.total("turns"),
             usage=account.usage(),
-            # Until the end, a worker with the name that matches nothing may yet join.
-            warnings=held + account.warnings() + (account.unmatched() if self.result else ()),
+            warnings=held + account.warnings() + self._last_warnings,
             question=state.question,
             indexing=state.indexing,
             waiting=state.waiting
@@ -120,7 +120,7 @@ class Run:
         )
 
     async def perform(self) -> None:
-        parts = self.parts
+        parts, started = self.parts, trio.current_time()
         span = self._trace.start("Run.Init", {"frlm.depth": 0, "frlm.run": self.id})
         span.show()
         self._journal.before_commit = partial(parts.recorder.close_books, span)
@@ -153,6 +153,9 @@ class Run:
         )
         if problem := problem or await self._commit(result):
             result = replace(result, status="failed", error=problem)
+        # Until the end, a worker with the name that matches nothing may yet join.
+        self._last_warnings = parts.account.unmatched()
+        self._last_warnings += parts.state.about_look_ahead(trio.current_time() - started)
         self.result = result
 
     async def _answer(self, span: Span) -> Ending:

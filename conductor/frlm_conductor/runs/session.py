@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import trio
@@ -15,7 +15,7 @@ from trio.to_thread import run_sync as in_thread
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.gather import from_texts
-from frlm_conductor.nodes.hosts import SandboxDied, SandboxLost
+from frlm_conductor.nodes.hosts import HostedSandbox, SandboxDied, SandboxLost
 from frlm_conductor.root.loop import Ending, PromptInputs, run_root
 from frlm_conductor.root.outline import outline
 from frlm_conductor.root.prompts import EarlierTurn, tool_line
@@ -397,16 +397,24 @@ class Session:
         else:
             documents = await in_thread(self._context.direct)
         readable = [document.path for document in documents if document.path]
-        request = SandboxRequest(self._depth, options.max_depth - self._depth)
+        depths_below = options.max_depth - self._depth
+
+        @asynccontextmanager
+        async def open_sandbox(span: Span, gives_way: bool = True) -> AsyncIterator[HostedSandbox]:
+            request = SandboxRequest(self._depth, depths_below, gives_way=gives_way)
+            async with run.services.hosts.sandbox(
+                request, span, readable, options.cell_timeout, invited=hosted
+            ) as sandbox:
+                if hosted:
+                    host = sandbox.worker
+                    run.account.readers[Reader(host.name, host.operator, None)] = None
+                yield sandbox
+
         async with (
-            run.services.hosts.sandbox(
-                request, self._span, readable, options.cell_timeout, invited=hosted
-            ) as sandbox,
+            AsyncExitStack() as cleanup,
+            open_sandbox(self._span, run.is_throwaway) as sandbox,
             background() as children,
         ):
-            if hosted:
-                host = sandbox.worker
-                run.account.readers[Reader(host.name, host.operator, None)] = None
             # Siblings that ask the same question are each to draw their own numbers.
             path_hash = hashlib.sha256(self._path.encode()).digest()
             seed = options.seed ^ (int.from_bytes(path_hash[:4]) if self._depth else 0)
@@ -415,7 +423,7 @@ class Session:
                 documents=documents,
                 seed=seed,
                 cell_timeout_s=options.cell_timeout,
-                may_recurse=request.depths_below > 0,
+                may_recurse=depths_below > 0,
                 journalled=run.recording is not None,
                 quorum=options.quorum,
                 # The schema is for the run's own answer.
@@ -428,13 +436,27 @@ class Session:
                 may_show=bool(self._context.manifest.pictures),
             )
             sandbox.post(self._opened)
+            ahead = None
+            if run.guesses:
+                from frlm_conductor.runs.ahead.look_ahead import LookAhead
+
+                about = run, self._path, self._context, self._opened
+                ahead = LookAhead(*about, open_sandbox, self._try_child, children, cleanup)
             connection = SandboxConnection(
-                run, sandbox, self._keys, self._lookups, self._run_child, children
+                run, sandbox, self._keys, self._lookups, self._run_child, children, ahead
             )
             try:
                 yield connection
             finally:
                 connection.close()
+
+    async def _try_child(
+        self, run: RunParts, texts: Store, asked: sessions.Recurse, path: str, parent: Span
+    ) -> None:
+        """Runs a child that this session is expected to start, as a part of another `run`."""
+        twin = Session(run, self._path, self._query, self._context, texts, parent)
+        twin._origins = self._origins
+        await twin._run_child(asked, path, parent)
 
     async def _run_child(self, asked: sessions.Recurse, path: str, parent: Span) -> str | Failure:
         run, context, depth = self._run, self._context, self._depth + 1

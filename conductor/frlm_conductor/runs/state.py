@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from frlm_conductor.money.ledger import AHEAD_SHARE
 from frlm_protocol.calls import TOOL_PREFIX, Failure, Kind
 from frlm_protocol.contexts import Gap, Source
 from frlm_protocol.control import Indexing
@@ -21,6 +22,8 @@ from frlm_protocol.runs import Options, RunResult, RunSpec, SavedFile
 MAX_GAPS = 1000
 MAX_SOURCES = 100_000
 SUSPECT = "suspect"  # how the reason of a gap starts, if it is for answers that came into doubt
+# A run is told of --look-ahead if it spent this much on steps in series.
+_LEAST_IN_SERIES, _LEAST_IN_SERIES_S, _LEAST_IN_SERIES_SHARE = 10, 1.0, 0.5
 # Past one of these no sub-query can be made, so no child run is worth starting.
 _RUN_WIDE_LIMITS = ("max-cost", "max-total-tokens", "quota", "team-quota")
 _NOT_THE_CALLS_FAULT = (Kind.CANCELLED, Kind.DIVERGED, Kind.NO_WORKER)
@@ -55,6 +58,7 @@ class Answer:
     text: str
     provenance: Provenance
     reused_from: int | None = None  # the key of the span of the call that first got it
+    guessed_in: int | None = None  # the key of the span in which it was asked ahead
 
 
 @dataclass(slots=True)
@@ -87,6 +91,8 @@ class RunState:
         self.gaps: list[Gap] = list(spec.manifest.gaps)
         self.sources: dict[Source, None] = {}
         self.files: dict[str, SavedFile] = {}
+        self.look_ahead_off: str | None = None  # why some session went without
+        self._in_series, self._in_series_s = 0, 0.0
         self._spec = spec
         self._options = spec.options
         self._order = 0
@@ -123,7 +129,24 @@ class RunState:
             return self._refuse("max-calls")
         return self._refuse(self._exhausted) if self._exhausted else None
 
+    def admits_guess(self, unclaimed: int, likely_nanos: int) -> bool:
+        """Whether one more call may be asked ahead. It counts only once it is claimed.
+
+        `likely_nanos` is what the run will have spent once its open calls and that one have ended.
+        """
+        if self.phase is not Phase.RUNNING or self._exhausted:
+            return False
+        if (above := self._options.confirm_above) is not None and likely_nanos > (
+            self._approved_nanos + nanos(above) * AHEAD_SHARE
+        ):
+            return False
+        return self.admitted + unclaimed + 1 <= self._options.max_calls * AHEAD_SHARE
+
     # What has happened.
+
+    def waited_for_one(self, taken_s: float) -> None:
+        """A program had one sub-query or child under way, and nothing beside it."""
+        self._in_series, self._in_series_s = self._in_series + 1, self._in_series_s + taken_s
 
     def next_order(self) -> int:
         self._order += 1
@@ -196,6 +219,19 @@ class RunState:
             self._become(Phase.RUNNING)
 
     # The end.
+
+    def about_look_ahead(self, taken_s: float) -> tuple[str, ...]:
+        """What the user should know of it, for a run that took so long."""
+        if self.look_ahead_off:
+            return (f"--look-ahead was off, as {self.look_ahead_off}",)
+        if self._options.look_ahead or self._in_series < _LEAST_IN_SERIES:
+            return ()
+        if self._in_series_s < max(_LEAST_IN_SERIES_S, taken_s * _LEAST_IN_SERIES_SHARE):
+            return ()
+        return (
+            f"most of the run's time went on {self._in_series:,} calls, one after another; "
+            "--look-ahead asks together those that do not depend on each other",
+        )
 
     def answers(self) -> Counter[Provenance]:
         return sum((session.answers for session in self.sessions.values()), Counter())

@@ -2,6 +2,7 @@
 
 Jobs that the same lanes can serve stand in one line, so a job that must wait holds up only its
 like. The next turn goes to the client, and then the run, with the fewest attempts in flight.
+A job that gives way has its turn after all others, of whichever client.
 
 A job that avoids some worker or operator gets a line apart only once that has held it up. Or else
 a large fleet's audits and retries would make a line each, and every turn looks at all lines.
@@ -15,7 +16,7 @@ from frlm_conductor.scheduling.fleet import Fleet, Route
 from frlm_conductor.scheduling.jobs import Job, State
 
 # The two sets are the workers or parties, and the operators, that its jobs avoid.
-Line = tuple[Route, int, bool, bool, frozenset[str], frozenset[str]]
+Line = tuple[Route, int, bool, bool, bool, frozenset[str], frozenset[str]]
 
 _NOBODY: frozenset[str] = frozenset()
 
@@ -23,7 +24,7 @@ _NOBODY: frozenset[str] = frozenset()
 def line_of(job: Job) -> Line:
     apart = frozenset(op for op, holder in (job.apart or {}).items() if holder is not job)
     avoided = job.shunned | job.refusers
-    return job.route, job.size_class, job.urgent, job.optional, avoided, apart
+    return job.route, job.size_class, job.urgent, job.optional, job.gives_way, avoided, apart
 
 
 class Backlog:
@@ -38,7 +39,9 @@ class Backlog:
     def add(self, job: Job, now: float, *, first: bool = False) -> None:
         if job.state is not State.QUEUED:
             job.become(State.QUEUED, now)
-        line = self._line((job.route, job.size_class, job.urgent, job.optional, _NOBODY, _NOBODY))
+        line = self._line(
+            (job.route, job.size_class, job.urgent, job.optional, job.gives_way, _NOBODY, _NOBODY)
+        )
         if first:
             job.ticket = -next(self._tickets)
             line.appendleft((job.ticket, job))
@@ -101,8 +104,15 @@ class Backlog:
         del self._lines[key]
         return None
 
-    def _rank(self, turn: tuple[Job, Line]) -> tuple[int, int, int, bool, int]:
+    def _rank(self, turn: tuple[Job, Line]) -> tuple[bool, int, int, int, bool, int]:
         job = turn[0]
         client, run = job.route.client, job.route.run
         last = self._last_turn.get(run, 0)
-        return self._clients[client], self._runs[run], last, not job.urgent, job.ticket
+        return (
+            job.gives_way,
+            self._clients[client],
+            self._runs[run],
+            last,
+            not job.urgent,
+            job.ticket,
+        )

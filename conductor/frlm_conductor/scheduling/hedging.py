@@ -54,7 +54,7 @@ class Hedging:
                     break
                 if job.state is not State.RUNNING or len(job.attempts) > 1 or job.failures:
                     continue
-                if self._fleet.is_full(route, job.size_class):
+                if job.gives_way or self._fleet.is_full(route, job.size_class):
                     continue
                 workers = missed.setdefault(line_of(job), set())
                 if len(workers) == 2 or attempt.lane.worker in workers:

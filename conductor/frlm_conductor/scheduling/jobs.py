@@ -78,6 +78,15 @@ class Trial:
 
 
 @dataclass(eq=False, slots=True)
+class Tally:
+    """What the jobs of a call that was asked ahead have come to."""
+
+    calls: int = 0
+    cost_nanos: int = 0
+    is_unused: bool = False  # the program never asked it
+
+
+@dataclass(eq=False, slots=True)
 class Job:
     route: Route
     request: Request
@@ -89,6 +98,8 @@ class Job:
     urgent: bool = False  # an answer that is already in hand waits for it
     optional: bool = False  # an audit, which waits for no worker to wake
     passes: int = 1  # how many times a model may read it
+    gives_way: bool = False  # nobody needs it yet: it gets only spare slots and spare money
+    tally: Tally | None = None
     state: State = State.NEW
     attempts: list["Attempt"] = field(default_factory=list)  # those still open
     ticket: int = 0  # its place in the backlog

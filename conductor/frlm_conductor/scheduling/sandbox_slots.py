@@ -7,7 +7,8 @@ large enough for a whole line of descent.
 
 Runs share the slots. A run *needs* one for its top session, and for a child that is deeper than all
 of its running sessions. Any other child only makes the run faster, so it waits while a run that
-holds fewer slots does, and leaves room for a new run to start at once.
+holds fewer slots does, and leaves room for a new run to start at once. A session that only
+looks ahead comes after all of those, and leaves half of its host free.
 """
 
 from collections import Counter, OrderedDict, defaultdict
@@ -23,12 +24,14 @@ class SandboxRequest:
     depths_below: int
     run: int = 0
     host: str | None = None
+    gives_way: bool = False
 
 
 class _Line(NamedTuple):
     run: int
     depth: int
     depths_below: int
+    gives_way: bool
 
 
 class SandboxSlots:
@@ -62,7 +65,7 @@ class SandboxSlots:
         elif request in self._granted:
             self._granted.remove(request)
             self._free[request.host] += 1
-            self._held[request.run] -= Counter([request.depth])
+            self._held[request.run] -= Counter({request.depth: not request.gives_way})
             if not self._held[request.run]:
                 del self._held[request.run]
 
@@ -74,7 +77,7 @@ class SandboxSlots:
             self._leave_line(request)
             request.host = max(free := self._open_to_more(), key=free.__getitem__)
             self._free[request.host] -= 1
-            self._held[request.run][request.depth] += 1
+            self._held[request.run] += Counter({request.depth: not request.gives_way})
             self._granted.add(request)
             granted.append(request)
         return granted
@@ -91,18 +94,21 @@ class SandboxSlots:
                 if passed_over:
                     continue
                 to_leave += min(max_depth + 1, int(self.total * _MOST_KEPT_SHARE))
+            if line.gives_way:
+                to_leave = max(max_depth + 1, max(self._sizes.values(), default=0) // 2)
             if self._spare(max_depth) > to_leave:
                 return line
             passed_over = True
         return None
 
-    def _rank(self, line: _Line) -> tuple[bool, int, int]:
+    def _rank(self, line: _Line) -> tuple[bool, bool, int, int]:
         """A child that its run needs comes first, so that the runs which hold slots can end."""
         held = self._held[line.run].total() if line.run in self._held else 0
-        return not (line.depth and self._is_needed(line)), held, -line.depth
+        return line.gives_way, not (line.depth and self._is_needed(line)), held, -line.depth
 
     def _is_needed(self, line: _Line) -> bool:
-        return not line.depth or line.depth > max(self._held.get(line.run, ()), default=0)
+        deepest = max(self._held.get(line.run, ()), default=0)
+        return not line.gives_way and (not line.depth or line.depth > deepest)
 
     def _leave_line(self, request: SandboxRequest) -> None:
         line = _line_of(request)
@@ -122,4 +128,4 @@ class SandboxSlots:
 
 
 def _line_of(request: SandboxRequest) -> _Line:
-    return _Line(request.run, request.depth, request.depths_below)
+    return _Line(request.run, request.depth, request.depths_below, request.gives_way)

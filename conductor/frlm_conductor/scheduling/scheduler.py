@@ -136,11 +136,18 @@ class Scheduler:
     # Events from runs.
 
     def submit(self, job: Job, now: float) -> None:
-        job.trial = self._misfits.trial_of(job)
+        job.trial = None if job.gives_way else self._misfits.trial_of(job)
         if failure := self._hopeless(job, now):
             self._book.settle(job, failure, now)
         else:
             self._backlog.add(job, now)
+            self._stirred = True
+
+    def promote(self, job: Job, now: float) -> None:
+        """A job that gave way is now needed."""
+        job.gives_way, job.trial = False, self._misfits.trial_of(job)
+        if job.state is State.QUEUED and not self._reconsider(job, now):
+            self._backlog.add(job, now, first=True)
             self._stirred = True
 
     def cancel(self, job: Job, failure: Failure, now: float) -> None:
@@ -199,7 +206,7 @@ class Scheduler:
 
     def obstacle(self, run: str) -> str | None:
         """What the run's calls are waiting for, unless it is just their answers."""
-        jobs = self._backlog.heads(run)
+        jobs = [job for job in self._backlog.heads(run) if not job.gives_way]
         for job in jobs:
             if why := routing.obstacle(self.fleet, job):
                 return why

@@ -7,9 +7,11 @@ from frlm_traces.analysis.reading import (
     ATTEMPT,
     CALL,
     CHECKS,
+    GUESS,
     TURN,
     Spend,
     cache_source,
+    claim_source,
     duration_ms,
     require_span,
     span_at,
@@ -105,7 +107,7 @@ def explain(spans: Spans, run_number: int, span_id: int) -> Explanation:
         told.cached_from, first = _origin(spans, span)
         if first:
             _add_work(spans, first, told)
-    elif span.name in (CALL, TURN):
+    elif span.name in (CALL, GUESS, TURN):
         told.spend = _add_work(spans, span, told)
     elif span.name == ATTEMPT:
         told.attempts, told.spend = [_attempt(spans, span, None)], spend_of(span)
@@ -126,7 +128,10 @@ def _origin(spans: Spans, call: StoredSpan) -> tuple[CacheSource, StoredSpan | N
 
 
 def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:
-    run_number, accepted = split_key(call.key)[0], call.attributes.get("frlm.answered_by")
+    run_number = split_key(call.key)[0]
+    if guess := claim_source(call):
+        call = span_at(spans, run_number, split_key(guess)[1]) or call
+    accepted = call.attributes.get("frlm.answered_by")
     checks: dict[int | None, Check] = {}
     spend, parents = Spend(), [call.id]
     while parents:

@@ -17,6 +17,7 @@ from frlm_traces.analysis.reading import (
     CALL,
     CELL,
     CHECKS,
+    GUESS,
     SESSION,
     TURN,
     asked_in,
@@ -41,6 +42,7 @@ _OWN_TIME = {
     CELL: "code",
     BATCH: "code",
     CALL: "waiting for a worker",
+    GUESS: "waiting for a worker",
     TURN: "waiting for a worker",
 }
 
@@ -215,7 +217,7 @@ def _money(roots: list[Step], steps: list[Step]) -> Finding | None:
         for child in step.children:
             if child.name == ATTEMPT:
                 by_model[child.model] += child.cost_nanos
-            elif child.name in (CALL, TURN) and child.cost_nanos:
+            elif child.name in (CALL, GUESS, TURN) and child.cost_nanos:
                 own[child if child.name == TURN else step] += child.cost_nanos
                 for attempt in child.attempts():
                     by_use[_use(attempt, child)] += attempt.cost_nanos
@@ -226,7 +228,9 @@ def _money(roots: list[Step], steps: list[Step]) -> Finding | None:
     ] or own.most_common(1)
     details = [f"by model: {_shares(by_model)}"] if len(by_model) > 1 else []
     for step, cost in dearest:
-        calls = [child for child in step.children if child.name == CALL and child.cost_nanos]
+        calls = [
+            child for child in step.children if child.name in (CALL, GUESS) and child.cost_nanos
+        ]
         calls = calls or [step]
         read = sum(call.input_tokens for call in calls) // len(calls)
         written = sum(call.output_tokens for call in calls) // len(calls)
@@ -239,6 +243,8 @@ def _money(roots: list[Step], steps: list[Step]) -> Finding | None:
 
 
 def _use(attempt: Step, call: Step) -> str:
+    if call.unused:
+        return "calls asked ahead and unused"
     if attempt.id == call.answered_by:
         return "root turns" if call.name == TURN else "sub-queries"
     return "discarded attempts" if attempt in call.children else "votes and checks"

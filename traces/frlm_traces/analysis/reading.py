@@ -14,6 +14,7 @@ CELL: Final = "Env.Exec"
 DONE: Final = "Run.Done"
 BATCH: Final = "SubQuery.Collect"
 CALL: Final = "SubQuery.Submit"
+GUESS: Final = "SubQuery.Ahead"
 ATTEMPT: Final = "SubQuery.Execute"
 SEARCH: Final = "Env.SelectFragments"
 LOAD: Final = "Env.LoadFragment"
@@ -77,6 +78,12 @@ def cache_source(call: StoredSpan) -> int | None:
         if name == "Memory.CacheHit":
             return int(figures["frlm.source"])
     return None
+
+
+def claim_source(call: StoredSpan) -> int | None:
+    """The key of the span in which it was asked ahead."""
+    claims = (figures for name, _, figures in call.events if name == "SubQuery.Claim")
+    return next((figures["frlm.source"] for figures in claims), None)
 
 
 def is_embedding(span: StoredSpan) -> bool:

@@ -25,6 +25,7 @@ class Step(Struct, gc=False, eq=False):
     calls: int = 0
     failed: int = 0
     cached: int = 0
+    unused: int = 0  # calls that were asked ahead
     input_tokens: int = 0
     output_tokens: int = 0
     cost_nanos: int = 0
@@ -48,6 +49,7 @@ class Step(Struct, gc=False, eq=False):
         self.calls += other.calls
         self.failed += other.failed
         self.cached += other.cached
+        self.unused += other.unused
         self.input_tokens += other.input_tokens
         self.output_tokens += other.output_tokens
         self.cost_nanos += other.cost_nanos
@@ -82,6 +84,7 @@ def _step(span: StoredSpan) -> Step:
     end_ns = span.end_ns or span.start_ns
     step = Step(span.id, intern(span.name), span.start_ns, end_ns, span.end_ns is None, failure)
     step.answered_by = figures.get("frlm.answered_by")
+    step.unused = int("frlm.unused" in figures)
     if span.name == CALL:
         step.place, step.sampled = (
             figures.get("frlm.place"),

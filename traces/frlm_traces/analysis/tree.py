@@ -11,6 +11,7 @@ from frlm_traces.analysis.reading import (
     BATCH,
     CALL,
     CELL,
+    GUESS,
     SEARCH,
     SESSION,
     TURN,
@@ -42,6 +43,7 @@ class Line(Struct):
     tokens: int
     cost_nanos: int
     text: str
+    unused: int
 
 
 class _Fold(Step):
@@ -61,7 +63,9 @@ def outline(spans: Spans, run_number: int, roots: list[Step], *, folded: bool) -
             count, text = 1, _text(spans, span, step, resumed)
         tokens = step.input_tokens + step.output_tokens
         figures = step.calls, step.failed, step.cached, tokens, step.cost_nanos
-        yield Line(step.id, depth, step.name, count, step.ms, step.is_open, *figures, text)
+        yield Line(
+            step.id, depth, step.name, count, step.ms, step.is_open, *figures, text, step.unused
+        )
         below = step.children if shown is None else shown.get(step, ())
         pending += [(child, depth + 1, resumed) for child in reversed(below)]
 
@@ -79,7 +83,7 @@ def _unfolded(tops: Sequence[Step]) -> dict[Step, Sequence[Step]]:
 
 
 def _under(step: Step) -> Sequence[Step]:
-    if isinstance(step, _Fold) or step.name in (CALL, TURN):
+    if isinstance(step, _Fold) or step.name in (CALL, GUESS, TURN):
         return step.children if isinstance(step, _Fold) else ()
     by_name = defaultdict(list)
     for child in step.children:
@@ -143,7 +147,7 @@ def _text(spans: Spans, span: StoredSpan, step: Step, resumed: bool) -> str:
         return f"batch of {size:,}{fewer}"
     if is_embedding(span):
         return f"embeds {plural(figures.get('frlm.size', 0), 'text')}"
-    if span.name == CALL and "answer" in span.payloads:
+    if span.name in (CALL, GUESS) and "answer" in span.payloads:
         asked = " ".join(start_of("fragment" if "fragment" in span.payloads else "prompt").split())
         return f"{asked[:24]}{'…' * (len(asked) > 24)} → {start_of('answer')}"
     if span.name == TURN:

@@ -6,13 +6,14 @@ import linecache
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, ModuleType
 
 from msgspec.structs import asdict
 
 from frlm_protocol.functions import function_names, reader_names
-from frlm_protocol.sessions import CellDone, Exec
+from frlm_protocol.sessions import CellDone, Doubt, Exec
 from frlm_worker.runtime import api, printing
 from frlm_worker.runtime.caller_tools import stand_in_for
 from frlm_worker.runtime.determinism import Clock, program_builtins
@@ -56,6 +57,14 @@ class Cells:
         self._grounding = Grounding(["context", "files", *reader_names(), *tools], predefined)
         self._grounds = Grounds()
         self._written = WrittenFiles() if session.opened.saves_written else None
+        self._rewrite: Callable[[list[ast.stmt]], list[ast.stmt]] = list
+        if session.opened.is_scout:
+            from frlm_worker.runtime.ahead.rewriting import Rewriter
+            from frlm_worker.runtime.ahead.tracker import Tracker
+
+            session.tracker = Tracker(session.namespace, lambda: session.channel.send(Doubt()))
+            session.tracker.install()
+            self._rewrite = Rewriter(session.tracker).rewrite
         self._restore_names()
         self._install_env()
         threading.excepthook = self._report_thread
@@ -146,7 +155,9 @@ class Cells:
             self._grounds = self._grounding.follow(tree)
         shown = []
         if cell.interactive and tree.body and isinstance(tree.body[-1], ast.Expr):
-            shown = [compile(ast.Interactive([tree.body.pop()]), cell.filename, "single")]
+            last = ast.Interactive(self._rewrite([tree.body.pop()]))
+            shown = [compile(last, cell.filename, "single")]
+        tree.body = self._rewrite(tree.body)
         return [compile(tree, cell.filename, "exec"), *shown]
 
     def _take_answer(self, answer: dict[str, object], error: str | None) -> str | None:

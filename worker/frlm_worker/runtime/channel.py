@@ -10,6 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from frlm_protocol import sessions as wire
+from frlm_worker.runtime.ahead.unknown import Needed
 from frlm_worker.runtime.watchdog import TICK_S, CellEnded, Watchdog
 
 HEARTBEAT_S = 1.0
@@ -96,6 +97,8 @@ class Channel:
         if found.error == wire.CHECKPOINT.message:
             self._watchdog.end_cell()
             self._watchdog.check()
+        if found.error == wire.NOT_KNOWN:
+            raise Needed
         if found.error is not None:
             raise ValueError(found.error)
         return found

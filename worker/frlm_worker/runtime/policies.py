@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from frlm_protocol import checks
 from frlm_protocol.calls import MAX_REPLY_BYTES, Failure, Request
 from frlm_protocol.checks import MAX_VOTERS, Policy, Status, Tier
+from frlm_protocol.sessions import UNANSWERED
+from frlm_worker.runtime.ahead.unknown import Needed
 from frlm_worker.runtime.answers import job_of
 from frlm_worker.runtime.arguments import checked_count, checked_name
 from frlm_worker.runtime.jobs import Job, PolicyLike, Template
@@ -84,6 +86,8 @@ def _verdict(job: Job) -> Verdict:
     outcome = current().dispatcher.run_one(job)
     if isinstance(outcome, Failure):
         return Verdict("unchecked", f"{outcome.kind}: {outcome.message}")
+    if job.order == UNANSWERED:
+        raise Needed
     found = msgspec.json.decode(outcome, type=checks.Verdict)
     return Verdict(found.status, found.reason)
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, Unpack, cast, overload
 from msgspec.structs import replace
 
 from frlm_protocol.calls import MARKET, MAX_PROMPT_BYTES, TOOL_PREFIX, Failure
+from frlm_protocol.sessions import UNANSWERED
 from frlm_worker.runtime.answers import answer_to, forgetful
 from frlm_worker.runtime.arguments import (
     checked_count,
@@ -260,4 +261,6 @@ def _run_batch(jobs: list[Job], quorum: float = 1.0, first_slot: int = 0) -> lis
 def _value(job: Job, outcome: Outcome) -> Any:
     if isinstance(outcome, Failure):
         raise SubQueryError(outcome.kind, outcome.message)
+    if job.order == UNANSWERED and (tracker := current().tracker):
+        return tracker.answer()
     return answer_to(job, outcome)

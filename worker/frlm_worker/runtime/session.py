@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from frlm_protocol.errors import UsageError
 from frlm_protocol.sessions import MAX_EMITTED_BYTES, MAX_ROW_BYTES, Emit, Open
@@ -18,6 +18,9 @@ from frlm_worker.runtime.sources import Sources
 from frlm_worker.runtime.texts import whole
 from frlm_worker.runtime.values import json_text, size_bytes
 from frlm_worker.runtime.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from frlm_worker.runtime.ahead.tracker import Tracker
 
 MAX_FINAL_BYTES = 16 * 2**20
 
@@ -40,6 +43,7 @@ class Session:
     emitted_rows: int = 0  # by the current cell
     saved: set[str] = field(default_factory=set)  # files' names
     is_rebuilding: bool = False  # the cell is an earlier turn's, whose results the user has
+    tracker: "Tracker | None" = None  # only a scout has one
 
     active: ClassVar["Session | None"] = None
 

@@ -1,0 +1,1 @@
+"""--look-ahead: calls that are asked before the program reaches them. Each is called a guess."""
