@@ -70,9 +70,9 @@ def speedup(
                     psutil.Process(worker.pid).nice(nice)
                     joined += 1
             everyone = [psutil.Process(), *psutil.Process().children()]
-            before_s = sum(map(_cpu_s, everyone))
+            before_s = sum(map(processor_s, everyone))
             taken_s = run_s(machine, size * SLOTS * calls, audit)
-            cpu_s = sum(map(_cpu_s, everyone)) - before_s
+            cpu_s = sum(map(processor_s, everyone)) - before_s
             one_s = one_s or taken_s
             lines.append(
                 f"{size:>6,} in {taken_s:.2f} s: {size * one_s / taken_s:.1f} times as fast, "
@@ -102,10 +102,10 @@ def _time_crowd(
     machine: Machine, size: int, call_s: float, calls: int, audit: float | None, nice: int
 ) -> list[str]:
     conductor = psutil.Process(machine.conductor().pid)
-    codes = _invites(machine, size)
+    codes = invites(machine, size)
     with ExitStack() as stack:
         resident = stack.enter_context(_watch_memory(conductor))
-        empty_bytes, empty_cpu_s = conductor.memory_info().rss, _cpu_s(conductor)
+        empty_bytes, empty_cpu_s = conductor.memory_info().rss, processor_s(conductor)
         command = [sys.executable, "-m", "benchmarks.crowd", str(call_s)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         hosts = [
@@ -118,9 +118,9 @@ def _time_crowd(
         if any(host.stdout.readline() != "joined\n" for host in hosts):
             raise SystemExit("some of the workers did not join")
         link_bytes = (conductor.memory_info().rss - empty_bytes) / size
-        joined_cpu_s = _cpu_s(conductor)
+        joined_cpu_s = processor_s(conductor)
         taken_s = run_s(machine, calls, audit)
-        run_cpu_s = _cpu_s(conductor) - joined_cpu_s
+        run_cpu_s = processor_s(conductor) - joined_cpu_s
         reports = [json.loads(host.communicate("\n")[0]) for host in hosts]
     # A call counts for its nominal length, so a worker that is slow to wake gains nothing by it.
     began = [at for report in reports for at in report["began"]]
@@ -136,7 +136,7 @@ def _time_crowd(
     ]
 
 
-def _invites(machine: Machine, count: int) -> list[str]:
+def invites(machine: Machine, count: int) -> list[str]:
     """As `frlm invite` makes them, without a process for each."""
     first = InviteCode.decode(machine.invite())
     with Store(machine.home) as store:
@@ -148,7 +148,7 @@ def _invites(machine: Machine, count: int) -> list[str]:
     return [replace(first, secret=secret).encode() for secret in secrets]
 
 
-def _cpu_s(process: psutil.Process) -> float:
+def processor_s(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:2])
 
 

@@ -19,6 +19,7 @@ from frlm_protocol.invites import InviteCode
 from frlm_traces.own_keys import remember_key
 
 DEFAULT_PORT = 7465
+DEFAULT_HTTP_PORT = 7466
 VERSION = 1  # of conductor.json and joined.json
 
 # FRLM_HOME may hold the user's other files too, so its own mode is left alone, and frlm's entries
@@ -40,6 +41,7 @@ class Listening(msgspec.Struct):
     addresses: tuple[str, ...]  # for invites; the first works from this machine
     relays: tuple[str, ...] = ()
     confined: bool = True  # false with --no-sandbox
+    http: str | None = None  # where this machine reaches its HTTP front, as HOST:PORT
     version: int = VERSION
 
     @property

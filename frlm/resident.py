@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import socket
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 import trio
@@ -32,6 +33,7 @@ async def serve_conductor(
     *,
     confined: bool,
     http: str | None = None,
+    on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     from frlm_protocol.links.tls import Certificate
     from frlm_protocol.links.websocket import serve
@@ -46,10 +48,10 @@ async def serve_conductor(
         certificate = Certificate.load(home.keys)
         host, listeners = await _listen(home, listen)
         port = listeners[0].socket.getsockname()[1]
-        listening = Listening(
-            host, port, tuple(_join(each, port) for each in _reachable(host)), relays, confined
-        )
-        home.record(listening)
+        addresses = tuple(_join(each, port) for each in _reachable(host))
+        bound = front and front.getsockname()
+        page = _join(_reachable(bound[0])[0], bound[1]) if bound else None
+        home.record(Listening(host, port, addresses, relays, confined, page))
         async with (
             open_sandboxes(confined=confined) as sandboxes,
             open_models(options, on_preparing) as models,
@@ -75,6 +77,7 @@ async def serve_conductor(
                 nursery.start_soon(
                     serve_http, front, Front(home, conductor.registry, access, confined)
                 )
+            nursery.start_soon(trio.to_thread.run_sync, on_ready)
             await serve(listeners, certificate, conductor.attend)
 
 

@@ -19,7 +19,7 @@ from frlm.cli.terminal import log_to_stderr, until_signalled
     "--http",
     metavar="HOST:PORT",
     envvar="FRLM_HTTP",
-    help="Serve OpenAI's chat API, /v1/runs and /metrics here. `frlm token` makes a token.",
+    help="Serve the console, OpenAI's chat API, /v1/runs and /metrics here.",
 )
 @click.option(
     "--relay",

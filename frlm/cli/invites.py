@@ -80,9 +80,9 @@ def invite(
       frlm worker $(frlm invite --venue datacenter --trusted)
     """
     from frlm.home import Home, split_address
+    from frlm.inviting import check_relayed, invite_code
     from frlm_conductor.nodes.admission import create_invite
-    from frlm_protocol.invites import NOT_BY_RELAY, SWARM, InviteCode, invite_id
-    from frlm_protocol.links.tls import Certificate
+    from frlm_protocol.invites import invite_id
 
     with conductors_store(changes=False) as store:
         if listing:
@@ -99,10 +99,8 @@ def invite(
         time.sleep(0.05)
     if listening is None:
         raise UsageError(f"no conductor has run in {home.path}; start `frlm conductor` first")
-    if via == "relay" and role == "client":
-        raise UsageError(NOT_BY_RELAY)
-    if via == "relay" and not listening.relays:
-        raise UsageError("the conductor uses no relay; start it with `frlm conductor --relay URL`")
+    if via == "relay":
+        check_relayed(listening, role)
     with conductors_store(changes=team_quota is not None) as store:
         secret = create_invite(
             store,
@@ -114,13 +112,7 @@ def invite(
             user=user,
             quota=limits,
         )
-    key, pin = home.key(), Certificate.load(home.keys).pin
-    if via == "relay":
-        code = InviteCode(
-            key.public, secret, role, (), pin, listening.relays, key.derive(SWARM).secret
-        )
-    else:
-        code = InviteCode(key.public, secret, role, addresses or listening.addresses, pin)
+    code = invite_code(home, listening, secret, role, addresses, relayed=via == "relay")
     if as_json:
         show_json({"id": invite_id(secret), "code": code.encode()})
     else:

@@ -43,7 +43,7 @@ class Bodies:
         body, quotes, more = bytearray(), 0, True
         try:
             while more:
-                piece, more = await _next_piece(request)
+                piece, more = await next_piece(request)
                 self._check(len(piece), len(body))
                 body += piece
                 self._held_bytes += len(piece)
@@ -59,6 +59,14 @@ class Bodies:
             raise _too_large(f"{MAX_BODY_BYTES:,} bytes")
         if self._held_bytes + more_bytes > MAX_HELD_BYTES:
             raise busy(f"{MAX_HELD_BYTES:,} bytes of request bodies at once")
+
+
+def parameters(request: Request, shape: type[T]) -> T:
+    """Those in the address, after its `?`."""
+    try:
+        return msgspec.convert(dict(request.query_params), shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(f"{error!s:.500}. /v1/openapi.json describes the parameters") from None
 
 
 def one_of(*values: object) -> msgspec.Meta:
@@ -78,7 +86,7 @@ def schema_in(raw: msgspec.Raw, param: str) -> dict[str, Any] | None:
         raise invalid(f"{param} is to be a JSON Schema, as an object: {error}", param) from None
 
 
-async def _next_piece(request: Request) -> tuple[bytes, bool]:
+async def next_piece(request: Request) -> tuple[bytes, bool]:
     """The next bytes of a request's body, and whether more follow."""
     with trio.move_on_after(STALL_S):
         message = await request.receive()

@@ -1,33 +1,13 @@
 """The routes under `/v1`: one table, which both serves and describes them."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
-
-from starlette.requests import Request
-from starlette.responses import Response
-
-from frlm.http import chat, runs
-from frlm.http.callers import Caller
+from frlm.http import chat, console_routes, new_runs, runs
 from frlm.http.chat_requests import ChatRequest
+from frlm.http.operation import Operation
 from frlm.http.replies import ErrorReply
 from frlm.result import Result
+from frlm_protocol.runs import Estimate
 
 _TEXT, _QUESTION = "The vault code is 7391.", "What is the vault code?"
-
-
-class Operation(NamedTuple):
-    name: str
-    method: str
-    path: str
-    respond: Callable[[Request, Caller], Awaitable[Response]]
-    summary: str
-    gives: Any = None
-    takes: Any = None
-    status: int = 200
-    events: tuple[Any, ...] = ()  # the data of its server-sent events
-    errors: tuple[int, ...] = ()  # but for those that any route, or any body, can meet
-    resumes: bool = False  # by Last-Event-ID
-    example: dict[str, Any] | None = None  # of a body
 
 
 OPERATIONS = (
@@ -46,12 +26,18 @@ OPERATIONS = (
         },
     ),
     Operation(
-        "startRun", "POST", "/v1/runs", runs.start, "Start a run", runs.Run,
-        takes=runs.NewRun, status=202, errors=(403,), example={"query": _QUESTION, "text": _TEXT},
+        "startRun", "POST", "/v1/runs", new_runs.start, "Start a run", runs.Run,
+        takes=runs.NewRun, status=202, errors=(404,), example={"query": _QUESTION, "text": _TEXT},
     ),
     Operation(
-        "listRuns", "GET", "/v1/runs", runs.listing, "List this token's runs, newest first",
-        runs.RunList,
+        "estimateRun", "POST", "/v1/estimates", new_runs.estimate,
+        "Say what a run would take, and call no model", Estimate,
+        takes=runs.NewRun, errors=(404, 409), example={"query": _QUESTION, "text": _TEXT},
+    ),
+    Operation(
+        "resumeRun", "POST", "/v1/runs/{run}/resume", new_runs.resume,
+        "Go on with a run that has stopped, and ask again what failed", runs.Run,
+        takes=new_runs.Resumption, status=202, errors=(404, 409), example={},
     ),
     Operation(
         "getRun", "GET", "/v1/runs/{run}", runs.show, "Describe a run, with its result", runs.Run,
@@ -72,4 +58,5 @@ OPERATIONS = (
         "Delete a run, and erase the text that no other run holds", runs.Deleted,
         errors=(404, 409),
     ),
+    *console_routes.OPERATIONS,
 )  # fmt: skip

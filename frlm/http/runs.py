@@ -13,7 +13,7 @@ from starlette.responses import Response
 from frlm.client.client import Client
 from frlm.client.events import Event
 from frlm.client.inputs import MAX_PROGRAM_BYTES, built_in
-from frlm.http.bodies import ABSENT, Schema, one_of, schema_in
+from frlm.http.bodies import ABSENT, Schema, one_of
 from frlm.http.callers import Caller
 from frlm.http.replies import Problem, invalid, reply
 from frlm.http.streams import Emit, EventStream
@@ -70,16 +70,15 @@ class NewRun(Struct, forbid_unknown_fields=True):
     source: Annotated[str, Meta(max_length=MAX_PROGRAM_BYTES)] | None = None
     options: RunOptions | None = None
     follows: _Name | None = None
+    upload: Annotated[str, Meta(description="Its files are the context")] | None = None
+    reuses: Annotated[str, Meta(description="A run whose context this one has")] | None = None
+    learns_from: Annotated[str, Meta(description="A run whose corrections teach")] | None = None
 
 
 class Run(RunSummary, frozen=True):
     """`status` is running, interrupted, or that of the result, which is null until the end."""
 
     result: Result | None
-
-
-class RunList(Struct):
-    runs: list[RunSummary]
 
 
 class Deleted(Struct):
@@ -98,6 +97,10 @@ class Progress(Struct):
     waiting: str | None
     warnings: tuple[str, ...]
 
+    @classmethod
+    def of(cls, news: control.Progress) -> "Progress":
+        return cls(*(getattr(news, name) for name in cls.__struct_fields__))
+
 
 class Rows(Struct):
     """The data of a `rows` event. They take the place of all rows from number `first` on."""
@@ -106,42 +109,28 @@ class Rows(Struct):
     rows: list[dict[str, Any]]
 
 
-async def start(request: Request, caller: Caller) -> Response:
-    async with caller.front.bodies.read(request, NewRun) as asked:
-        options = asdict(asked.options or RunOptions())
-        options["schema"] = schema_in(options["schema"], "options.schema")
-        program = _program(asked, confined=caller.front.confined)
-        run = await caller.start(
-            asked.query, program, _texts(asked), options, follows=asked.follows
-        )
-    return reply(await _run(caller.client, run), 202, {"Location": f"/v1/runs/{run}"})
-
-
-async def listing(request: Request, caller: Caller) -> Response:
-    return reply(RunList(await caller.client.runs()))
-
-
 async def show(request: Request, caller: Caller) -> Response:
-    return reply(await _run(caller.client, await caller.find(request.path_params["run"])))
+    return reply(await described(caller.client, caller.entry(request.path_params["run"]).run))
 
 
 async def cancel(request: Request, caller: Caller) -> Response:
-    run = await caller.find(request.path_params["run"])
+    run = caller.entry(request.path_params["run"]).run
     await caller.client.cancel(run)
-    return reply(await _run(caller.client, run))
+    return reply(await described(caller.client, run))
 
 
 async def delete(request: Request, caller: Caller) -> Response:
-    run = await caller.find(request.path_params["run"])
+    run = caller.entry(request.path_params["run"]).run
     if (await caller.client.describe(run)).status == "running":
         message = f"run {run} is still going; POST /v1/runs/{run}/cancel first"
         raise Problem(409, "run_is_live", message)
     await caller.client.delete(run)
+    await caller.in_thread(caller.front.uploads.sweep)
     return reply(Deleted(run))
 
 
 async def events(request: Request, caller: Caller) -> Response:
-    run = await caller.find(request.path_params["run"])
+    run = caller.entry(request.path_params["run"]).run
     last = request.headers.get("last-event-id") or "0"
     if last == _END:
         return Response(status_code=204)  # which tells an EventSource not to come back
@@ -150,7 +139,7 @@ async def events(request: Request, caller: Caller) -> Response:
     return EventStream(lambda emit: _follow(caller, run, int(last), emit))
 
 
-def _program(asked: NewRun, *, confined: bool) -> Program | None:
+def program_of(asked: NewRun, *, confined: bool) -> Program | None:
     if asked.source is None:
         if not asked.query.strip():
             raise invalid("give a query, or a program's source", "query")
@@ -164,7 +153,7 @@ def _program(asked: NewRun, *, confined: bool) -> Program | None:
     return Program("program.py", asked.source)
 
 
-def _texts(asked: NewRun) -> dict[str, str]:
+def texts_of(asked: NewRun) -> dict[str, str]:
     files = asked.files + ([] if asked.text is None else [File("text", asked.text)])
     texts = {file.name: file.text for file in files}
     if len(texts) < len(files):
@@ -172,7 +161,7 @@ def _texts(asked: NewRun) -> dict[str, str]:
     return texts
 
 
-async def _run(client: Client, run: str) -> Run:
+async def described(client: Client, run: str) -> Run:
     summary = await client.describe(run)
     return Run(**asdict(summary), result=await client.attach(run) if summary.ended else None)
 
@@ -185,7 +174,7 @@ async def _follow(caller: Caller, run: str, after: int, emit: Emit) -> None:
     def hear(event: Event) -> None:
         nonlocal latest
         if isinstance(event, control.Progress):
-            latest = Progress(*(getattr(event, name) for name in Progress.__struct_fields__))
+            latest = Progress.of(event)
 
     async def attach() -> None:
         nonlocal result

@@ -71,6 +71,12 @@ class Catalog:
         )
         return [_entry(row) for row in rows]
 
+    def numbered(self, numbers: list[int]) -> list[Entry]:
+        """The newest first."""
+        these = "number IN (SELECT value FROM json_each(?))"
+        sql = f"SELECT {_COLUMNS} FROM runs WHERE {these} ORDER BY number DESC"
+        return [_entry(row) for row in self._store.query(sql, str(numbers))]
+
     def find(self, name: str, client: str | None = None) -> Entry:
         """The run that an id, the start of one, or `last` names, among one client's or all."""
         start = "" if name == "last" else name if name.isalnum() else "?"

@@ -16,7 +16,7 @@ from frlm_traces.spans import DAMAGE, Spans, StoredSpan, from_row, keys_around, 
 from frlm_traces.store import Store, insert
 
 _PAGE_SPANS = 256
-_LAST_KEY = 2**63 - 1
+LAST_KEY = 2**63 - 1
 _PRUNED = (
     "day, run, operator, worker, model, client, team, checked, payable, "
     "receipts, input_tokens, output_tokens, cost_nanos"
@@ -86,9 +86,17 @@ def each_line(
 
     The keys that the home had before `conductor` count too.
     """
+    quarantined, names = quarantined_operators(store), user_names(store)
+    after, end = (0, LAST_KEY) if run_number is None else keys_around(run_number)
+    for _, client, team, batch in each_batch(store, conductor, after, end, on_bad):
+        yield from _lines(batch, quarantined, names.get(client) or client, team)
+
+
+def each_batch(
+    store: Store, conductor: str, after: int, end: int, on_bad: Callable[[str, int], None]
+) -> Iterator[tuple[int, str, str, Receipts]]:
+    """Those between two spans' keys, each with its own key, and its run's client and team."""
     spans, keys = Spans(store), {conductor, *own_keys(store.home)}
-    quarantined, names = _quarantined(store), _user_names(store)
-    after, end = (0, _LAST_KEY) if run_number is None else keys_around(run_number)
     sql = (
         "SELECT id, client, team, spans.* FROM spans INDEXED BY receipts "
         "JOIN runs ON number = key >> 32 "
@@ -105,7 +113,7 @@ def each_line(
             except DAMAGE:
                 on_bad(run, split_key(after)[1])
             else:
-                yield from _lines(batch, quarantined, names.get(client) or client, team or "")
+                yield after, client, team or "", batch
 
 
 def keep_sums(store: Store, db: sqlite3.Connection, conductor: str, runs: Iterable[Entry]) -> None:
@@ -123,10 +131,10 @@ def keep_sums(store: Store, db: sqlite3.Connection, conductor: str, runs: Iterab
 
 def pruned_lines(store: Store) -> Iterator[Line]:
     """Each stands for all of a deleted run's receipts that were alike."""
-    quarantined, names = _quarantined(store), _user_names(store)
+    quarantined, names = quarantined_operators(store), user_names(store)
     for day, run, *row in store.query(f"SELECT {_PRUNED} FROM pruned_receipts"):
         operator, worker, model, client, team, checked, payable, count, read, written, cost = row
-        status = _status(payable, checked, operator in quarantined)
+        status = status_of(payable, checked, operator in quarantined)
         work = operator, worker, model, read, written, cost, bool(checked)
         yield _PrunedLine(day, run, 0, *work, status, names.get(client) or client, team, count)
 
@@ -139,14 +147,14 @@ def sums(lines: Iterable[Line], by: str) -> dict[tuple[str, ...], Sum]:
     return dict(found)
 
 
-def _user_names(store: Store) -> dict[str, str]:
+def user_names(store: Store) -> dict[str, str]:
     """By id. A removed user whose name another has had since is told apart by its id."""
     users = store.query("SELECT id, name, removed FROM users")
     uses = Counter(name for _, name, _ in users)
     return {id: f"{name} ({id})" if gone and uses[name] > 1 else name for id, name, gone in users}
 
 
-def _quarantined(store: Store) -> set[str]:
+def quarantined_operators(store: Store) -> set[str]:
     sql = (
         "SELECT operator FROM standings "
         "WHERE json_extract(CAST(record AS TEXT), '$.quarantined') IS NOT NULL"
@@ -154,14 +162,18 @@ def _quarantined(store: Store) -> set[str]:
     return {operator for (operator,) in store.query(sql)}
 
 
-def _status(payable: bool, checked: bool, is_quarantined: bool) -> Status:
+def status_of(payable: bool, checked: bool, is_quarantined: bool) -> Status:
     return "void" if not payable else "withheld" if is_quarantined and not checked else "payable"
 
 
+def day_of(batch: Receipts) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(batch.time))
+
+
 def _lines(batch: Receipts, quarantined: set[str], user: str, team: str) -> Iterator[Line]:
-    day = time.strftime("%Y-%m-%d", time.gmtime(batch.time))
+    day = day_of(batch)
     for each in batch.receipts:
-        status = _status(each.payable, each.checked, each.operator in quarantined)
+        status = status_of(each.payable, each.checked, each.operator in quarantined)
         who = each.operator, each.worker, each.model
         amounts = each.input_tokens, each.output_tokens, each.cost_nanos
         yield Line(day, batch.run, each.span, *who, *amounts, each.checked, status, user, team)

@@ -13,20 +13,11 @@ from frlm_protocol.names import NAMES
 
 def status(registry: RunRegistry, client: str) -> Status:
     """A client sees the shared workers, and only its own runs."""
-    nodes = [
-        worker
-        for worker in registry.services.dispatcher.scheduler.fleet.workers.values()
-        if _shown(worker) and (not worker.run or client in (OWNER, worker.client))
-    ]
+    nodes = visible_nodes(registry, client)
     queued = registry.services.dispatcher.scheduler.queued()
     reputations = registry.services.reputations
-    workers = [_describe(node, queued, reputations) for node in nodes if not node.validator]
-    # The validators that come with a conductor or a run are not nodes that anyone operates.
-    validators = [
-        _describe(node, queued, reputations)
-        for node in nodes
-        if node.validator and node.operator != OWNER and not node.run
-    ]
+    workers = [describe_node(node, queued, reputations) for node in nodes if not node.validator]
+    validators = [describe_node(node, queued, reputations) for node in nodes if node.validator]
     runs = []
     for entry in registry.entries(client, unfinished=True):
         if progress := registry.progress(entry):
@@ -43,7 +34,18 @@ def _shown(worker: Worker) -> list[Lane]:
     return [lane for lane in worker.lanes if lane.info.name != NAMES]
 
 
-def _describe(
+def visible_nodes(registry: RunRegistry, client: str) -> list[Worker]:
+    """The validators that come with a conductor or a run are not nodes that anyone operates."""
+    return [
+        node
+        for node in registry.services.dispatcher.scheduler.fleet.workers.values()
+        if _shown(node)
+        and (not node.run or client in (OWNER, node.client))
+        and not (node.validator and (node.operator == OWNER or node.run))
+    ]
+
+
+def describe_node(
     worker: Worker, queued: Mapping[Route, int], reputations: Reputations
 ) -> WorkerStatus:
     lanes, reputation = _shown(worker), worker.reputation

@@ -91,7 +91,7 @@ class Context:
         for at in (start, end):
             if self._splits_character(document, at):
                 raise UsageError(f"fragment {fragment_id} splits a character of {source.name!r}")
-        lines = self._line_at(document, start), self._line_at(document, max(start, end - 1))
+        lines = self.line_at(document, start), self.line_at(document, max(start, end - 1))
         return Extent(document, start, end, *lines, source.page_at(start))
 
     def _read_blob(self, source: Document, start: int, end: int) -> bytes:
@@ -145,7 +145,7 @@ class Context:
         apart = before.decode(errors="replace") + after.decode(errors="replace")
         return apart != (before + after).decode(errors="replace")
 
-    def _line_at(self, document: int, offset: int) -> int:
+    def line_at(self, document: int, offset: int) -> int:
         mark = offset // _LINE_MARK_BYTES
         screen = self._screens.get(document)  # counting lines needs no search for secrets
         read = screen.read_raw if screen else partial(self.read, document)

@@ -52,7 +52,7 @@ def take_inventory(
             start, text = _start_of(iter(text), text_bytes)
             starts[document.name] = blanked(start).decode(errors="replace")
         if document.table:
-            size_bytes, rows[document.name] = _count_rows(text, document.table)
+            size_bytes, rows[document.name] = count_rows(text, document.table)
         else:
             size_bytes = document.size_bytes if document.path else sum(map(len, text))
         return replace(document, size_bytes=size_bytes)
@@ -99,7 +99,7 @@ def _unread(file: Waiting) -> Measured:
     )
 
 
-def _count_rows(text: Iterable[bytes], table: Table) -> tuple[int, int]:
+def count_rows(text: Iterable[bytes], table: Table) -> tuple[int, int]:
     """The text's size, and how many of its records are not empty."""
     size_bytes = 0
 

@@ -9,6 +9,7 @@ import secrets
 import time
 
 from frlm_conductor.nodes.admission import Member, create_invite
+from frlm_conductor.people.sign_ins import find_session
 from frlm_conductor.people.users import Quota
 from frlm_protocol.errors import Refused, UsageError
 from frlm_protocol.handshake import Hello
@@ -37,8 +38,11 @@ def identify(store: Store, token: bytes) -> str | None:
 
 
 def admit_token(store: Store, key: str, hello: Hello) -> Member:
-    """Raises Refused. The token is the hello's secret."""
-    if hello.role != "client" or not (client := identify(store, hello.secret)):
+    """Raises Refused. The hello's secret is the token, or a session that stands for one."""
+    client = identify(store, hello.secret)
+    if not client and (session := find_session(store, hello.secret)):
+        client = session.token
+    if hello.role != "client" or not client:
         raise Refused("the token was revoked; ask for a new one")
     ((user,),) = store.query("SELECT user FROM invites WHERE id = ?", client)
     return Member(key, hello.name, "client", client, "edge", trusted=False, user=user)

@@ -104,12 +104,13 @@ async def test_a_token_revoked_during_an_order_is_told_so(front, monkeypatch, st
     await follow(front, run)
 
     async def revoke_first(line, order, expected):
-        if expected is (control.Rows if streamed else control.Runs):
+        if expected is (control.Rows if streamed else control.Described):
             await front.client.revoke(find_token(front.store, front.token))
         return await exchange(line, order, expected)
 
     monkeypatch.setattr(orders, "exchange", revoke_first)
-    body = (await follow(front, run))[-1]["data"] if streamed else (await front.call("/v1/runs"))[1]
+    path = f"/v1/runs/{run}"
+    body = (await follow(front, run))[-1]["data"] if streamed else (await front.call(path))[1]
     assert body["error"]["code"] == "invalid_api_key"
 
 

@@ -62,3 +62,24 @@ CREATE TABLE programs (
     version   INTEGER NOT NULL,
     published REAL NOT NULL
 );
+
+-- The console's sign-ins. A code is used once, for a session.
+CREATE TABLE sign_ins (
+    hash    TEXT PRIMARY KEY,  -- SHA-256 of the secret, which is not kept
+    token   TEXT,              -- the id of the one that it stands for; NULL for the owner
+    host    TEXT,              -- the name by which a session reached the conductor; NULL for a code
+    expires REAL NOT NULL
+);
+
+-- Cells of a run's table that its user has put right.
+CREATE TABLE corrections (
+    run   INTEGER NOT NULL,  -- its number
+    row   INTEGER NOT NULL,
+    name  TEXT NOT NULL,     -- the column's
+    value TEXT NOT NULL,
+    PRIMARY KEY (run, row, name)
+) WITHOUT ROWID;
+CREATE TRIGGER corrections_go_too AFTER DELETE ON runs
+BEGIN DELETE FROM corrections WHERE run = old.number; END;
+
+CREATE INDEX runs_by_end ON runs (ended);

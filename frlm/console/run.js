@@ -1,0 +1,62 @@
+// One run in the viewer, with what can be done to it. With a second run, the two are compared.
+
+import { address, post, watch } from "./api.js";
+import { canResume, resume } from "./outcome.js";
+import { badge, button, fill, h, heading } from "./parts.js";
+import { deleteRuns, resultOf } from "./runs.js";
+import { moment } from "./words.js";
+
+const POLL_MS = 2000;
+
+export async function run({ node, signal }, id, rival) {
+  const top = h("div");
+  const frame = h("iframe", { title: "The run in the viewer" });
+  const matchTheme = () => {
+    const root = frame.contentDocument?.documentElement;
+    if (root) root.dataset.theme = document.documentElement.dataset.theme;
+    frame.contentWindow?.dispatchEvent(new Event("resize"));
+  };
+  frame.onload = matchTheme;
+  addEventListener("theme", matchTheme, { signal });
+
+  const draw = (details) => {
+    const { run: whole, query, program, status, user, started } = details;
+    const [href, label] = resultOf(details);
+    const exported = (format, name) =>
+      h(
+        "a.plain",
+        { href: address(`/runs/${whole}/export`, { format }), "data-key": format },
+        name,
+      );
+    const then = (act) => async () => watcher.now(await act());
+    const remove = async () => (await deleteRuns([whole])) && location.replace("#/runs");
+    fill(
+      top,
+      heading(
+        query || program,
+        [badge(status), ` ${user} · ${moment(started)} · ${whole}`],
+        h("a.plain", { href, "data-key": "result" }, label),
+        status === "running" &&
+          button(
+            "Cancel",
+            then(() => post(`/runs/${whole}/cancel`)),
+          ),
+        canResume(details) &&
+          button(
+            "Resume",
+            then(() => resume(details)),
+          ),
+        exported("html", "Export page"),
+        exported("frlm", "Export run file"),
+        status !== "running" && button("Delete", remove, { key: "delete" }),
+      ),
+    );
+    if (frame.isConnected) return;
+    frame.src = address(`/runs/${whole}/view/index.html`) + (rival ? `#diff=${rival}` : "");
+    node.append(frame);
+  };
+  node.classList.add("full");
+  fill(node, top);
+  const watcher = watch(`/runs/${id}/details`, () => ({}), { signal, everyMs: POLL_MS, draw });
+  await watcher.done;
+}

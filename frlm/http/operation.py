@@ -1,0 +1,28 @@
+"""A row of the table of routes."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from frlm.http.callers import Caller
+
+
+class Operation(NamedTuple):
+    name: str
+    method: str
+    path: str
+    respond: Callable[[Request, Caller], Awaitable[Response]]
+    summary: str
+    gives: Any = None
+    takes: Any = None
+    status: int = 200
+    events: tuple[Any, ...] = ()  # the data of its server-sent events
+    errors: tuple[int, ...] = ()  # but for those that any route, or any body, can meet
+    resumes: bool = False  # by Last-Event-ID
+    example: dict[str, Any] | None = None  # of a body
+    query: Any = None  # the shape of its address's parameters
+    takes_file: bool = False  # its body is any bytes
+    media: tuple[str, ...] = ()  # what it gives that is not JSON
+    is_owners: bool = False  # no user may ask
