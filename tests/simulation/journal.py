@@ -51,6 +51,8 @@ class Journal:
 class Recording:
     """Reads a journal as `frlm_traces.recording.Recording` reads a stored one."""
 
+    unused_calls = unused_nanos = 0  # nothing is asked ahead
+
     def __init__(self, journal, forget, objection=lambda operators: None):
         self.entries = {
             key: entry

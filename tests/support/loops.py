@@ -18,7 +18,7 @@ def score(text):
 def note(text):
     global total
     total += 1
-    notes.append(text)
+    notes.append(str(text))
 
 def insist(text):
     for attempt in range(3):
