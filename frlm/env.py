@@ -25,6 +25,9 @@ files: Mapping[str, str]
 arguments: dict[str, Any]
 """The flags that are for the program, such as `labels`. One that was not given is None."""
 
+params: dict[str, str]
+"""Each `--param KEY=VALUE`."""
+
 answer: dict[str, Any]
 """Set `answer["content"]` and `answer["ready"] = True` to end the run when the cell ends."""
 

@@ -56,7 +56,7 @@ def delete(runs: tuple[str, ...], as_json: bool) -> None:
         freed, is_idle = delete_runs(store, [*here.values()], _say_waiting), not any_is_live(store)
     erase_derived(home.path, freed.blobs, freed.kept, is_idle=is_idle)
     if unreached:
-        raise PeerError(
+        raise type(unreached)(
             f"this machine's copy is gone, but its conductor may still have {', '.join(copies)}: "
             f"{unreached}. Run this again when it is back."
         )

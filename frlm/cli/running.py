@@ -31,7 +31,7 @@ _estimate = click.option(
     "--program",
     metavar="NAME",
     shell_complete=completing.words(*NAMES),
-    help="A built-in program, instead of the root loop.",
+    help="A built-in or published program, instead of the root loop.",
 )
 @options.follows
 @options.of_a_run()
@@ -74,14 +74,19 @@ def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
 @options.detach
 @json_flag
 def run(program: str, paths: tuple[str, ...], **given: Any) -> int:
-    """Run your own program over files and folders.
+    """Run a program over files and folders.
+
+    PROGRAM is a Python file, a folder with a main.py, or a name from `frlm programs`.
 
     \b
-    Example:
+    Examples:
       frlm run examples/map_reduce.py reports/ --query "What went wrong?"
+      frlm run triage logs/ --param level=error
     """
     if given.pop("estimate"):
-        given["program"] = Path(program)
+        from frlm.client.programs import is_name
+
+        given["program"] = program if is_name(program) else Path(program)
         return show_estimate(given.pop("query"), paths, given, **_manner(given))
     return follow(
         lambda client, on_event: client.run(program, *paths, on_event=on_event, **given),
@@ -107,8 +112,12 @@ def resume(run: str, **given: Any) -> int:
     Example:
       frlm resume last --max-calls 50000
     """
+    from frlm.cli.stores import was_run_here
+
     return follow(
-        lambda client, on_event: client.resume(run, on_event=on_event, **given), **_manner(given)
+        lambda client, on_event: client.resume(run, on_event=on_event, **given),
+        **_manner(given),
+        here=was_run_here(run),
     )
 
 

@@ -11,8 +11,8 @@ from frlm.cli.terminal import json_flag, say, show, show_json, table
 from frlm_protocol.errors import UsageError
 
 if TYPE_CHECKING:
-    from frlm.machine.services.manager import Manager
-    from frlm.machine.services.service import Service
+    from frlm.services.manager import Manager
+    from frlm.services.service import Service
 
 ROLES = ("worker", "conductor", "validator")
 
@@ -49,8 +49,8 @@ def install(
     from platformdirs import user_data_path
 
     from frlm.home import Home
-    from frlm.machine.services import manager, system_manager
     from frlm.outputs.records import Records
+    from frlm.services import manager, system_manager
 
     if is_system and not Path(os.environ.get("FRLM_HOME", ""), "keys").expanduser().is_dir():
         # Or else root would make the folder, and its user could not open it.
@@ -99,7 +99,7 @@ def uninstall(role: str | None, is_system: bool, as_json: bool) -> None:
     Example:
       frlm service uninstall worker
     """
-    from frlm.machine.services import manager, system_manager
+    from frlm.services import manager, system_manager
 
     system = system_manager(system=is_system)
     found = [each for each in _installed(system) if role in (None, each)]
@@ -122,7 +122,7 @@ def status(is_system: bool, as_json: bool) -> int:
     Example:
       frlm service status --json
     """
-    from frlm.machine.services import system_manager
+    from frlm.services import system_manager
 
     system = system_manager(system=is_system)
     if roles := _installed(system):
@@ -139,7 +139,7 @@ def status(is_system: bool, as_json: bool) -> int:
 
 
 def _installed(system: "Manager") -> list[str]:
-    from frlm.machine.services.manager import is_installed
+    from frlm.services.manager import is_installed
 
     return [role for role in ROLES if is_installed(system, role)]
 
@@ -159,7 +159,7 @@ def _parse(words: tuple[str, ...]) -> "Service":
     """Refuses here, where the user can see it, what the command would refuse in the background."""
     from frlm import settings
     from frlm.home import Home, split_address
-    from frlm.machine.services.service import INVITE_VARIABLE, Service, carried_variables
+    from frlm.services.service import INVITE_VARIABLE, Service, carried_variables
     from frlm_protocol.invites import InviteCode
     from frlm_protocol.runs import Options
     from frlm_worker.models.specs import EMBEDDED, parse_spec

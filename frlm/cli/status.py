@@ -28,7 +28,7 @@ def status(once: bool, as_json: bool) -> None:
       frlm status --json
     """
     from frlm.home import Home
-    from frlm.machine.services import check_no_service
+    from frlm.services import check_no_service
 
     home = Home()
     has_conductor = home.has_conductor() or home.joined()

@@ -8,6 +8,7 @@ from frlm.cli.terminal import with_client
 from frlm.home import Home
 from frlm_protocol.errors import UsageError
 from frlm_traces.catalog import Catalog, Entry
+from frlm_traces.origins import Origins
 from frlm_traces.store import Store
 
 
@@ -19,6 +20,16 @@ def is_elsewhere(home: Home, store: Store, run: str) -> bool:
     except UsageError:
         return True
     return run == "last"
+
+
+def was_run_here(run: str) -> bool:
+    """Whether a joined machine made the run by itself, as it does while its conductor is down."""
+    if not (home := Home()).joined() or home.has_conductor():
+        return False
+    with Store(home.path) as store:
+        if is_elsewhere(home, store, run):
+            return False
+        return not Origins(store).of_run(Catalog(store).find(run).number)
 
 
 def require_here(store: Store, *runs: str) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from frlm import programs
-from frlm.client.inputs import built_in
+from frlm.client.inputs import built_in, is_built_in
 from frlm_protocol.columns import shared_columns
 from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import UsageError
@@ -18,6 +18,7 @@ from frlm_protocol.runs import Arguments, Options, Program
 from frlm_worker.models.specs import is_spec, parse_spec
 
 MAX_LABELS = 1000
+MAX_PARAM_CHARS = 2**20
 _MAX_NAMED_COLUMNS = 100
 _LABELLING = ("classify", "filter", "themes")
 # Each flag, with the built-in programs that take it.
@@ -36,6 +37,7 @@ def take_arguments(given: dict[str, Any]) -> Arguments:
     values = {name: given.pop(name, None) for name in Arguments.__struct_fields__}
     values["labels"] = None if values["labels"] in (None, ()) else _labels(values["labels"])
     values["schema"] = None if values["schema"] is None else _schema(values["schema"])
+    values["param"] = _params(values["param"]) if values["param"] else None
     for field in msgspec.structs.fields(Arguments):
         value = values[field.name]
         try:
@@ -61,6 +63,8 @@ def program_for(arguments: Arguments, named: Program | None, *, has_root: bool) 
         raise UsageError("qa searches all of the text, so it takes no --sample; name a --program")
     named = named or (built_in("classify") if has_labels and not has_root else None)
     _check_savings(arguments, named or (None if has_root else built_in("qa")))
+    if arguments.param and (named is None or is_built_in(named)):
+        raise UsageError("--param is for your own program or a published one; name one")
     if named == built_in("fields") and not (arguments.schema or {}).get("properties"):
         raise UsageError(
             "fields needs a --schema that names them, as in "
@@ -128,6 +132,28 @@ def _column(flag: str, asked: str | None, names: list[str]) -> str | None:
     listed = ", ".join(map(repr, names[:_MAX_NAMED_COLUMNS]))
     more = f" and {len(names) - _MAX_NAMED_COLUMNS:,} more" * (len(names) > _MAX_NAMED_COLUMNS)
     raise UsageError(f"--{flag} {asked!r} is not a column. Choose from: {listed}{more}.")
+
+
+def _params(given: object) -> dict[str, str]:
+    """Each value is text, so a program is given the same by every way in."""
+    params: dict[str, str] = {}
+    if isinstance(given, Mapping):
+        pairs = [(key, "=", value) for key, value in given.items()]
+    else:
+        pairs = [text.partition("=") for text in take_texts({"param": given}, "param")]
+    for key, sign, value in pairs:
+        if not (key and isinstance(key, str) and sign):
+            raise UsageError(f"--param is KEY=VALUE, and {key!r:.80} is not")
+        if not isinstance(value, str | int | float):
+            raise UsageError(f"--param {key:.80} is text or a number, not {type(value).__name__}")
+        if key in params:
+            raise UsageError(f"--param has {key!r:.80} twice; give each once")
+        params[key] = str(value)
+    if sum(map(len, (*params, *params.values()))) > MAX_PARAM_CHARS:
+        raise UsageError(
+            f"--param holds at most {MAX_PARAM_CHARS:,} characters; put text in a file"
+        )
+    return params
 
 
 def _labels(given: Labels) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Unpack, cast
@@ -13,11 +13,12 @@ from msgspec.structs import asdict, replace
 from frlm import settings
 from frlm.client.attending import carry_out, own_worker, watch
 from frlm.client.events import Notice, OnEvent, ignore
-from frlm.client.inputs import PathLike, built_in, read_program
+from frlm.client.inputs import PathLike
 from frlm.client.keywords import Options, Overrides
 from frlm.client.lookups import lacks_pictures
 from frlm.client.orders import Where, exchange, give, new_run_id, open_line
 from frlm.client.output import out_file, without_output
+from frlm.client.programs import is_name, named, read_program
 from frlm.client.specifying import Specifier
 from frlm.client.swarm import Consent, take_consent
 from frlm.client.tools import Functions, describe_tools
@@ -26,7 +27,7 @@ from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm.result import Result
 from frlm_protocol import control
-from frlm_protocol.errors import ModelError, UsageError
+from frlm_protocol.errors import LinkClosed, ModelError, UsageError
 from frlm_protocol.runs import Estimate, Program, RunSummary
 from frlm_protocol.runs import Options as RunOptions
 from frlm_traces.store import Store
@@ -40,7 +41,15 @@ class Client:
     ends with that exception, and a resident conductor goes on with the run.
     """
 
-    def __init__(self, home: Home, store: Store, access: Access, where: Where) -> None:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        access: Access,
+        where: Where,
+        open_here: Callable[[], AbstractAsyncContextManager["Client"]] | None = None,
+    ) -> None:
+        self._open_here = open_here  # on a joined machine, a conductor in this process
         self._home = home
         self._access = access
         self._where = where
@@ -64,7 +73,8 @@ class Client:
         if not question.strip():
             raise UsageError("the question is empty; give one before the paths")
         schema, has_labels = options.get("schema"), options.get("labels") or options.get("gold")
-        result = await self._start(question, built_in(program) if program else None, paths, options)
+        chosen = await named(self._access, program) if program else None
+        result = await self._start(question, chosen, paths, options)
         is_bound = program in (None, "", "qa") and not has_labels
         return typed(result, schema) if is_bound and isinstance(schema, type) else result
 
@@ -75,8 +85,8 @@ class Client:
         query: str = "",
         **options: Unpack[Options],
     ) -> Result:
-        """Runs the user's own program."""
-        chosen = program if isinstance(program, Program) else read_program(Path(program))
+        """Runs the user's own file or folder, or else the published program of that name."""
+        chosen = program if isinstance(program, Program) else await self._program(program)
         return await self._start(query, chosen, paths, options)
 
     async def estimate(
@@ -90,7 +100,15 @@ class Client:
         if isinstance(program, os.PathLike):
             chosen: Program | None = read_program(Path(program))
         else:
-            chosen = built_in(program) if program else None
+            chosen = await named(self._access, program) if program else None
+        return await self._estimate(query, chosen, paths, options)
+
+    async def _estimate(
+        self, query: str, program: Program | None, paths: Sequence[PathLike], options: Options
+    ) -> Estimate:
+        if open_here := await self._stand_in(options):
+            async with open_here() as here:
+                return await here._estimate(query, program, paths, options)
         options.pop("overwrite", None)
         options.pop("out", None)
         if options.pop("tools", None):
@@ -98,10 +116,11 @@ class Client:
         spell_out_schema(options)
         earlier = await self._follow(options, paths)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
+        self._check_service(given.get("model"))
         self._consent(given)  # a dry run publishes nothing
         run = new_run_id()
         async with (
-            self._specify(run, query, chosen, paths, given, on_event) as spec,
+            self._specify(run, query, program, paths, given, on_event) as spec,
             own_worker(self._access, run, spec.options, on_event, dry=True),
         ):
             order = control.DryRun(run, replace(spec, follows=earlier and earlier.summary.run))
@@ -129,6 +148,7 @@ class Client:
         consent = self._consent(given)
         options = settings.override(found.options, given)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
+            self._check_service(None)
             raise UsageError(_no_model(found))
         order = control.Resume(found.summary.run, options, retry_failed, allow_paths)
         with out_file(out, self._home, found.files, overwrite=overwrite) as file:
@@ -173,7 +193,7 @@ class Client:
     ) -> Result:
         """A new run of an edited program, which asks models only what `run` did not."""
         given = dict(overrides)
-        edited, consent = read_program(Path(program)), self._consent(given)
+        edited, consent = await self._program(program), self._consent(given)
         found = await self._describe(run)
         options = settings.override(found.options, given)
         run_id, earlier = new_run_id(), found.summary.run
@@ -247,11 +267,17 @@ class Client:
     async def _start(
         self, query: str, program: Program | None, paths: Sequence[PathLike], options: Options
     ) -> Result:
+        if open_here := await self._stand_in(options):
+            async with open_here() as here:
+                if self._is_detaching:
+                    here._detach_runs()
+                return await here._start(query, program, paths, options)
         spell_out_schema(options)
         earlier, tools = await self._follow(options, paths), options.pop("tools", None) or ()
         added = {"tools": describe_tools(tools), "follows": earlier and earlier.summary.run}
         out, overwrite = options.pop("out", None), options.pop("overwrite", None)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
+        self._check_service(given.get("model"))
         consent = self._consent(given)
         with out_file(
             out, self._home, earlier.files if earlier else paths, overwrite=overwrite
@@ -292,6 +318,35 @@ class Client:
                 )
                 return await attempt(may_skip_pictures=False)
             return result
+
+    async def _stand_in(
+        self, options: Options
+    ) -> Callable[[], AbstractAsyncContextManager["Client"]] | None:
+        """What runs it here, if it has its own model and the conductor that was joined is down."""
+        if not self._open_here or options.get("follows"):
+            return None
+        if not settings.resolve(self._home, {"model": options.get("model")}).model:
+            return None
+        try:
+            async with open_line(self._access):
+                return None
+        except LinkClosed as error:
+            told = f"The conductor is down, so this run is made and kept on this machine: {error}"
+            (options.get("on_event") or ignore)(Notice(told, at_once=True))
+            return self._open_here
+
+    def _check_service(self, model: object) -> None:
+        """Raises LinkClosed, where the embedded model would take the place of a service's."""
+        if self._where is Where.THIS_PROCESS:
+            from frlm.services import check_no_service
+
+            if not settings.resolve(self._home, {"model": model}).model:
+                check_no_service(self._home)
+
+    async def _program(self, given: PathLike) -> Program:
+        if is_name(given):
+            return await named(self._access, str(given))
+        return read_program(Path(given))
 
     async def _follow(
         self, options: Options, paths: Sequence[PathLike]

@@ -28,6 +28,7 @@ async def connect(
     """A client of the conductor that is running in FRLM_HOME or was joined, or else of a new one.
 
     With `no_sandbox`, a new one runs programs unconfined. With `here`, a joined one is not used.
+    While the conductor that was joined, or is a service, is down, only a run with a `model` starts.
     """
     if not trio.lowlevel.in_trio_task():
         raise UsageError(
@@ -57,7 +58,8 @@ async def connect(
         from frlm.client.orders import Where
 
         where = Where.THIS_HOME if resident else Where.ELSEWHERE if code else Where.THIS_PROCESS
-        yield Client(folder, store, access, where)
+        open_here = partial(connect, home=folder.path, no_sandbox=no_sandbox, here=True)
+        yield Client(folder, store, access, where, open_here if code else None)
 
 
 def _newest_run(store: Store) -> object:

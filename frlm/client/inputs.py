@@ -35,19 +35,6 @@ def is_built_in(program: Program) -> bool:
     return name in programs.NAMES and program == built_in(name)
 
 
-def read_program(path: Path) -> Program:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            source = file.read(MAX_PROGRAM_BYTES + 1)
-    except OSError as error:
-        raise UsageError(
-            f"cannot read the program {path}: {error.strerror}; name a Python file"
-        ) from None
-    except ValueError as error:
-        raise UsageError(f"cannot read the program {path}: {error}") from None
-    return parse_program(path, source)
-
-
 def parse_program(path: Path, source: str) -> Program:
     """Checks a program's size and syntax. `path` gives it a name, and is not read."""
     if len(source) > MAX_PROGRAM_BYTES:

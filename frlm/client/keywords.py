@@ -71,6 +71,7 @@ class Options(Overrides, total=False):
     margin: float | None
     escalate: str | None
     pack: int | None
+    param: Mapping[str, str | int | float] | Sequence[str] | None
     out: PathLike | None
     overwrite: bool | None
     text: str | Mapping[str, str] | None

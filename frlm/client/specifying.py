@@ -18,7 +18,7 @@ from frlm.client.arguments import (
 )
 from frlm.client.events import Event, OnEvent
 from frlm.client.inputs import PathLike, built_in, is_built_in, read_context, upload
-from frlm.client.lookups import is_lookup
+from frlm.client.lookups import asks_for_summary, is_lookup
 from frlm.client.orders import Where, open_line
 from frlm.home import Home
 from frlm.nodes.access import Access
@@ -146,4 +146,6 @@ class Specifier:
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             options = replace(options, model=(EMBEDDED,))
         arguments, options = with_escalation(arguments, options)
-        return RunSpec(query, manifest, options, program, built_in("qa"), arguments)
+        is_summary = not (program or arguments.schema) and asks_for_summary(query)
+        rootless = built_in("summarize" if is_summary and manifest.documents else "qa")
+        return RunSpec(query, manifest, options, program, rootless, arguments)

@@ -80,7 +80,8 @@ def _route(path: str) -> Route:
         async with caller.noticing_revocation():
             return await by_method[method].respond(request, caller)
 
-    return Route(path, respond, methods=list(by_method))
+    # A model's name may hold a slash.
+    return Route(path.replace("{model}", "{model:path}"), respond, methods=list(by_method))
 
 
 async def _explain(_request: Request, error: Exception) -> Response:

@@ -17,12 +17,14 @@ from frlm.client.client import Client
 from frlm.client.events import ignore
 from frlm.client.files import fetch_files
 from frlm.client.orders import Where, give, new_run_id, open_line
+from frlm.client.programs import named
 from frlm.client.specifying import Specifier
 from frlm.home import Home
 from frlm.http.bodies import Bodies
 from frlm.http.replies import Problem, busy, invalid
 from frlm.http.uploaded import Uploads
 from frlm.nodes.access import Access
+from frlm.programs import NAMES
 from frlm_conductor.people.sign_ins import Holder
 from frlm_conductor.runs.registry import MAX_LIVE_RUNS, RunRegistry
 from frlm_conductor.scheduling.fleet import OWNER
@@ -170,6 +172,14 @@ class Caller:
                 yield run, structs.replace(spec, follows=follows or None)
         finally:
             self.front.starting.remove(run)
+
+    async def program(self, name: str) -> Program:
+        """A built-in or published one. Raises UsageError."""
+        return await named(self._access, name)
+
+    async def program_names(self) -> list[str]:
+        published = await give(self._access, control.ListPrograms(), control.ProgramNames)
+        return [*NAMES, *published.names]
 
     async def rows(self, run: str, after: int) -> control.Rows:
         return await give(self._access, control.GetRows(run, after), control.Rows)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,9 +15,11 @@ from starlette.responses import Response
 
 from frlm.http.callers import Caller
 from frlm.http.chat_requests import MODEL, ChatRequest, is_conversation
-from frlm.http.replies import Problem, reply
+from frlm.http.options import keywords
+from frlm.http.replies import Problem, invalid, reply
 from frlm.http.streams import Emit, EventStream, unless_left
 from frlm.result import Result, remarks
+from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Program
 
 NO_ANSWER = "The text does not say."
@@ -88,16 +91,14 @@ class Chunk(Struct, tag_field="object", tag="chat.completion.chunk"):
     frlm: Result | UnsetType = UNSET
 
 
-_CARD = Model(MODEL, 0, MODEL)
-
-
 async def models(request: Request, caller: Caller) -> Response:
-    return reply(ModelList([_CARD]))
+    names = [MODEL, *(f"{MODEL}/{name}" for name in await caller.program_names())]
+    return reply(ModelList([Model(name, 0, MODEL) for name in names]))
 
 
 async def model(request: Request, caller: Caller) -> Response:
-    _check_model(request.path_params["model"])
-    return reply(_CARD)
+    await _program_of(name := request.path_params["model"], caller)
+    return reply(Model(name, 0, MODEL))
 
 
 async def complete(request: Request, caller: Caller) -> Response:
@@ -111,29 +112,42 @@ async def complete(request: Request, caller: Caller) -> Response:
     return reply(completion)
 
 
-def _check_model(name: str) -> None:
-    if name != MODEL:
-        message = f"there is no model {name!r:.80} here; ask for {MODEL!r}"
-        raise Problem(404, "model_not_found", message, "model")
+async def _program_of(model: str, caller: Caller) -> Program | None:
+    if model == MODEL:
+        return None
+    if model.startswith(f"{MODEL}/"):
+        with suppress(UsageError):
+            return await caller.program(model.partition("/")[2])
+    message = f"there is no model {model!r:.80} here; ask for {MODEL!r}, or one in /v1/models"
+    raise Problem(404, "model_not_found", message, "model")
 
 
 async def _start(request: Request, caller: Caller) -> "_Chat":
     """The body is let go when this returns."""
     async with caller.front.bodies.read(request, ChatRequest) as asked:
-        _check_model(asked.model)
+        named = await _program_of(asked.model, caller)
         asked.check()
         schema = asked.answer_schema()
         question, context = await trio.to_thread.run_sync(asked.question_and_context)
-        options = {"schema": schema, "seed": None if asked.seed is None else asked.seed % 2**32}
+        options = keywords(asked.options)
+        if not named:
+            schema = options["schema"] = schema or options["schema"]
+        if asked.seed is not None:
+            options["seed"] = asked.seed % 2**32
         program = _CONVERSATION if is_conversation(context) else _PROGRAM if schema else None
+        if named:  # it has only its text to go on, so a lone message is that too
+            program, context = named, context or {"1-user": question}
+        elif options["param"]:
+            raise invalid(f"options.param is for a model such as {MODEL}/NAME", "options.param")
         if follows := asked.follows and asked.follows.removeprefix("chatcmpl-"):
-            program, context = None, {}
+            program, context = named, {}
         return _Chat(
             caller,
             await caller.start(
                 question, program, context, options, transient=True, follows=follows
             ),
             int(time.time()),
+            asked.model,
             stops=[asked.stop] if isinstance(asked.stop, str) else asked.stop or [],
             wants_json=schema is not None,
             streams=bool(asked.stream),
@@ -146,6 +160,7 @@ class _Chat:
     caller: Caller
     run: str
     created: int
+    model: str
     stops: list[str]
     wants_json: bool
     streams: bool
@@ -175,7 +190,7 @@ class _Chat:
         await emit("[DONE]")
 
     def _head(self) -> tuple[str, int, str]:
-        return f"chatcmpl-{self.run}", self.created, MODEL
+        return f"chatcmpl-{self.run}", self.created, self.model
 
     def _said(self, result: Result) -> AssistantMessage:
         answer, is_whole = result.answer, result.status == "complete"

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from frlm.http.bodies import ABSENT, NULL, Schema, one_of, schema_in
+from frlm.http.options import RunOptions
 from frlm.http.replies import Problem, invalid
 
 MODEL = "frlm"
@@ -85,7 +86,7 @@ _Others: Any = msgspec.defstruct(
 class ChatRequest(_Others, forbid_unknown_fields=True):  # type: ignore[call-arg,misc]
     """The last user message is the question, and the other messages are the context."""
 
-    model: Annotated[str, one_of(MODEL)]
+    model: Annotated[str, Meta(description="frlm, or frlm/NAME for a program.")]
     messages: Annotated[list[Message], Meta(min_length=1)]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -100,12 +101,16 @@ class ChatRequest(_Others, forbid_unknown_fields=True):  # type: ignore[call-arg
             description="A run, or a completion's id. Its text is the context, and no message is."
         ),
     ] = None
+    options: RunOptions | None = None
 
     def check(self) -> None:
         for name, harmless in _UNSUPPORTED.items():
             if not _is_among(getattr(self, name), (None, *harmless)):
                 message = f"frlm does not support {name}; leave it out"
                 raise Problem(400, "unsupported_parameter", message, name)
+        if self.model != MODEL and self.answer_schema():
+            message = "a named program shapes its own answer; give it a schema in options.schema"
+            raise Problem(400, "unsupported_parameter", message, "response_format")
         if self.stream_options and not self.stream:
             raise invalid("stream_options needs `stream: true`", "stream_options")
 

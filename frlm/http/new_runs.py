@@ -10,10 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from frlm import settings
-from frlm.http.bodies import schema_in
 from frlm.http.callers import Caller, Stage
+from frlm.http.options import keywords
 from frlm.http.replies import Problem, invalid, reply
-from frlm.http.runs import NewRun, RunOptions, described, program_of, texts_of
+from frlm.http.runs import NewRun, described, program_of, texts_of
 from frlm.http.tables import examples_of
 from frlm.http.texts import stored_text
 from frlm.http.uploaded import Upload
@@ -74,9 +74,7 @@ async def resume(request: Request, caller: Caller) -> Response:
 @asynccontextmanager
 async def _read(request: Request, caller: Caller) -> AsyncIterator[_Request]:
     async with caller.front.bodies.read(request, NewRun) as asked:
-        options = asdict(asked.options or RunOptions())
-        options["schema"] = schema_in(options["schema"], "options.schema")
-        program = program_of(asked, confined=caller.front.confined)
+        options, program = keywords(asked.options), await program_of(asked, caller)
         stored = [each for each in (asked.upload, asked.reuses) if each is not None]
         if stored and (stored[1:] or texts_of(asked) or asked.follows):
             raise invalid("give only one of upload, reuses, follows, and text or files", "upload")

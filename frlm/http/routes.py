@@ -11,7 +11,7 @@ _TEXT, _QUESTION = "The vault code is 7391.", "What is the vault code?"
 
 
 OPERATIONS = (
-    Operation("listModels", "GET", "/v1/models", chat.models, "List the one model", chat.ModelList),
+    Operation("listModels", "GET", "/v1/models", chat.models, "List the models", chat.ModelList),
     Operation(
         "getModel", "GET", "/v1/models/{model}", chat.model, "Describe a model", chat.Model,
         errors=(404,),

@@ -2,74 +2,51 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import Annotated, Any
 
 import trio
-from msgspec import Meta, Struct, defstruct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
 from frlm.client.client import Client
 from frlm.client.events import Event
-from frlm.client.inputs import MAX_PROGRAM_BYTES, built_in
-from frlm.http.bodies import ABSENT, Schema, one_of
+from frlm.client.inputs import MAX_PROGRAM_BYTES, is_built_in
 from frlm.http.callers import Caller
+from frlm.http.options import Name, RunOptions
 from frlm.http.replies import Problem, invalid, reply
 from frlm.http.streams import Emit, EventStream
-from frlm.programs import NAMES
 from frlm.result import Result
 from frlm_protocol import control
-from frlm_protocol.options import Option, all_options
 from frlm_protocol.runs import Program, RunSummary, RunUsage
 from frlm_protocol.tasks import background
 
 POLL_S = 0.5
 _END = "end"
 
-_Name = Annotated[str, Meta(min_length=1, max_length=1024)]
-
-
-# Their shapes in a request. Any other text is held to the length of a name.
-_SHAPES = {"labels": (list[_Name] | dict[_Name, str] | None, None), "schema": (Schema, ABSENT)}
-
-
-def _field(option: Option) -> tuple[Any, ...]:
-    shape = _Name if get_args(option.type)[0] == str | None else option.type
-    return option.name, *_SHAPES.get(option.name, (shape | None, None))
-
-
-if TYPE_CHECKING:
-    RunOptions = Struct
-else:
-    RunOptions = defstruct(
-        "RunOptions",
-        [_field(option) for option in all_options() if option.flag.http],
-        namespace={"__doc__": "All that a request may set. Each means what its flag does."},
-        forbid_unknown_fields=True,
-    )
-
 
 class File(Struct, forbid_unknown_fields=True):
     """Its name is only a label, but one that ends in .csv, .tsv or .jsonl makes it a table."""
 
-    name: _Name
+    name: Name
     text: str
 
 
 class NewRun(Struct, forbid_unknown_fields=True):
-    """The context is `files` and `text`. `program` names a built-in, and `source` is your own.
+    """The context is `files` and `text`. `source` is your own program.
 
-    A follow-up names a run in `follows`, and has that one's context.
+    `program` names a built-in or published one. A follow-up names a run in `follows`, and has that
+    one's context.
     """
 
     query: str = ""
     text: str | None = None
     files: list[File] = []
-    program: Annotated[str, one_of(*NAMES)] | None = None
+    program: Name | None = None
     source: Annotated[str, Meta(max_length=MAX_PROGRAM_BYTES)] | None = None
     options: RunOptions | None = None
-    follows: _Name | None = None
+    follows: Name | None = None
     upload: Annotated[str, Meta(description="Its files are the context")] | None = None
     reuses: Annotated[str, Meta(description="A run whose context this one has")] | None = None
     learns_from: Annotated[str, Meta(description="A run whose corrections teach")] | None = None
@@ -139,15 +116,16 @@ async def events(request: Request, caller: Caller) -> Response:
     return EventStream(lambda emit: _follow(caller, run, int(last), emit))
 
 
-def program_of(asked: NewRun, *, confined: bool) -> Program | None:
+async def program_of(asked: NewRun, caller: Caller) -> Program | None:
     if asked.source is None:
-        if not asked.query.strip():
-            raise invalid("give a query, or a program's source", "query")
-        return built_in(asked.program) if asked.program else None
+        program = await caller.program(asked.program) if asked.program else None
+        if not asked.query.strip() and (program is None or is_built_in(program)):
+            raise invalid("give a query, or a published program or your own source", "query")
+        return program
     if asked.program is not None:
         raise invalid("give either program or source", "source")
-    if not confined:
-        message = "this conductor has --no-sandbox, so it takes no source; name a built-in program"
+    if not caller.front.confined:
+        message = "this conductor has --no-sandbox, so it takes no source; name a program"
         raise Problem(403, "no_sandbox", message, "source")
     # Only the sandbox compiles it, since a source can crash the compiler.
     return Program("program.py", asked.source)

@@ -1,1 +1,1 @@
-"""Looking after the machine that a node runs on: its services, and checks of its health."""
+"""Checks of the health of the machine that a node runs on."""

@@ -150,6 +150,14 @@ class ListRuns(_Message, tag="ListRuns"):
     pass
 
 
+class ListPrograms(_Message, tag="ListPrograms"):
+    """Asks for the names of those that are published."""
+
+
+class GetProgram(_Message, tag="GetProgram"):
+    name: str
+
+
 class GetStatus(_Message, tag="GetStatus"):
     pass
 
@@ -201,6 +209,8 @@ FromClient = (
     | GetFile
     | NextToolCall
     | ListRuns
+    | ListPrograms
+    | GetProgram
     | GetStatus
     | Revoke
     | Reload
@@ -311,6 +321,15 @@ class Runs(_Message, tag="Runs"):
     runs: list[RunSummary]
 
 
+class ProgramNames(_Message, tag="ProgramNames"):
+    names: list[str]
+
+
+class Published(_Message, tag="Published"):
+    program: Program
+    version: int
+
+
 class Missing(_Message, tag="Missing"):
     blobs: list[str]
 
@@ -336,6 +355,8 @@ ToClient = (
     | Rows
     | ToolCall
     | Runs
+    | ProgramNames
+    | Published
     | Missing
     | Done
     | Rejected

@@ -166,6 +166,9 @@ class Arguments(Struct, frozen=True, omit_defaults=True):
         "Send doubtful rows to this stronger model: a spec, or a worker's model's name.")] = None
     pack: Annotated[Annotated[int, Meta(ge=1, le=100)] | None, Flag(
         "arguments", "N", "Let up to this many short rows share a call.", http=True)] = None
+    param: Annotated[dict[str, str] | None, Flag("arguments", "KEY=VALUE",
+        "For your own or a published program, which reads it from `params`. Repeatable.",
+        http=True, repeat=True, keyword="Mapping[str, str | int | float] | Sequence[str]")] = None
 
 
 class _ClientOptions(Struct):

@@ -1,5 +1,6 @@
 """A run: what is asked, under which options, and how it ended."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -10,12 +11,28 @@ from frlm_protocol.options import Arguments as Arguments
 from frlm_protocol.options import Options as Options
 
 RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")]
+MAX_MODULES = 1000
 MAX_REMEMBERED_CHARS = 8000  # of each question and answer in a conversation
 
 
-class Program(Struct, frozen=True):
+def is_program_name(name: str) -> bool:
+    """Whether a program could be built in or published under it."""
+    return bool(re.fullmatch("[a-z0-9][a-z0-9_-]{0,63}", name))
+
+
+class Program(Struct, frozen=True, omit_defaults=True):
     name: str
     source: str
+    # Of a folder: the source of each other Python file, by its path from there.
+    modules: Annotated[dict[str, str], Meta(max_length=MAX_MODULES)] = {}
+
+    @property
+    def listing(self) -> str:
+        """The source, and then each module's as a comment."""
+        return self.source + "".join(
+            f"\n# ==> {path!r} <==\n" + "".join(f"# {line}\n" for line in source.splitlines())
+            for path, source in self.modules.items()
+        )
 
 
 class Tool(Struct, frozen=True):

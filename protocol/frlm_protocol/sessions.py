@@ -55,6 +55,7 @@ class Open(_Message, tag="Open"):
     tools: tuple[Tool, ...] = ()
     saves_written: bool = False  # with a final value, the files in its folder are saved
     is_scout: bool = False  # it runs on past what is UNANSWERED, for --look-ahead
+    modules: dict[str, str] = {}  # as in a `Program`
     may_show: bool = False  # the context has pictures
 
 

@@ -26,8 +26,8 @@ def back_up(machine):
     subprocess.run(["sh", "-ec", commands], cwd=machine.folder, env=machine.env, check=True)
 
 
-def start(machine):
-    conductor = machine.conductor("--http", "127.0.0.1:0")
+def start(machine, *flags):
+    conductor = machine.conductor("--http", "127.0.0.1:0", *flags)
     return conductor, int(re.search(r"http://127.0.0.1:(\d+)", conductor.err)[1])
 
 
@@ -65,4 +65,4 @@ def test_a_live_backup_restores_and_a_new_key_shuts_old_nodes_out(machine):
         assert not workers(machine)
         machine.worker("--name", "bob", "--model", server.spec())
         assert machine.json("trace", "replay", first["run"])["answer"] == first["answer"]
-        assert "Sealed by ANOTHER conductor" in machine("trace", "verify", first["run"]).stdout
+        assert machine.json("trace", "verify", first["run"])["own_key"]

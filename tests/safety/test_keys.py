@@ -7,7 +7,7 @@ import pytest
 
 from frlm.home import Home
 from frlm.machine import checks
-from frlm.machine.services.service import Service, carried_variables
+from frlm.services.service import Service, carried_variables
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Options
 from frlm_worker.models.remote.keys import choose_key

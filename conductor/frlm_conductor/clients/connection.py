@@ -12,6 +12,7 @@ from frlm_conductor.clients.status import status
 from frlm_conductor.clients.uploads import Uploads
 from frlm_conductor.contexts.forgetting import erase_runs
 from frlm_conductor.estimates.dry_run import dry_run
+from frlm_conductor.people.programs import find_program, program_names
 from frlm_conductor.runs.breakpoints import BreakpointPrompt, breakpoint_at
 from frlm_conductor.runs.caller_tools import ToolServer
 from frlm_conductor.runs.follow_ups import follow_up
@@ -155,6 +156,10 @@ class ClientConnection:
                 return control.Runs(
                     [registry.catalog.describe(e) for e in registry.entries(client)]
                 )
+            case control.ListPrograms():
+                return control.ProgramNames(program_names(registry.services.store))
+            case control.GetProgram(name):
+                return find_program(registry.services.store, name)
             case control.GetStatus():
                 return status(registry, client)
             case control.Revoke(target):

@@ -432,6 +432,7 @@ class Session:
                 else run.spec.arguments,
                 may_emit=not self._depth,
                 tools=run.spec.tools,
+                modules=run.spec.program.modules if run.spec.program and not self._depth else {},
                 saves_written=self._by_root and not self._depth,
                 may_show=bool(self._context.manifest.pictures),
             )

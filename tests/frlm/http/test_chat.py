@@ -66,7 +66,7 @@ def strictly(shape, value):
 async def test_the_last_user_message_is_asked_about_the_rest(front):
     await front.worker("a", reader)
     async with connect(front) as client:
-        assert [model.id async for model in client.models.list()] == ["frlm"]
+        assert [model.id async for model in client.models.list()][:2] == ["frlm", "frlm/qa"]
         whole = strictly(ChatCompletion, await ask(client, temperature=0.2, n=1, tools=TOOLS))
         (choice,), usage = whole.choices, whole.usage
         assert (choice.message.content, choice.finish_reason) == ("It is 7391.", "stop")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from frlm.machine.services import manager
-from frlm.machine.services.launchd import Launchd
-from frlm.machine.services.service import Service, carried_variables
-from frlm.machine.services.systemd import Systemd
+from frlm.services import manager
+from frlm.services.launchd import Launchd
+from frlm.services.service import Service, carried_variables
+from frlm.services.systemd import Systemd
 from frlm_protocol.errors import UsageError
 from frlm_protocol.invites import InviteCode
 from frlm_worker.models.specs import parse_spec
@@ -173,3 +173,23 @@ def test_only_the_keys_that_a_model_reads_are_carried(spec, names):
 def test_a_service_reaches_its_model_through_the_same_proxy():
     environ = {"https_proxy": "http://proxy.example:3128", "NO_PROXY": "inside.example"}
     assert carried_variables([parse_spec("openai:a")], environ) == environ
+
+
+def test_a_system_unit_runs_at_boot_as_the_homes_owner(service, stand_in, tmp_path, monkeypatch):
+    calls = stand_in("systemctl")
+    monkeypatch.setattr("frlm.services.systemd.SYSTEM_UNITS", tmp_path / "system")
+    service.home.mkdir(parents=True)
+    if not os.getuid():
+        with pytest.raises(UsageError, match="is root's"):
+            manager.install(Systemd(system=True), service)
+        os.chown(service.home, 1, 1)
+    manager.install(system := Systemd(system=True), service)
+    unit, private = system.paths("worker")
+    lines = {f"User={service.home.stat().st_uid}", "WantedBy=multi-user.target"}
+    assert lines < {*unit.read_text().splitlines()}
+    assert [path.stat().st_mode & 0o777 for path in (unit, private)] == [0o644, 0o600]
+    assert calls()[-1] == "restart frlm-worker.service"
+    assert system.runs_in("worker", service.home)
+    if ANALYZE:
+        done = subprocess.run([ANALYZE, "--man=no", "verify", unit], capture_output=True, text=True)
+        assert (done.returncode, "frlm-worker" in done.stderr) == (0, False)

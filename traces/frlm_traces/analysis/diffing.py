@@ -126,7 +126,7 @@ def _setup(blobs: Blobs, a: RunSpec, b: RunSpec) -> Iterator[Difference]:
 
 
 def _code(spec: RunSpec) -> str:
-    return spec.top_program.source if spec.top_program else "(the root loop)"
+    return spec.top_program.listing if spec.top_program else "(the root loop)"
 
 
 def _identity(document: Document | None) -> tuple[str, str | None] | None:

@@ -26,7 +26,7 @@ from frlm.env import emit, save"""
 def as_program(store: Store, entry: Entry) -> str:
     spec, spans = Catalog(store).spec(entry.run), Spans(store)
     if spec.top_program:
-        return spec.top_program.source
+        return spec.top_program.listing
     parts = [
         f'"""The cells that the root model wrote in run {entry.run}."""',
         f"query = query or {spec.query!r}",

@@ -19,6 +19,7 @@ from frlm_worker.runtime.caller_tools import stand_in_for
 from frlm_worker.runtime.determinism import Clock, program_builtins
 from frlm_worker.runtime.functions import nested
 from frlm_worker.runtime.grounding import Grounding, Grounds
+from frlm_worker.runtime.modules import OwnModules
 from frlm_worker.runtime.output import Output, shortened
 from frlm_worker.runtime.saving import WrittenFiles
 from frlm_worker.runtime.session import Session
@@ -32,6 +33,11 @@ RESERVE_BYTES = 16 * 2**20
 
 # With one of these, code can reach a variable by a name that it holds in a string.
 _INDIRECT = frozenset({"eval", "exec", "globals", "locals", "vars", "FINAL_VAR"})
+
+
+def _may_read_context(codes: list[CodeType], source: str) -> bool:
+    names = {name for top in codes for code in nested(top) for name in code.co_names}
+    return "context" in names or bool(names & _INDIRECT and "context" in source)
 
 
 class Cells:
@@ -50,7 +56,8 @@ class Cells:
         # As built-ins, these give way to a variable of the same name.
         self._unreserved = {name: getattr(api, name) for name in function_names(reserved=False)}
         tools = {tool.name: stand_in_for(tool) for tool in session.opened.tools}
-        self._unreserved |= tools
+        self._unreserved |= {"params": dict(session.opened.arguments.param or {})} | tools
+        self._modules_to_install = session.opened.modules
         builtins = program_builtins(session.opened.seed, self._clock)
         session.namespace["__builtins__"] = builtins | self._unreserved
         predefined = [*session.reserved, *session.namespace["__builtins__"]]
@@ -111,10 +118,12 @@ class Cells:
         session = self._session
         try:
             self._refill_reserve()
+            if modules := self._modules_to_install:
+                self._modules_to_install = {}
+                OwnModules(modules, self._run_module).install()
             codes = self._compile(cell)
             session.functions.add_cell(codes, cell.code)
-            names = {name for top in codes for code in nested(top) for name in code.co_names}
-            if "context" in names or (names & _INDIRECT and "context" in cell.code):
+            if _may_read_context(codes, cell.code):
                 session.namespace["context"] = session.reserved["context"] = session.context
             with session.watchdog.watching(session.opened.cell_timeout_s):
                 for code in codes:
@@ -131,6 +140,17 @@ class Cells:
                 error.args = error.args or ("the sandbox is out of memory; keep less at once",)
             return self._traceback(error)
         return None
+
+    def _run_module(self, module: ModuleType, path: str, source: str) -> None:
+        """A module has what its program has predefined, and the same recorded clock."""
+        session = self._session
+        codes = self._compile(Exec(source, path, 0))
+        session.functions.add_cell(codes, source)
+        predefined = session.namespace["__builtins__"] | session.reserved
+        if _may_read_context(codes, source):
+            predefined["context"] = session.context
+        vars(module).update(__builtins__=predefined, __file__=path)
+        exec(codes[0], vars(module))
 
     def _see_to_files(self) -> None:
         session = self._session

@@ -17,6 +17,7 @@ from types import CodeType, FunctionType, ModuleType
 
 from frlm_protocol.checks import MAX_CHECK_CHARS
 from frlm_worker.runtime.answers import ANSWER_TYPES
+from frlm_worker.runtime.modules import is_own_module
 
 MAX_CACHED_FUNCTIONS = 256
 _NEVER_RETURNS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -99,6 +100,11 @@ class _Writer:
         if isinstance(value, ModuleType) and _is_library(value.__name__):
             parts = [f"import {part} as _submodule" for part in _submodules(value, user)]
             return "\n".join([*parts, f"import {value.__name__} as {name}"])
+        if isinstance(value, ModuleType) and is_own_module(value.__name__):
+            raise TypeError(
+                f"the check uses the module `{name}`, which cannot go to a validator; "
+                f"import what it needs by name, as in `from {value.__name__} import ...`"
+            )
         if origin := _origin(value):
             return "from {} import {} as {}".format(*origin, name)
         try:
@@ -190,7 +196,8 @@ def _global_names(code: CodeType) -> list[str]:
 
 
 def _is_library(module_name: str) -> bool:
-    return module_name != "__main__" and not re.match(r"frlm(_|\.|$)", module_name)
+    is_own = module_name == "__main__" or is_own_module(module_name)
+    return not is_own and not re.match(r"frlm(_|\.|$)", module_name)
 
 
 def _submodules(module: ModuleType, user: CodeType) -> Iterator[str]:

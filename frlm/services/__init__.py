@@ -3,9 +3,9 @@
 import sys
 
 from frlm.home import Home
-from frlm.machine.services.launchd import Launchd
-from frlm.machine.services.manager import Manager
-from frlm.machine.services.systemd import Systemd
+from frlm.services.launchd import Launchd
+from frlm.services.manager import Manager
+from frlm.services.systemd import Systemd
 from frlm_protocol.errors import LinkClosed, UsageError
 
 

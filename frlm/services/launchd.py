@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from frlm.machine.services.manager import COMMAND_TIMEOUT_S, ServiceError, State, call
-from frlm.machine.services.service import RESTART_PAUSE_S, STOP_TIMEOUT_S, Service
+from frlm.services.manager import COMMAND_TIMEOUT_S, ServiceError, State, call
+from frlm.services.service import RESTART_PAUSE_S, STOP_TIMEOUT_S, Service
 from frlm_protocol.errors import UsageError
 
 _POLL_S = 0.2

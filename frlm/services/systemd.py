@@ -5,8 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
-from frlm.machine.services.manager import ServiceError, State, call
-from frlm.machine.services.service import RESTART_PAUSE_S, STOP_TIMEOUT_S, Service
+from frlm.services.manager import ServiceError, State, call
+from frlm.services.service import RESTART_PAUSE_S, STOP_TIMEOUT_S, Service
 from frlm_protocol.errors import UsageError
 
 SYSTEM_UNITS = Path("/etc/systemd/system")

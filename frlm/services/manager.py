@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from frlm.machine.services.service import STOP_TIMEOUT_S, Service
+from frlm.services.service import STOP_TIMEOUT_S, Service
 from frlm_protocol.atomic import write_private
 from frlm_protocol.errors import FrlmError, UsageError
 
