@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 from frlm_conductor.contexts import cutting
 from frlm_protocol.calls import BYTES_PER_TOKEN
+from frlm_protocol.tokens import cautious_tokens
 from tests.support.cli import Machine
 from tests.support.model_server import model_server
 
@@ -46,7 +47,12 @@ def cut(data: bytes) -> tuple[list[bytes], float]:
 
 
 def cut_by_size(data: bytes) -> tuple[list[bytes], float]:
-    with patch.object(cutting, "_by_content", lambda _text, last, *_: last):
+    """As frlm did before: the longest piece that fits, with tokens counted afresh for each try."""
+    with patch.multiple(
+        cutting,
+        _by_content=lambda _text, last, *_: last,
+        prefix_tokens=lambda text: lambda size: cautious_tokens(text[:size]),
+    ):
         return cut(data)
 
 

@@ -28,7 +28,12 @@ def is_name(program: PathLike) -> bool:
 async def named(access: Access, name: str) -> Program:
     if name in programs.NAMES:
         return built_in(name)
-    return (await give(access, control.GetProgram(name[:200]), control.Published)).program
+    order = control.GetProgram(name[:200].encode(errors="replace").decode())
+    try:
+        return (await give(access, order, control.Published)).program
+    except UsageError as error:
+        folder = " The folder of that name has no main.py." * os.path.isdir(name)  # noqa: ASYNC240, PTH112
+        raise UsageError(f"{error}. Built in are {', '.join(programs.NAMES)}.{folder}") from None
 
 
 def read_program(path: Path) -> Program:

@@ -5,6 +5,7 @@ one or more for each Chinese character. `benchmarks/token_counts.py` sets this a
 """
 
 import string
+from collections.abc import Callable
 from zlib import adler32
 
 from frlm_protocol.calls import estimate_tokens
@@ -29,7 +30,18 @@ _SUMMED_BYTES = 65_519 // max(_TABLE)
 
 def cautious_tokens(data: bytes) -> int:
     """For UTF-8 text. It is never less than `estimate_tokens` of its size."""
+    return prefix_tokens(data)(len(data))
+
+
+def prefix_tokens(data: bytes) -> Callable[[int], int]:
+    """Reads the text once, and then gives `cautious_tokens` of its first so many bytes."""
     weights = data.translate(_TABLE)
     starts = range(0, len(weights), _SUMMED_BYTES)
-    total = sum((adler32(weights[at : at + _SUMMED_BYTES]) & 0xFFFF) - 1 for at in starts)
-    return max(-(-total // _UNIT), estimate_tokens(len(data)))
+    blocks = [(adler32(weights[at : at + _SUMMED_BYTES]) & 0xFFFF) - 1 for at in starts]
+
+    def tokens(size: int) -> int:
+        whole, rest = divmod(size, _SUMMED_BYTES)
+        total = sum(blocks[:whole]) + (adler32(weights[size - rest : size]) & 0xFFFF) - 1
+        return max(-(-total // _UNIT), estimate_tokens(size))
+
+    return tokens

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def check_only_a_named_model_runs(machine):
-    program = machine.write("p.py", "FINAL(llm_query_batched(['a', 'b']))")
+    program = machine.write("p.py", "FINAL([r or None for r in llm_query_batched(['a', 'b'])])")
     for command in (("status",), ("run", program), ("run", program, "--estimate")):
         assert machine.json(*command, status=4)["status"] == "down"
     with model_server() as server:

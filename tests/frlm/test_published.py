@@ -138,6 +138,7 @@ def test_a_question_about_a_summary_is_still_a_lookup():
         assert not asks_for_summary(query)
 
 
+@pytest.mark.slow
 def test_the_command_publishes_lists_prints_and_removes(machine):
     source = machine.write("p.py", '"""Finds outages."""\nFINAL(params)\n')
     assert machine.json("programs", "add", "outages", source) == {"name": "outages", "version": 1}

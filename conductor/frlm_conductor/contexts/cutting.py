@@ -9,7 +9,7 @@ from zlib import crc32
 import stringzilla
 
 from frlm_protocol.contexts import Document, Table
-from frlm_protocol.tokens import cautious_tokens
+from frlm_protocol.tokens import prefix_tokens
 
 # A page this short is blank or has only its number, and stays with the one before.
 TINY_PAGE_BYTES = 8
@@ -87,8 +87,8 @@ def _records(table: Table) -> re.Pattern[bytes]:
 
 def _fitting(text: bytes, max_tokens: int) -> int | None:
     """How many bytes from the start come to at most so many tokens. None if they all do."""
-    size = len(text)
-    while size > _MAX_CHARACTER_BYTES and (tokens := cautious_tokens(text[:size])) > max_tokens:
+    size, tokens_in = len(text), prefix_tokens(text)
+    while size > _MAX_CHARACTER_BYTES and (tokens := tokens_in(size)) > max_tokens:
         size = max(min(size * max_tokens // tokens, size - 1 - size // 64), _MAX_CHARACTER_BYTES)
     return size if size < len(text) else None
 

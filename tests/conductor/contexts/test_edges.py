@@ -31,7 +31,7 @@ def test_an_edit_changes_only_the_fragments_near_it(mark):
 
 
 async def test_a_stored_run_replays_as_it_was_cut(tmp_path, monkeypatch):
-    program, text = "FINAL([part.id for part in chunks(100)])", "\n".join(SENTENCES[:200])
+    program, text = "FINAL([part.id for part in chunks(1000)])", "\n".join(SENTENCES[:200])
     async with open_league(tmp_path) as league:
         await league.worker("a")
         with monkeypatch.context() as patched:

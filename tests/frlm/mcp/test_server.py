@@ -130,7 +130,7 @@ async def test_an_agent_keeps_to_what_the_user_allowed(machine, local, server):
         for name in ("model", "root", "out", "no_sandbox", "max_calls", "swarm", "text"):
             assert "unknown field" in await refusal(client, "ask", question="?", **{name: "x"})
         assert "Expected `object`" in await refusal(client, "ask", question="?", schema="p.py")
-        assert "no built-in" in await refusal(client, "ask", question="?", program="../p")
+        assert "no program" in await refusal(client, "ask", question="?", program="../p")
         for run in (other, other[:4], "last"):
             assert "not a run that this server" in await refusal(client, "trace", run=run)
         with pytest.raises(MCPError, match="no such tool"):
