@@ -40,6 +40,19 @@ async def test_a_row_leads_to_its_call_and_a_cached_call_to_its_run(local, trace
             trace("why", *arguments)
 
 
+async def test_a_row_made_of_an_answers_fields_leads_to_that_call(local, trace):
+    program = """
+        for answer in llm_query_batched(["17", "28", "39"], schema={"type": "object"}):
+            emit({"total": answer["total"]})
+            emit({"total": answer["total"], "in": answer["unit"]})
+    """
+    with model_server(lambda asked: f'{{"total": {asked.prompt[:2]}, "unit": "EUR"}}') as server:
+        await local.run(program, model=server.spec())
+    for row in (3, 4):
+        calls = trace.json("why", "--row", row)["calls"]
+        assert [each["call"]["prompt"] for each in calls] == ["28"]
+
+
 async def test_an_answer_leads_back_through_its_cell_and_a_merge(local, trace):
     def script(request):
         return "All is well" if "Merge" in request.prompt else f"Notes about {request.prompt}"

@@ -128,15 +128,17 @@ class Trails:
                 text = asked_in(self._spans, call) + (text_of(self._spans, call, "answer") or "")
                 return any(each in text for each in telling[-_COMPARED_VALUES:])
 
-            def has_field(call: StoredSpan) -> bool:
+            def shared_fields(call: StoredSpan) -> int:
                 try:
                     answer = json.decode(text_of(self._spans, call, "answer") or "")
                 except DecodeError:
-                    return False
-                return not values.isdisjoint(leaves(answer))
+                    return 0
+                return len(values.intersection(leaves(answer)))
 
-            if not self._follow(trail, "text", concerns):
-                self._follow(trail, "text", has_field)
+            if not self._follow(trail, "text", concerns) and (
+                most := max(map(shared_fields, self._calls()), default=0)
+            ):
+                self._follow(trail, "text", lambda call: shared_fields(call) == most)
         return trail
 
     def _calls(self) -> Iterator[StoredSpan]:
