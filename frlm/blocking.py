@@ -14,6 +14,7 @@ from frlm.client.connecting import connect
 from frlm.client.events import Event, Started, ignore
 from frlm.client.inputs import PathLike
 from frlm.client.keywords import Options
+from frlm.client.rows import Input
 from frlm.result import Result
 from frlm_protocol.runs import Estimate
 
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 def ask(
     question: str,
-    *paths: PathLike,
+    *paths: Input,
     program: str | None = None,
     no_sandbox: bool = False,
     **options: Unpack[Options],
@@ -40,7 +41,7 @@ def ask(
 
 def run(
     program: PathLike,
-    *paths: PathLike,
+    *paths: Input,
     query: str = "",
     no_sandbox: bool = False,
     **options: Unpack[Options],
@@ -52,7 +53,7 @@ def run(
 
 async def aask(
     question: str,
-    *paths: PathLike,
+    *paths: Input,
     program: str | None = None,
     no_sandbox: bool = False,
     **options: Unpack[Options],
@@ -63,7 +64,7 @@ async def aask(
 
 async def arun(
     program: PathLike,
-    *paths: PathLike,
+    *paths: Input,
     query: str = "",
     no_sandbox: bool = False,
     **options: Unpack[Options],
@@ -74,7 +75,7 @@ async def arun(
 
 def estimate(
     query: str,
-    *paths: PathLike,
+    *paths: Input,
     program: PathLike | None = None,
     no_sandbox: bool = False,
     **options: Unpack[Options],

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from frlm.frames import EmittedRows
 from frlm.printable import inert, one_line
 from frlm_protocol.contexts import Gap, Skip, Source
 from frlm_protocol.money import dollars, nanos
@@ -61,6 +62,18 @@ class Result:
     cached: int = 0
     """How many sub-queries reused an answer, and so cost nothing."""
 
+    # Not a field, since the fields are also those of `--json` and the HTTP API.
+    _emitted = EmittedRows()
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """What the program emitted. Cells from your own table have their values, not their text."""
+        return self._emitted.rows if self._emitted.lines else []
+
+    def to_pandas(self) -> Any:
+        """`rows` as a DataFrame, with the index and types of the table that they came from."""
+        return self._emitted.to_pandas()
+
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. It has each file's size in place of its bytes."""
         sizes = {name: len(data) for name, data in self.files.items()}
@@ -94,6 +107,11 @@ def _dump_model(answer: Any) -> object:
 def result_of(result: RunResult, files: dict[str, bytes] | None = None) -> Result:
     fields = msgspec.structs.asdict(result)
     return Result(**{**fields, "answer": json.loads(result.answer), "files": files or {}})
+
+
+def with_rows(result: Result, emitted: EmittedRows) -> Result:
+    object.__setattr__(result, "_emitted", emitted)
+    return result
 
 
 def are_matches(answer: Any) -> bool:

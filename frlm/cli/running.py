@@ -198,6 +198,7 @@ def follow(
 
     async def main() -> "Result":
         async with connect(no_sandbox=no_sandbox, here=here) as client:
+            client._skip_rows()
             if detach:
                 client._detach_runs()
             return await act(client, on_event)

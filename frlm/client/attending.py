@@ -10,12 +10,14 @@ from frlm.client.events import Event, Notice, OnEvent, Preparing, Started
 from frlm.client.files import fetch_files
 from frlm.client.orders import Where, follow, give
 from frlm.client.output import Copier
+from frlm.client.rows import fetch_rows
 from frlm.client.swarm import Consent, join_swarm
 from frlm.client.tools import Functions, serving
+from frlm.frames import EmittedRows
 from frlm.nodes.access import Access
 from frlm.nodes.outlines import embedded_outlines
 from frlm.nodes.worker import open_models
-from frlm.result import Result, result_of
+from frlm.result import Result, result_of, with_rows
 from frlm.tables.outfile import OutFile
 from frlm_protocol import control
 from frlm_protocol.errors import FrlmError
@@ -45,6 +47,7 @@ async def carry_out(
     consent: Consent | None,
     *,
     detach: bool = False,
+    keep_rows: bool,
     earlier: Options | None = None,
     tools: Functions = (),
 ) -> Result:
@@ -69,7 +72,14 @@ async def carry_out(
         held_here = has_models or consent is not None
         try:
             result = await watch(
-                access, order, out, heard, held_here=held_here, detach=detach, stop=stop
+                access,
+                order,
+                out,
+                heard,
+                held_here=held_here,
+                detach=detach,
+                keep_rows=keep_rows,
+                stop=stop,
             )
         except Exception:
             if where is not Where.THIS_PROCESS and has_started:
@@ -105,6 +115,7 @@ async def watch(
     *,
     held_here: bool = False,
     detach: bool = False,
+    keep_rows: bool,
     stop: Callable[[], Awaitable[None]] | None = None,
 ) -> Result:
     """If the caller is cancelled, `stop` comes before the last rows are copied to `out`."""
@@ -120,7 +131,8 @@ async def watch(
 
     copier = out and Copier(access, order.run, out, on_event)
     ended = await (copier.beside(wait) if copier else wait(on_event))
-    return result_of(ended, await fetch_files(access, ended))
+    result = result_of(ended, await fetch_files(access, ended))
+    return with_rows(result, EmittedRows(await fetch_rows(access, order.run) if keep_rows else ()))
 
 
 @asynccontextmanager

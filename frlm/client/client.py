@@ -19,13 +19,15 @@ from frlm.client.lookups import lacks_pictures
 from frlm.client.orders import Where, exchange, give, new_run_id, open_line
 from frlm.client.output import out_file, without_output
 from frlm.client.programs import is_name, named, read_program
+from frlm.client.rows import Input, take_frames
 from frlm.client.specifying import Specifier
 from frlm.client.swarm import Consent, take_consent
 from frlm.client.tools import Functions, describe_tools
 from frlm.client.typed_answers import spell_out_schema, typed
+from frlm.frames import EmittedRows
 from frlm.home import Home
 from frlm.nodes.access import Access
-from frlm.result import Result
+from frlm.result import Result, with_rows
 from frlm_protocol import control
 from frlm_protocol.errors import LinkClosed, ModelError, UsageError
 from frlm_protocol.runs import Estimate, Program, RunSummary
@@ -48,14 +50,22 @@ class Client:
         access: Access,
         where: Where,
         open_here: Callable[[], AbstractAsyncContextManager["Client"]] | None = None,
+        *,
+        keeps_rows: bool = False,
     ) -> None:
         self._open_here = open_here  # on a joined machine, a conductor in this process
         self._home = home
         self._access = access
         self._where = where
         self._specify = Specifier(home, store, access, where).specify
-        self._carry_out = partial(carry_out, access, where)
+        self._carry_out = partial(carry_out, access, where, keep_rows=keeps_rows)
         self._is_detaching = False
+        self._keeps_rows = keeps_rows
+
+    def _skip_rows(self) -> None:
+        """For fronts that never show `Result.rows`, which can take gigabytes."""
+        self._carry_out = partial(self._carry_out, keep_rows=False)
+        self._keeps_rows = False
 
     def _detach_runs(self) -> None:
         """For `--detach`: the runs that this client starts or resumes go on without it."""
@@ -65,7 +75,7 @@ class Client:
     async def ask(
         self,
         question: str,
-        *paths: PathLike,
+        *paths: Input,
         program: str | None = None,
         **options: Unpack[Options],
     ) -> Result:
@@ -76,12 +86,14 @@ class Client:
         chosen = await named(self._access, program) if program else None
         result = await self._start(question, chosen, paths, options)
         is_bound = program in (None, "", "qa") and not has_labels
-        return typed(result, schema) if is_bound and isinstance(schema, type) else result
+        if is_bound and isinstance(schema, type):
+            return with_rows(typed(result, schema), result._emitted)
+        return result
 
     async def run(
         self,
         program: PathLike | Program,
-        *paths: PathLike,
+        *paths: Input,
         query: str = "",
         **options: Unpack[Options],
     ) -> Result:
@@ -92,7 +104,7 @@ class Client:
     async def estimate(
         self,
         query: str,
-        *paths: PathLike,
+        *paths: Input,
         program: PathLike | None = None,
         **options: Unpack[Options],
     ) -> Estimate:
@@ -104,7 +116,7 @@ class Client:
         return await self._estimate(query, chosen, paths, options)
 
     async def _estimate(
-        self, query: str, program: Program | None, paths: Sequence[PathLike], options: Options
+        self, query: str, program: Program | None, paths: Sequence[Input], options: Options
     ) -> Estimate:
         if open_here := await self._stand_in(options):
             async with open_here() as here:
@@ -114,13 +126,14 @@ class Client:
         if options.pop("tools", None):
             raise UsageError("an estimate calls no tool, so it takes no tools=")
         spell_out_schema(options)
-        earlier = await self._follow(options, paths)
+        files, _ = await take_frames(paths, options)
+        earlier = await self._follow(options, files)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
         self._check_service(given.get("model"))
         self._consent(given)  # a dry run publishes nothing
         run = new_run_id()
         async with (
-            self._specify(run, query, program, paths, given, on_event) as spec,
+            self._specify(run, query, program, files, given, on_event) as spec,
             own_worker(self._access, run, spec.options, on_event, dry=True),
         ):
             order = control.DryRun(run, replace(spec, follows=earlier and earlier.summary.run))
@@ -265,12 +278,21 @@ class Client:
             yield where, lambda code: exchange(line, control.Evaluate(code), control.Evaluated)
 
     async def _start(
+        self, query: str, program: Program | None, inputs: Sequence[Input], options: Options
+    ) -> Result:
+        paths, frames = await take_frames(inputs, options)
+        result = await self._start_on_text(query, program, paths, options)
+        return with_rows(result, EmittedRows(result._emitted.lines, frames))
+
+    async def _start_on_text(
         self, query: str, program: Program | None, paths: Sequence[PathLike], options: Options
     ) -> Result:
         if open_here := await self._stand_in(options):
             async with open_here() as here:
                 if self._is_detaching:
                     here._detach_runs()
+                if not self._keeps_rows:
+                    here._skip_rows()
                 return await here._start(query, program, paths, options)
         spell_out_schema(options)
         earlier, tools = await self._follow(options, paths), options.pop("tools", None) or ()
@@ -378,7 +400,9 @@ class Client:
     ) -> Result:
         found = await self._describe(run)
         with out_file(out, self._home, found.files, overwrite=overwrite) as file:
-            return await watch(self._access, order(found.summary.run), file, on_event)
+            return await watch(
+                self._access, order(found.summary.run), file, on_event, keep_rows=self._keeps_rows
+            )
 
     async def _id(self, run: str) -> str:
         return (await self._describe(run)).summary.run

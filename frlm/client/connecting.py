@@ -59,7 +59,7 @@ async def connect(
 
         where = Where.THIS_HOME if resident else Where.ELSEWHERE if code else Where.THIS_PROCESS
         open_here = partial(connect, home=folder.path, no_sandbox=no_sandbox, here=True)
-        yield Client(folder, store, access, where, open_here if code else None)
+        yield Client(folder, store, access, where, open_here if code else None, keeps_rows=True)
 
 
 def _newest_run(store: Store) -> object:

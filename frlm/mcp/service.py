@@ -107,6 +107,7 @@ class Service:
         options.update({"include": asked.include, "exclude": asked.exclude, "on_event": listener})
         # A connection for each call, since a conductor may start or stop while the agent works.
         async with connect(home=self._home.path) as client:
+            client._skip_rows()
             self._check_confined()
             if isinstance(asked, Run):
                 program = parse_program(Path("program.py"), asked.source)

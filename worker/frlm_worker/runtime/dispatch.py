@@ -298,4 +298,6 @@ def _is_progress(job: Job, outcome: Outcome) -> bool:
 
 
 def _quoted(job: Job) -> str:
-    return repr(job.what.prompt[:QUOTED_PROMPT_CHARS])
+    """Many calls share a prompt, so the text that goes with it says more."""
+    text = job.what.fragment if isinstance(job.what, Request) else None
+    return repr((text or job.what.prompt)[:QUOTED_PROMPT_CHARS])

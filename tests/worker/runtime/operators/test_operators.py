@@ -133,7 +133,7 @@ best = llm_rank(range(200), "largest", 5)
 FINAL([best, [item for item, _ in best.failed]])""")
     best, failed = json.loads(done.final)
     assert best == [n for n in range(199, 0, -1) if n not in failed][:5]
-    assert (failed, len(done.gaps)) == ([13], 1)
+    assert (failed, len(done.gaps), '"13"' in done.gaps[0].what) == ([13], 1, True)
     assert len(conductor.calls) < 80
 
 
