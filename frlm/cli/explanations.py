@@ -35,6 +35,8 @@ _CAUSES = {
     "options": "an option",
     "routing": "routing",
     "reply": "a reply",
+    "cancelled": "that one was cancelled",
+    "unfinished": "that one has not ended",
 }
 
 
@@ -144,7 +146,8 @@ def show_evidence(evidence: Evidence, *, whole: bool, gap: bool = True) -> None:
         _field("attempt", _attempt(attempt, with_reply=len(call.attempts) > 1))
     for check in call.checks:
         detail = f"; {one_line(check.detail, 300)}" if check.detail else ""
-        _field("check", f"{check.span}: {check.name} {check.status}{detail}")
+        about = f" for attempt {check.of}" if check.of else ""
+        _field("check", f"{check.span}: {check.name} {check.status}{about}{detail}")
         voted = check.name == "Verify.Redundant"
         for attempt in check.attempts:
             _field("  vote" if voted else "  by", _attempt(attempt, with_reply=voted))
@@ -159,6 +162,8 @@ def _attempt(attempt: Attempt, *, with_reply: bool) -> str:
     line = ", ".join(parts)
     if with_reply and attempt.reply is not None:
         line += f" → {one_line(attempt.reply, 60)}{' (accepted)' * attempt.accepted}"
+    if attempt.verdict not in (None, "upheld"):
+        line += f" ({attempt.verdict}: {one_line(attempt.why, 200)})"
     return line + (f" ✗ {one_line(attempt.error, 200)}" if attempt.error else "")
 
 

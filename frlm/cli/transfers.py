@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from frlm_traces.catalog import Entry
     from frlm_traces.store import Store
 
-_FORMATS = {".frlm": "run", ".py": "program", ".json": "perfetto", ".html": "html"}
+_FORMATS = {".frlm": "run", ".py": "program", ".json": "perfetto", ".html": "html", ".htm": "html"}
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -24,7 +24,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(list(_FORMATS.values())),
+    type=click.Choice(list(dict.fromkeys(_FORMATS.values()))),
     help="In place of what FILE's ending says.",
 )
 @options.of_a_run("overwrite")

@@ -1,6 +1,9 @@
 """Chromium, driven by Playwright, for the viewer's tests and benchmark."""
 
+import base64
+import re
 import shutil
+import zlib
 from contextlib import contextmanager
 
 from tests.support.cli import wait_until
@@ -31,3 +34,9 @@ def start_viewer(machine, run="last"):
     wait_until(lambda: viewer.out.endswith("\n") or viewer.poll() is not None, "the viewer")
     assert viewer.out, viewer.err
     return viewer.out.strip()
+
+
+def texts_in(path):
+    """The JSON of the steps' texts in an exported page, which holds them compressed."""
+    packed = re.search(r'"texts":"([^"]*)"', path.read_text(encoding="utf-8"))[1]
+    return zlib.decompress(base64.b64decode(packed)).decode()

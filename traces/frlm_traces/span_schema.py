@@ -60,6 +60,7 @@ Attributes = TypedDict(
         "frlm.seen": str,  # a hash of the output that a turn had seen
         "frlm.file": str,
         "gen_ai.tool.name": str,
+        "frlm.repeated": bool,  # a cell that ran again, wholly from the journal
         "frlm.first_row": int,
         "frlm.fragments": int,
         "frlm.sandbox": str,
@@ -80,6 +81,7 @@ Attributes = TypedDict(
         "frlm.unchecked": str,  # the operators on whose word it rests, with spaces between
         "frlm.unaudited": bool,
         "frlm.unused": bool,  # it was asked ahead, and never claimed
+        "frlm.verdicts": str,  # on its replies, as verdicts.py writes them
         # An attempt.
         "frlm.attempt": int,
         "frlm.worker.id": str,
@@ -89,6 +91,7 @@ Attributes = TypedDict(
         "frlm.venue": str,
         "frlm.validator": bool,
         "frlm.hedge": bool,
+        "frlm.cut_off": bool,  # it was lost only because the run's client went away
         "frlm.api": str,
         "server.address": str,
         "frlm.conductor": str,

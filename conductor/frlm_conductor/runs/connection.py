@@ -38,6 +38,7 @@ RunChild = Callable[[sessions.Recurse, str, Span], Awaitable[str | Failure]]
 class _Batch:
     span: Span
     unsent: int
+    of_children: bool = False  # its items are child runs, and so no sub-queries
 
 
 class SandboxConnection:
@@ -278,6 +279,8 @@ class SandboxConnection:
     def _end_batch(self, batch_id: int | None) -> None:
         if batch := self._batches.pop(batch_id, None):
             self._run.state.asked -= batch.unsent
+            if not batch.of_children:
+                self._run.state.sessions[self._keys.path].unsent += batch.unsent
             batch.span.end()
 
     def _parent(self, batch_id: int | None, cell: Span) -> Span:
@@ -290,6 +293,8 @@ class SandboxConnection:
         if self._nursery.cancel_scope.cancel_called:
             return  # the session is ending, and its nursery may have closed
         self._children[asked.id] = trio.CancelScope()
+        if asked.batch in self._batches:
+            self._batches[asked.batch].of_children = True
         # The child takes its key now, since trio starts tasks in no set order.
         key, parent = self._keys.of_child(asked), self._parent(asked.batch, cell)
         self._nursery.start_soon(self._await_child, asked, key, parent)

@@ -27,6 +27,7 @@ from frlm_conductor.trust.verification import Verification
 from frlm_protocol.calls import Failure, Outcome
 from frlm_traces.store import Store
 from frlm_traces.tracing import Span
+from frlm_traces.verdicts import ReplyVerdict
 
 if TYPE_CHECKING:
     from frlm_conductor.runs.masking import CallMask, Masker
@@ -110,6 +111,8 @@ class JobExecutor:
                     recorder.account.issue(attempt, payable=payable, checked=checked)
                 case Record():
                     self._record(call, command)
+                case trust.NoteVerdict(attempt, status, why):
+                    recorder.note_verdict(call.span, attempt, ReplyVerdict(status, why))
                 case trust.Withdraw(job, failure):
                     self._dispatcher.cancel(job, failure)
                 case Promote(job):

@@ -14,10 +14,10 @@ from frlm_protocol.codec import encode
 from frlm_protocol.control import Progress
 from frlm_traces.run_lock import RunLock, asked_for
 from frlm_traces.store import Store
+from frlm_traces.totals import RUN_CANCELLED
 
 PROGRESS_S = 0.2
 MARKER_S = 0.5
-CANCELLED = "the run was cancelled"
 # Progress is repeated for a while after it last changed, since a display skips what comes too soon.
 _ACTIVE_S = 3.0
 _QUIET_LOOK_S = 1.0
@@ -78,7 +78,7 @@ class RunMonitor:
                 if run.id in asked and each.run_lock.is_watched():
                     run.show_open_spans()
                 if run.id in asked and each.run_lock.is_asked_to_stop():
-                    run.stop(CANCELLED)
+                    run.stop(RUN_CANCELLED)
 
 
 def _look(run: Run, watched: _Watched, now: float) -> None:

@@ -31,6 +31,7 @@ from frlm_traces.recording import (
 )
 from frlm_traces.span_schema import Attributes, SpanName
 from frlm_traces.tracing import Span
+from frlm_traces.verdicts import ReplyVerdict, write_verdicts
 
 
 class Recorder:
@@ -43,6 +44,7 @@ class Recorder:
         self._days: dict[Attempt, int] = {}  # of the quota that each priced attempt draws on
         self._spending: Counter[int] = Counter()  # by day, since the last commit
         self._steps: dict[Step, Span] = {}
+        self._verdicts: dict[Span, dict[int, ReplyVerdict]] = {}  # by open call, then attempt
 
     # Calls.
 
@@ -100,6 +102,8 @@ class Recorder:
 
     def close_call(self, span: Span, value: Answer | Failure, accepted: Accepted | None) -> None:
         figures = span.figures
+        if verdicts := self._verdicts.pop(span, None):
+            write_verdicts(span, verdicts)
         if isinstance(value, Failure):
             if value.kind is Kind.TIMEOUT:
                 span.event("SubQuery.Timeout")
@@ -146,6 +150,11 @@ class Recorder:
             name: SpanName = "Verify.Objective" if step.objective else "Verify.Attest"
             span = call.child(name, {}, step.vote.attempt.span_id if step.vote else None)
         self._steps[step] = span
+
+    def note_verdict(self, call: Span, attempt: Attempt, verdict: ReplyVerdict) -> None:
+        verdicts = self._verdicts.setdefault(call, {})
+        if verdict.status != "disputed" or attempt.span_id not in verdicts:
+            verdicts[attempt.span_id] = verdict
 
     def span_of(self, step: Step) -> Span:
         return self._steps[step]
@@ -253,6 +262,8 @@ class Recorder:
         else:
             self.account.issue(attempt, payable=False)
             figures["error.type"] = outcome.kind.value
+            if outcome.kind is Kind.LOST and attempt.lane.worker.run:
+                figures["frlm.cut_off"] = True  # a run's own worker goes only with its client
             span.end(outcome.message)
 
     @property

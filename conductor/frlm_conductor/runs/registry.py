@@ -15,7 +15,7 @@ from frlm_conductor.money.ledger import unpriced
 from frlm_conductor.money.prices import parse_prices, price_of
 from frlm_conductor.runs.cache import evict, evict_from_run
 from frlm_conductor.runs.executor import JobExecutor, TracedCall
-from frlm_conductor.runs.monitor import CANCELLED, MARKER_S, RunMonitor
+from frlm_conductor.runs.monitor import MARKER_S, RunMonitor
 from frlm_conductor.runs.policy import bind
 from frlm_conductor.runs.run import Run
 from frlm_conductor.runs.services import Services
@@ -35,6 +35,7 @@ from frlm_traces.run_lock import RunLock
 from frlm_traces.seals import seal_run
 from frlm_traces.spans import split_key
 from frlm_traces.staging import Staging
+from frlm_traces.totals import RUN_CANCELLED
 
 log = logging.getLogger("frlm.conductor")
 
@@ -255,7 +256,7 @@ class RunRegistry:
         """Returns once the run has ended."""
         run_lock = RunLock(self.services.store, entry.run)
         if run := self.live(entry):
-            run.stop(CANCELLED)
+            run.stop(RUN_CANCELLED)
             await run.ended.wait()
         elif run_lock.is_held():
             run_lock.ask_to_stop()
@@ -264,7 +265,7 @@ class RunRegistry:
         elif self.catalog.find(entry.run).result is None:  # it may have ended since `entry`
             store, key = self.services.store, self.services.key
             readers = (await trio.to_thread.run_sync(Recording, store, entry.number, ())).readers
-            result = RunResult(entry.run, "failed", error=CANCELLED, seen_by=tuple(readers))
+            result = RunResult(entry.run, "failed", error=RUN_CANCELLED, seen_by=tuple(readers))
             await trio.to_thread.run_sync(seal_run, store, key, entry.number, result)
             await trio.to_thread.run_sync(self.catalog.finish, result)
 

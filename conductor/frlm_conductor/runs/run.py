@@ -24,6 +24,7 @@ from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.journal import Journal
 from frlm_traces.recording import Recording
 from frlm_traces.seals import seal_run
+from frlm_traces.totals import Totals, write_totals
 from frlm_traces.tracing import Span, Trace
 
 log = logging.getLogger("frlm.conductor")
@@ -57,6 +58,7 @@ class Run:
         self._keep_result = not replaying
         self._concluding = False
         self._last_warnings: tuple[str, ...] = ()
+        self._top: Span | None = None  # the span of its top session
         self._context = Context(spec.manifest, services.store)
         self._journal = Journal(None if replaying else services.store)
         replay, stored = Replay(Mode.LIVE), entry.result if replaying else None
@@ -97,6 +99,16 @@ class Run:
     def show_open_spans(self) -> None:
         if not self._concluding:
             self._trace.show_open()
+            self._write_totals(final=False)
+
+    def _write_totals(self, *, final: bool) -> None:
+        if not self._top:
+            return
+        state, usage = self.parts.state, self.parts.account.usage()
+        asked = state.asked + state.total("unsent")
+        answered = sum(session.answers.total() for session in state.sessions.values())
+        totals = Totals(asked, answered, state.cached, state.unanswered(), usage, final)
+        write_totals(self._top, totals)
 
     def progress(self) -> Progress:
         state, account, services = self.parts.state, self.parts.account, self.parts.services
@@ -121,8 +133,8 @@ class Run:
 
     async def perform(self) -> None:
         parts, started = self.parts, trio.current_time()
-        span = self._trace.start("Run.Init", {"frlm.depth": 0, "frlm.run": self.id})
-        span.show()
+        span = self._top = self._trace.start("Run.Init", {"frlm.depth": 0, "frlm.run": self.id})
+        self._write_totals(final=False)
         self._journal.before_commit = partial(parts.recorder.close_books, span)
         try:
             ending = await self._answer(span)
@@ -135,6 +147,7 @@ class Run:
             parts.rows.flush()
             if not parts.replay.is_replay:
                 parts.services.dispatcher.forget(self.id)
+            self._write_totals(final=True)
             with trio.CancelScope(shield=True):
                 problem = await self._commit()
         if ending.final is not None:

@@ -353,6 +353,7 @@ class Session:
                     raise Diverged("the cell gave another final value").within(earlier.id)
                 # What a cell prints may hold an object's address, and the root saw the old one.
                 done = replace(done, output=recording.text(earlier, "output") or "")
+                span.set({"frlm.repeated": True})
             texts = {"output": done.output, "error": done.error, "final": done.final}
             span.payloads.update({name: text.encode() for name, text in texts.items() if text})
             span.payloads["clock"] = json.encode(done.clock)

@@ -68,6 +68,8 @@ class SessionCounts:
     cancelled: int = 0  # admitted, but the journal will not answer them
     turns: int = 0
     answers: Counter[Provenance] = field(default_factory=Counter)
+    failures: Counter[str] = field(default_factory=Counter)  # by kind
+    unsent: int = 0  # of batches that ended while the sandbox still held them back
 
 
 def limit_failure(flag: str, options: Options) -> Failure:
@@ -107,6 +109,13 @@ class RunState:
     def total(self, count: str) -> int:
         """One of the `SessionCounts`, over all sessions."""
         return sum(getattr(session, count) for session in self.sessions.values())
+
+    def unanswered(self) -> dict[str, int]:
+        """By the kind of failure. What a batch never sent counts as cancelled."""
+        counts = Counter({Kind.CANCELLED.value: self.total("unsent")})
+        for session in self.sessions.values():
+            counts.update(session.failures)
+        return dict((+counts).most_common())
 
     # Whether something may start. Each gives the failure with which it is refused.
 
@@ -160,6 +169,7 @@ class RunState:
             counts.answers[value.provenance] += 1
             self.cached += value.reused_from is not None
         else:
+            counts.failures[value.kind.value] += 1
             counts.failed += value.kind not in _NOT_THE_CALLS_FAULT
             counts.cancelled += value.kind is Kind.CANCELLED
 

@@ -1,6 +1,7 @@
 """What a verification asks to have done, and what it ends with."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.jobs import Attempt, Job
@@ -93,6 +94,15 @@ class IssueReceipt:
 
 
 @dataclass(slots=True)
+class NoteVerdict:
+    """What the checks made of one reply. A later one replaces it, unless that is only a dispute."""
+
+    attempt: Attempt
+    status: Literal["upheld", "rejected", "disputed"]
+    why: str = ""
+
+
+@dataclass(slots=True)
 class TrustChanged:
     """The operator was quarantined or released, or a dispute of its began or ended."""
 
@@ -100,4 +110,4 @@ class TrustChanged:
     lasting: bool  # else it binds this run alone
 
 
-Command = Submit | Withdraw | Begin | End | IssueReceipt | TrustChanged
+Command = Submit | Withdraw | Begin | End | IssueReceipt | NoteVerdict | TrustChanged

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.reputation import Evidence, Measure
-from frlm_conductor.trust.commands import Command, Review, TrustChanged, Vote
+from frlm_conductor.trust.commands import Command, NoteVerdict, Review, TrustChanged, Vote
 from frlm_conductor.trust.reputations import ACCUSERS_NEEDED, Reputations
 from frlm_conductor.trust.verifiers import VerifierPool
 from frlm_protocol.calls import Request
@@ -63,10 +63,19 @@ class Findings:
     def unsettled(self, vote: Vote, opponents: Iterable[Vote]) -> None:
         """They contradict it, and nobody could say which is right."""
         if opponents := self._credible(opponents):
+            self.disputed(vote, "another worker contradicted it, and nobody could settle that")
             evidence = self._evidence(vote, [each.lane for each in opponents])
             names = [each.operator for each in opponents]
             for book in self._books(vote):
                 self._announce(book, book.note_contradiction(vote.operator, names, evidence))
+
+    def disputed(self, vote: Vote, why: str) -> None:
+        self._command(NoteVerdict(vote.attempt, "disputed", why))
+
+    def decided(self, vote: Vote, passed: bool, why: str = "") -> None:
+        """Gives the vote its verdict. That alone is no evidence about its operator."""
+        vote.passed = passed
+        self._command(NoteVerdict(vote.attempt, "upheld" if passed else "rejected", why))
 
     def note(self, vote: Vote, measure: Measure, good: bool) -> None:
         """Bears on the operator's score, and proves no cheating."""
@@ -89,7 +98,8 @@ class Findings:
         return "same model" if vote.lane.info.identity in steady else "other model"
 
     def _mark(self, vote: Vote, evidence: Evidence, passed: bool, why: str) -> None:
-        vote.audited, vote.passed = True, passed
+        vote.audited = True
+        self.decided(vote, passed, why)
         if not passed and evidence != "other model" and not self._request.temperature:
             vote.refuted = why
 

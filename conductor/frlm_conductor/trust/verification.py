@@ -153,6 +153,7 @@ class Verification:
             found = yield from self._audit_if_drawn(vote)
             if doubt := self._doubt(found):
                 failure = doubt
+                self._findings.disputed(found.vote, doubt.message)
                 if not vote.refuted:  # nobody settled it, and nobody would for the other side
                     apart |= dict.fromkeys(self._pool.objected_to(self._route))
             elif found.vote.passed is False and not fallback:
@@ -255,7 +256,7 @@ class Verification:
                     upheld = yield from self._arbitrate(arbiter, majority)
                 return upheld if majority[0].refuted else majority
             for vote in majority:  # their word for each other would only blunt the arbiter's
-                vote.passed = True
+                self._findings.decided(vote, True)
             return majority
         return self._declare(ballot)
 
@@ -473,7 +474,7 @@ class Verification:
                 verdict = yield from self._jobs.validate(checkers, {}, review, check)
             review.verdict = verdict
         if vote and verdict.status == "failed":
-            vote.passed = False
+            self._findings.decided(vote, False, verdict.reason)
             self._missed.append(vote)
         elif vote and verdict.status == "passed" and self._missed:
             # A miss counts once another shows that the check can be met.

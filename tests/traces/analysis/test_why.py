@@ -2,6 +2,7 @@ import pytest
 
 from frlm_protocol.errors import StorageError, UsageError
 from frlm_traces.store import Store
+from tests.support.browser import texts_in
 from tests.support.league import honest, liar, open_league, truth
 from tests.support.model_server import error, model_server
 from tests.support.roots import cell, in_turn
@@ -124,7 +125,7 @@ async def test_no_answer_leads_to_the_last_error_and_damage_is_named(local, trac
     assert "ZeroDivisionError" in trace("why")
     page = tmp_path / "run.html"
     trace("export", "--out", page)
-    assert "FINAL(1 / 0)" in page.read_text(encoding="utf-8")
+    assert "FINAL(1 / 0)" in texts_in(page)
 
     with Store(local.home) as store, store.transaction() as db:
         db.execute("UPDATE spans SET attributes = x'c1' WHERE parent IS NULL")

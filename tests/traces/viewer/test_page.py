@@ -9,12 +9,12 @@ from playwright.sync_api import expect
 
 from frlm_traces.store import Store
 from frlm_traces.viewer.standalone import page as standalone_page
-from tests.support.browser import CHROMIUM, WINDOW, open_browser, start_viewer
+from tests.support.browser import start_viewer
 from tests.support.cli import Machine, wait_until
-from tests.support.league import batch, open_league
+from tests.support.league import batch
 from tests.support.model_server import model_server
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")]
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
 
 MARKUP = '</script><!--<img src="planted.png" onerror="document.title=1"><b id="planted">'
@@ -26,48 +26,18 @@ PROGRAM = f"""
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with open_browser() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
+def finished(tmp_path_factory, in_league):
     """A machine with two runs, whose every text is markup, and the newer one's viewer."""
 
-    async def perform():
-        async with open_league(machine.folder) as league:
-            for name in ("a", "b"):
-                await league.worker(name + MARKUP, lambda _: "reply " + MARKUP)
-            for word in ("first", "second"):
-                await league.run(PROGRAM, query=word + MARKUP, price=["job=0.25"])
+    async def perform(league):
+        for name in ("a", "b"):
+            await league.worker(name + MARKUP, lambda _: "reply " + MARKUP)
+        for word in ("first", "second"):
+            await league.run(PROGRAM, query=word + MARKUP, price=["job=0.25"])
 
     with Machine(tmp_path_factory.mktemp("viewer")) as machine:
-        # Playwright has an event loop running on this thread.
-        thread = threading.Thread(target=trio.run, args=[perform])
-        thread.start()
-        thread.join()
+        in_league(machine.folder, perform)
         yield machine, start_viewer(machine)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens an address. The test fails on any error in the page, or any request beyond it."""
-    page, errors, requests, visited = browser.new_page(viewport=WINDOW), [], [], []
-    page.on("pageerror", errors.append)
-    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def visit(address):
-        visited.append(address)
-        page.goto(address)
-        page.wait_for_selector("body[data-drawn]")
-        return page
-
-    yield visit
-    page.close()
-    assert not errors
-    assert [url for url in requests if not url.startswith((*visited, "data:"))] == []
 
 
 def press(page, *keys):
@@ -86,13 +56,16 @@ def test_markup_stays_text_everywhere(finished, visit, exported):
     page = visit(address)
     expect(page.locator("#title")).to_have_text("second" + MARKUP)
     expect(page.locator("#turns pre.output").first).to_have_text(MARKUP + r"\u202e")
+    expect(page.locator("#answer")).to_contain_text("reply </script><!--<img")
+    press(page, "r")
+    expect(page.locator("#slowest-calls")).to_contain_text(MARKUP)
     press(page, "b")
     expect(page.locator("#buffers pre")).to_contain_text(MARKUP)
     press(page, "/")
     page.keyboard.type("REPLY </script>\n")
     expect(page.locator("#matches mark").first).to_have_text("reply </script>")
     page.locator("#matches .card", has_text="answer").nth(5).locator("button").click()
-    for text in (f"second{MARKUP}5", "reply " + MARKUP, "Votes", "b" + MARKUP, "$0.50"):
+    for text in (f"second{MARKUP}5", "reply " + MARKUP, "They agreed", "b" + MARKUP, "$0.50"):
         expect(page.locator("#inspector")).to_contain_text(text)
     assert page.locator("img, #planted").count() == 0
     assert page.title().startswith("frlm ")
@@ -130,7 +103,7 @@ def test_it_works_by_keyboard(finished, visit):
     press(page, " ")
     expect(body).to_have_attribute("data-drawn", "6 of 6")
     press(page, "End")
-    firsts = ("root run", "Span|tokens sent", "Calls: 6 of 6", "program: cell", "latency")
+    firsts = ("root run", "Span|tokens sent", "Answered: 6 of 6", "program: cell", "latency")
     for key, first in zip("12345", firsts, strict=True):
         press(page, key, "ArrowRight")
         expect(page.locator("#tip")).to_contain_text(re.compile(first))

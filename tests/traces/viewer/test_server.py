@@ -11,10 +11,11 @@ import trio
 from frlm_conductor.runs import monitor
 from frlm_protocol.errors import UsageError
 from frlm_protocol.tasks import background
+from frlm_traces.analysis import explain
 from frlm_traces.catalog import Catalog
 from frlm_traces.spans import IndexedSpans, Spans
 from frlm_traces.verify import verify_run
-from frlm_traces.viewer import details, span_columns, standalone
+from frlm_traces.viewer import span_columns, standalone
 from frlm_traces.viewer.server import serve
 from tests.support.league import batch, honest, liar, open_league, truth
 
@@ -92,7 +93,7 @@ async def test_the_columns_agree_with_the_run_and_say_what_they_leave_out(tmp_pa
         assert columns["output"].sum() == result.usage.output_tokens
         assert (columns["start"] <= columns["end"]).all()
         names = [name for name, *_ in header["workers"]]
-        outvoted = columns["worker"][np.isin(columns["id"], header["outvoted"])]
+        outvoted = columns["worker"][np.isin(columns["id"], list(map(int, header["faulted"])))]
         assert {names[number - 1] for number in outvoted} == {"c"}
 
         last = int(columns["id"][-1])
@@ -114,12 +115,12 @@ async def test_an_exported_page_reads_a_run_once_and_tells_the_same(tmp_path, mo
             await league.run(batch(count, arguments="verify='redundant'"))
         store, entry = league.store, Catalog(league.store).find("last")
         ids = [span.id for span in Spans(store).of_run(entry.number)]
-        told = [details.of_span(Spans(store), entry, each) for each in ids]
-        assert any(each["votes"] and each["cached_from"] for each in told)
+        told = [explain(Spans(store), entry.number, each) for each in ids]
+        assert any(each.votes and each.cached_from for each in told)
 
         monkeypatch.delattr(Spans, "children")
         indexed = IndexedSpans(store)
-        assert [details.of_span(indexed, entry, each) for each in ids] == told
+        assert [explain(indexed, entry.number, each) for each in ids] == told
         assert '"notice":null' in standalone.page(store, entry)
 
 

@@ -20,6 +20,7 @@ from frlm_traces.analysis.reading import (
 )
 from frlm_traces.origins import MAX_REUSES, Origins
 from frlm_traces.spans import Spans, StoredSpan, split_key
+from frlm_traces.verdicts import Status, read_verdicts
 
 _OTHER_TEXTS = (
     *("labels", "schema", "claimed", "query", "code", "output", "error", "final"),
@@ -40,6 +41,9 @@ class Attempt(Struct):
     confidence: float | None
     hedge: bool
     accepted: bool  # the call's answer is this one's
+    validator: bool  # its reply is a finding about another's
+    verdict: Status | None = None
+    why: str = ""  # for the verdict, unless that is "upheld"
 
 
 class Check(Struct):
@@ -133,7 +137,7 @@ def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:
         call = span_at(spans, run_number, split_key(guess)[1]) or call
     accepted = call.attributes.get("frlm.answered_by")
     checks: dict[int | None, Check] = {}
-    spend, parents = Spend(), [call.id]
+    spend, parents, verdicts = Spend(), [call.id], read_verdicts(spans, call)
     while parents:
         below = list(spans.children(run_number, *parents))
         parents = [span.id for span in below if span.name in CHECKS]
@@ -142,6 +146,8 @@ def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:
                 checks[span.id] = _check(spans, span)
             elif span.name == ATTEMPT:
                 attempt = _attempt(spans, span, accepted)
+                if span.id in verdicts:
+                    attempt.verdict, attempt.why = verdicts[span.id]
                 spend.add(attempt.spend)
                 check = checks.get(span.parent)
                 (check.attempts if check else told.attempts).append(attempt)
@@ -170,6 +176,7 @@ def _attempt(spans: Spans, span: StoredSpan, accepted: int | None) -> Attempt:
         confidence=figures.get("frlm.confidence"),
         hedge=figures.get("frlm.hedge", False),
         accepted=span.id == accepted,
+        validator=figures.get("frlm.validator", False),
     )
 
 

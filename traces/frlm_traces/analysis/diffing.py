@@ -29,11 +29,12 @@ from frlm_traces.blobs import Blobs
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.spans import Spans
 from frlm_traces.store import Store
+from frlm_traces.totals import RUN_CANCELLED
 
-Cause = Literal["input", "code", "options", "routing", "reply"]
+Cause = Literal["input", "code", "options", "routing", "reply", "cancelled", "unfinished"]
 
 MAX_SIDE_CHARS = 2000
-_LEAD_CHARS = 60  # of what the two sides share, before they differ
+_LEAD_CHARS = 60  # of what the two sides share, before they differ and after
 _BLOCK_BYTES = 2**20
 _ROUTING = ("root", "model", "only_model", "venue", "trusted_only", "window", "root_window")
 _REQUEST_TEXTS = ("labels", "schema", "claimed")
@@ -77,11 +78,11 @@ def diff(store: Store, a: str | Entry, b: str | Entry) -> Diff:
     catalog, spans = Catalog(store), Spans(store)
     one, two = (catalog.find(each) if isinstance(each, str) else each for each in (a, b))
     setup = list(_setup(Blobs(store), catalog.spec(one.run), catalog.spec(two.run)))
-    shared, step = _first_step(spans, one.number, two.number, setup)
+    shared, step = _first_step(spans, one, two, setup)
     cause = step.cause if step else setup[0].cause if setup else None
     answer = None
     if (first := _ending(one)) != (second := _ending(two)):
-        cause = cause or "code"
+        cause = (None if step else _stop(one) or _stop(two)) or cause or "code"
         answer = _difference(cause, "the answer", Side(first), Side(second))
     return Diff(one.run, two.run, cause is None, cause, setup, step, answer, shared)
 
@@ -92,9 +93,21 @@ def _difference(cause: Cause, what: str, a: Side, b: Side) -> Difference:
     start = max(0, len(shared) - _LEAD_CHARS)
     start = start and max(start, shared.find("\n", start) + 1)
     lead = "…" if start and shared[start - 1] != "\n" else ""
+    rests = [(side.text or "")[len(shared) :][::-1] for side in (a, b)]
+    ending = os.path.commonprefix(rests)[::-1]  # noqa: RUF071
+    unneeded = max(0, len(ending) - _LEAD_CHARS)
     for side in (a, b):
-        side.text = side.text and lead + side.text[start : start + MAX_SIDE_CHARS]
+        if side.text:
+            end = min(len(side.text) - unneeded, start + MAX_SIDE_CHARS)
+            side.text = lead + side.text[start:end] + "…" * (end < len(side.text))
     return Difference(cause, what, a, b)
+
+
+def _stop(entry: Entry) -> Cause | None:
+    """Why the run did not come to its program's end, if nothing in its setup is the reason."""
+    if entry.result is None:
+        return "unfinished"
+    return "cancelled" if entry.result.error == RUN_CANCELLED else None
 
 
 def _ending(entry: Entry) -> str | None:
@@ -154,23 +167,34 @@ def _documents(blobs: Blobs, a: Document | None, b: Document | None) -> Differen
 # What the runs did.
 
 
-def _steps(spans: Spans, run_number: int) -> dict[str, _Step]:
+def _steps(spans: Spans, entry: Entry) -> dict[str, _Step]:
     """By place, in order. What a resumed run wrote again takes the earlier one's position."""
     steps = {}
-    for span in spans.named(run_number, CALL, TURN, SEARCH, LOAD, WINDOW):
+    cut_off = ("cancelled", "lost") if _stop(entry) else ()
+    for span in spans.named(entry.number, CALL, TURN, SEARCH, LOAD, WINDOW):
         figures, payload = span.attributes, span.payloads.get
-        if span.end_ns is not None and (place := figures.get("frlm.place")):
+        if span.end_ns is None or figures.get("error.type") in cut_off:
+            continue
+        if place := figures.get("frlm.place"):
             outcome = hash((payload("answer"), payload("found"), figures.get("error.type")))
             steps[place + figures.get("frlm.request", "")] = _Step(span.id, outcome)
     return steps
 
 
 def _first_step(
-    spans: Spans, a: int, b: int, setup: list[Difference]
+    spans: Spans, one: Entry, two: Entry, setup: list[Difference]
 ) -> tuple[int, Difference | None]:
-    ours, theirs = _steps(spans, a), _steps(spans, b)
+    a, b = one.number, two.number
+    ours, theirs = _steps(spans, one), _steps(spans, two)
     # With the same setup and the same replies, only the code can have chosen otherwise.
     given: Cause = next((each.cause for each in setup if each.cause != "routing"), "code")
+    for entry, own, other in ((one, ours, theirs), (two, theirs, ours)):
+        if (stop := _stop(entry)) and own.keys() < other.keys():
+            for shared, place in enumerate(own):
+                if ours[place].outcome != theirs[place].outcome:
+                    return shared, _outcomes(spans, (a, ours[place]), (b, theirs[place]), given)
+            sides = _unpaired(spans, a, ours, theirs), _unpaired(spans, b, theirs, ours)
+            return len(own), _difference(stop, f"run {entry.run} got no further", *sides)
     for shared, places in enumerate(zip_longest(ours, theirs)):
         for place in places:
             if place in ours and place in theirs and ours[place].outcome != theirs[place].outcome:

@@ -1,40 +1,54 @@
-"""The texts that the page asks for one at a time, as JSON values cut to a size that it can show."""
+"""What the page asks for besides the columns, as JSON values."""
 
-from typing import Any
+from msgspec import json
 
-from msgspec import to_builtins
-
-from frlm_traces.analysis import explain, search
+from frlm_protocol.money import dollars, nanos
+from frlm_protocol.runs import RunResult, RunUsage
+from frlm_traces.analysis import search
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.spans import Spans
 from frlm_traces.store import Store
 
-MAX_TEXT_CHARS = 100_000
+MAX_ANSWER_CHARS = 100_000
+MAX_LISTED = 200  # of a result's sources, and of its gaps
 MAX_MATCHES = 100
 MAX_OTHER_RUNS = 200
 
 
-def of_span(spans: Spans, entry: Entry, span_id: int, max_chars: int = MAX_TEXT_CHARS) -> Any:
-    return _cut(to_builtins(explain(spans, entry.number, span_id)), max_chars)
+def of_result(result: RunResult) -> object:
+    is_prose = result.answer.startswith('"')
+    answer = json.decode(result.answer, type=str) if is_prose else json.format(result.answer)
+    if (more := len(answer) - MAX_ANSWER_CHARS) > 0:
+        answer = f"{answer[:MAX_ANSWER_CHARS]}\n… and {more:,} more characters"
+    return {
+        "answer": None if result.answer == "null" else answer,
+        "prose": is_prose,
+        "error": result.error,
+        "stoppedBy": result.stopped_by,
+        "sample": result.sample,
+        "sources": result.sources[:MAX_LISTED],
+        "sourceCount": len(result.sources),
+        "gaps": result.gaps[:MAX_LISTED],
+        "gapCount": len(result.gaps),
+        "usage": of_usage(result.usage),
+    }
+
+
+def of_usage(usage: RunUsage) -> object:
+    """The figures of the command's last line, with money written as it is there."""
+    amounts = usage.cost, usage.unconfirmed_cost
+    cost, unconfirmed = (dollars(nanos(usd)) if usd else None for usd in amounts)
+    tokens = usage.input_tokens + usage.output_tokens
+    return {"calls": usage.calls, "tokens": tokens, "cost": cost, "unconfirmed": unconfirmed}
 
 
 def matches(store: Store, entry: Entry, text: str) -> object:
     found = search(Spans(store), entry.number, text, MAX_MATCHES + 1)
-    return {"matches": found[:MAX_MATCHES], "more": len(found) > MAX_MATCHES}
+    listed = sorted(found[:MAX_MATCHES], key=lambda match: match.span)
+    return {"matches": listed, "more": len(found) > MAX_MATCHES}
 
 
 def other_runs(store: Store, entry: Entry, client: str | None = None) -> object:
-    newest = Catalog(store).newest_first(client, limit=MAX_OTHER_RUNS + 1)
-    others = [each for each in newest if each.run != entry.run]
-    return [(each.run, each.query or each.program) for each in others[:MAX_OTHER_RUNS]]
-
-
-def _cut(value: Any, max_chars: int) -> Any:
-    match value:
-        case str() if len(value) > max_chars:
-            return f"{value[:max_chars]}\n… and {len(value) - max_chars:,} more characters"
-        case list():
-            return [_cut(each, max_chars) for each in value]
-        case dict():
-            return {name: _cut(each, max_chars) for name, each in value.items()}
-    return value
+    catalog = Catalog(store)
+    newest = catalog.newest_first(client, limit=MAX_OTHER_RUNS + 1)
+    return [catalog.describe(each) for each in newest if each.run != entry.run][:MAX_OTHER_RUNS]

@@ -23,7 +23,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from frlm_protocol.errors import FrlmError, UsageError
 from frlm_protocol.tasks import open_nursery
-from frlm_traces.analysis import diff
+from frlm_traces.analysis import diff, explain
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.run_lock import RunLock
 from frlm_traces.spans import DAMAGE, SpanId, Spans
@@ -81,7 +81,7 @@ async def serve(
 
 
 class ColumnCache:
-    """Keeps the columns of one finished run, which changes only if the run is resumed."""
+    """Keeps the columns of one finished run, which changes only if it is resumed or amended."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -93,7 +93,7 @@ class ColumnCache:
             RunLock(self._store, entry.run).watch()
             return read_columns(self._store, entry, asked.after, asked.again)
         with self._lock:
-            if self._kept[0] != (version := (entry.run, entry.ended)):
+            if self._kept[0] != (version := (entry.run, entry.ended, entry.result)):
                 self._kept = version, read_columns(self._store, entry)
             return self._kept[1]
 
@@ -105,7 +105,7 @@ def data_routes(
     find = partial(Catalog(store).find, client=client)
     answers: dict[str, Callable[[Entry, _Asked], object]] = {
         "columns": cache.read,
-        "span": lambda entry, asked: details.of_span(Spans(store), entry, asked.span),
+        "span": lambda entry, asked: explain(Spans(store), entry.number, asked.span),
         "search": lambda entry, asked: details.matches(store, entry, asked.text),
         "runs": lambda entry, _asked: details.other_runs(store, entry, client),
         "diff": lambda entry, asked: diff(store, entry, find(asked.text).run),

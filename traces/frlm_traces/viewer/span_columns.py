@@ -2,9 +2,11 @@
 
 They are sent as the length of a header (4 bytes), the header as JSON, and then each column in
 turn. All numbers are little-endian. static/film.js reads them.
+Every mark and total is one that the conductor recorded.
 """
 
-from collections import Counter, defaultdict
+import re
+import time
 from collections.abc import Sequence
 from enum import IntFlag
 from operator import attrgetter
@@ -12,11 +14,15 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct, field, json, msgpack
+from msgspec.structs import asdict
 
 from frlm_protocol.money import NANOS_PER_USD
 from frlm_traces.catalog import Catalog, Entry
-from frlm_traces.spans import Spans, from_row, keys_around, span_key
+from frlm_traces.spans import Spans, keys_around, span_key
 from frlm_traces.store import Row, Store
+from frlm_traces.totals import read_totals
+from frlm_traces.verdicts import statuses
+from frlm_traces.viewer.details import of_result, of_usage
 
 MAX_SPANS = 2_000_000
 MAX_LABELS = 5000
@@ -33,7 +39,7 @@ _KINDS = {
     "SubQuery.Collect": "batch",
     "SubQuery.Submit": "call",
     "SubQuery.Execute": "attempt",
-    "Verify.Redundant": "ballot",
+    "Run.Done": "ending",
     "Receipt.Emit": "receipts",
 }
 _KIND_NAMES = ["absent", "other", *_KINDS.values()]
@@ -47,8 +53,9 @@ _TYPES = {
     "cost": "float64",  # USD
     "id": "uint32",
     "parent": "uint32",
+    "cause": "uint32",  # of a cell, the root turn that wrote it
     "worker": "uint32",  # among the header's workers, from 1
-    "count": "float32",  # a batch's calls, or receipts
+    "count": "float32",  # a batch's calls; receipts; the number of a root's turn or cell
     "input": "float32",  # tokens
     "output": "float32",
     "confidence": "float32",  # NaN where the model gave none
@@ -56,7 +63,7 @@ _TYPES = {
     "flags": "uint8",
 }
 _SELECT = (
-    "SELECT key, ifnull(parent, 0), name, start_ns, end_ns, error IS NOT NULL, "
+    "SELECT key, ifnull(parent, 0), ifnull(cause, 0), name, start_ns, end_ns, error IS NOT NULL, "
     "instr(events, CAST('Memory.CacheHit' AS BLOB)) > 0, attributes FROM spans"
 )
 
@@ -64,8 +71,9 @@ _SELECT = (
 class Flag(IntFlag):
     failed = 1
     cached = 2
-    cancelled = 4
-    disputed = 8  # a vote that was not unanimous, or a check that was not passed
+    stopped = 4  # by the run, its user or a limit, through no fault of a worker's
+    repeated = 8  # a cell that a resumed run ran again, wholly from the journal
+    placed = 16  # it has a journal key, unlike a search's own call or one asked ahead in vain
 
 
 class _Figures(Struct, gc=False):
@@ -82,10 +90,12 @@ class _Figures(Struct, gc=False):
     size: int = field(name="frlm.size", default=0)
     receipts: int = field(name="frlm.receipts", default=0)
     error_type: str = field(name="error.type", default="")
-    status: str = field(name="frlm.status", default="")
-    votes: int = field(name="frlm.votes", default=0)
-    needed: int = field(name="frlm.needed", default=0)
-    agreed: bool = field(name="frlm.agreed", default=True)
+    cut_off: bool = field(name="frlm.cut_off", default=False)
+    repeated: bool = field(name="frlm.repeated", default=False)
+    place: str = field(name="frlm.place", default="")
+    turn: int = field(name="frlm.turn", default=0)
+    file: str = field(name="frlm.file", default="")
+    verdicts: str = field(name="frlm.verdicts", default="")
 
 
 _FIGURES = msgpack.Decoder(_Figures)
@@ -99,30 +109,37 @@ def read_columns(store: Store, entry: Entry, after: int = 0, again: Sequence[int
     # Its status comes first: a run that had ended by now has every span in what follows.
     status = catalog.status(entry)
     workers: dict[tuple[Any, ...], int] = {}
+    faulted: dict[int, str] = {}
     rows = store.query(
         f"{_SELECT} WHERE key IN (SELECT ? + value FROM json_each(?))", base, _listed(again)
     )
-    pages = [_columns(rows, entry, workers)]
+    pages = [_columns(rows, entry, workers, faulted)]
     last, sql = base + after, f"{_SELECT} WHERE key > ? AND key <= ? ORDER BY key LIMIT ?"
     while rows := store.query(sql, last, base + MAX_SPANS, _PAGE_ROWS):
-        pages.append(_columns(rows, entry, workers))
+        pages.append(_columns(rows, entry, workers, faulted))
         last = rows[-1][0]
     columns = {name: np.concatenate([page[name] for page in pages]) for name in _TYPES}
     beyond = "SELECT 1 FROM spans WHERE key > ? AND key < ? LIMIT 1"
+    spans = Spans(store)
+    tops = columns["id"][(columns["kind"] == _KIND_OF["Run.Init"]) & (columns["parent"] == 0)]
+    has_started = not after or (tops > after).any()  # a resume may have raised the limit
     header = {
         "run": entry.run,
         "status": status,
         "title": entry.query or entry.program,
         "started": entry.started,
-        "maxCost": None if after else catalog.spec(entry.run).options.max_cost,
+        "now": time.time() - entry.started,
+        "result": entry.result and of_result(entry.result),
+        "maxCost": catalog.spec(entry.run).options.max_cost if has_started else None,
+        "totals": {top: _totals(spans, base + top) for top in tops.tolist()},
         "cut": bool(store.query(beyond, *keys_around(entry.number, MAX_SPANS))),
         "rows": len(columns["id"]),
         "columns": _TYPES,
         "kinds": _KIND_NAMES,
         "flags": {flag.name: flag.value for flag in Flag},
         "workers": list(workers),
-        "labels": _labels(Spans(store), base, columns),
-        "outvoted": _outvoted(store, base, columns),
+        "labels": _labels(spans, base, columns),
+        "faulted": faulted,
     }
     text = json.encode(header)
     text += b" " * (-(len(text) + 4) % 8)
@@ -133,10 +150,12 @@ def read_columns(store: Store, entry: Entry, after: int = 0, again: Sequence[int
     return b"".join([len(text).to_bytes(4, "little"), text, *data])
 
 
-def _columns(rows: list[Row], entry: Entry, workers: dict[tuple[Any, ...], int]) -> Columns:
-    """Numbers each worker that is new in `workers`."""
-    fields = list(zip(*rows, strict=True)) or [()] * 8
-    keys, parents, names, starts, ends, failed, cached, attributes = fields
+def _columns(
+    rows: list[Row], entry: Entry, workers: dict[tuple[Any, ...], int], faulted: dict[int, str]
+) -> Columns:
+    """Numbers each new worker in `workers`, and adds the replies not upheld to `faulted`."""
+    fields = list(zip(*rows, strict=True)) or [()] * 9
+    keys, parents, causes, names, starts, ends, failed, cached, attributes = fields
     figures = list(map(_FIGURES.decode, attributes))
 
     def figure(name: str) -> np.ndarray:
@@ -146,13 +165,12 @@ def _columns(rows: list[Row], entry: Entry, workers: dict[tuple[Any, ...], int])
         since_start = np.array(times_ns, float) / 1e9 - entry.started
         return np.where(np.isnan(since_start), np.inf, since_start)
 
-    cancelled = [each.error_type == "cancelled" for each in figures]
-    disputed = [
-        each.status == "failed"
-        or (each.votes > 1 and (each.votes > each.needed or not each.agreed))
-        for each in figures
-    ]
-    marks = zip(Flag, (failed, cached, cancelled, disputed), strict=True)
+    stopped = [each.cut_off or each.error_type in ("cancelled", "limit") for each in figures]
+    placed = [bool(each.place) for each in figures]
+    marks = zip(Flag, (failed, cached, stopped, figure("repeated"), placed), strict=True)
+    cells = [_cell_number(each.file) if each.file else 0 for each in figures]
+    found = statuses(" ".join(each.verdicts for each in figures))
+    faulted |= {attempt: status for attempt, status in found.items() if status != "upheld"}
     by = [
         workers.setdefault(_WORKER(each), len(workers) + 1) if each.venue else 0 for each in figures
     ]
@@ -162,8 +180,9 @@ def _columns(rows: list[Row], entry: Entry, workers: dict[tuple[Any, ...], int])
         "cost": figure("cost_nanos") / NANOS_PER_USD,
         "id": np.array(keys, np.int64) - span_key(entry.number, 0),
         "parent": np.array(parents, np.int64),
+        "cause": np.array(causes, np.int64),
         "worker": np.array(by, np.int64),
-        "count": figure("size") + figure("receipts"),
+        "count": figure("size") + figure("receipts") + figure("turn") + cells,
         "input": figure("input"),
         "output": figure("output"),
         "confidence": figure("confidence"),
@@ -172,38 +191,27 @@ def _columns(rows: list[Row], entry: Entry, workers: dict[tuple[Any, ...], int])
     }
 
 
-def _labels(spans: Spans, base: int, columns: Columns) -> dict[int, str]:
-    """The question of each child run and the name of each buffer, the newest if there are many."""
+def _cell_number(file: str) -> int:
+    """0 for a program, which is not one of a root's cells."""
+    return int(found[1]) if (found := re.fullmatch(r"<cell (\d{1,7})>", file)) else 0
+
+
+def _labels(spans: Spans, base: int, columns: Columns) -> dict[int, tuple[str, str]]:
+    """Each child run's question and path, and each buffer's name. The newest, if there are many."""
     ids = columns["id"][np.isin(columns["kind"], list(_LABELS))][-MAX_LABELS:]
     return {
-        span.id: spans.payload(span, name)[: 4 * _LABEL_CHARS].decode(errors="ignore")[
-            :_LABEL_CHARS
-        ]
-        for span in spans.get((ids + base).tolist()).values()
+        span.id: (
+            spans.payload(span, name)[: 4 * _LABEL_CHARS].decode(errors="ignore")[:_LABEL_CHARS],
+            span.attributes.get("frlm.path", ""),
+        )
+        for span in spans.get([base + id for id in ids.tolist()]).values()
         if (name := _LABELS[_KIND_OF[span.name]]) in span.payloads
     }
 
 
-def _outvoted(store: Store, base: int, columns: Columns) -> list[int]:
-    """The attempts in disputed votes whose reply no majority gave."""
-    is_disputed = (columns["kind"] == _KIND_OF["Verify.Redundant"]) & (
-        columns["flags"] & Flag.disputed.value > 0
-    )
-    if not (ballots := columns["id"][is_disputed].tolist()):
-        return []
-    replies: defaultdict[int | None, dict[int, bytes | str]] = defaultdict(dict)
-    sql = (
-        "SELECT * FROM spans WHERE key BETWEEN ? AND ? "
-        "AND parent IN (SELECT value FROM json_each(?))"
-    )
-    for row in store.query(sql, base + min(ballots), base + MAX_SPANS, _listed(ballots)):
-        if "reply" in (span := from_row(row)).payloads:
-            replies[span.parent][span.id] = span.payloads["reply"]
-    outvoted = []
-    for votes in replies.values():
-        counts = Counter(votes.values())
-        outvoted += [vote for vote, reply in votes.items() if counts[reply] <= len(votes) / 2]
-    return outvoted
+def _totals(spans: Spans, key: int) -> object:
+    totals = read_totals(spans, spans.get([key])[key])
+    return totals and {**asdict(totals), "usage": of_usage(totals.usage)}
 
 
 def _listed(ids: Sequence[int]) -> str:

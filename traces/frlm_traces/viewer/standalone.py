@@ -8,15 +8,15 @@ from pathlib import Path
 
 from msgspec import Raw, json
 
+from frlm_traces.analysis import explain
+from frlm_traces.analysis.searching import TEXTS, is_searched
 from frlm_traces.catalog import Catalog, Entry
-from frlm_traces.spans import IndexedSpans, keys_around, split_key
+from frlm_traces.spans import IndexedSpans, keys_around
 from frlm_traces.store import Store
-from frlm_traces.viewer.details import of_span
 from frlm_traces.viewer.span_columns import read_columns
 
 MAX_STEPS = 20_000
-MAX_TEXTS_BYTES = 16 * 2**20
-MAX_TEXT_CHARS = 10_000
+MAX_TEXTS_BYTES = 48 * 2**20  # before they are compressed
 _STATIC = Path(__file__).with_name("static")
 _LINKS = re.compile(r'<link rel="stylesheet".*?</script>', re.DOTALL)
 # What has texts of its own. The program's steps come first, then the calls that failed.
@@ -30,15 +30,18 @@ _STEPS = (
 def page(store: Store, run: str | Entry) -> str:
     """`run` is an id, the start of one, or `last`. Raises UsageError for one that is unknown."""
     entry = Catalog(store).find(run) if isinstance(run, str) else run
-    spans, total = _texts(store, entry)
-    left_out = f"This file has the texts of {len(spans):,} of the run's {total:,} steps."
+    spans, searched, total = _texts(store, entry)
+    left_out = (
+        f"This file has the texts of {len(spans):,} of the run's {total:,} steps, "
+        "and a search finds nothing in the rest."
+    )
+    texts = json.encode({"spans": spans, "searched": sorted(searched), "names": TEXTS})
     packed = {
         "columns": zlib.compress(read_columns(store, entry)),
-        "spans": spans,
+        "texts": zlib.compress(texts),
         "notice": left_out if len(spans) < total else None,
     }
-    # With no "<" in it, no text can end the element that holds it.
-    data = json.encode(packed).decode().replace("<", "\\u003c")
+    data = json.encode(packed).decode()  # a run's own text is all in base64, so it ends no element
     style, imports, start = _read("viewer.css"), _import_map(), 'import "viewer/main.js";'
     head = (
         '<meta http-equiv="content-security-policy" content="'
@@ -52,17 +55,18 @@ def page(store: Store, run: str | Entry) -> str:
     return _LINKS.sub(lambda _: head, _read("index.html"))
 
 
-def _texts(store: Store, entry: Entry) -> tuple[dict[int, Raw], int]:
-    """The texts of as many steps as fit in the page, by span id, and how many steps there are."""
+def _texts(store: Store, entry: Entry) -> tuple[dict[int, Raw], list[int], int]:
+    """The whole texts of the steps that fit, those that a search reads, and how many there are."""
     rows, indexed = store.query(_STEPS, *keys_around(entry.number), MAX_STEPS), IndexedSpans(store)
-    spans, size_bytes = {}, 0
+    spans, searched, size_bytes = {}, [], 0
     for key, _ in rows:
-        span_id = split_key(key)[1]
-        encoded = json.encode(of_span(indexed, entry, span_id, MAX_TEXT_CHARS))
+        span = indexed.get([key])[key]
+        encoded = json.encode(explain(indexed, entry.number, span.id))
         if (size_bytes := size_bytes + len(encoded)) > MAX_TEXTS_BYTES:
             break
-        spans[span_id] = Raw(encoded)
-    return spans, rows[0][1] if rows else 0
+        spans[span.id] = Raw(encoded)
+        searched += [span.id] * is_searched(span)
+    return spans, searched, rows[0][1] if rows else 0
 
 
 def _import_map() -> str:

@@ -11,6 +11,15 @@ export function forgetPalette() {
 const variable = (name) =>
   (palette[name] ??= getComputedStyle(document.documentElement).getPropertyValue(`--${name}`));
 
+/** `length` characters of the text: its start, and if that lacks `keep`, the part around it. */
+function shortened(text, length, keep) {
+  if (keep < length) return `${text.slice(0, length)}…`;
+  const head = Math.floor(length / 3),
+    tail = length - head;
+  const end = Math.min(text.length, keep + Math.ceil(tail / 2));
+  return `${text.slice(0, head)}…${text.slice(end - tail, end)}${end < text.length ? "…" : ""}`;
+}
+
 export class Brush {
   constructor(canvas = document.createElement("canvas")) {
     this.canvas = canvas;
@@ -55,20 +64,25 @@ export class Brush {
     context.stroke();
   }
 
-  /** Cuts the text to `room` pixels. */
+  /** Cuts the text to `room` pixels, but not its character at `keep`. Gives its width. */
   text(
     text,
     x,
     y,
-    { colour = "ink", size = 11, bold = false, align = "left", room = Infinity } = {},
+    { colour = "ink", size = 11, bold = false, align = "left", room = Infinity, keep = 0 } = {},
   ) {
     const context = this.#dip(colour, 1);
     context.font = `${bold ? 600 : 400} ${size}px ${variable("sans")}`;
     context.textAlign = align;
     context.textBaseline = "middle";
-    const width = room === Infinity ? 0 : context.measureText(text).width;
-    if (width > room) text = `${text.slice(0, Math.max(0, (text.length * room) / width - 2))}…`;
-    context.fillText(text, x, y);
+    let [shown, { width }] = [text, context.measureText(text)];
+    let length = Math.min(text.length - 1, Math.floor((text.length * room) / width));
+    for (; width > room && length > 0; length--) {
+      shown = shortened(text, length, keep);
+      ({ width } = context.measureText(shown));
+    }
+    context.fillText(shown, x, y);
+    return width;
   }
 
   paste(other, width, height) {

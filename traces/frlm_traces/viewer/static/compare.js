@@ -1,15 +1,45 @@
 // The Diff tab: where this run and another part, side by side, as analysis/diffing.py finds it.
 
-import { byId, card, fillIn, make, quiet } from "./dom.js";
-import { whole } from "./figures.js";
+import { byId, card, fillIn, make, quiet, text } from "./dom.js";
+import { plural, whole } from "./figures.js";
 import { source } from "./source.js";
 
-/** Each line is set against the other side's line of the same number. */
+const CAUSES = { cancelled: "a run was cancelled", unfinished: "a run has not ended" };
+const TITLE_CHARS = 120;
+const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "short", timeStyle: "medium" });
+
+/** The indexes of the lines that both have, in pairs, as many as can be kept in order. */
+function sharedLines(ours, theirs) {
+  const longest = Array.from({ length: ours.length + 1 }, () => new Uint16Array(theirs.length + 1));
+  for (let i = ours.length - 1; i >= 0; i--) {
+    for (let j = theirs.length - 1; j >= 0; j--) {
+      longest[i][j] =
+        ours[i] === theirs[j]
+          ? longest[i + 1][j + 1] + 1
+          : Math.max(longest[i + 1][j], longest[i][j + 1]);
+    }
+  }
+  const pairs = [];
+  for (let i = 0, j = 0; i < ours.length && j < theirs.length;) {
+    if (ours[i] === theirs[j]) pairs.push([i++, j++]);
+    else if (longest[i + 1][j] >= longest[i][j + 1]) i++;
+    else j++;
+  }
+  return pairs;
+}
+
+/** Between two shared lines, each line is set against the other side's in the same place. */
 function marked(text, other) {
-  const others = other.split("\n");
-  return text
-    .split("\n")
-    .flatMap((line, index) => [...markedLine(line, others[index] ?? ""), "\n"]);
+  const [ours, theirs] = [text, other].map((each) => each.split("\n"));
+  const nodes = [];
+  let [i, j] = [0, 0];
+  for (const [ourEnd, theirEnd] of [...sharedLines(ours, theirs), [ours.length, theirs.length]]) {
+    for (; i < ourEnd; i++, j++)
+      nodes.push(...markedLine(ours[i], j < theirEnd ? theirs[j] : ""), "\n");
+    if (i < ours.length) nodes.push(ours[i], "\n");
+    [i, j] = [ourEnd + 1, theirEnd + 1];
+  }
+  return nodes;
 }
 
 /** Marks the part between what the two share at each end. */
@@ -20,7 +50,11 @@ function markedLine(text, other) {
   while (start < most && text[start] === other[start]) start++;
   while (start + tail < most && text.at(-1 - tail) === other.at(-1 - tail)) tail++;
   const end = text.length - tail;
-  return [text.slice(0, start), make("mark", text.slice(start, end)), text.slice(end)];
+  return [
+    text.slice(0, start),
+    end > start && make("mark", text.slice(start, end)),
+    text.slice(end),
+  ];
 }
 
 function side({ text, worker, model }, other) {
@@ -41,17 +75,25 @@ export function offerDiff(viewer) {
       what,
       cause,
       () => viewer.select(a.span),
-      asked && make("pre.output", asked),
+      asked && text("pre.output", asked),
       make("div.sides", side(a, b), side(b, a)),
     );
 
   fillIn(rival, async () => {
     const runs = await source.runs();
     const prompt = runs.length ? "Compare with…" : "There is no other run here";
-    return [
-      new Option(prompt, ""),
-      runs.map(([run, title]) => new Option(`${run}  ${title.slice(0, 60)}`, run)),
-    ];
+    const option = ({ run, status, started, usage, query, program }) => {
+      const title = (query || program).slice(0, TITLE_CHARS);
+      const parts = [
+        run,
+        WHEN.format(1000 * started),
+        status,
+        usage && plural(usage.calls, "call"),
+        title,
+      ];
+      return Object.assign(make("option", parts.filter(Boolean).join(" · ")), { value: run });
+    };
+    return [new Option(prompt, ""), runs.map(option)];
   });
   rival.addEventListener("change", () => {
     panel.replaceChildren(quiet("Comparing…"));
@@ -72,7 +114,7 @@ export function offerDiff(viewer) {
         make(
           "p",
           "Cause: ",
-          make("b", cause),
+          make("b", CAUSES[cause] ?? cause),
           `. Steps shared before they part: ${whole(shared)}.`,
         ),
         make("div.sides", make("h3", `This run, ${a}`), make("h3", b)),

@@ -7,15 +7,30 @@ import { duration } from "./figures.js";
 
 const tabs = [...document.querySelectorAll("[role=tab]")];
 
+const THEME_KEY = "frlm-theme";
+
+/** Reads the reader's choice of theme, after storing any new one. A browser may refuse both. */
+function chosenTheme(theme) {
+  try {
+    if (theme) localStorage.setItem(THEME_KEY, theme);
+    return localStorage.getItem(THEME_KEY);
+  } catch {
+    return theme;
+  }
+}
+
 function showTab(name) {
   for (const tab of tabs) {
     const panel = byId(tab.getAttribute("aria-controls"));
     panel.hidden = panel.id !== name;
     tab.ariaSelected = !panel.hidden;
+    tab.tabIndex = panel.hidden ? -1 : 0;
   }
 }
 
 export class Controls {
+  #cameFrom; // what had the focus before the selection did
+
   constructor(viewer) {
     const { clock, film } = Object.assign(this, { viewer, clock: viewer.clock, film: viewer.film });
     byId("speed").append(...SPEEDS.map((speed) => new Option(`${speed}×`, speed)));
@@ -24,15 +39,21 @@ export class Controls {
       clock.seek(target.value * film.duration),
     );
     byId("play").addEventListener("click", () => clock.toggle());
-    byId("theme").addEventListener("click", () => this.#setTheme());
+    byId("theme").addEventListener("click", () => this.#switchTheme());
     byId("show-help").addEventListener("click", () => byId("help").showModal());
-    for (const tab of tabs)
-      tab.addEventListener("click", () => this.#open(tab.getAttribute("aria-controls")));
+    for (const [index, tab] of tabs.entries()) {
+      tab.addEventListener("click", () => this.#open(tab));
+      tab.addEventListener("keydown", ({ key }) => {
+        const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+        if (step) this.#open(tabs.at((index + step) % tabs.length), { enter: false });
+      });
+    }
     showTab("turns");
 
     const system = matchMedia("(prefers-color-scheme: dark)");
-    system.addEventListener("change", () => this.#setTheme(system.matches));
-    this.#setTheme(system.matches);
+    const follow = () => this.#setTheme(chosenTheme() ?? (system.matches ? "dark" : "light"));
+    system.addEventListener("change", follow);
+    follow();
     this.#bindKeys();
   }
 
@@ -45,21 +66,40 @@ export class Controls {
       `${duration(time)} of ${duration(film.duration)}`;
   }
 
-  #open(name) {
-    showTab(name);
-    byId(name).querySelector("input, select, button")?.focus();
+  #open(tab, { enter = true } = {}) {
+    const panel = byId(tab.getAttribute("aria-controls"));
+    showTab(panel.id);
+    (enter ? (panel.querySelector("input, select") ?? panel) : tab).focus();
     this.viewer.redraw();
   }
 
-  #setTheme(dark = document.documentElement.dataset.theme !== "dark") {
-    document.documentElement.dataset.theme = dark ? "dark" : "light";
+  #inspect() {
+    const panel = byId("inspector");
+    if (!panel.contains(document.activeElement)) this.#cameFrom = document.activeElement;
+    panel.focus();
+  }
+
+  #leave() {
+    const { activeElement } = document;
+    activeElement.blur();
+    if (byId("inspector").contains(activeElement)) this.#cameFrom?.focus({ preventScroll: true });
+  }
+
+  #switchTheme() {
+    this.#setTheme(
+      chosenTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark"),
+    );
+  }
+
+  #setTheme(theme) {
+    document.documentElement.dataset.theme = theme;
     forgetPalette();
     this.viewer.redraw();
   }
 
   #bindKeys() {
     const { clock, viewer } = this,
-      canvases = document.querySelectorAll("canvas");
+      canvases = document.querySelectorAll("canvas[id]");
     // An action is told which of its keys was pressed.
     const bindings = [
       [[" "], "Play or pause", () => clock.toggle()],
@@ -79,7 +119,10 @@ export class Controls {
       [
         [..."12345"],
         "Go to Topology, Flow, Fill, Pulse or Heat",
-        (which) => canvases[which].focus(),
+        (which) => {
+          canvases[which].focus({ preventScroll: true });
+          canvases[which].closest("section").scrollIntoView({ block: "nearest" });
+        },
       ],
       [["Arrows"], "Select within that element; with Shift, 50 at a time"],
       [
@@ -87,13 +130,10 @@ export class Controls {
         "Set the clock to the selection's start",
         () => clock.seek(this.film.start[viewer.selected]),
       ],
-      [
-        [..."ub/c"],
-        "Turns, Buffers, Search or Diff",
-        (which) => this.#open(tabs[which].getAttribute("aria-controls")),
-      ],
-      [["Escape"], "Leave a field, or close this", () => document.activeElement.blur()],
-      [["t"], "Light or dark", () => this.#setTheme()],
+      [[..."urb/c"], "Turns, Ranks, Buffers, Search or Diff", (which) => this.#open(tabs[which])],
+      [["i"], "Go to the selection's texts", () => this.#inspect()],
+      [["Escape"], "Go back from there, leave a field, or close this", () => this.#leave()],
+      [["t"], "Light or dark", () => this.#switchTheme()],
       [["?"], "These keys", () => byId("help").showModal()],
     ];
     for (const [keys, meaning] of bindings) {
@@ -105,8 +145,10 @@ export class Controls {
     addEventListener("keydown", (event) => {
       const { key, target } = event;
       const typing = target.matches("[type=search], select") && key !== "Escape";
-      const pressing = key === " " && target.matches("button");
-      if (typing || pressing || event.ctrlKey || event.metaKey || byId("help").open) return;
+      const pressing = key === " " && target.matches("button, summary");
+      const scrolling = [" ", "Home", "End"].includes(key) && target.matches("pre, #inspector");
+      if (typing || pressing || scrolling || byId("help").open) return;
+      if (event.ctrlKey || event.metaKey || event.altKey) return;
       const [keys, , act] = bindings.find(([keys]) => keys.includes(key)) ?? [];
       if (!act) return;
       event.preventDefault();

@@ -18,6 +18,44 @@ export function make(selector, ...children) {
 
 export const quiet = (text) => make("p.quiet", text);
 
+const MAX_SHOWN_CHARS = 100_000;
+
+/** Where `needle` first starts and ends in `whole`, whatever its case. */
+export function locate(whole, needle) {
+  const found =
+    needle && new RegExp(needle.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&"), "iu").exec(whole);
+  return found ? [found.index, found.index + found[0].length] : undefined;
+}
+
+/** A text of any length. A long one scrolls, and is cut to the part around `needle`, which is marked. */
+export function text(selector, whole, needle) {
+  const [start, end] = locate(whole, needle) ?? [0, 0];
+  const from = end > MAX_SHOWN_CHARS ? start - MAX_SHOWN_CHARS / 2 : 0,
+    to = from + MAX_SHOWN_CHARS;
+  const leftOut = (count) =>
+    count > 0 && make("em", `\n… ${count.toLocaleString("en")} more characters …\n`);
+  const node = make(
+    selector,
+    leftOut(from),
+    whole.slice(from, start),
+    end > 0 && make("mark", whole.slice(start, end)),
+    whole.slice(end, to),
+    leftOut(whole.length - to),
+  );
+  if (whole.length > 400 || whole.split("\n").length > 10) {
+    node.classList.add("long");
+    node.tabIndex = 0; // so that keys can scroll it
+  }
+  return node;
+}
+
+/** The button that comes in the place of a focused one gets the focus. */
+export function replaceKeepingFocus(node, children) {
+  const index = [...node.querySelectorAll("button")].indexOf(document.activeElement);
+  node.replaceChildren(...children);
+  node.querySelectorAll("button")[index]?.focus({ preventScroll: true });
+}
+
 export const facts = (pairs) =>
   make(
     "dl",

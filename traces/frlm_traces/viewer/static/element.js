@@ -7,9 +7,12 @@ import { Brush, paletteVersion } from "./brush.js";
 
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 const tip = document.getElementById("tip");
+let tipped = null; // [element, row, column] of the target that the tip is about
 
 export class Element {
   rows = []; // of targets: { x, y, width, height, span, label }
+  headPx = 0; // so much of its top stays in view while the panel scrolls
+  #head = new Brush();
   #backdrop = new Brush();
   #backdropKey;
   #cursor = null; // [row, column], once a key has moved it
@@ -23,14 +26,22 @@ export class Element {
       brush: new Brush(canvas),
     });
     new ResizeObserver(() => viewer.redraw()).observe(canvas.parentElement);
+    this.#head.canvas.className = "head";
+    this.#head.canvas.ariaHidden = "true";
+    canvas.before(this.#head.canvas);
     canvas.addEventListener("pointermove", (event) => this.#hover(event));
-    canvas.addEventListener("pointerleave", () => (tip.hidden = true));
+    canvas.addEventListener("pointerleave", hideTip);
     canvas.addEventListener("click", (event) => this.#click(event));
     canvas.addEventListener("keydown", (event) => this.#move(event));
+    canvas.addEventListener("focus", () => viewer.redraw());
     canvas.addEventListener("blur", () => {
-      [this.#cursor, tip.hidden] = [null, true];
+      hideTip();
       viewer.redraw();
     });
+  }
+
+  isOverHead(event) {
+    return event.offsetY - this.canvas.parentElement.scrollTop < this.headPx;
   }
 
   /** Below this height, the panel scrolls. */
@@ -85,19 +96,37 @@ export class Element {
     this.brush.clear(width, height);
     this.brush.paste(this.#backdrop, width, height);
     this.draw(this.brush, moment);
-    const at = this.#cursor && this.target(...this.#cursor);
+    this.#drawHead();
+    if (tipped?.[0] === this) tip.textContent = this.target(...tipped.slice(1))?.label ?? "";
+    const at = this.#cursor && this.canvas.matches(":focus") && this.target(...this.#cursor);
     if (at) this.brush.frame(at.x - 1, at.y - 1, at.width + 2, at.height + 2, "ink", { weight: 2 });
   }
 
+  #drawHead() {
+    const head = this.#head;
+    head.canvas.hidden = !this.headPx || this.height <= this.canvas.parentElement.clientHeight;
+    if (head.canvas.hidden) return;
+    Object.assign(head.canvas.style, {
+      height: `${this.headPx}px`,
+      marginBottom: `-${this.headPx}px`,
+    });
+    head.clear(this.width, this.headPx);
+    head.paste(this.brush, this.width, this.height);
+  }
+
+  #under(event) {
+    return this.isOverHead(event) ? undefined : this.find(event.offsetX, event.offsetY);
+  }
+
   #hover(event) {
-    const place = this.find(event.offsetX, event.offsetY);
+    const place = this.#under(event);
     this.canvas.style.cursor = place ? "pointer" : "";
-    if (place) showTip(this.target(...place).label, event.clientX, event.clientY);
-    else tip.hidden = true;
+    if (place) showTip(this, place, event.clientX, event.clientY);
+    else hideTip();
   }
 
   #click(event) {
-    this.#cursor = this.find(event.offsetX, event.offsetY) ?? null;
+    this.#cursor = this.#under(event) ?? null;
     if (this.#cursor) this.viewer.select(this.target(...this.#cursor).span);
   }
 
@@ -118,15 +147,20 @@ export class Element {
       panel = this.canvas.parentElement;
     panel.scrollTop = target.y - panel.clientHeight / 2;
     const corner = this.canvas.getBoundingClientRect();
-    showTip(target.label, corner.x + target.x, corner.y + target.y + target.height);
+    showTip(this, this.#cursor, corner.x + target.x, corner.y + target.y + target.height);
     this.viewer.select(target.span);
   }
 }
 
 const clamp = (index, length) => Math.max(0, Math.min(index, length - 1));
 
-function showTip(text, x, y) {
-  [tip.textContent, tip.hidden] = [text, false];
-  tip.style.left = `${Math.min(x + 12, innerWidth - 350)}px`;
+function hideTip() {
+  [tipped, tip.hidden] = [null, true];
+}
+
+function showTip(element, place, x, y) {
+  tipped = [element, ...place];
+  [tip.textContent, tip.hidden] = [element.target(...place).label, false];
+  tip.style.left = `${Math.max(0, Math.min(x + 12, innerWidth - 350))}px`;
   tip.style.top = `${y + 12}px`;
 }

@@ -7,8 +7,9 @@ const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 
 export const whole = WHOLE.format;
 export const short = SHORT.format;
+export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
-export const dollars = (usd) => `$${(usd > 0 && usd < 0.1 ? SMALL : CENTS).format(usd)}`;
+export const dollars = (usd) => `$${(usd > 0 && usd < 0.0995 ? SMALL : CENTS).format(usd)}`;
 
 export function duration(seconds) {
   if (seconds < 0.9995) return `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;

@@ -1,13 +1,13 @@
 // Fill: how much of the work is done, of the budget spent, and of the answers taken from the cache.
 
 import { Element } from "./element.js";
-import { dollars, percent, short, whole } from "./figures.js";
+import { dollars, percent, plural, whole } from "./figures.js";
 
 const MARGIN_PX = 12;
 const GAUGE_PX = 30;
 const MAX_SQUARES = 600;
 // A square that stands for several calls shows the first of these that any of them is in.
-const STATES = ["failed", "running", "queued", "disputed", "done", "cached"];
+const STATES = ["failed", "running", "queued", "stopped", "done", "cached"];
 
 export class Fill extends Element {
   #version;
@@ -19,36 +19,32 @@ export class Fill extends Element {
   }
 
   minHeight() {
-    return 3 * GAUGE_PX + 60;
+    return 3 * GAUGE_PX + 30;
   }
 
   draw(brush, moment) {
     const { film } = this,
-      { finished, failed, cached, cost, crew } = moment;
-    const total = film.all.call.length,
-      lastCall = film.all.call[moment.asked - 1];
+      { answered, failed, cached, cost, crew, time } = moment;
+    const total = Math.max(answered + failed, film.totals?.asked ?? film.calls.length);
     const dearest = crew.map((load) => load.dearest).sort((a, b) => film.cost[b] - film.cost[a])[0];
     const spent = film.maxCost ? cost / film.maxCost : 0;
     const gauges = [
       [
-        "Calls",
-        `${whole(finished)} of ${whole(total)}${failed ? `, ${whole(failed)} failed` : ""}`,
-        finished / total,
-        "done",
-        lastCall,
+        "Answered",
+        `${whole(answered)} of ${whole(total)}${failed ? `, ${whole(failed)} failed` : ""}`,
+        { done: answered / total, failed: failed / total },
+        film.calls.findLast((id) => film.start[id] <= time),
       ],
       [
         "Budget",
-        `${dollars(cost)} of ${dollars(film.maxCost)}, ${short(moment.tokens)} tokens`,
-        spent,
-        spent < 0.8 ? "money" : "failed",
+        `${dollars(cost)} of ${dollars(film.maxCost)}`,
+        { [spent < 0.8 ? "money" : "failed"]: spent },
         dearest,
       ],
       [
         "Cache",
-        `${whole(cached)} hits, ${percent(cached / finished || 0)}`,
-        cached / finished,
-        "cached",
+        `${plural(cached, "hit")}, ${percent(cached / answered || 0)}`,
+        { cached: cached / answered },
         moment.lastHit,
       ],
     ];
@@ -58,22 +54,26 @@ export class Fill extends Element {
     ];
   }
 
-  #drawGauge(brush, y, name, figure, share, colour, span) {
+  #drawGauge(brush, y, name, figure, shares, span) {
     const width = this.width - 2 * MARGIN_PX;
     brush.text(name, MARGIN_PX, y + 7, { bold: true });
     brush.text(figure, MARGIN_PX + width, y + 7, {
       colour: "quiet",
       align: "right",
-      room: width - 48,
+      room: width - 62,
     });
     brush.box(MARGIN_PX, y + 16, width, 6, "line", { radius: 3 });
-    if (share > 0)
-      brush.box(MARGIN_PX, y + 16, width * Math.min(1, share), 6, colour, { radius: 3 });
+    let x = MARGIN_PX;
+    for (const [colour, share] of Object.entries(shares)) {
+      if (!(share > 0)) continue;
+      brush.box(x, y + 16, width * Math.min(1, share), 6, colour, { radius: 3 });
+      x += width * share;
+    }
     return { x: MARGIN_PX, y, width, height: 24, span, label: `${name}: ${figure}` };
   }
 
   #drawSquares(brush, time, top) {
-    const calls = this.film.all.call,
+    const calls = this.film.calls,
       width = this.width - 2 * MARGIN_PX,
       height = this.height - top - 8;
     const each = Math.ceil(calls.length / MAX_SQUARES),
@@ -88,7 +88,7 @@ export class Fill extends Element {
       const [x, y] = [MARGIN_PX + (square % across) * side, top + row * side];
       const asked = this.film.start[span] <= time;
       brush.box(x, y, side - 1, side - 1, asked ? state : "well");
-      const label = `Call ${span}${each > 1 ? `, one of ${whole(each)} here` : ""}`;
+      const label = `Sub-query ${span}, ${state}${each > 1 ? `, one of ${whole(each)} here` : ""}`;
       (rows[row] ??= []).push({ x, y, width: side - 1, height: side - 1, span, label });
     }
     return rows;

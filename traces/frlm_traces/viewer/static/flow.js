@@ -7,7 +7,8 @@ import { Element } from "./element.js";
 import { short, whole } from "./figures.js";
 
 const ROW_PX = 19;
-const LABELS_PX = 138;
+const LABELS_SHARE = 0.62; // of the width
+const MAX_LABELS_PX = 220;
 const CROSSINGS_PER_VIEW = 25;
 const PLACES = 24; // on a link; dots that would share one are drawn once
 
@@ -41,14 +42,7 @@ export class Flow extends Element {
       return [
         ...out,
         ...back,
-        this.#drawLabel(
-          brush,
-          to,
-          worker.name,
-          `${short(input)} › ${short(output)}`,
-          latest,
-          label,
-        ),
+        this.#drawLabel(brush, to, worker, `${short(input)} › ${short(output)}`, latest, label),
       ];
     });
 
@@ -58,7 +52,14 @@ export class Flow extends Element {
     brush.link(...ends, "money", { weight: 2, alpha: 0.3 });
     this.rows.push([
       ...this.#drawDots(brush, signed, film.start, time, ends, 0, () => "money"),
-      this.#drawLabel(brush, ends[1], "receipts", count, signed.at(-1), `${count} receipts signed`),
+      this.#drawLabel(
+        brush,
+        ends[1],
+        { name: "receipts" },
+        count,
+        signed.at(-1),
+        `${count} receipts signed`,
+      ),
     ]);
     const [[x, top]] = this.#ends(0);
     brush.box(x - 7, top - 8, 7, ends[0][1] - top + 16, "running", { radius: 3 });
@@ -71,7 +72,7 @@ export class Flow extends Element {
       middle = this.height / 2;
     return [
       [19, middle + offset * 0.4],
-      [this.width - LABELS_PX, middle + offset],
+      [this.width - Math.min(MAX_LABELS_PX, LABELS_SHARE * this.width), middle + offset],
     ];
   }
 
@@ -92,9 +93,10 @@ export class Flow extends Element {
     });
   }
 
-  #drawLabel(brush, [x, y], name, figure, span, label) {
-    brush.text(name, x + 7, y, { room: 62 });
-    brush.text(figure, this.width - 8, y, { colour: "quiet", size: 10, align: "right" });
-    return { x: x + 4, y: y - 8, width: LABELS_PX - 9, height: 16, span, label };
+  #drawLabel(brush, [x, y], { name, keep }, figure, span, label) {
+    const right = this.width - 8;
+    const figurePx = brush.text(figure, right, y, { colour: "quiet", size: 10, align: "right" });
+    brush.text(name, x + 7, y, { room: right - figurePx - x - 12, keep });
+    return { x: x + 4, y: y - 8, width: right - x, height: 16, span, label };
   }
 }

@@ -3,25 +3,26 @@
 import { Element } from "./element.js";
 import { duration, percent } from "./figures.js";
 
-const LEFT_PX = 124;
+const LEFT_PX = 150;
 const TOP_PX = 20;
 const GAP_PX = 12;
 const MIN_ROW_PX = 12;
 const SQUARE_PX = 9;
 const HOTTEST_RATIO = 6; // a job that takes this many times the median
+const VERDICT_HEATS = { rejected: 1, disputed: 0.5 };
 
-/** Each `heat` is from 0 to 1, or NaN for a job that the measure says nothing about. */
+/** Each `heat` is 0 or more, and in full colour from 1. NaN: the measure says nothing of that job. */
 function measures(film) {
-  const { flags, confidence, FLAG } = film;
+  const { flags, confidence, faulted, FLAG } = film;
   const times = new Float32Array(film.all.attempt.map((id) => film.seconds(id))).sort();
   const median = times[times.length >> 1] || 0;
-  const failed = (id) => flags[id] & FLAG.failed && !(flags[id] & FLAG.cancelled);
+  const failed = (id) => flags[id] & FLAG.failed && !(flags[id] & FLAG.stopped);
   return [
     {
       name: "Latency",
       note: `median ${duration(median)}`,
       colour: "running",
-      heat: (id) => Math.min(1, film.seconds(id) / (median * HOTTEST_RATIO)),
+      heat: (id) => film.seconds(id) / (median * HOTTEST_RATIO),
       say: (id) => duration(film.seconds(id)),
     },
     {
@@ -31,10 +32,11 @@ function measures(film) {
       say: (id) => (failed(id) ? "failed" : "none"),
     },
     {
-      name: "Disagreement",
-      colour: "disputed",
-      heat: (id) => (flags[id] & FLAG.disputed ? 1 : 0),
-      say: (id) => (flags[id] & FLAG.disputed ? "outvoted, or a check failed" : "none"),
+      name: "Verdicts",
+      note: film.parts.some((part) => part.totals) ? "" : "not recorded",
+      colour: "rejected",
+      heat: (id) => VERDICT_HEATS[faulted.get(id)] ?? 0,
+      say: (id) => faulted.get(id) ?? "none against it",
     },
     {
       name: "Uncertainty",
@@ -47,6 +49,7 @@ function measures(film) {
 }
 
 export class Heat extends Element {
+  headPx = TOP_PX - 2;
   #measures;
   #version;
 
@@ -60,7 +63,8 @@ export class Heat extends Element {
       [this.#measures, this.#version] = [measures(film), film.version];
     const rowPx = Math.min(24, Math.floor((this.height - TOP_PX - 6) / film.crew.length));
     this.#measures.forEach(({ name, note }, map) => {
-      brush.text(name, this.#left(map), 9, { bold: true });
+      brush.text(name, this.#left(map), 9, { bold: true, room: this.#mapPx + 8 });
+      if (this.#mapPx < 140) return;
       brush.text(note ?? "", this.#left(map) + this.#mapPx, 9, {
         colour: "quiet",
         size: 10,
@@ -69,7 +73,7 @@ export class Heat extends Element {
     });
     this.rows = film.crew.map((worker, row) => {
       const y = TOP_PX + row * rowPx;
-      brush.text(worker.name, 12, y + rowPx / 2, { room: LEFT_PX - 18 });
+      brush.text(worker.name, 12, y + rowPx / 2, { room: LEFT_PX - 18, keep: worker.keep });
       return this.#measures.flatMap((measure, map) =>
         this.#drawRow(brush, worker, measure, this.#left(map), y, rowPx - 1),
       );
@@ -115,7 +119,7 @@ export class Heat extends Element {
         width = step - 1;
       brush.box(x, y, width, height, span ? "line" : "well");
       if (!span) return [];
-      brush.box(x, y, width, height, measure.colour, { alpha: heats[square] });
+      brush.box(x, y, width, height, measure.colour, { alpha: Math.min(1, heats[square]) });
       return {
         x,
         y,

@@ -1,49 +1,79 @@
-// The selection: its prompt, reply, votes and cost, as analysis/calls.py explains them.
+// The selection: its prompt, replies, verdicts and cost, as analysis/calls.py explains them.
 
-import { byId, card, facts, fillIn, make } from "./dom.js";
+import { byId, card, facts, fillIn, make, text } from "./dom.js";
 import { dollars, duration, percent, whole } from "./figures.js";
 import { source } from "./source.js";
 
-const TONES = { passed: "done", failed: "failed" };
+const TONES = { passed: "done", upheld: "done", failed: "rejected", unchecked: "queued" };
+const POLLS = {
+  passed: "They agreed",
+  failed: "They did not agree",
+  unchecked: "No second reply came",
+};
 
 const cost = (spend) => dollars(spend.cost_nanos / 1e9);
 const took = (ms) => (ms === null ? "open" : duration(ms / 1000));
-const section = (title, text, kind = "pre") => (text ? [make("h3", title), make(kind, text)] : []);
+const badge = (status) => make(`span.badge.${TONES[status] ?? status}`, status);
+const joined = (parts) => parts.filter(Boolean).join(" · ");
 
-export function inspect(viewer, id) {
+let shownStep;
+
+export async function inspect(viewer, id, needle) {
   const { film } = viewer,
-    { KIND } = film;
-  const step = (film.kind[id] === KIND.attempt && film.above(id, KIND.call, KIND.turn)) || id;
+    step = film.stepOf(id),
+    panel = byId("inspector");
+  const section = (title, body, kind = "pre") =>
+    body ? [make("h3", title), text(kind, body, needle)] : [];
 
-  function attempt(it) {
-    const outcome = film.outcome(it.span),
-      isOutvoted = outcome === "disputed";
-    const marks = [
-      it.worker,
-      it.accepted && "accepted",
-      isOutvoted && "disputed",
-      it.hedge && "hedge",
-    ];
-    const figures = [
-      took(it.ms),
-      cost(it.spend),
-      it.confidence !== null && `${percent(it.confidence)} confident`,
-    ];
-    const [title, note] = [marks, figures].map((parts) => parts.filter(Boolean).join(" · "));
-    const texts = [it.reply && make("pre", it.reply), it.error && make("pre.error", it.error)];
-    return card(outcome, title, note, () => viewer.select(it.span), ...texts);
+  /** A validator's or the program's check. It is shown under the reply that it is about. */
+  function review({ name, status, detail, attempts }) {
+    const by = attempts.at(-1);
+    const who = by?.worker ?? (name === "Verify.Objective" ? "the program's rule" : "nobody");
+    const figures = by && `${took(by.ms)} · ${cost(by.spend)}`;
+    const note = make("div.quiet", joined([detail, by?.error !== detail && by?.error, figures]));
+    return make("div.check", `Checked by ${who}: `, badge(status), note);
   }
 
   // A cached answer's attempts are spans of the run that first gave it.
-  const foreign = (it) => make("div.card", make("b", it.worker), make("pre", it.reply ?? it.error));
+  function reply(it, checks, isForeign) {
+    const outcome = isForeign ? (it.error ? "failed" : "done") : film.outcome(it.span);
+    const isStopped = outcome === "stopped";
+    const figures = [
+      film.cutOff.has(it.span) && !isForeign ? "cut off" : took(it.ms),
+      cost(it.spend),
+      it.confidence !== null && `${percent(it.confidence)} confident`,
+    ];
+    const node = card(
+      it.verdict && it.verdict !== "upheld" ? it.verdict : outcome,
+      joined([it.worker, it.accepted && "used", it.hedge && "hedge"]),
+      joined(figures),
+      () => viewer.select(isForeign ? step : it.span),
+      it.reply && text("pre", it.reply, needle),
+      isStopped && make("div.quiet", "Stopped, through no fault of the worker's."),
+      it.error && text(isStopped ? "pre.quiet" : "pre.error", it.error, needle),
+      it.verdict && make("div.verdict", badge(it.verdict), " ", it.why),
+      checks.filter((check) => check.of === it.span).map(review),
+    );
+    node.dataset.span = it.span;
+    return node;
+  }
 
-  fillIn(byId("inspector"), async () => {
+  const focused = panel.contains(document.activeElement) ? document.activeElement : null;
+  await fillIn(panel, async () => {
     const told = await source.span(step),
-      { spend, cached_from: origin } = told;
-    const attempts = (list) => list.map(origin && origin.run !== film.run ? foreign : attempt);
+      { spend, checks, cached_from: origin } = told;
+    const polls = checks.filter((check) => check.name === "Verify.Redundant");
+    const replies = [...told.attempts, ...polls.flatMap((poll) => poll.attempts)].sort(
+      (a, b) => a.span - b.span,
+    );
+    const isAbout = (check) => replies.some((it) => it.span === check.of);
+    const isForeign = origin && origin.run !== film.run;
     return [
       facts([
-        ["Span", `${told.span}, ${told.name}, ${took(told.ms)}`],
+        [
+          "Span",
+          `${told.span}, ${told.name}, ${film.cutOff.has(step) ? "cut off" : took(told.ms)}`,
+        ],
         ["By", [told.worker, told.model].filter(Boolean).join(", ")],
         [
           "Cost",
@@ -54,24 +84,26 @@ export function inspect(viewer, id) {
           "Cached from",
           origin && `span ${origin.span} of ${origin.run ?? "a run that is not here"}`,
         ],
-        ["Size", film.count[step] && whole(film.count[step])],
+        ["Size", film.kind[step] === film.KIND.batch && whole(film.count[step])],
       ]),
       section("Error", !told.texts.error && told.error, "pre.error"),
       section("Prompt", told.prompt),
       section("Fragment", told.fragment),
-      section("Reply", told.reply),
-      section("Answer", told.answer !== told.reply && told.answer),
-      ...Object.entries(told.texts).map(([name, text]) => section(name, text)),
-      ...told.checks.map(({ name, status, detail, attempts: list }) => [
-        make(
-          "h3",
-          name === "Verify.Redundant" ? "Votes" : "Check",
-          make(`span.badge.${TONES[status] ?? "queued"}`, status),
-        ),
-        make("div.quiet", detail),
-        ...attempts(list),
-      ]),
-      told.attempts.length > 0 && [make("h3", "Attempts"), ...attempts(told.attempts)],
+      section("Answer", told.answer),
+      ...Object.entries(told.texts).map(([name, body]) => section(name, body)),
+      replies.length > 0 && make("h3", "Replies"),
+      polls.map(({ status, detail }) => make("div.quiet", `${POLLS[status]}: ${detail}.`)),
+      replies.map((it) => reply(it, checks, isForeign)),
+      checks.filter((check) => !polls.includes(check) && !isAbout(check)).map(review),
     ];
   });
+  if (viewer.selected !== id) return;
+  const chosen = panel.querySelector(`[data-span="${id}"]`);
+  chosen?.classList.add("chosen");
+  if (step !== shownStep) panel.scrollTop = 0;
+  shownStep = step;
+  if (focused && !focused.isConnected) (chosen?.firstChild ?? panel).focus();
+  if (chosen && film.faulted.has(id))
+    panel.scrollTop += chosen.getBoundingClientRect().top - panel.getBoundingClientRect().top;
+  panel.querySelector("mark")?.scrollIntoView({ block: "center" });
 }

@@ -7,7 +7,6 @@ export function momentOf(film, time) {
     time,
     crew,
     cost: sum("cost"),
-    tokens: sum("input") + sum("output"),
     ...callsAt(film, time),
   };
 }
@@ -29,8 +28,7 @@ function loadOf(film, worker, time) {
       running.push(id);
       continue;
     }
-    if (!(flags[id] & FLAG.failed)) done++;
-    else if (!(flags[id] & FLAG.cancelled)) failed++;
+    if (!(flags[id] & FLAG.stopped)) flags[id] & FLAG.failed ? failed++ : done++;
     input += film.input[id];
     output += film.output[id];
     cost += film.cost[id];
@@ -39,22 +37,29 @@ function loadOf(film, worker, time) {
   return { worker, running, done, failed, input, output, cost, latest, dearest };
 }
 
+/** At the end of the clock, the counts are the conductor's. Before it, they are of the spans so far. */
 function callsAt(film, time) {
   const { start, end, sent, flags, FLAG } = film;
   let asked = 0,
     queued = 0,
-    finished = 0,
+    answered = 0,
     failed = 0,
     cached = 0,
     lastHit = 0;
-  for (const id of film.all.call) {
+  for (const id of film.calls) {
     if (start[id] > time) break;
     asked++;
-    if (end[id] <= time) {
-      finished++;
-      if (flags[id] & FLAG.failed && !(flags[id] & FLAG.cancelled)) failed++;
+    if (end[id] > time) queued += sent[id] > time;
+    else if (!(flags[id] & FLAG.stopped)) {
+      flags[id] & FLAG.failed ? failed++ : answered++;
       if (flags[id] & FLAG.cached) [cached, lastHit] = [cached + 1, id];
-    } else if (sent[id] > time) queued++;
+    }
   }
-  return { asked, queued, finished, failed, cached, lastHit };
+  const recorded = time >= film.duration && film.totals;
+  if (recorded) {
+    const { cancelled, limit, ...failures } = recorded.unanswered;
+    ({ asked, answered, cached } = recorded);
+    failed = Object.values(failures).reduce((sum, count) => sum + count, 0);
+  }
+  return { asked, queued, answered, failed, cached, lastHit };
 }

@@ -1,9 +1,9 @@
 // Pulse: a timeline of the program, of the queue, and of each worker's jobs and output tokens.
 
 import { Element } from "./element.js";
-import { duration, short, whole } from "./figures.js";
+import { duration, plural, short, whole } from "./figures.js";
 
-const LEFT_PX = 124;
+const LEFT_PX = 150;
 const RIGHT_PX = 18;
 const AXIS_PX = 20;
 const MIN_LANE_PX = 30;
@@ -11,9 +11,10 @@ const MAX_LANE_PX = 96;
 const CURVE_SHARE = 0.25; // of a lane's height
 const CURVE_STEP_PX = 4;
 const MAX_TRACKS = 16; // jobs side by side in a lane; any more overlap
-const STRIKING = ["failed", "disputed"]; // drawn last, so that nothing hides them
+const STRIKING = ["failed", "rejected", "disputed"]; // drawn last, so that nothing hides them
 
 export class Pulse extends Element {
+  headPx = AXIS_PX;
   #lanes = [];
   #version;
   #track; // by span id
@@ -27,7 +28,7 @@ export class Pulse extends Element {
     );
     canvas.addEventListener(
       "click",
-      (event) => event.offsetY < AXIS_PX && this.clock.seek(this.#timeAt(event.offsetX)),
+      (event) => this.isOverHead(event) && this.clock.seek(this.#timeAt(event.offsetX)),
     );
   }
 
@@ -50,11 +51,22 @@ export class Pulse extends Element {
         trackPx: Math.min(16, barsPx / lane.tracks),
       });
       brush.box(0, lane.top, this.width, 1, "line");
-      brush.text(lane.name, 12, lane.top + lanePx / 2 - 6, { bold: true, room: LEFT_PX - 18 });
+      brush.text(lane.name, 12, lane.top + lanePx / 2 - 6, {
+        bold: true,
+        room: LEFT_PX - 18,
+        keep: lane.worker?.keep,
+      });
       const colourOf = (id) => this.#colour(id);
       this.#drawBars(brush, lane, lane.ids, colourOf);
       this.#drawBars(brush, lane, lane.striking, colourOf);
       if (lane.worker) this.#drawTokens(brush, lane);
+    }
+    for (const { id } of this.film.parts.slice(1)) {
+      const x = this.#x(this.film.start[id]);
+      if (x < LEFT_PX) continue;
+      brush.box(x - 1, AXIS_PX, 2, this.height, "ink");
+      brush.box(x - 26, 1, 52, AXIS_PX - 4, "ink", { radius: 3 });
+      brush.text("resumed", x, 9, { colour: "panel", size: 10, align: "center" });
     }
   }
 
@@ -94,7 +106,7 @@ export class Pulse extends Element {
     return {
       ...this.#rectangle(lane, span),
       span,
-      label: `${lane.name}: ${film.kindNames[film.kind[span]]} ${span}, ${duration(seconds)}`,
+      label: `${lane.name}: ${film.kindNames[film.kind[span]]} ${span}, ${duration(seconds)}, ${film.outcome(span)}`,
     };
   }
 
@@ -149,10 +161,10 @@ export class Pulse extends Element {
   }
 
   #laneOf(id) {
-    const { kind, worker, KIND } = this.film;
+    const { kind, worker, workers, KIND } = this.film;
     if (kind[id] === KIND.turn || kind[id] === KIND.cell) return this.#lanes[0];
     if (kind[id] === KIND.call) return this.#lanes[1];
-    return this.#lanes.find((lane) => lane.worker && lane.worker.number === worker[id]);
+    return this.#lanes.find((lane) => lane.worker && lane.worker === workers[worker[id] - 1]?.lane);
   }
 
   #colour(id) {
@@ -168,7 +180,7 @@ export class Pulse extends Element {
     const { film } = this,
       { turn, cell, call } = film.all;
     const turnsAt = ({ time }) =>
-      `${turn.filter((id) => film.start[id] <= time).length} root turns`;
+      plural(turn.filter((id) => film.start[id] <= time).length, "root turn");
     this.#version = film.version;
     this.#track = new Uint8Array(film.size);
     this.#lanes = [
@@ -203,7 +215,7 @@ export class Pulse extends Element {
       }
       lane.tracks = Math.max(1, freeAt.filter((time) => time > -Infinity).length);
       lane.striking = lane.ids.filter(
-        (id) => film.flags[id] && STRIKING.includes(film.outcome(id)),
+        (id) => (film.flags[id] || film.faulted.has(id)) && STRIKING.includes(film.outcome(id)),
       );
     }
     this.rows = this.#lanes.map((lane) => lane.ids);

@@ -1,15 +1,7 @@
 // The Search tab.
 
-import { byId, card, fillIn, make, quiet } from "./dom.js";
+import { byId, card, fillIn, quiet, text } from "./dom.js";
 import { source } from "./source.js";
-
-function marked(text, needle) {
-  const start = text.toLowerCase().indexOf(needle.toLowerCase()),
-    end = start + needle.length;
-  return start < 0
-    ? [text]
-    : [text.slice(0, start), make("mark", text.slice(start, end)), text.slice(end)];
-}
 
 export function offerSearch(viewer) {
   byId("needle").addEventListener("keydown", ({ key }) => {
@@ -19,13 +11,14 @@ export function offerSearch(viewer) {
     fillIn(byId("matches"), async () => {
       if (!needle) return [];
       const { matches, more } = await source.search(needle);
+      viewer.select(matches[0]?.span, needle);
       const cards = matches.map(({ span, where, excerpt }) =>
         card(
           viewer.film.outcome(span),
           `Span ${span}`,
           where,
-          () => viewer.select(span),
-          make("pre", marked(excerpt, needle)),
+          () => viewer.select(span, needle),
+          text("pre", excerpt, needle),
         ),
       );
       return [

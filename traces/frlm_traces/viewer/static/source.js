@@ -1,5 +1,7 @@
 // Where the data comes from: the server, or the page itself when it was exported as one file.
 
+import { locate } from "./dom.js";
+
 const MAX_MATCHES = 100;
 const AROUND_CHARS = 40;
 const packed = document.getElementById("packed");
@@ -9,7 +11,7 @@ async function post(route, body = {}) {
     method: "POST",
     body: JSON.stringify(body),
   }).catch(() => {
-    throw new Error("The viewer has stopped. Start it again with `frlm trace view`.");
+    throw new Error("The server of this page does not answer.");
   });
   if (!response.ok) throw new Error(await response.text());
   return response;
@@ -24,36 +26,47 @@ const served = {
   diff: async (text) => (await post("diff", { text })).json(),
 };
 
-function exported({ columns, spans, notice }) {
+function inflated(base64) {
+  const text = atob(base64),
+    bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
+}
+
+/** A step's texts and then those of its workers' attempts, as analysis/searching.py reads them. */
+function textsOf(told, names) {
+  const own = { ...told, reply: null, ...told.texts };
+  const attempts = [...told.attempts, ...told.checks.flatMap((check) => check.attempts)]
+    .filter((it) => !it.validator && !told.cached_from)
+    .sort((a, b) => a.span - b.span);
+  return [own, ...attempts].flatMap((it) => names.map((name) => [name, it[name]]));
+}
+
+function matchIn(told, names, needle) {
+  for (const [where, whole] of textsOf(told, names)) {
+    const [start, end] = locate(whole ?? "", needle) ?? [];
+    if (!end) continue;
+    const [from, to] = [Math.max(0, start - AROUND_CHARS), end + AROUND_CHARS];
+    const excerpt = (from ? "…" : "") + whole.slice(from, to) + (to < whole.length ? "…" : "");
+    return { span: told.span, name: told.name, where, excerpt };
+  }
+  return [];
+}
+
+function exported({ columns, texts, notice }) {
+  let unpacked;
+  const unpack = () => (unpacked ??= inflated(texts).json());
   return {
     notice,
-    async columns() {
-      const bytes = Uint8Array.from(atob(columns), (character) => character.charCodeAt(0));
-      return new Response(
-        new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")),
-      ).arrayBuffer();
-    },
+    columns: () => inflated(columns).arrayBuffer(),
     async span(id) {
+      const { spans } = await unpack();
       if (!spans[id]) throw new Error(`The texts of span ${id} were left out of this file.`);
       return spans[id];
     },
-    async search(text) {
-      const needle = text.toLowerCase();
-      const matches = Object.values(spans).flatMap(
-        ({ span, prompt, fragment, answer, reply, texts }) => {
-          const [where, whole] =
-            Object.entries({ prompt, fragment, answer, reply, ...texts }).find(([, it]) =>
-              it?.toLowerCase().includes(needle),
-            ) ?? [];
-          if (!where) return [];
-          const at = whole.toLowerCase().indexOf(needle);
-          return {
-            span,
-            where,
-            excerpt: whole.slice(Math.max(0, at - AROUND_CHARS), at + needle.length + AROUND_CHARS),
-          };
-        },
-      );
+    async search(needle) {
+      const { spans, searched, names } = await unpack();
+      const matches = searched.flatMap((id) => matchIn(spans[id], names, needle));
       return { matches: matches.slice(0, MAX_MATCHES), more: matches.length > MAX_MATCHES };
     },
     runs: async () => [],

@@ -1,16 +1,15 @@
 // The Turns and Buffers tabs: what the root wrote and ran, and what the program had set by now.
 
-import { byId, card, fillIn, make, quiet } from "./dom.js";
-import { duration, whole } from "./figures.js";
+import { byId, card, fillIn, make, quiet, text } from "./dom.js";
+import { duration, plural, whole } from "./figures.js";
 import { source } from "./source.js";
 
 const MAX_CARDS = 200;
-const CODE_BLOCKS = /```[^]*?(```|$)/g; // each has a card of its own, as a cell
 
 /** Keeps a list of cards in step with a list of spans. A card's texts load as it comes into view. */
 class Cards {
-  #cards = new Map();
-  #key;
+  #cards = new Map(); // by what each one says
+  #heading = quiet("");
   #loads = new WeakMap();
   #watcher = new IntersectionObserver((entries) => {
     for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
@@ -21,26 +20,35 @@ class Cards {
 
   constructor(viewer, panel) {
     Object.assign(this, { viewer, panel, film: viewer.film });
+    panel.append(this.#heading);
   }
 
+  /** A card that stays is not moved, so that it keeps the focus and the reader's place. */
   show(ids, heading) {
-    const { film } = this,
-      names = ids.map((id) => `${id} ${film.end[id]}`),
-      key = [heading, ...names].join();
-    if (key === this.#key) return;
-    this.#key = key;
-    this.#cards = new Map(
-      ids.map((id, index) => [names[index], this.#cards.get(names[index]) ?? this.#card(id)]),
-    );
-    this.panel.replaceChildren(...(heading ? [quiet(heading)] : []), ...this.#cards.values());
+    Object.assign(this.#heading, { textContent: heading, hidden: !heading });
+    const wanted = new Map(ids.map((id) => [`${id} ${this.describe(id)}`, id]));
+    let previous = this.#heading;
+    const had = document.activeElement.closest(".card");
+    for (const [name, node] of this.#cards) {
+      if (wanted.has(name)) continue;
+      node.remove();
+      this.#cards.delete(name);
+    }
+    for (const [name, id] of wanted) {
+      if (!this.#cards.has(name)) this.#cards.set(name, this.#card(id));
+      const node = this.#cards.get(name);
+      if (previous.nextSibling !== node) previous.after(node);
+      if (had && !had.isConnected && +had.dataset.span === id) node.firstChild.focus();
+      previous = node;
+    }
   }
 
   #card(id) {
     const body = make("div"),
       [tone, title, note] = this.describe(id);
     const node = card(tone, title, note, () => this.viewer.select(id), body);
-    node.dataset.start = this.film.start[id];
-    this.#loads.set(node, () => fillIn(body, async () => this.body(await source.span(id))));
+    Object.assign(node.dataset, { span: id, start: this.film.start[id] });
+    this.#loads.set(node, () => fillIn(body, async () => this.body(await source.span(id), id)));
     this.#watcher.observe(node);
     return node;
   }
@@ -49,7 +57,6 @@ class Cards {
 /** Those of the run, or child run, that the selection is in. */
 export class Turns extends Cards {
   #shown;
-  #steps = [];
 
   constructor(viewer) {
     super(viewer, byId("turns"));
@@ -58,29 +65,30 @@ export class Turns extends Cards {
   render({ time }) {
     const { film } = this,
       { selected } = this.viewer,
-      { KIND, all } = film;
+      { KIND, FLAG, all } = film;
     const own =
       film.kind[selected] === KIND.session ? selected : film.above(selected, KIND.session);
-    const child = film.parent[own] ? own : 0; // a resumed run has several top sessions
+    const child = film.parent[own] ? own : 0;
     if (this.#shown !== `${child} ${film.version}`) {
       this.#shown = `${child} ${film.version}`;
-      const belongs = (id) => (child ? film.parent[id] === child : !film.parent[film.parent[id]]);
-      const limits = all.limit.filter((id, index) => {
-        if (film.parent[id] === film.parent[all.limit[index - 1]]) return false;
+      // A session has a span for each time that it started.
+      const belongs = (id) => {
         const session = film.above(id, KIND.session);
-        return child ? session === child : !film.parent[session];
-      });
-      this.#steps = [...all.turn, ...all.cell]
-        .filter(belongs)
-        .concat(limits)
+        if (!child) return !film.parent[session];
+        return session === child || film.paths[session] === (film.paths[child] ?? null);
+      };
+      const limits = all.limit.filter(
+        (id, index) => film.parent[id] !== film.parent[all.limit[index - 1]],
+      );
+      const steps = [...all.turn, ...all.cell, ...limits]
+        .filter((id) => belongs(id) && !(film.flags[id] & FLAG.repeated))
+        .concat(child ? [] : film.parts.slice(1).map((part) => part.id))
         .sort((a, b) => a - b);
       const more =
-        this.#steps.length > MAX_CARDS
-          ? `The first ${MAX_CARDS} of ${whole(this.#steps.length)} steps.`
-          : "";
+        steps.length > MAX_CARDS ? `The first ${MAX_CARDS} of ${whole(steps.length)} steps.` : "";
       this.show(
-        this.#steps.slice(0, MAX_CARDS),
-        child ? `Child run: ${film.labels[child] ?? child} ${more}` : more,
+        steps.slice(0, MAX_CARDS),
+        child ? `Child run: ${film.sessionName(child)} ${more}` : more,
       );
     }
     for (const node of this.panel.children)
@@ -89,27 +97,44 @@ export class Turns extends Cards {
 
   describe(id) {
     const { film } = this,
-      isTurn = film.kind[id] === film.KIND.turn;
-    if (film.kind[id] === film.KIND.limit) return ["failed", "Limit", "later steps are refused"];
-    const number = this.#steps.filter(
-      (step) => step <= id && film.kind[step] === film.kind[id],
-    ).length;
-    const tone = film.outcome(id) === "failed" ? "failed" : isTurn ? "turn" : "cell";
+      kind = film.kindNames[film.kind[id]],
+      outcome = film.outcome(id);
+    if (kind === "limit") return ["failed", "Limit", "later steps are refused"];
+    if (kind === "session") {
+      const { pauseS } = film.parts.find((part) => part.id === id);
+      return ["restart", "Resumed", `${duration(pauseS)} later`];
+    }
+    const number = film.count[id],
+      turn = film.count[film.cause[id]];
+    const cell = number ? `Cell ${number}${turn ? `, of turn ${turn}` : ""}` : "Program";
+    const took = film.end[id] === Infinity ? "open" : duration(film.seconds(id));
     return [
-      tone,
-      `${isTurn ? "Turn" : "Cell"} ${number}`,
-      film.end[id] === Infinity ? "open" : duration(film.seconds(id)),
+      outcome === "failed" || outcome === "stopped" ? outcome : kind,
+      kind === "turn" ? `Turn ${number}` : cell,
+      film.cutOff.has(id) ? "cut off" : took,
     ];
   }
 
-  body({ name, error: refusal, answer, texts: { code, output, error, final } }) {
-    if (name === "Run.Limit") return [make("pre.error", refusal)];
+  body({ error: ownError, answer, attempts, texts: { code, output, error, final } }, id) {
+    const { film } = this;
+    if (film.kind[id] === film.KIND.session) {
+      const { length } = film.all.cell.filter(
+        (cell) => film.parent[cell] === id && film.flags[cell] & film.FLAG.repeated,
+      );
+      return [length > 0 && quiet(`${plural(length, "cell")} ran again, from the journal.`)];
+    }
+    // A refused key ends the whole run, so that turn's own error is only "cancelled".
+    const fault = attempts.findLast((it) => film.outcome(it.span) === "failed");
+    const failure = (film.outcome(id) === "stopped" && fault?.error) || ownError;
+    // The turn that wrote a cell shows its code already.
+    const folded = (node) =>
+      film.cause[id] ? make("details", make("summary", "Code"), node) : node;
     return [
-      answer && make("div.quiet", answer.replace(CODE_BLOCKS, "").trim()),
-      code && make("pre", code),
-      output && make("pre.output", output.trimEnd()),
-      error && make("pre.error", error),
-      final && make("pre.output", `FINAL ${final}`),
+      answer && text("pre", answer),
+      code && folded(text("pre", code)),
+      output && text("pre.output", output.trimEnd()),
+      (error ?? failure) && text("pre.error", error ?? failure),
+      final && text("pre.output", `FINAL ${final}`),
     ];
   }
 }
@@ -123,8 +148,9 @@ export class Buffers extends Cards {
     if (this.panel.hidden) return;
     const { film } = this,
       set = film.all.buffer.filter((id) => film.start[id] <= time && id in film.labels);
+    const owner = (session) => (film.parent[session] ? (film.paths[session] ?? session) : "");
     const newest = new Map(
-      set.map((id) => [`${film.above(id, film.KIND.session)} ${film.labels[id]}`, id]),
+      set.map((id) => [`${owner(film.above(id, film.KIND.session))} ${film.labels[id]}`, id]),
     );
     const more =
       newest.size > MAX_CARDS ? `The last ${MAX_CARDS} of ${whole(newest.size)} buffers.` : "";
@@ -140,7 +166,13 @@ export class Buffers extends Cards {
     return ["cached", this.film.labels[id], `set at ${duration(this.film.start[id])}`];
   }
 
-  body({ texts }) {
-    return [make("pre", texts.value)];
+  body({ texts }, id) {
+    const { film } = this,
+      session = film.above(id, film.KIND.session);
+    const child = `Of child run ${session}: ${film.sessionName(session)}`;
+    return [
+      make("div.quiet", film.parent[session] ? child : "Of the root run"),
+      text("pre", texts.value ?? ""),
+    ];
   }
 }

@@ -72,7 +72,7 @@ export class Topology extends Element {
       const [x, y] = [18 + Math.min(depth, 6) * 12, top + index * ROW_PX];
       const begun = time >= film.start[id],
         open = begun && time < film.end[id];
-      const label = film.labels[id] ?? (parent ? "child run" : "root run");
+      const label = film.sessionName(id);
       points.set(id, [x, y]);
       if (parent) {
         const [parentX, parentY] = points.get(parent);
@@ -103,7 +103,7 @@ export class Topology extends Element {
         top = y;
       y += loads.length * rowPx + GROUP_GAP_PX;
       brush.box(left, top, width, loads.length * rowPx, "well", { radius: 6 });
-      brush.text(group, left + width - 7, top + rowPx / 2, {
+      const groupPx = brush.text(group, left + width - 7, top + rowPx / 2, {
         colour: "quiet",
         size: 10,
         align: "right",
@@ -118,7 +118,10 @@ export class Topology extends Element {
         });
         if (failed) brush.dot(left + 12, middle, 6.5, "failed");
         brush.dot(left + 12, middle, 4.5, busy ? "running" : done ? "done" : "queued");
-        brush.text(worker.name, left + 24, middle, { room: width - 88 });
+        brush.text(worker.name, left + 24, middle, {
+          room: width - 32 - (index ? 0 : groupPx + 4),
+          keep: worker.keep,
+        });
         const label = `${worker.name}: ${busy} running, ${whole(done)} done, ${whole(failed)} failed, ${dollars(cost)}`;
         return { x: left, y: top + index * rowPx, width, height: rowPx, span: latest, label };
       });
