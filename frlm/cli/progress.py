@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     import rich.progress
 
 _QUIET_START_S = 0.5  # a run that ends sooner shows nothing, and never imports rich
-_LINE_EVERY_S = 2.0
+_LINE_EVERY_S = 2.0  # at first; later, each line waits as long as the run has taken
+_MOST_BETWEEN_LINES_S = 600.0
 _RATE_OVER_S = 10.0
 
 
@@ -112,7 +113,9 @@ class Display:
         elif progress.total > progress.done > samples[0][1] and now > samples[0][0]:
             rate = (progress.done - samples[0][1]) / (now - samples[0][0])
             left = timedelta(seconds=round((progress.total - progress.done) / rate))
-            parts += [f"{rate:,.1f}/s", f"{left} left"]
+            parts.append(f"{rate:,.1f}/s")
+            if samples[0][1]:  # the wait for the first answer holds a model's loading
+                parts.append(f"{left} left")
         return ", ".join(parts)
 
     def _draw(self, what: str, done: int, total: int, figures: str) -> None:
@@ -129,7 +132,8 @@ class Display:
                 figures=inert(figures) or "running",
             )
         elif figures and line != self._last_line:
-            self._next_line, self._last_line = now + _LINE_EVERY_S, line
+            wait_s = min(max(_LINE_EVERY_S, now - self._started), _MOST_BETWEEN_LINES_S)
+            self._next_line, self._last_line = now + wait_s, line
             say(line)
 
 

@@ -27,6 +27,7 @@ _SAVINGS = {
     "margin": ("classify",),
     "escalate": _LABELLING,
     "pack": _LABELLING,
+    "examples": ("classify", "filter"),
 }
 
 Labels = str | Sequence[str] | Mapping[str, str]
@@ -58,7 +59,7 @@ def take_texts(given: dict[str, Any], name: str) -> tuple[str, ...]:
 
 def program_for(arguments: Arguments, named: Program | None, *, has_root: bool) -> Program | None:
     """Labels, with no program and no root to make one, ask for `classify`."""
-    has_labels = bool(arguments.labels or arguments.gold)
+    has_labels = bool(arguments.labels or arguments.gold or arguments.examples)
     if arguments.sample and (named == built_in("qa") or not (named or has_labels or has_root)):
         raise UsageError("qa searches all of the text, so it takes no --sample; name a --program")
     named = named or (built_in("classify") if has_labels and not has_root else None)
@@ -71,7 +72,7 @@ def program_for(arguments: Arguments, named: Program | None, *, has_root: bool) 
             """--schema '{"properties": {"total": {"type": "number"}}}'"""
         )
     if not has_labels and named == built_in("classify"):
-        raise UsageError("classify needs --labels A,B or --gold COLUMN")
+        raise UsageError("classify needs --labels A,B or --gold COLUMN, or --examples FILE")
     return named
 
 

@@ -72,6 +72,7 @@ class Options(Overrides, total=False):
     escalate: str | None
     pack: int | None
     param: Mapping[str, str | int | float] | Sequence[str] | None
+    examples: Sequence[tuple[str, str]] | PathLike | None
     out: PathLike | None
     overwrite: bool | None
     text: str | Mapping[str, str] | None

@@ -7,6 +7,7 @@ list, a count or a program does.
 import re
 
 from frlm.client.inputs import built_in
+from frlm.client.routing import choose
 from frlm.result import Result
 from frlm_conductor.contexts import ocr
 from frlm_protocol.runs import Options, Program
@@ -19,21 +20,11 @@ _MAY_WANT_MANY = re.compile(
     r"|(?:which|what|find|name|show|give)(?: (?!(?:is|was|does|did|has)\b)\S+){0,2}"
     r" (?!(?:is|was|does|has)\b)\w+s)\b"
 )
-_ASKS_FOR_SUMMARY = re.compile(
-    r"(?i)\W*(?:(?:please|now|briefly|(?:can|could|would) you),? )*"
-    r"(?:summari[sz]e\b|sum (?:\w+ )?up\W*$|tl;?dr\b|summary\W*$|summary of\b"
-    r"|(?:give|write|make|provide|i need|i want)(?: me| us)? an? (?:[\w-]+ ){0,2}summary\b)"
-)
-
-
-def asks_for_summary(query: str) -> bool:
-    """A search cannot give one, so with no root model it goes to `summarize`."""
-    return bool(_ASKS_FOR_SUMMARY.match(query))
 
 
 def is_lookup(query: str, program: Program | None, options: Options) -> bool:
     """Not under a limit of the user's, since a second run would have all of it again."""
-    is_qa = program == built_in("qa") or not (program or options.root or asks_for_summary(query))
+    is_qa = program == built_in("qa") or not (program or options.root or choose(query, ()) != "qa")
     limits = ("max_cost", "max_total_tokens", "max_provider_cost", "max_calls", "timeout")
     is_limited = any(getattr(options, name) != getattr(Options(), name) for name in limits)
     return is_qa and not is_limited and not _MAY_WANT_MANY.search(query)

@@ -17,9 +17,11 @@ from frlm.client.arguments import (
     with_escalation,
 )
 from frlm.client.events import Event, OnEvent
+from frlm.client.examples import with_examples
 from frlm.client.inputs import PathLike, built_in, is_built_in, read_context, upload
-from frlm.client.lookups import asks_for_summary, is_lookup
+from frlm.client.lookups import is_lookup
 from frlm.client.orders import Where, open_line
+from frlm.client.routing import program_that_answers
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_conductor.contexts.context import Context
@@ -112,6 +114,9 @@ class Specifier:
         if not (named or isinstance(text, str | None)):
             raise UsageError(f"text= takes a str or a dict of them, not {type(text).__name__}")
         include, exclude = take_texts(given, "include"), take_texts(given, "exclude")
+        # Examples are read once the input's columns are known. Until then, this stands for them.
+        if (examples := given.get("examples")) is not None:
+            given["examples"] = [("", "")]
         arguments = take_arguments(given)
         options = resolve_options(self._home, given)
         program = program_for(arguments, program, has_root=bool(options.root))
@@ -143,9 +148,14 @@ class Specifier:
         finally:
             is_over = True
         arguments = with_columns(arguments, manifest)
+        if examples is not None:
+            arguments = await trio.to_thread.run_sync(
+                with_examples, arguments, examples, manifest, staging, encoding
+            )
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
             options = replace(options, model=(EMBEDDED,))
         arguments, options = with_escalation(arguments, options)
-        is_summary = not (program or arguments.schema) and asks_for_summary(query)
-        rootless = built_in("summarize" if is_summary and manifest.documents else "qa")
+        # With a program, only its child runs ask bare questions, and those are others.
+        is_bare = manifest.documents and not (program or arguments.schema)
+        rootless = program_that_answers(query, manifest) if is_bare else built_in("qa")
         return RunSpec(query, manifest, options, program, rootless, arguments)

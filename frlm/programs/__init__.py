@@ -4,7 +4,7 @@ from pathlib import Path
 
 from frlm_protocol.errors import UsageError
 
-NAMES = ("qa", "classify", "filter", "themes", "fields", "extract", "summarize")
+NAMES = ("qa", "compute", "classify", "filter", "themes", "fields", "extract", "summarize")
 
 
 def source(name: str) -> str:

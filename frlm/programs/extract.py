@@ -2,7 +2,7 @@
 
 A model copies out what it finds, and only words that are in the text are returned. The embedded
 model can neither copy nor judge reliably. Its workers have the `relevance` tool, so there the
-matches are candidates: each sentence that is not plainly unrelated, likeliest first.
+matches are the sentences that it scores well, best first, and their fields are copied from them.
 """
 
 import re
@@ -21,6 +21,7 @@ from frlm.env import (
     chunks,
     cite,
     emit,
+    llm_extract,
     llm_query,
     llm_query_batched,
     query,
@@ -31,13 +32,14 @@ MIN_SPLIT_CHARS = 200
 MAX_LISTED_CHARS = 1_000_000  # later matches are counted and emitted, but not in the answer
 
 RELEVANCE = "tool:relevance"
-UNRELATED = -11.0  # the tool's scores for unrelated text lie just below this
+# The tool's scores run from about -11 to 11. A match has one near the best, and between these.
+NEAR_BEST, LOWEST_BAR, HIGHEST_BAR = 6.0, -8.0, -4.0
+NEAR_MISS = 1.0
 
 FIND = f"""Find every passage in the text below that matches this request: {query}
 Copy each one whole and word for word as its "quote". If there is none, give an empty list."""
 REQUOTE = """This quote is not in the text below: {!r}
 Copy the passage that it stands for, word for word. If there is none, give an empty quote."""
-DESCRIBE = f"This passage was found for the request: {query}\nFill in the fields from it."
 
 # Up to a stop, a blank line or a new record. A short heading stays with what follows it.
 SENTENCE = re.compile(
@@ -139,14 +141,44 @@ def by_scoring(stretches: list[Span]) -> list[Match]:
     spans = [Span(each.start(), each.start() + len(each[0].rstrip())) for each in found]
     scores = llm_query_batched([(query, passage(span)) for span in spans], model=RELEVANCE)
     scored = [(float(str(s)), span) for s, span in zip(scores, spans, strict=True) if s]
-    best = sorted((pair for pair in scored if pair[0] > UNRELATED), key=lambda pair: -pair[0])
+    scored.sort(key=lambda pair: -pair[0])
+    bar = min(max(scored[0][0] - NEAR_BEST, LOWEST_BAR), HIGHEST_BAR) if scored else 0
+    best = [pair for pair in scored if pair[0] >= bar]
+    if near := [passage(span) for score, span in scored if bar - NEAR_MISS <= score < bar]:
+        some = f"{len(near):,} sentence{'s' * (len(near) > 1)}"
+        what = "{}, such as {}:{}-{}".format(some, near[0].file, *near[0].lines)
+        add_gap(
+            what, "the embedded models cannot tell if they match; a larger --model can", len(near)
+        )
     details: list[Any] = [{}] * len(best)
     if wanted:
-        details = llm_query_batched([(DESCRIBE, passage(span)) for _, span in best], schema=wanted)
+        details = llm_extract([passage(span) for _, span in best], wanted, query)
     return [
-        Match(span, {"relevance": score, **(fields or {})}, span)
-        for (score, span), fields in zip(best, details, strict=True)
+        Match(span, {"relevance": score, **values_in(found)}, span)
+        for (score, span), found in zip(best, details, strict=True)
     ]
+
+
+def values_in(found: Any) -> dict[str, Any]:
+    return {name: field and field["value"] for name, field in (found or {}).items()}
+
+
+def asks_only_for_fields() -> bool:
+    """As "issuer, date and total" does. That describes no passage, but a whole document."""
+    names = [set(re.findall(r"[^\W_]+", name.casefold())) for name in wanted.get("properties", ())]
+    asked = set(re.findall(r"[^\W_]+", query.casefold()))
+    return sum(bool(name & asked) for name in names) > max(1, len(names) / 2)
+
+
+def by_document(stretches: list[Span]) -> list[Match]:
+    """One match for each, whose quote is the line of its first value."""
+    matches = []
+    records = llm_extract([passage(stretch) for stretch in stretches], wanted, query)
+    for stretch, found in zip(stretches, records, strict=True):
+        quotes = [field["quote"] for field in (found or {}).values() if field and field["quote"]]
+        if quotes and (span := locate(quotes[0], stretch)):
+            matches.append(Match(span, values_in(found), stretch))
+    return matches
 
 
 def once_each(matches: list[Match]) -> list[Match]:
@@ -188,8 +220,7 @@ for _, group in groupby(
     pieces += [Span(starts[i], min(starts[i + 1] + OVERLAP_CHARS, end)) for i in run]
 
 if can_score():
-    print("These are candidates, likeliest first, and many may be wrong. A larger model decides.")
-    matches, unverified = by_scoring(stretches), 0
+    matches, unverified = (by_document if asks_only_for_fields() else by_scoring)(stretches), 0
 else:
     matches, unverified = by_quoting(pieces)
 listed, listed_chars = [], 0

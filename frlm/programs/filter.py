@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from frlm.env import FINAL, Row, input_table, llm_filter, query
+from frlm.env import FINAL, Row, arguments, input_table, llm_filter, query
 
 MAX_LISTED = 20  # in the answer; `--out` has them all
 
@@ -13,6 +13,6 @@ def record(row: Row, verdict: Any) -> None:
 
 
 table = input_table()
-kept = llm_filter(table, query, key=table.text, each=record)
+kept = llm_filter(table, query, key=table.text, examples=arguments["examples"], each=record)
 totals = {"rows": len(table), "kept": len(kept), "failed": len(kept.failed), **kept.figures}
 FINAL(totals | {"first": kept[:MAX_LISTED]})

@@ -2,7 +2,9 @@
 
 The answer is None when they do not give one. There are two ways to read them. Workers with the
 embedded model also have the `relevance` tool, which picks the little that so small a model can
-read. Where no worker has that tool, the model is taken to be a larger one, and reads them all.
+read. If keywords bring it nothing good, it is given what a search by meaning finds. A question in
+another language is answered with the sentence that a multilingual tool scores highest.
+Where no worker has these tools, the model is taken to be a larger one, and reads all the passages.
 
 A question may ask for every match, as a list or a count. A larger model makes a list from all the
 passages that have a word of the question. Wherever matching passages go unread, they are a gap.
@@ -40,6 +42,7 @@ WORDS_SEARCHED_ALONE = 8
 PASSAGE_TOKENS = 256
 SHORT_CHARS = 8000  # so little is read whole if it has none of the question's words
 SHORT_FOR_LIST_CHARS = 64_000  # a list may need passages that have none of them
+MAX_EMBEDDED_CHARS = 1_000_000  # a longer text is not searched by meaning
 MAX_QUOTES = 3
 COMMON_LINES = 5000  # words that are on this many lines between them are not all rare
 
@@ -48,6 +51,12 @@ RELEVANCE = "tool:relevance"
 HOPELESS = -1.5  # below this, nothing is read
 SURE = 2.0  # below this, the model is asked whether the text answers at all
 NEARLY_AS_GOOD = 1.5
+PLAIN, PLAIN_LEAD = 1.0, 3.0  # a sentence with this score and lead is itself the answer
+MULTILINGUAL = "tool:multilingual-relevance"  # its scores have the same range
+HOPELESS_MULTILINGUAL = -2.3
+PASSAGES_RANKED_MULTILINGUAL = 8
+NEXT_SENTENCE = 5.0
+SHORT_ANSWER_CHARS = 290
 
 READ_ALL = """{text}
 
@@ -81,7 +90,11 @@ DECLINES = re.compile(r"(?i)\W*(unanswerable|the (text|passages?) (does|do)( not
 OFFERS_CHOICE = re.compile(r"(?i)^(is|are|was|were|do|does|did|has|have|can|will|should)\b| or ")
 MARK = re.compile(r" *\[(P\d+(?:, *P\d+)*)\]")
 # A sentence ends at a stop, at a blank line, or before a line that opens a record or a list item.
-SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=\u3002)|\n\s*\n|\n(?=[\d\[{]|[-*] )")
+SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[\u3002\uff01\uff1f])|\n\s*\n|\n(?=[\d\[{]|[-*] )")
+# A short, whole sentence of prose that does not lean on the one before it.
+STANDS_ALONE = re.compile(
+    r"(?!(?:He|She|It|They|This|These)\b)[A-Z][^|`{}]{15,290}(?<![ .][A-Z])\."
+)
 # Chinese, Japanese and Korean are compared a character at a time.
 WORD = re.compile(r"[\u3040-\ud7a3]|[^\W\u3040-\ud7a3]+")
 NAME_OR_NUMBER = re.compile(r"(?<=[\w,] )[A-Z]\w+|\b\d+\b")
@@ -106,6 +119,20 @@ ASKS_FOR_LIST = re.compile(
 # "How many days does a refund take?" looks up one figure, and "How many failed?" counts.
 ASKS_FOR_COUNT = re.compile(
     rf"(?i)^\W*count\b|\bhow (?:many times\b|many (?!(?:\S+ ){{1,3}}{AUXILIARY}))"
+)
+# What the embedded model cannot do from a few passages.
+ASKS_FOR_WORK = re.compile(
+    r"(?i)^\W*(?:please |(?:can|could) you )?(?:compare|contrast|rank|sort|translate|write|draft"
+    r"|rewrite|plot|chart|predict|forecast|analy[sz]e|evaluate|recommend|suggest|calculate)\b"
+    r"|\b(?:contradict|inconsisten)\w*|\bover time\b|\b(?:across|in) all\b"
+)
+COUNTS_PARTS = re.compile(r"(?i)^\W*count\b|\b(?:mention\w*|about|times|contain)\b")
+# Short words that tell English from German, French, Spanish, Italian, Portuguese and Dutch.
+ENGLISH = (FILLER | ASKING | {"for", "with", "can", "and"}) - {"a", "an", "in", "was", "do"}
+NOT_ENGLISH = re.compile(
+    r"\b(?:wer|wie|wo|wann|warum|welche[mnrs]?|wo(?:r?an|mit|von|für)|ist|sind|wurden?|der|die|das"
+    r"|de[mns]|ein|eine[mnrs]?|und|von|für|quel(?:le)?s?|qui|que|quand|où|combien|est|les?|la|du"
+    r"|qué|quién|cuál|cuándo|cuánt[oa]s|dónde|cómo|el|los|chi|che|il|qual|quem|wat|hoe|het|een)\b"
 )
 
 Quote = tuple[Fragment, str]
@@ -157,6 +184,8 @@ def finish(answer: str | None, quotes: list[Quote], read: list[Fragment]) -> NoR
         done, relevant = {p.id for p in read}, {p.id for score, p in scored if score >= HOPELESS}
         unread = [p for p in found if p.id not in done]
         leave_unread([p for p in unread if p.id in relevant or shared <= stems(p)])
+    if answer is None and scored and wants_count and COUNTS_PARTS.search(query):
+        needs_root()
     for passage, quote in quotes:
         cite(passage, quote)
     FINAL(answer)
@@ -165,14 +194,66 @@ def finish(answer: str | None, quotes: list[Quote], read: list[Fragment]) -> NoR
 def ranked(passages: list[Fragment]) -> list[tuple[float, Fragment]]:
     """Best first. Unrelated lines drown an answer, so each likeliest sentence is scored too."""
     texts = [text for p in passages for text in (p, quotes_for("", [p], most=1)[0][1])]
-    # The first goes alone because its failure is then raised, where a batch would leave gaps.
-    replies = [
-        llm_query(query, texts[0], model=RELEVANCE),
-        *llm_query_batched([(query, text) for text in texts[1:]], model=RELEVANCE, quorum=1),
-    ]
-    scores = [float(str(reply)) for reply in replies]
+    scores = scored_by(RELEVANCE, texts)
     best = map(max, scores[::2], scores[1::2])
     return sorted(zip(best, passages, strict=True), key=lambda pair: -pair[0])
+
+
+def is_english() -> bool:
+    letters = [letter for letter in query if letter.isalpha()]
+    foreign, lower = 2 * sum(map(str.isascii, letters)) < len(letters), query.lower()
+    english = sum(word in ENGLISH for word in WORD.findall(lower))
+    return english > 0 if foreign else english >= len(NOT_ENGLISH.findall(lower))
+
+
+def scored_by(tool: str, texts: list[str]) -> list[float]:
+    # The first goes alone because its failure is then raised, where a batch would leave gaps.
+    replies = [
+        llm_query(query, texts[0], model=tool),
+        *llm_query_batched([(query, text) for text in texts[1:]], model=tool, quorum=1),
+    ]
+    return [float(str(reply)) for reply in replies]
+
+
+def quote_best(passages: list[Fragment]) -> NoReturn:
+    """The embedded model writes other languages badly, so the answer is the text's own sentence."""
+    by_passage = scored_by(MULTILINGUAL, [*passages])
+    order = sorted(range(len(passages)), key=lambda at: -by_passage[at])
+    best = [passages[at] for at in order[:2]]
+    sentences = [(p, text.strip()) for p in best for text in SENTENCE_END.split(p) if text.strip()]
+    scores = scored_by(MULTILINGUAL, [text for _, text in sentences])
+    if max(*scores, *by_passage) < HOPELESS_MULTILINGUAL:
+        finish(None, [], [])
+    # A sentence of the better passage is the likelier. The next best joins it if both are short.
+    worth = [s + by_passage[passages.index(p)] for s, (p, _) in zip(scores, sentences, strict=True)]
+    first, *others = sorted(range(len(sentences)), key=lambda at: -worth[at])
+    chosen = [first]
+    for at in others[:1]:
+        is_short = len(sentences[first][1]) + len(sentences[at][1]) < SHORT_ANSWER_CHARS
+        chosen += [at] if is_short and worth[at] > worth[first] - NEXT_SENTENCE else []
+    quotes = [sentences[at] for at in sorted(chosen)]
+    finish(" ".join(" ".join(text for _, text in quotes).split()), quotes, best)
+
+
+def by_meaning() -> list[Fragment]:
+    """Passages that keywords may have missed."""
+    if not is_within(MAX_EMBEDDED_CHARS):
+        print(
+            f"Only keywords were searched for: the text is over {MAX_EMBEDDED_CHARS:,} characters."
+        )
+        return []
+    try:
+        return whole_if_short(SHORT_CHARS) or select_fragments(query, PASSAGES_RANKED, "embedding")
+    except ValueError as error:
+        add_gap("a search by meaning", str(error))
+        return []
+
+
+def needs_root() -> NoReturn:
+    raise SystemExit(
+        "This needs a root model, since no single passage answers it. Ask again with --root MODEL, "
+        "as in: frlm ask QUESTION PATH... --root ollama:qwen3"
+    )
 
 
 def comes_from(answer: str, text: str) -> bool:
@@ -182,11 +263,25 @@ def comes_from(answer: str, text: str) -> bool:
     return bool(added & given or OFFERS_CHOICE.search(query)) and named <= given
 
 
+def quote_if_plain(passages: list[Fragment]) -> None:
+    """Returns unless one sentence stands out. The model gets one in seven of those wrong."""
+    sentences = [(p, text.strip()) for p in passages for text in SENTENCE_END.split(p)]
+    sentences = [(p, text) for p, text in sentences if text]
+    if any(STANDS_ALONE.fullmatch(text) for _, text in sentences):
+        scores = scored_by(RELEVANCE, [text for _, text in sentences])
+        best, second, *_ = sorted([*scores, -math.inf], reverse=True)
+        quote = sentences[scores.index(best)]
+        if best >= max(PLAIN, second + PLAIN_LEAD) and STANDS_ALONE.fullmatch(quote[1]):
+            finish(" ".join(quote[1].split()), [quote], passages)
+
+
 def read_best(passages: list[Fragment], *, sure: bool) -> NoReturn:
     # The best comes last, next to the question, and each paragraph takes one line.
     paragraphs = re.split(r"\n\s*\n", "\n\n".join(reversed(passages)))
     text = "\n".join(" ".join(paragraph.split()) for paragraph in paragraphs).strip()
     if sure or llm_query(CHECK.format(text=text, query=query), labels=["yes", "no"]) == "yes":
+        if scored and not wants_every_match:
+            quote_if_plain(passages)
         answer = llm_query(READ_BEST.format(text=text, query=query)).strip()
         if comes_from(answer, text) and not DECLINES.match(answer):
             finish(answer, quotes_for(answer, passages), passages)
@@ -276,8 +371,12 @@ def grepped() -> list[Fragment]:
     return sorted(lines, key=lambda line: -math.fsum(weights[w] for w in words(line) & asked))
 
 
+def is_within(most_chars: int) -> bool:
+    return all(size <= most_chars for size in accumulate(map(len, files.values())))
+
+
 def whole_if_short(most_chars: int) -> list[Fragment]:
-    if any(size > most_chars for size in accumulate(map(len, files.values()))):
+    if not is_within(most_chars):
         return []
     return [part for part in chunks(PASSAGE_TOKENS) if part.strip()]
 
@@ -311,21 +410,30 @@ scored: list[tuple[float, Fragment]] = []
 found = every_match() if wants_every_match else best_matches()
 if wants_list:
     found = found or whole_if_short(SHORT_FOR_LIST_CHARS)
-if not found:
-    FINAL(None)
 try:
-    scored = ranked(found[:PASSAGES_RANKED])
+    if found and not is_english():
+        quote_best(found[:PASSAGES_RANKED_MULTILINGUAL])
+    scored = ranked(found[:PASSAGES_RANKED]) if found else []
+    if not found:  # a call still tells whether the workers have the tool
+        scored_by(RELEVANCE, ["Any text."])
 except SubQueryError as error:
+    if not found:
+        FINAL(None)
     if error.kind == "no_worker":
         if wants_list:
             read_for_list()
         read_all(found[:PASSAGES])
         finish(None, [], found[:PASSAGES])
-    if error.kind in ("refused", "too_long"):  # the tool judges only short questions in English
+    if error.kind in ("refused", "too_long"):  # the tools judge only short questions
         read_best(found[:PASSAGES_FOR_SMALL_MODEL], sure=False)
     raise
-top = scored[0][0]
-if top < HOPELESS:
+if ASKS_FOR_WORK.search(query):
+    needs_root()
+if not scored or scored[0][0] < HOPELESS:
+    seen = {str(passage) for _, passage in scored}
+    if more := [passage for passage in by_meaning() if passage not in seen]:
+        scored = sorted([*scored, *ranked(more)], key=lambda pair: -pair[0])
+if not scored or (top := scored[0][0]) < HOPELESS:
     finish(None, [], [])
 near = [passage for score, passage in scored if score > top - NEARLY_AS_GOOD]
 read_best(near[:PASSAGES_FOR_SMALL_MODEL], sure=top >= SURE)

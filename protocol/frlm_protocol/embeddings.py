@@ -10,6 +10,7 @@ from frlm_protocol.calls import TOOL_PREFIX
 
 EMBEDDER = f"{TOOL_PREFIX}embedding"
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+SMALL_MODEL = "ibm-granite/granite-4.0-350m"  # the embedded chat model, whose workers embed too
 DIMENSIONS = 384
 MAX_TEXTS = 32
 SEPARATOR = "\0"

@@ -169,6 +169,9 @@ class Arguments(Struct, frozen=True, omit_defaults=True):
     param: Annotated[dict[str, str] | None, Flag("arguments", "KEY=VALUE",
         "For your own or a published program, which reads it from `params`. Repeatable.",
         http=True, repeat=True, keyword="Mapping[str, str | int | float] | Sequence[str]")] = None
+    examples: Annotated[tuple[tuple[str, str], ...] | None, Flag("arguments", "FILE",
+        "Labelled rows to learn from: a table with the text, and --gold's column or else `label`.",
+        keyword="Sequence[tuple[str, str]] | PathLike")] = None
 
 
 class _ClientOptions(Struct):

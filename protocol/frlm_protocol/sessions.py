@@ -76,6 +76,7 @@ class Result(Struct, array_like=True, gc=False):
     order: int  # its place among the session's results when it first arrived; replay keeps it
     value: str | Failure  # JSON text for a call with a schema, and for a child run
     worker: str | None = None  # the name of the one whose answer this is
+    confidence: float | None = None  # of a label that was scored
 
 
 class Results(_Message, tag="Results"):
@@ -177,7 +178,10 @@ class Locate(_Message, tag="Locate"):
 
 
 class Window(_Message, tag="Window"):
-    """In `tokens`, how long a prompt may be so that the model has room to reply."""
+    """In `tokens`, how long a prompt may be so that the model has room to reply.
+
+    In `data`, the name of each model that may answer.
+    """
 
     model: str | None = None
 

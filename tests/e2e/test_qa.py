@@ -12,7 +12,7 @@ from tests.support.model_server import error, model_server
 
 QUESTION = "Who repaired the lamp?"
 ANSWER = "Ines Okafor repaired the lamp."
-QUOTE = "Ines Okafor repaired\nthe lamp in May."
+QUOTE = "Ines Okafor repaired\nthe lamp in May"  # no whole sentence, so the model is asked
 FILES = {
     "harbour.txt": f"Harbour notes\n\nFog came early. {QUOTE}\n",
     "shop.txt": "The shop sells lamp oil and rope.\n",
@@ -89,11 +89,11 @@ async def test_a_small_model_reads_only_the_best_passage_and_the_run_replays(ask
     assert (replayed.answer, replayed.sources) == (ANSWER, result.sources)
 
 
-async def test_an_answer_among_unrelated_lines_is_not_given_up(ask, tmp_path):
+async def test_an_answer_among_unrelated_lines_is_quoted_as_it_stands(ask, tmp_path):
     filler = "Soak the beans overnight.\n" * 18
     (tmp_path / "notes" / "mixed.txt").write_text(f"{filler}The ferry leaves at 9.\n{filler}")
-    result, _ = await ask("When does the ferry leave?", saying("At 9."), embedded=True)
-    assert (result.answer, cited(result)) == ("At 9.", {"mixed.txt": "The ferry leaves at 9."})
+    result, _ = await ask("When does the ferry leave?", saying("At 10."), embedded=True)
+    assert result.answer == cited(result)["mixed.txt"] == "The ferry leaves at 9."
 
 
 async def test_a_choice_may_be_answered_in_the_words_of_the_question(ask):
@@ -102,8 +102,8 @@ async def test_a_choice_may_be_answered_in_the_words_of_the_question(ask):
     assert (result.answer, cited(result)) == ("In May.", {"harbour.txt": QUOTE})
 
 
-async def test_a_question_that_the_reranker_cannot_judge_goes_by_keywords(ask):
-    result, _ = await ask("誰が灯台を修理した", saying("田中さん"), embedded=True)
+async def test_a_question_too_long_for_the_rerankers_goes_by_keywords(ask):
+    result, _ = await ask("誰が灯台を修理した" + "." * 250, saying("田中さん"), embedded=True)
     assert (result.status, result.answer) == ("complete", "田中さん")
     assert list(cited(result)) == ["灯台.txt"]
 

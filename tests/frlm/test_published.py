@@ -5,9 +5,9 @@ import textwrap
 import pytest
 
 from frlm.client.client import Client
-from frlm.client.lookups import asks_for_summary
 from frlm.client.orders import Where
 from frlm.client.programs import read_program
+from frlm.client.routing import choose
 from frlm_conductor.people.programs import publish, remove_program
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Program
@@ -133,9 +133,9 @@ async def test_a_chat_names_a_program_or_asks_for_a_summary(front):
 
 def test_a_question_about_a_summary_is_still_a_lookup():
     for query in ("Could you summarize it?", "Give me a short summary", "TL;DR", "Sum this up."):
-        assert asks_for_summary(query)
+        assert choose(query, ()) == "summarize"
     for query in ("Who wrote the summary?", "Summary judgment: when?", "Sum up the invoices"):
-        assert not asks_for_summary(query)
+        assert choose(query, ()) == "qa"
 
 
 @pytest.mark.slow

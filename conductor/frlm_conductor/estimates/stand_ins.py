@@ -1,10 +1,13 @@
 """Answers of the right shape and no meaning, which keep a program going through a dry run."""
 
+import base64
 import json
+import random
 import re
 from typing import Any
 
 from frlm_protocol.calls import BYTES_PER_TOKEN, TOOL_PREFIX, Request
+from frlm_protocol.embeddings import DIMENSIONS, EMBEDDER, SEPARATOR
 
 REPLY_TOKENS = 150
 ROOT_REPLY_TOKENS = 400
@@ -37,6 +40,9 @@ def stand_in(request: Request, number: int) -> str:
     if request.schema:
         schema = json.loads(request.schema)
         return json.dumps(_Least(schema).value(schema))
+    if request.model == EMBEDDER:
+        size = DIMENSIONS * (request.prompt.count(SEPARATOR) + 1)
+        return base64.b64encode(random.Random(number).randbytes(size)).decode()
     if (request.model or "").startswith(TOOL_PREFIX):
         return "0"  # reads as text, as a number and as JSON
     return _filler(number, reply_tokens(request))

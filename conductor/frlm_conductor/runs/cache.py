@@ -10,7 +10,7 @@ import hashlib
 from collections.abc import Mapping
 from functools import cache, partial
 
-from frlm_conductor.runs.recorded import provenance_of
+from frlm_conductor.runs.recorded import answer_of, provenance_of
 from frlm_conductor.runs.state import Answer
 from frlm_conductor.scheduling.fleet import Lane, Route
 from frlm_conductor.trust.commands import Accepted
@@ -49,9 +49,9 @@ def find(
     }
     calls = spans.get(list(found.values()))
     return {
-        key: Answer(spans.payload(calls[span], "answer").decode(), provenance, span)
+        key: answer_of(calls[span], spans.payload(calls[span], "answer"), span)
         for key, span in found.items()
-        if span in calls and not pool.objection((provenance := provenance_of(calls[span])).rests_on)
+        if span in calls and not pool.objection(provenance_of(calls[span]).rests_on)
     }
 
 

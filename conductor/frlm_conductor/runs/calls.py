@@ -278,9 +278,10 @@ class Calls(Generic[C]):
             lane = result.vote.lane
             unaudited = result.unaudited and bool(call.caller.pool.audit_rate)
             by = Provenance(lane.worker.name, lane.info.identity, result.rests_on, unaudited)
-            self._end(call, Answer(result.vote.answer, by), result, commits=bool(request))
+            text, confidence = result.vote.answer, result.vote.confidence
+            self._end(call, Answer(text, by, None, confidence), result, commits=bool(request))
             if request:
-                request.answer = Answer(result.vote.answer, by, call.span_key)
+                request.answer = Answer(text, by, call.span_key, confidence)
         else:
             self._end(call, Answer(result, NOBODY) if isinstance(result, str) else result)
             if request:

@@ -233,7 +233,8 @@ class SandboxConnection:
             return sessions.Result(call_id, order, value)
         if value.provenance.rests_on:
             self._unchecked.note(call_id, key, value.provenance)
-        return sessions.Result(call_id, order, value.text, value.provenance.worker)
+        worker = value.provenance.worker
+        return sessions.Result(call_id, order, value.text, worker, value.confidence)
 
     def _send(self, results: list[sessions.Result]) -> None:
         start = size = 0

@@ -13,6 +13,7 @@ from frlm_conductor.runs.replay import Action, Diverged, JournalKeys, Step, look
 from frlm_conductor.runs.searches import NoVectors, Searches
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.contexts import Gap
+from frlm_protocol.embeddings import EMBEDDER
 from frlm_protocol.errors import InputChanged, UsageError
 from frlm_protocol.runs import SavedFile
 from frlm_protocol.saved_files import check_file
@@ -113,8 +114,12 @@ class Lookups:
         return Found(0, tokens=await self._run.window_tokens(self._run.routes.root))
 
     async def window(self, asked: Window, _span: Span) -> Found:
-        tokens = await self._run.window_tokens(self._run.routes.workers(asked.model))
-        return Found(0, tokens=int(tokens * _PROMPT_SHARE))
+        route = self._run.routes.workers(asked.model)
+        tokens = await self._run.window_tokens(route)
+        names = {lane.info.name.encode() for lane in self._run.pool.fleet.serving(route)}
+        if asked.model == EMBEDDER and self._run.policy(None):
+            names.clear()  # vectors differ a little between processors, so none can be checked
+        return Found(0, data=tuple(sorted(names)), tokens=int(tokens * _PROMPT_SHARE))
 
     async def chunks(self, asked: Chunks, span: Span) -> Found:
         if (max_tokens := asked.max_tokens) is None:

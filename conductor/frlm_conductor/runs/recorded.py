@@ -30,11 +30,16 @@ def provenance_of(call: StoredSpan) -> Provenance:
     )
 
 
+def answer_of(call: StoredSpan, text: bytes, reused_from: int | None = None) -> Answer:
+    confidence = call.attributes.get("frlm.confidence")
+    return Answer(text.decode(), provenance_of(call), reused_from, confidence)
+
+
 def value_of(recording: Recording, call: StoredSpan) -> Answer | Failure:
     """How a sub-query or a root turn ended."""
     if kind := call.attributes.get("error.type"):
         return Failure(Kind(kind), call.error or "")
-    return Answer(recording.payload(call, "answer").decode(), provenance_of(call))
+    return answer_of(call, recording.payload(call, "answer"))
 
 
 def earlier_answers(
@@ -50,7 +55,7 @@ def earlier_answers(
         and not objection(provenance_of(span).rests_on)
     ]
     return {
-        call: Answer(earlier.payload(span, "answer").decode(), provenance_of(span), span.key)
+        call: answer_of(span, earlier.payload(span, "answer"), span.key)
         for call, span in sorted(pairs, key=lambda pair: pair[1].attributes.get("frlm.order", 0))
     }
 

@@ -125,6 +125,8 @@ class Recorder:
             figures["frlm.unchecked"] = " ".join(rests_on)
         if unaudited:
             figures["frlm.unaudited"] = True
+        if value.confidence is not None:
+            figures["frlm.confidence"] = value.confidence
         span.payloads["answer"] = value.text.encode()
         span.event("SubQuery.Return")
         span.end()

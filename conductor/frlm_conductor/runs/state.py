@@ -58,6 +58,7 @@ class Answer:
     text: str
     provenance: Provenance
     reused_from: int | None = None  # the key of the span of the call that first got it
+    confidence: float | None = None  # of a label that was scored
     guessed_in: int | None = None  # the key of the span in which it was asked ahead
 
 

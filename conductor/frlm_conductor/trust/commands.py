@@ -18,6 +18,7 @@ class Vote:
     attempt: Attempt
     lane: Lane
     operator: str
+    confidence: float | None = None  # of a label that was scored
     audited: bool = False  # a second opinion came, whatever it said
     passed: bool | None = None
     confirmed: bool = False  # an arbiter passed it

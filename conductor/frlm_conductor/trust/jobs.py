@@ -119,7 +119,8 @@ class VerificationJobs:
             return
         assert attempt
         if is_wanted:
-            vote = Vote(outcome.text, attempt, attempt.lane, attempt.lane.worker.operator)
+            lane = attempt.lane
+            vote = Vote(outcome.text, attempt, lane, lane.worker.operator, outcome.confidence)
             self.votes.append(vote)
             arrivals.append(vote)
         else:

@@ -103,16 +103,16 @@ async def test_a_schema_gives_the_fields_and_cannot_replace_the_place(extract):
     assert (await extract("Rent!", giving("x"), schema=schema)).status == "partial"
 
 
-async def test_beside_the_relevance_tool_sentences_are_ranked(local):
+async def test_beside_the_relevance_tool_only_sentences_that_score_well_match(local):
     text = "The tenant shall keep the garden tidy. Penalty of 5 is due for\neach day of delay. Bye."
 
     def score(request):
-        return "-11.4" if "Bye" in request.prompt else "-9" if "garden" in request.prompt else "2"
+        return "-11.4" if "Bye" in request.prompt else "-4.5" if "garden" in request.prompt else "2"
 
     with model_server(score) as server:
         models = [server.spec(), server.spec("tool:relevance")]
         result = await local.ask("penalties", program="extract", text=text, model=models)
     assert [(m["quote"], m["lines"], m["relevance"]) for m in result.answer["matches"]] == [
         ("Penalty of 5 is due for\neach day of delay.", [1, 2], 2),
-        ("The tenant shall keep the garden tidy.", [1, 1], -9),
     ]
+    assert [gap.what for gap in result.gaps] == ["1 sentence, such as text:1-1"]  # a near miss

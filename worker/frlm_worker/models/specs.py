@@ -12,12 +12,12 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from frlm_protocol.embeddings import SMALL_MODEL
 from frlm_protocol.errors import UsageError
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 
 MAX_NAME_CHARS = 256
 NOT_RECORDED = "..."  # stands for a URL's password or query in a run's options
-_SMALL_MODEL = "ibm-granite/granite-4.0-350m"
 
 
 def has_mlx() -> bool:
@@ -26,7 +26,7 @@ def has_mlx() -> bool:
 
 def default_spec() -> str:
     apple_silicon = sys.platform == "darwin" and os.uname().machine == "arm64"
-    return f"{'mlx' if apple_silicon and has_mlx() else 'local'}:{_SMALL_MODEL}"
+    return f"{'mlx' if apple_silicon and has_mlx() else 'local'}:{SMALL_MODEL}"
 
 
 EMBEDDED = default_spec()
@@ -40,8 +40,8 @@ class _Scheme(NamedTuple):
 
 
 _SCHEMES = {
-    "local": _Scheme("frlm_worker.models.local", f"local:{_SMALL_MODEL}", remote=False),
-    "mlx": _Scheme("frlm_worker.models.mlx", f"mlx:{_SMALL_MODEL}", remote=False),
+    "local": _Scheme("frlm_worker.models.local", f"local:{SMALL_MODEL}", remote=False),
+    "mlx": _Scheme("frlm_worker.models.mlx", f"mlx:{SMALL_MODEL}", remote=False),
     "ollama": _Scheme(
         "frlm_worker.models.remote.ollama", "ollama:qwen3@http://127.0.0.1:11434", remote=True
     ),

@@ -43,6 +43,7 @@ def answer_to(job: Job, text: str) -> Any:
     if kind := ANSWER_TYPES.get(type(value)):
         value = kind(value)
         value._job, value._worker, value._order = job, job.worker, job.order
+        value._confidence = job.confidence
     return value
 
 

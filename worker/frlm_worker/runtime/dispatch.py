@@ -151,6 +151,7 @@ class Dispatcher:
             if not group.withdrawn:
                 self._watchdog.results += _is_progress(job, result.value)
                 job.worker, job.order = result.worker, result.order
+                job.confidence = result.confidence
                 self._settle(group, slot, result.value, result.order)
         self._refill(self._held_children)
         self._refill(self._held_calls)

@@ -64,6 +64,7 @@ class Job(Struct, gc=False):
     worker: str | None = None  # who answered it
     order: int | None = None  # its result's, by which the journal knows it
     fault: Failure | None = None  # its picture could not be made
+    confidence: float | None = None
 
     @property
     def wire_bytes(self) -> int:

@@ -24,7 +24,13 @@ async def test_a_model_that_cannot_be_built_fails_the_call(tmp_path, monkeypatch
 
 @pytest.mark.slow
 async def test_the_real_models_read_a_passage():
-    reranker, reader = open_readers(lambda *progress: None)
+    reranker, reader, entailment = open_readers(lambda *progress: None)
+    follows, not_so = [
+        float((await entailment.complete(Request(statement, "A dog runs in a park."))).text)
+        for statement in ("An animal is outside.", "The dog is asleep.")
+    ]
+    assert follows > 0 > not_so
+
     question = "Сколько людей живёт в Берлине?"
     answering = await reranker.complete(Request(question, "Население Берлина 3,5 миллиона."))
     other = await reranker.complete(Request(question, "Берлин известен своими музеями."))

@@ -41,6 +41,11 @@ class Encoder:
             best[index] = max(best[index], float(logits[0]))
         return best
 
+    def odds(self, first: str, second: str, label: int) -> float:
+        """The log-odds of one of the classifier's labels against the rest, from the best window."""
+        windows = [logits for _, _, logits in self._read([(first, second)], "logits")]
+        return max(float(w[label] - np.logaddexp.reduce(np.delete(w, label))) for w in windows)
+
     def answers(self, question: str, text: str, most: int) -> list[tuple[int, int, float]]:
         """The likeliest stretches of the text, best first, each with its log-odds against none."""
         found: dict[tuple[int, int], float] = {}

@@ -1,10 +1,11 @@
-"""Two tools that read a passage for a question. Nothing is downloaded until a tool's first call.
+"""Tools that read a passage for a question. Nothing is downloaded until a tool's first call.
 
 The prompt is the question, and the fragment is the passage.
 
 `multilingual-relevance` replies as `relevance` does, with a logit.
 `reader` replies with the likeliest answers in JSON, best first. Each is a stretch of the passage,
 as its start and end in characters, and its log-odds against there being no answer.
+`entailment` takes a statement for the question, and replies with the log-odds that it follows.
 """
 
 import json
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 MAX_ANSWERS = 20
 SLOTS = 4
+_ENTAILED = 1  # the model's classes are contradiction, entailment and neutral
 
 Work = Callable[["Encoder", str, str], str]
 
@@ -30,11 +32,16 @@ def open_readers(on_progress: Progress) -> list["Reading"]:
     return [
         Reading("multilingual-relevance", reranker, 488, _score, on_progress),
         Reading("reader", "deepset/roberta-base-squad2", 498, _answers, on_progress),
+        Reading("entailment", "cross-encoder/nli-MiniLM2-L6-H768", 330, _follows, on_progress),
     ]
 
 
 def _score(encoder: "Encoder", question: str, passage: str) -> str:
     return f"{encoder.scores([(question, passage)])[0]:.2f}"
+
+
+def _follows(encoder: "Encoder", statement: str, passage: str) -> str:
+    return f"{encoder.odds(passage, statement, _ENTAILED):.2f}"
 
 
 def _answers(encoder: "Encoder", question: str, passage: str) -> str:

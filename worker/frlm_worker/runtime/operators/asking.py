@@ -59,6 +59,13 @@ class Asker:
             first = self._in_packs(wave) if self._pack > 1 else [*self._singly(wave, self._model)]
             yield from self._with_escalation(wave, first) if self._escalate else first
 
+    def escalated(self, texts: Iterable[Text], first: Iterator[Any]) -> Iterator[Label | Failed]:
+        """Labels that came from elsewhere, with the doubtful ones replaced."""
+        remaining = iter(texts)
+        while self._escalate and (wave := list(islice(remaining, _WAVE))):
+            yield from self._with_escalation(wave, list(islice(first, len(wave))))
+        yield from first
+
     def _singly(
         self, texts: Iterable[Text | None], model: str | None, by: str = "model", step: int = 1
     ) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from frlm_protocol.contexts import Gap
 from frlm_protocol.quotes import QuotedText
+from frlm_worker.runtime.operators.embedded import is_embedded
 from frlm_worker.runtime.operators.items import Key, answers, listed, room_bytes, text_of
 from frlm_worker.runtime.operators.support import folded, supports
 from frlm_worker.runtime.session import current
@@ -64,6 +65,8 @@ def extract(
     asked = _reply_schema(schema, fields)
     prompt = f"{checked_text('the instruction', instruction)}\n{_FIND}".strip()
     read = [_item(item, key, number) for number, item in enumerate(listed(items))]
+    if is_embedded(model):
+        return _copied(read, fields)
     room = min(room_bytes(model) - size_bytes(prompt + json.dumps(asked)), MAX_PIECE_BYTES)
     replies, failures = _read(read, room, lambda texts: answers(prompt, texts, asked, model=model))
     records: list[Any] = []
@@ -74,6 +77,32 @@ def extract(
             seen = sorted(replies[number], key=lambda pair: pair[0])
             records.append({name: _field(item, name, fields[name], seen) for name in fields})
     return records
+
+
+def _copied(items: list[_Item | Failed], fields: dict[str, Any]) -> list[Any]:
+    from frlm_worker.runtime.operators.embedded.copying import can_copy, copies
+
+    wanted = {name: field for name, field in fields.items() if can_copy(field)}
+    for name in (name for name in fields if name not in wanted):
+        why = "the embedded models copy only single strings and numbers; use a larger --model"
+        current().added_gaps.add(Gap(f"the field {name}", why))
+
+    def record(item: _Item) -> Any:
+        if isinstance(found := copies(item.text, wanted), Failed):
+            return found
+        filled: dict[str, Any] = dict.fromkeys(fields)
+        for name, copy in found.items():
+            if copy:
+                quote = item.passage(*copy.quote)
+                filled[name] = _one_of([_mention(value, quote) for value in copy.values])
+        return filled
+
+    return [item if isinstance(item, Failed) else record(item) for item in items]
+
+
+def _mention(value: object, quote: str) -> dict[str, Any]:
+    place = {each: getattr(quote, each, None) for each in ("file", "page", "lines")}
+    return {"value": value, "quote": str(quote), **place}
 
 
 def _item(item: Any, key: Key, number: int) -> _Item | Failed:
@@ -161,16 +190,19 @@ def _field(
             if (quote := _quote(item, piece, mention, is_choice)) is None:
                 unsupported = True
                 continue
-            place = {each: getattr(quote, each, None) for each in ("file", "page", "lines")}
             # 30 and 30.0 are one value, and so are ACME and Acme.
             same = folded(repr(float(value) if type(value) is int else value))
-            found.setdefault(same, {"value": value, "quote": str(quote), **place})
+            found.setdefault(same, _mention(value, quote))
     if unsupported and (is_list or not found):
         why = "the model gave a value that its quote from the text does not support"
         current().added_gaps.add(Gap(f"{name} in {item.name}", why))
     mentions = list(found.values())
     if is_list and mentions:
         return mentions[0] | {"value": [each["value"] for each in mentions], "parts": mentions}
+    return _one_of(mentions)
+
+
+def _one_of(mentions: list[dict[str, Any]]) -> dict[str, Any] | None:
     if len(mentions) > 1:
         return dict.fromkeys(mentions[0]) | {"conflict": mentions}
     return mentions[0] if mentions else None

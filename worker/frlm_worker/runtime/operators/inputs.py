@@ -9,7 +9,9 @@ from typing import Any
 from frlm_protocol.columns import shared_columns
 from frlm_protocol.contexts import Gap
 from frlm_worker.runtime.matching import collected, matching_lines
-from frlm_worker.runtime.operators.items import text_of
+from frlm_worker.runtime.operators.embedded import is_embedded
+from frlm_worker.runtime.operators.items import prose_columns, text_of
+from frlm_worker.runtime.operators.results import EMBEDDED
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.tables import Row, read_rows
 from frlm_worker.runtime.texts import Files
@@ -40,6 +42,17 @@ class InputTable(Sequence[Row]):
         self._blank: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._length = self._survey(tables)
+        self._read = self._blank.keys() - {self._gold}
+        # Rows with the same region or status would seem alike to the embedded models.
+        if (
+            not self._column
+            and len(self._read) > 1
+            and len({*map(frozenset, tables.values())}) == 1
+        ):
+            prose = [name for name in prose_columns(self._rows) if name in self._read]
+            if 0 < len(prose) < len(self._read) and is_embedded(None):
+                print(f"Only {', '.join(map(repr, prose))} is read; --column chooses another.")
+                self._read = set(prose)
 
     def __len__(self) -> int:
         return self._length
@@ -54,7 +67,7 @@ class InputTable(Sequence[Row]):
         """What a model reads of a row: `--column`, or else all but `--gold`. It suits `key=`."""
         if self._column:
             return row[self._column].strip() if self._column in row else _NO_COLUMN
-        return text_of({name: cell for name, cell in row.items() if name != self._gold})
+        return text_of({name: cell for name, cell in row.items() if name in self._read})
 
     def emit(self, row: Row, added: Mapping[str, object]) -> None:
         """Emits the row with more columns. One whose name is taken gets the prefix `frlm_`."""
@@ -62,7 +75,7 @@ class InputTable(Sequence[Row]):
 
     def emit_label(self, row: Row, column: str, label: Any) -> None:
         """Emits the row with its label or its failure, and with who gave that."""
-        status = "ok"
+        status = "unsure" if getattr(label, "is_unsure", False) else "ok"
         if isinstance(label, Failed):
             status = "empty" if label.kind == "empty" else f"failed: {label.kind}"
         added = {
@@ -73,10 +86,11 @@ class InputTable(Sequence[Row]):
         self.emit(row, added | self.judge_of(label))
 
     def judge_of(self, label: Any) -> dict[str, object]:
-        """The columns `by` and `confidence`, in a run where more than one model may label."""
-        if not self._has_judges:
-            return {}
-        return {"by": getattr(label, "by", ""), "confidence": getattr(label, "confidence", None)}
+        """Its `confidence` if that is known, and `by` in a run where several models may label."""
+        by, confidence = getattr(label, "by", ""), getattr(label, "confidence", None)
+        if self._has_judges:
+            return {"by": by, "confidence": confidence}
+        return {"confidence": confidence} if by == EMBEDDED and confidence else {}
 
     def _unused(self, name: str) -> str:
         if name not in self._names:

@@ -1,9 +1,10 @@
 """The text that a model reads of an item, and sub-queries about many such texts."""
 
 from array import array
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar, Unpack
 
 from frlm_protocol.calls import BYTES_PER_TOKEN, Failure
@@ -45,6 +46,15 @@ def text_of(item: Any, key: Key = None) -> Text:
     if isinstance(text, Fragment) or not (hasattr(item, "file") and hasattr(item, "lines")):
         return text
     return Fragment(text, "", item.file, item.lines, getattr(item, "page", None))
+
+
+def prose_columns(rows: Iterable[Mapping[str, str]]) -> list[str]:
+    """Those whose cells in the first rows have four words or more, on average."""
+    first = list(islice(rows, 200))
+    words = Counter[str]()
+    for row in first:
+        words.update({name: len(cell.split()) for name, cell in row.items()})
+    return [name for name in words if words[name] >= 4 * len(first)]
 
 
 def _cells(row: Mapping[object, object]) -> str:
@@ -90,14 +100,15 @@ class Held:
 
 
 def answers(
-    prompt: str,
+    prompt: str | None,
     texts: Iterable[Text | None],
     schema: Mapping[str, Any] | None = None,
     **options: Unpack[Options],
 ) -> Iterator[Any]:
     """Each text's answer or `Failed`, in order, while those of later ones are under way.
 
-    None gives None. A batch would not do: its `--quorum` would drop the slow answers of a sample.
+    With no prompt, each text is its own. None gives None. A batch would not do: its `--quorum`
+    would drop the slow answers of a sample.
     """
     template, dispatcher = Template(schema, None, **options), current().dispatcher
     waiting: deque[Group | Failed | None] = deque()
@@ -115,7 +126,7 @@ def answers(
 
     for text in texts:
         if isinstance(text, str):
-            job = template.job(prompt, text)
+            job = template.job(text) if prompt is None else template.job(prompt, text)
             chars += job.size_bytes
             waiting.append(dispatcher.submit(job))
         else:

@@ -13,6 +13,7 @@ from frlm_worker.runtime.arguments import (
     checked_model,
 )
 from frlm_worker.runtime.operators.asking import Asker
+from frlm_worker.runtime.operators.embedded import is_embedded
 from frlm_worker.runtime.operators.items import (
     EMPTY,
     Held,
@@ -28,6 +29,7 @@ from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, checked_text
 
 if TYPE_CHECKING:
+    from frlm_worker.runtime.operators.embedded.labelling import Labeller
     from frlm_worker.runtime.operators.saving.cascade import Teacher
 
 MIN_SAVING_ITEMS = 200  # fewer are all asked
@@ -69,7 +71,8 @@ def label(items: Iterable[T], instruction: str, labels: Choices, each: Each, how
 def keep(
     items: Iterable[T], condition: str, recall: float | None, each: Each, how: How
 ) -> Chosen[T]:
-    task = Task(FITS.format(checked_request("the condition", condition)), ["yes", "no"], how)
+    condition = checked_request("the condition", condition)
+    task = Task(FITS.format(condition), ["yes", "no"], how, condition)
     kept = Chosen[T]()
     for item, verdict in task.labelled(items, checked_share("recall", recall)):
         if verdict == "yes":
@@ -92,7 +95,10 @@ def count(
         "margin", current().opened.arguments.margin if margin is None else margin
     )
     held = Held(text_of(item, task.key) for item in listed(items))
-    if margin and len(held.texts) >= MIN_SAVING_ITEMS:
+    if held.texts and task.is_embedded():
+        labeller = task.labeller(held)
+        found: list[Any] = labeller.intervals(list(labeller.labels()))
+    elif margin and len(held.texts) >= MIN_SAVING_ITEMS:
         from frlm_worker.runtime.operators.saving.counting import within_margin
 
         teacher, random = task.teacher(held, {})
@@ -111,7 +117,7 @@ def count(
 class Task:
     """One way of labelling, with its arguments checked."""
 
-    def __init__(self, instruction: str, labels: Choices, how: How) -> None:
+    def __init__(self, instruction: str, labels: Choices, how: How, condition: str = "") -> None:
         if unknown := how.keys() - How.__annotations__.keys():
             known = ", ".join(How.__annotations__)
             raise TypeError(f"this operator has no option {min(unknown)!r}; it has {known}")
@@ -124,12 +130,15 @@ class Task:
         self._pack = None if given["pack"] is None else checked_count("pack", given["pack"])
         self._examples = self._checked_examples(given.get("examples", ()))
         self._figures: dict[str, Any] = {}
+        self._instruction = checked_request("the instruction", instruction)
+        self._condition = condition or instruction
+        self._model, self._escalate = map(checked_model, (given.get("model"), given["escalate"]))
         self.asker = Asker(
-            checked_request("the instruction", instruction),
+            self._instruction,
             self.definitions,
             self._examples,
-            model=checked_model(given.get("model")),
-            escalate=checked_model(given["escalate"]),
+            model=self._model,
+            escalate=self._escalate,
             pack=self._pack,
         )
 
@@ -138,19 +147,40 @@ class Task:
 
     def labelled(self, items: Iterable[T], recall: float | None = None) -> Iterator[tuple[T, Any]]:
         items = listed(items)
-        if (recall or self._fidelity or 1) == 1:
+        is_asked = not self.is_embedded()  # the embedded models read every item, and save nothing
+        if is_asked and (recall or self._fidelity or 1) == 1:
             ahead, behind = tee(items)
             labels = self.asker.labels(text_of(item, self.key) for item in ahead)
             yield from zip(behind, labels, strict=True)
             return
         held = Held(text_of(item, self.key) for item in items)
-        if len(held.texts) < MIN_SAVING_ITEMS:
+        if not is_asked:
+            labeller = self.labeller(held)
+            self._figures = {} if self._escalate else labeller.figures
+            texts = map(held.placed, range(len(held.texts)))
+            labels = self.asker.escalated(texts, labeller.labels())
+        elif len(held.texts) < MIN_SAVING_ITEMS:
             self._figures = {"by_student": 0}
             labels = self.asker.labels(map(held.placed, range(len(held.texts))))
         else:
             labels = self._with_student(held, recall)
         for number, item in enumerate(items):
             yield item, held.failed[number] if number in held.failed else next(labels)
+
+    def is_embedded(self) -> bool:
+        return is_embedded(self._model)
+
+    def labeller(self, held: Held) -> "Labeller":
+        from frlm_worker.runtime.operators.embedded.labelling import Labeller
+
+        # Examples in its prompt do nothing for so small a model.
+        chat = Asker(
+            self._instruction, self.definitions, (), model=self._model, escalate=None, pack=None
+        )
+        is_final = not self._escalate
+        return Labeller(
+            held, self.definitions, self._examples, self._condition, chat.labels, is_final=is_final
+        )
 
     def _with_student(self, held: Held, recall: float | None) -> Iterator[Label | Failed]:
         from frlm_worker.runtime.operators.saving import cascade

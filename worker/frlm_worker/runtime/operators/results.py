@@ -6,6 +6,9 @@ from typing import Any, Self, TypeVar
 from frlm_worker.runtime.answers import Answer
 from frlm_worker.runtime.values import Failed
 
+EMBEDDED = "embedded"
+MIN_CONFIDENCE = 0.6  # below which the embedded models are unsure
+
 T = TypeVar("T")
 
 
@@ -15,7 +18,7 @@ class Label(Answer, str):
     __slots__ = ("_order", "_worker", "by", "confidence")
 
     by: str
-    """"model", "student", or the name of the model that the item was escalated to."""
+    """"model", "student", "embedded", or the name of the model that the item was escalated to."""
     confidence: float | None
     """From 0 to 1. None if the model gave none."""
     _order: int | None
@@ -27,6 +30,11 @@ class Label(Answer, str):
         self._order = getattr(answer, "_order", None)
         self._worker = getattr(answer, "_worker", None)
         return self
+
+    @property
+    def is_unsure(self) -> bool:
+        """Whether it is only the embedded models' best guess."""
+        return self.by == EMBEDDED and (self.confidence or 1) < MIN_CONFIDENCE
 
 
 class Labels(list[Any]):

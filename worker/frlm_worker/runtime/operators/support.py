@@ -9,7 +9,7 @@ _ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d).*)?")
 _PLAIN_NUMBER = re.compile(r"-?\d+\.\d+|-?[1-9]\d*")  # "007" is a name
 # How each month's name starts in English, German, French, Spanish, Italian, Portuguese, Dutch and
 # Russian, without accents.
-_MONTHS = (
+MONTHS = (
     "jan|ene|gen|янв",
     "feb|fev|фев",
     "mar|maa|mrz|мар",
@@ -23,7 +23,7 @@ _MONTHS = (
     "nov|ноя",
     "dec|dez|dic|дек",
 )
-_NUMBER_WORDS = {
+NUMBER_WORDS = {
     word: number
     for words, numbers in (
         ("zero one two three four five six seven eight nine ten eleven twelve", range(13)),
@@ -78,7 +78,7 @@ def _numbers(quote: str) -> Iterator[Decimal]:
             scale = -2 if unit and unit[1] == "%" else _SCALES.get(unit[1] if unit else "", 0)
             yield from (sign * number.scaleb(power) for sign in signs for power in {0, scale})
     for words in re.findall(r"(?:[a-z]+ty[- ])?[a-z]+", quote):
-        known = [_NUMBER_WORDS[word] for word in re.split("[- ]", words) if word in _NUMBER_WORDS]
+        known = [NUMBER_WORDS[word] for word in re.split("[- ]", words) if word in NUMBER_WORDS]
         if known:
             yield Decimal(sum(known))
 
@@ -87,7 +87,7 @@ def _has_date(quote: str, year: int, month: int, day: int, hour: int, minute: in
     if not 1 <= month <= 12:
         return False
     y, d = rf"(?:{year}|{year % 100:02})", rf"0?{day}"
-    m = rf"(?:0?{month}|(?<![a-z])(?:{_MONTHS[month - 1]})\w*?)"
+    m = rf"(?:0?{month}|(?<![a-z])(?:{MONTHS[month - 1]})\w*?)"
     gap = r"(?:\D{1,12}?|(?<=\D)|(?=\D))"
     forms = (gap.join(parts) for parts in ((d, m, y), (m, d, y), (str(year), m, d)))
     written = rf"(?<!\d)(?:{'|'.join(forms)}|{year}{month:02}{day:02})(?!\d)"

@@ -1,11 +1,14 @@
 """`llm_group`: a model names the themes of a random sample, and then labels every item."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from frlm_worker.runtime.arguments import checked_count
+from frlm_worker.runtime.operators.embedded import is_embedded
 from frlm_worker.runtime.operators.items import (
+    Held,
+    Key,
     answers,
     checked_request,
     listed,
@@ -26,6 +29,7 @@ MAX_PROMPT_BYTES = 12_000
 MIN_PART = 8  # items, when a part is halved
 OTHER = "other"
 
+_NONE_FITS = "none of the other themes fits"
 _SPLIT = ("refused", "too_long")
 _FORM = (
     "Give at most {most} themes that do not overlap, commonest first. "
@@ -45,12 +49,33 @@ def group(
     most = DEFAULT_GROUPS if groups is None else checked_count("groups", groups)
     if most > MAX_GROUPS:
         raise ValueError(f"groups is {most:,}, the limit {MAX_GROUPS}")
+    if is_embedded(how.get("model")):
+        return _by_embedding(items, most, each, how.get("key"))
     texts = filter(None, (text_of(item, how.get("key")) for item in items))
     sample = sampled(map(str, texts), SAMPLED_ITEMS, current().opened.seed)
     lines = [json.dumps(text[:SHOWN_CHARS], ensure_ascii=False) for text in sample]
     themes = _themes(lines, instruction, most, how.get("model")) if lines else {}
-    themes[OTHER] = "none of the other themes fits"
+    themes[OTHER] = _NONE_FITS
     return label(items, _ASSIGN.format(instruction), themes, each, how)
+
+
+def _by_embedding(items: Sequence[Any], most: int, each: Each, key: Key) -> Labels:
+    from frlm_worker.runtime.operators.embedded import grouping
+
+    held, found = Held(text_of(item, key) for item in items), Labels({OTHER: _NONE_FITS})
+    labels: Iterator[Any] = iter(())
+    if held.texts:
+        sample = sampled(held.texts, grouping.SAMPLED_ITEMS, current().opened.seed)
+        themes = grouping.Themes(sample, most, OTHER)
+        found.definitions, labels = (
+            themes.definitions | found.definitions,
+            themes.labels(held.texts),
+        )
+    for number, item in enumerate(items):
+        found.append(held.failed[number] if number in held.failed else next(labels))
+        if each:
+            each(item, found[-1])
+    return found
 
 
 def _themes(lines: list[str], instruction: str, most: int, model: str | None) -> dict[str, str]:

@@ -1,0 +1,291 @@
+"""Works out the answer to a question about a table or a set of files: sizes, counts, sums.
+
+It reads English, and answers only if it can account for every word of the question. So it never
+gives the figure for a simpler question than the one that was asked.
+"""
+
+import operator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from statistics import mean, median
+from typing import Any, NoReturn
+
+from frlm.env import FINAL, Row, arguments, files, llm_count, query, rows, table_columns
+
+MAX_VALUES = 10_000  # of a column whose cells are looked for in the question
+MAX_VALUE_WORDS = 6
+MAX_LISTED = 50
+MARGIN = 0.03  # of a count that a model makes, so that it need not read every row
+
+FILLER = set(
+    "a an the is are was were be been there do does did has have had what whats which who how many "  # noqa: SIM905
+    "much of in on for from to at by with it its this that these those all we i my our me you us "
+    "please tell show give list count number table file sheet spreadsheet data dataset csv column "
+    "value contain hold altogether overall across marked labelled labeled as where whose s name "
+    "appear occur get got".split()
+)
+ROWS = {"row", "record", "entry", "line", "item"}
+ROWS_OF_PROSE = {"message", "ticket", "review", "comment", "response", "post"}
+FILES = {"file", "document"}
+SUMS: dict[str, Callable[[list[Decimal]], Decimal]] = {
+    "average|mean": mean,
+    "median": median,
+    "total|sum": lambda numbers: sum(numbers, Decimal()),
+}
+HIGHEST = "highest|largest|biggest|greatest|maximum|max|most|top"
+LOWEST = "lowest|smallest|minimum|min|least|fewest"
+COMPARISONS = {
+    "at least": operator.ge,
+    "at most": operator.le,
+    "over|above|more than|greater than|higher than": operator.gt,
+    "under|below|less than|lower than": operator.lt,
+}
+MENTIONS = r"(?:mention(?:s|ing)?|contain(?:s|ing)?|include) (?:the (?:word|phrase) |an? |the )?"
+TOPIC = re.compile(rf"(?i)\b(?:({MENTIONS})|(?:(?:talk|ask|complain)s? )?about |concern )(.+?)\W*$")
+NUMBER = re.compile(r"(?i)(-?)(?:[$€£¥] ?)?(-?[\d.,' ]*\d) ?[$€£¥%]?")
+
+
+def decline(why: str) -> NoReturn:
+    raise SystemExit(
+        f"This needs a root model, since {why}. Ask again with --root MODEL, as in: "
+        "frlm ask QUESTION PATH... --root ollama:qwen3"
+    )
+
+
+def plain(text: str) -> str:
+    """Its words in lower case and in the singular, each with a space on both sides."""
+    words = re.findall(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\W_]+|[<>%+]", text.casefold())
+    return f" {' '.join(map(singular, words))} "
+
+
+def singular(word: str) -> str:
+    if word in FILLER or word.endswith(("ss", "us")):
+        return word
+    return re.sub(r"(?<=...)s$", "", re.sub(r"(?<=..)ies$", "y", word))
+
+
+def take(pattern: str) -> re.Match[str] | None:
+    """Takes those words out of what is left of the question."""
+    global rest
+    if found := re.search(rf" (?:{pattern})(?= )", rest):
+        rest = f"{rest[: found.start()]} ~{rest[found.end() :]}"
+    return found
+
+
+def check_understood(nouns: Iterable[str]) -> None:
+    if unknown := [word for word in rest.split() if word not in {"~", *FILLER, *nouns}]:
+        decline(f"{' '.join(unknown)!r} names no column or value, and nothing that is computed")
+
+
+def numbers(column: str, among: Sequence[Row]) -> list[tuple[Decimal, Row]]:
+    """Empty cells are left out. The column's cells tell whether a comma marks the decimals."""
+    cells = [NUMBER.fullmatch(cell) for row in table if (cell := row.get(column, "").strip())]
+    written = [found[2] for found in cells if found]
+    for point, mark in ((".", ","), (",", ".")):
+        form = rf"-?(\d{{1,3}}([{mark}' ]\d{{3}})+|\d*)([{point}]\d+)?"
+        if all(cells) and all(re.fullmatch(form, each) for each in written):
+            found = ((NUMBER.fullmatch(row.get(column, "").strip()), row) for row in among)
+            return [
+                (Decimal(re.sub(f"[{mark}' ]", "", m[1] or "") + digits(m[2], point)), row)
+                for m, row in found
+                if m
+            ]
+    decline(f"the column {column!r} holds something other than numbers")
+
+
+def digits(written: str, point: str) -> str:
+    return re.sub(rf"[^\d{point}-]", "", written).replace(",", ".")
+
+
+def shown(number: Decimal | int) -> str:
+    number = Decimal(number)
+    return f"{(round(number, 4) if abs(number) >= 1 else Decimal(f'{number:.4g}')).normalize():,f}"
+
+
+def listing(items: Sequence[str]) -> str:
+    more = f"\n… and {len(items) - MAX_LISTED:,} more" * (len(items) > MAX_LISTED)
+    return "\n".join(items[:MAX_LISTED]) + more
+
+
+def mentioning(words: str) -> re.Pattern[str]:
+    if re.search(r"(?i) (and|or|but|not|in|by|per) |,", words) and words[0] not in "\"'“":
+        decline(f"{words!r} is more than one thing to look for")
+    wanted = map(singular, words.strip("\"'“”").casefold().split())
+    spelt = (re.sub("y$", "(?:y|ie)", re.escape(word)) + "(?:e?s)?" for word in wanted)
+    return re.compile(r"(?i)(?<!\w)" + r"\s+".join(spelt) + r"(?!\w)")
+
+
+def estimate(texts: Iterable[str], subject: str, noun: str) -> NoReturn:
+    labels, texts = {"yes": f"it is about {subject}", "no": ""}, list(texts)
+    count = llm_count(texts, f"Is this about {subject}?", labels, margin=MARGIN)["yes"]
+    if count["high"] - count["low"] >= len(texts) > 0:
+        decline(f"the model cannot tell which {noun} are about {subject}")
+    FINAL("About {count:,} {} are about {} ({low:,} to {high:,}).".format(noun, subject, **count))
+
+
+def answer_about_files() -> NoReturn:
+    check_understood({*FILES, "folder"})
+    names = list(files)
+    if topic and not topic[1]:
+        estimate(files.values(), topic[2], "files")
+    if topic:
+        pattern = mentioning(topic[2])
+        names = [name for name in names if pattern.search(files[name])]
+        FINAL(
+            f"{len(names):,} of {len(files):,} files have {topic[2]!r}.\n{listing(names)}".strip()
+        )
+    FINAL(f"There are {len(names):,} files.\n{listing(names)}")
+
+
+def take_conditions() -> tuple[list[Row], list[str]]:
+    """The rows that meet the question's comparisons and have the values that it names."""
+    kept, said = list(table), []
+    for words, compare in COMPARISONS.items():
+        bound = rf"({words}) (-?\d+(?:,\d{{3}})*(?:\.\d+)?)"
+        for key, column in columns.items():
+            if found := take(f"{key}(?: is| of)? {bound}") or take(f"{bound} {key}"):
+                limit = Decimal(found[2].replace(",", ""))
+                kept = [row for number, row in numbers(column, kept) if compare(number, limit)]
+                said.append(f"{column} is {found[1]} {found[2]}")
+    homes = defaultdict[str, list[str]](list)
+    for column in columns.values():
+        if len(cells := {row.get(column, "") for row in table}) <= MAX_VALUES:
+            for value in {plain(cell) for cell in cells}:
+                if value in rest and 0 < len(value.split()) <= MAX_VALUE_WORDS:
+                    homes[value.strip()].append(column)
+    used = set()
+    for value in sorted(homes, key=lambda value: (-len(value), value)):
+        beside = (
+            column
+            for key, column in columns.items()
+            if column in homes[value] and take(f"{key}(?: is| of)? {re.escape(value)}")
+        )
+        column = next(beside, "")
+        if not column:
+            # A bare number, or a word that any question has, needs its column's name before it.
+            if value in FILLER or value in columns or (value[-1].isdigit() and " " not in value):
+                continue
+            if not take(re.escape(value)):
+                continue
+            named = [each for each in homes[value] if plain(each) in rest]
+            column, *others = named or homes[value]
+            if others:
+                decline(f"{value!r} is in the columns {column!r} and {others[0]!r}")
+            take(f"(?<=~ ){re.escape(plain(column).strip())}")
+        if column in used:
+            decline(f"it names two values of {column!r}")
+        used.add(column)
+        kept = [row for row in kept if plain(row.get(column, "")).strip() == value]
+        spelling = next(r[column] for r in table if plain(r.get(column, "")).strip() == value)
+        said.append(f"{column} is {spelling.strip()}")
+    return kept, said
+
+
+def answer_about_table() -> NoReturn:
+    nouns = {*ROWS, *(word for name in tables for word in plain(name.split("/")[-1]).split())}
+    nouns |= {key.removesuffix(" id") for key in columns if key.endswith(" id")}
+    nouns |= ROWS_OF_PROSE if prose else set()
+    if re.search(" (column|field|heading|header) ", rest) and not any(
+        f" {key} " in rest for key in columns
+    ):
+        check_understood({*nouns, "field", "heading", "header", "and", "called"})
+        names = ", ".join(columns.values())
+        FINAL(f"There are {len(table):,} rows, and {len(columns):,} columns: {names}.")
+    kept, said = take_conditions()
+    if topic and topic[1]:
+        pattern = mentioning(topic[2])
+        kept = [row for row in kept if pattern.search(text_of(row))]
+        said.append(f"the text has {topic[2]!r}")
+    where = f" where {' and '.join(said)}" if said else ""
+    is_count = bool(re.search(" how (many|big|large|long) | number of |^ count ", rest))
+    take("in total|total(?= number of)|(?<=how )(?:big|large|long)")
+    if said and not topic and take("share|percent|percentage|proportion|fraction"):
+        check_understood(nouns)
+        share = shown(round(Decimal(100 * len(kept)) / len(table), 1))
+        FINAL(f"The rows{where} are {len(kept):,} of {len(table):,}, or {share}%.")
+    keys = "|".join(map(re.escape, columns))
+    by = take(f"(?:per|by|(?:for |in |of )?each) ({keys})")
+    named = []
+    while found := take(keys):
+        named.append(columns[found[0].strip()])
+    how = next(((m[0].strip(), f) for words, f in SUMS.items() if (m := take(words))), None)
+    end = take(f"({HIGHEST}|{LOWEST})( common| frequent| often| popular)?")
+    is_distinct = take("different|distinct|unique")
+    check_understood(nouns)
+    if is_count and named and not (is_distinct or how or end) and is_text(named[0]):
+        named.pop(0)  # "messages" are the rows of a table with a column of them
+    if topic and not topic[1]:
+        if not is_count or named or by or how or end:
+            decline("only a plain count can be made of what rows are about")
+        estimate(map(text_of, kept), topic[2], f"rows{where}")
+    group = columns[by[1]] if by else None
+    if end and not group and (len(named) == 2 or (named and (end[2] or is_label(named[0])))):
+        group = named.pop(0)
+    if len(named) > 1 or (how and not named) or (end and not (named or group)):
+        decline("it is unclear which column to compute")
+    if not (how or end or is_count or group or named):
+        decline("it asks for no figure")
+
+    def figure(some: Sequence[Row]) -> Decimal | int | None:
+        if not named:
+            return len(some)
+        if is_distinct or not (how or end):
+            return len({row.get(named[0], "").strip().casefold() for row in some} - {""})
+        values = [number for number, _ in numbers(named[0], some)]
+        return (how[1] if how else best)(values) if values else None
+
+    best: Any = min if end and re.fullmatch(LOWEST, end[1]) else max
+    if named and not (how or end or is_distinct):
+        if group or (is_count and not is_label(named[0])):
+            decline(f"it does not say whether to add up {named[0]!r}; ask for its total or average")
+        if not is_count:
+            found_values = Counter(row.get(named[0], "").strip() for row in kept)
+            FINAL(f"{named[0]}{where}:\n{listing([v for v in found_values if v]) or 'none'}")
+    if end and end[1] in ("most", "least", "fewest", "top") and group and named and not how:
+        how = "total", SUMS["total|sum"]
+    kind = how[0] if how else end[1] if end and not is_distinct else "number of different"
+    what = f"{kind} {named[0]}" if named else "number of rows"
+    if not group:
+        value = figure(kept)
+        FINAL(f"The {what}{where} is {shown(value)}." if value is not None else f"No row{where}.")
+    groups, spellings = defaultdict[str, list[Row]](list), dict[str, str]()
+    for row in kept:
+        cell = row.get(group, "").strip() or "(empty)"
+        groups[spellings.setdefault(cell.casefold(), cell)].append(row)
+    figures = {name: each for name, some in groups.items() if (each := figure(some)) is not None}
+    ranked = sorted(figures, key=lambda name: -figures[name])
+    if end and figures:
+        extreme = best(figures.values())
+        ranked = [name for name in ranked if figures[name] == extreme]
+    lines = [f"{name}: {shown(figures[name])}" for name in ranked]
+    FINAL(f"The {what}{where}, by {group}:\n{listing(lines) or 'none'}")
+
+
+def is_label(column: str) -> bool:
+    return not all(NUMBER.fullmatch(c) for row in table if (c := row.get(column, "").strip()))
+
+
+def is_text(column: str) -> bool:
+    return sum(len(row.get(column, "").split()) for row in table) > 4 * len(table)
+
+
+def text_of(row: Row) -> str:
+    """`--column`, or else the columns of prose, or else all."""
+    return " ".join(row.get(column, "") for column in prose or row)
+
+
+topic = TOPIC.search(query)
+rest = plain(query[: topic.start()] if topic else query)
+tables = table_columns()
+if not tables or re.match(
+    r" (how many|which|what|list|count)( the| of the)? (file|document) ", rest
+):
+    answer_about_files()
+if len({frozenset(names) for names in tables.values()}) > 1 or len(tables) < len(files):
+    decline("the files are tables of different kinds, and none was singled out")
+table = rows()
+columns = {plain(name).strip(): name for name in next(iter(tables.values())) if plain(name).strip()}
+prose = [arguments["column"]] if arguments["column"] else list(filter(is_text, columns.values()))
+answer_about_table()

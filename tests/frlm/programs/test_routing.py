@@ -1,0 +1,69 @@
+"""Questions that no single passage answers, and `--examples`."""
+
+import pytest
+
+from frlm.client.routing import choose
+from frlm_protocol.errors import UsageError
+from tests.support.model_server import model_server
+
+SALES = (
+    "sale_id;city;status;amount;note\n"
+    "1;Oslo;open;1.200,50;The customer lost a card on the train\n"
+    "2;Oslo;closed;10,00;Two cards came late in the post\n"
+    "3;Porto;open;;The parcel came back to us unopened\n"
+    "4;New York;open;30,25;Wrote on cardboard to say thank you\n"
+)
+COLUMNS = ["sale_id", "city", "amount"]
+
+
+@pytest.mark.parametrize(
+    ("question", "columns", "program"),
+    [
+        ("How many rows are there?", COLUMNS, "compute"),
+        ("Which cities have the highest sales?", COLUMNS, "compute"),
+        ("What share of sales are open?", COLUMNS, "compute"),
+        ("What is the maximum upload size?", COLUMNS, "qa"),
+        ("How many days does a refund take?", COLUMNS, "qa"),
+        ("How many people live in Oslo?", [], "qa"),
+        ("How many files mention Oslo?", [], "compute"),
+        ("What are the main themes?", COLUMNS, "themes"),
+        ("What are the main themes of Hamlet's second act?", [], "qa"),
+        ("Please summarise this", [], "summarize"),
+    ],
+)
+def test_a_question_goes_to_the_program_that_can_answer_it(question, columns, program):
+    assert choose(question, columns) == program
+
+
+async def test_a_table_s_figures_are_computed_or_declined_with_a_next_step(local):
+    answers = {
+        "How many rows are there?": "The number of rows is 4.",
+        "What is the total amount in Oslo?": "The total amount where city is Oslo is 1,210.5.",
+        "How many open sales mention a card?": "is open and the text has 'card' is 1.",
+        "Average amount per city": "by city:\nOslo: 605.25\nNew York: 30.25",
+        "What share of sales are open?": "75%",
+        "How many sales are not open?": None,
+    }
+    with model_server(lambda request: "7") as server:
+        async with local.connect() as client:
+            for question, answer in answers.items():
+                result = await client.ask(question, text={"s.csv": SALES}, model=server.spec())
+                if answer:
+                    assert answer in result.answer
+                else:
+                    assert (result.answer, "--root" in result.error) == (None, True)
+    assert not server.requests
+
+
+async def test_examples_give_the_labels_and_are_shown_to_a_larger_model(local):
+    (path := local.folder / "e.csv").write_text("\ufeffText,Label\nit broke,bug\npay,billing\nx,\n")
+    given = {"text": {"t.csv": "body\nit crashed\n"}, "examples": path}
+    with model_server(lambda request: "bug") as server:
+        result = await local.ask("Which team?", model=server.spec(), **given)
+        assert result.answer["counts"] == {"billing": 0, "bug": 1}
+        assert '"it broke": bug\n"pay": billing' in server.requests[0].prompt
+        with pytest.raises(UsageError, match="'billing', which --labels lacks"):
+            await local.ask("Which team?", model=server.spec(), labels="bug,other", **given)
+        path.write_text("text,team\nit broke,bug\n")
+        with pytest.raises(UsageError, match="needs a table with a column 'label'"):
+            await local.ask("Which team?", model=server.spec(), **given)
