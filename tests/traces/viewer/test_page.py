@@ -79,6 +79,11 @@ def test_a_diff_shows_both_sides(finished, visit):
     sides = page.locator("#difference .card").first.locator("mark")
     expect(sides).to_have_text(["second", "first"])
 
+    other = page.input_value("#rival")
+    page.goto("about:blank")
+    page.goto(f"{finished[1]}#diff={other}")
+    expect(page.locator("#difference .card").first).to_be_visible()
+
 
 def test_a_click_on_the_timeline_gives_its_job(finished, visit):
     page = visit(finished[1])

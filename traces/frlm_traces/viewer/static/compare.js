@@ -66,7 +66,8 @@ function side({ text, worker, model }, other) {
   );
 }
 
-export function offerDiff(viewer) {
+/** An address that ends in `#diff=RUN` opens with that comparison. */
+export async function offerDiff(viewer) {
   const rival = byId("rival"),
     panel = byId("difference");
   const show = ({ cause, what, a, b, asked }) =>
@@ -79,7 +80,7 @@ export function offerDiff(viewer) {
       make("div.sides", side(a, b), side(b, a)),
     );
 
-  fillIn(rival, async () => {
+  const listed = fillIn(rival, async () => {
     const runs = await source.runs();
     const prompt = runs.length ? "Compare with…" : "There is no other run here";
     const option = ({ run, status, started, usage, query, program }) => {
@@ -122,4 +123,12 @@ export function offerDiff(viewer) {
       ];
     });
   });
+
+  const named = new URLSearchParams(location.hash.slice(1)).get("diff");
+  if (!named || !source.follows) return;
+  await listed;
+  if (![...rival.options].some(({ value }) => value === named)) rival.add(new Option(named));
+  rival.value = named;
+  rival.dispatchEvent(new Event("change"));
+  document.querySelector("[aria-controls=diff]").click();
 }

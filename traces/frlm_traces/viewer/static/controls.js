@@ -50,6 +50,11 @@ export class Controls {
     }
     showTab("turns");
 
+    // A page that frames this one may set the theme too.
+    new MutationObserver(() => {
+      forgetPalette();
+      viewer.redraw();
+    }).observe(document.documentElement, { attributeFilter: ["data-theme"] });
     const system = matchMedia("(prefers-color-scheme: dark)");
     const follow = () => this.#setTheme(chosenTheme() ?? (system.matches ? "dark" : "light"));
     system.addEventListener("change", follow);
@@ -93,8 +98,6 @@ export class Controls {
 
   #setTheme(theme) {
     document.documentElement.dataset.theme = theme;
-    forgetPalette();
-    this.viewer.redraw();
   }
 
   #bindKeys() {
