@@ -27,6 +27,9 @@ class Served(Struct, frozen=True):
     info: ModelInfo
     slots: Slots
     root: bool = False  # offered for root turns
+    standby: Annotated[int, Meta(ge=0, le=65_536)] = (
+        0  # jobs that it will hold until a slot is free
+    )
 
 
 class Offer(_Message, tag="Offer"):
@@ -55,6 +58,7 @@ class Assign(_Message, tag="Assign"):
     request: Request
     max_tokens: Positive
     check: Check | None = None  # for a validator, whose reply is an `Attestation` as JSON text
+    waits: bool = False  # for a free slot, behind any others that do
 
 
 class Recall(_Message, tag="Recall"):

@@ -197,7 +197,9 @@ class WithinLanes(Invariant):
         link, info, route = self.world.conductor.links.get(lane.worker), lane.info, job.route
         self.require(link and not link.paused, "its worker is gone or paused", call)
         self.require(not lane.worker.silent, "its worker is silent", call)
-        self.require(len(held) <= link.slots, "a lane has more attempts than slots", call)
+        alike = sum(each.waits == attempt.waits for each in held)
+        room = link.standby if attempt.waits else link.slots
+        self.require(alike <= room, "a lane has more attempts than slots", call)
         if info.pool_tokens and len(held) > 1:
             self.require(sum(held.values()) <= info.pool_tokens, "a pool overflows", call)
         self.require(job.window_tokens <= info.window_tokens, "the window is too small", call)

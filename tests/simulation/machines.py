@@ -113,7 +113,7 @@ class Link:
         self.alive, self.joined = True, self.world.now
         self.cut_until = 0.0
         self.slots, self.paused = 0, None  # as the conductor was last told
-        self._streams = {}
+        self._streams, self._waiting = {}, {}
         conductor.links[self.worker] = self
         conductor.scheduler.join(self.worker, self.world.now)
         if machine.sandboxes:
@@ -124,10 +124,22 @@ class Link:
     def connected(self):
         return self.conductor is self.world.conductor and self.worker in self.conductor.links
 
+    @property
+    def standby(self):
+        return self.slots % 3
+
     def offer(self):
         self.slots = self.machine.slots
-        served = tuple(Served(info, self.slots) for info in self.machine.models)
+        served = tuple(
+            Served(info, self.slots, standby=self.standby) for info in self.machine.models
+        )
         self.conductor.scheduler.offer(self.worker, Offer(served, paused=self.paused))
+        self._start_waiting()
+
+    def _start_waiting(self):
+        while self._waiting and len(self._streams) < self.slots:
+            attempt = next(iter(self._waiting))
+            self._start(attempt, *self._waiting.pop(attempt))
 
     def set_paused(self, reason):
         self.paused = reason
@@ -140,6 +152,13 @@ class Link:
             self.conductor.scheduler.heard(self.worker, self.world.now)
 
     def assign(self, attempt, call, check):
+        if attempt.waits:
+            self._waiting[attempt] = call, check
+            self._start_waiting()
+        else:
+            self._start(attempt, call, check)
+
+    def _start(self, attempt, call, check):
         world, machine, random = self.world, self.machine, self.world.random.random
         if not self.alive:
             return
@@ -180,6 +199,7 @@ class Link:
             if self.worker.left is None:
                 conductor.scheduler.leave(self.worker, self.world.now)
             del conductor.links[self.worker]
+            self._waiting.clear()
             hosted = [each for each in conductor.sessions.values() if each.sandbox.host == name]
             conductor.sandbox_slots.close(name)
             for session in hosted:
@@ -194,13 +214,17 @@ class Link:
             if self.world.stormy and self.world.chance(0.1):
                 delay_s = self.world.random.uniform(0, 5)
                 self.world.after(delay_s, self.send, self.conductor.take, attempt, outcome)
+            self._start_waiting()
 
     def _cut(self, attempt):
+        if self._waiting.pop(attempt, None):
+            self.send(self.conductor.take, attempt, Failure(Kind.CANCELLED, "recalled"))
         if self.alive and (stream := self._streams.pop(attempt, None)):
             share = min(1, (self.world.now - stream.began) / stream.takes_s)
             stream.output_tokens = int(stream.output_tokens * share)
             usage = Usage(stream.input_tokens, stream.output_tokens)
             self.send(self.conductor.take, attempt, Failure(Kind.CANCELLED, "recalled", usage))
+            self._start_waiting()
 
     def _receive(self, action, arguments):
         if self.connected:

@@ -27,6 +27,8 @@ class Census(Invariant):
     def ended(self, attempt, outcome, call):
         if attempt.hedge:
             self.seen.add("hedge")
+        if attempt.waits or attempt.waited_s:
+            self.seen.add("dropped on standby" if attempt.waits else "begun from standby")
 
     def trust_changed(self, operator, call):
         record = self.world.conductor.reputations.of(operator)
@@ -54,7 +56,7 @@ def test_every_invariant_holds():
         *("answer", "timeout", "cancelled", "too_long", "no_worker", "refused", "unverified"),
         *("max-cost", "max-total-tokens", "max-query-cost", "max-provider-cost", "max-calls"),
         *("quarantine", "dispute", "release", "suspect", "hedge", "resume", "unconfirmed"),
-        *("complete", "partial"),
+        *("complete", "partial", "dropped on standby", "begun from standby"),
     }
 
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from frlm_protocol import work
-from frlm_protocol.calls import Kind, ModelInfo, Reply, Request
+from frlm_protocol.calls import Failure, Kind, ModelInfo, Reply, Request
 from frlm_protocol.channel import open_channel
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.memory import memory_links
@@ -31,9 +31,9 @@ class Conductor:
     def __init__(self, agent, channel):
         self.agent, self.channel, self.outcomes, self.offer = agent, channel, {}, None
 
-    def assign(self, *attempts):
+    def assign(self, *attempts, waits=False):
         for attempt in attempts:
-            self.channel.post(work.Assign(attempt, 0, Request("p"), 10))
+            self.channel.post(work.Assign(attempt, 0, Request("p"), 10, waits=waits))
 
     async def hear(self, count):
         while len(self.outcomes) < count:
@@ -97,3 +97,37 @@ async def test_a_job_over_the_allowance_is_told_when_to_come_back(autojump_clock
 def test_the_window_offered_is_no_wider_than_the_owner_or_the_allowance_permits():
     assert Model(Serial(1), max_job_tokens=500).served(0).info.window_tokens == 500
     assert Model(Serial(1), allowance=Allowance(None, 900)).served(0).info.window_tokens == 900
+
+
+class Timed:
+    info = ModelInfo("timed", "timed", slots=1)
+
+    def __init__(self, outcome):
+        self.outcome, self.began = outcome, []
+
+    async def complete(self, request):
+        self.began.append(trio.current_time())
+        await trio.sleep(1)
+        return self.outcome
+
+
+async def test_a_job_on_standby_starts_as_a_slot_is_free_unless_it_is_recalled(autojump_clock):
+    async with serving(Model(backend := Timed(Reply("done")))) as conductor:
+        conductor.assign(1, 2, 3, 4, waits=True)
+        conductor.channel.post(work.Recall(3))
+        await conductor.hear(4)
+        assert (backend.began, [*conductor.outcomes]) == ([0, 1, 2], [3, 1, 2, 4])
+        assert conductor.outcomes[3] == Failure(Kind.CANCELLED, "recalled")
+        assert conductor.offer.models[0].standby == 1
+
+
+async def test_jobs_on_standby_go_back_after_a_fault_or_at_a_pause(autojump_clock):
+    async with serving(Model(backend := Timed(Failure(Kind.BUSY, "429")))) as conductor:
+        conductor.assign(1, 2, waits=True)
+        await conductor.hear(2)
+        conductor.assign(3, 4, waits=True)
+        await trio.sleep(0.5)
+        conductor.agent.pause("in use")
+        await conductor.hear(4)
+        assert [conductor.outcomes[each].kind for each in (2, 4)] == [Kind.DECLINED] * 2
+        assert len(backend.began) == 2

@@ -59,6 +59,9 @@ class Span(ReadableSpan):
     def event(self, name: EventName, attributes: Attributes | None = None) -> None:
         self.notes.append((name, time_ns(), attributes or {}))
 
+    def start_later(self, seconds: float) -> None:
+        self._start_time = min((self.start_time or 0) + int(seconds * 1e9), time_ns())
+
     def show(self) -> None:
         """Writes it while it is still open, so that a live view and a crash both have it."""
         self._trace.on_start(self)

@@ -26,6 +26,8 @@ log = logging.getLogger("frlm.worker")
 DRAIN_S = 60.0
 _MAX_REASON_CHARS = 256
 _SIGNED_CHARS = 2**20
+# After one of these, the jobs on standby would only fail too.
+_MODELS_FAULT = (Kind.BUSY, Kind.ACCOUNT, Kind.UNREACHABLE, Kind.BROKEN)
 
 
 @dataclass(slots=True)
@@ -55,6 +57,7 @@ class Agent:
         self._models = models
         self._sandboxes = sandboxes
         self._attempts: dict[int, _Attempt] = {}
+        self._waiting: list[dict[int, work.Assign]] = [{} for _ in models]  # for a slot, in order
         self._unsigned: list[tuple[int, Outcome, bytes]] = []
         self._news = trio.Event()
         self._paused: str | None = None
@@ -73,12 +76,14 @@ class Agent:
         if why != self._paused and not self._draining:
             log.info("%s", f"paused: {why}" if why else "taking jobs again")
             self._paused = why
+            self._decline_waiting(why)
             self._news.set()
 
     async def drain(self) -> None:
         """Takes no more jobs, delivers those in flight, and closes the link."""
         log.info("finishing %d running jobs, for up to %g s", len(self._attempts), DRAIN_S)
         self._paused, self._draining = "shutting down", True
+        self._decline_waiting(self._paused)
         self._news.set()
         if self._unlinked is not None:
             with trio.move_on_after(DRAIN_S):
@@ -97,6 +102,7 @@ class Agent:
                 nursery.start_soon(self._keep_taking, channel, nursery)
                 await self._report_until_drained(channel)
         finally:
+            self._waiting = [{} for _ in self._models]
             self._unlinked.set()
 
     # Jobs.
@@ -114,6 +120,9 @@ class Agent:
                         if held := self._attempts.get(attempt):
                             held.recalled = True
                             held.scope.cancel()
+                        for waiting in self._waiting:
+                            if job := waiting.pop(attempt, None):
+                                self._deliver(job, Failure(Kind.CANCELLED, "recalled"))
                     case work.Dismiss(reason):
                         raise Refused(reason)
                     case _:
@@ -125,16 +134,33 @@ class Agent:
         if self._paused:
             self._deliver(job, Failure(Kind.DECLINED, self._paused))
             return
+        if job.waits:
+            self._waiting[job.model][job.attempt] = job
+            self._start_waiting(job.model, nursery)
+        else:
+            self._start(job, nursery)
+
+    def _start_waiting(self, model: int, nursery: trio.Nursery) -> None:
+        waiting = self._waiting[model]
+        while waiting and not self._models[model].is_full:
+            self._start(waiting.pop(next(iter(waiting))), nursery)
+
+    def _decline_waiting(self, why: str | None, model: int | None = None) -> None:
+        for waiting in self._waiting if model is None else [self._waiting[model]]:
+            while why and waiting:  # the last first, as the conductor puts each at the front
+                self._deliver(waiting.popitem()[1], Failure(Kind.DECLINED, why))
+
+    def _start(self, job: work.Assign, nursery: trio.Nursery) -> None:
         admitted = self._models[job.model].admit(job, trio.current_time())
         if isinstance(admitted, Failure):
             self._deliver(job, admitted)
             return
         attempt = self._attempts[job.attempt] = _Attempt(job, admitted)
-        nursery.start_soon(self._attempt, attempt)
+        nursery.start_soon(self._attempt, attempt, nursery)
         if admitted.charge:
             self._news.set()
 
-    async def _attempt(self, attempt: _Attempt) -> None:
+    async def _attempt(self, attempt: _Attempt, nursery: trio.Nursery) -> None:
         job, outcome = attempt.job, None
         STREAMED.set(streamed := Streamed(trio.current_time()))
         try:
@@ -150,6 +176,9 @@ class Agent:
             self._worked = trio.current_time()
             self._models[job.model].finish(attempt.admitted, outcome, self._worked)
             self._attempts.pop(job.attempt, None)
+        if isinstance(outcome, Failure) and outcome.kind in _MODELS_FAULT:
+            self._decline_waiting(outcome.message or outcome.kind, job.model)
+        self._start_waiting(job.model, nursery)
 
     async def _complete(self, job: work.Assign) -> Outcome:
         try:

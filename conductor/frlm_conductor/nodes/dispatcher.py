@@ -185,7 +185,9 @@ class Dispatcher:
                 return
             self._post(
                 lane.worker,
-                work.Assign(attempt.id, lane.index, request, attempt.cap, context.check),
+                work.Assign(
+                    attempt.id, lane.index, request, attempt.cap, context.check, attempt.waits
+                ),
             )
 
     def _end(self, ended: Ended) -> None:

@@ -237,6 +237,8 @@ class Recorder:
         span, usage = self._attempts.pop(attempt), attempt.usage
         is_recalled = isinstance(outcome, Failure) and outcome.kind is Kind.CANCELLED
         figures, day = span.figures, self._days.pop(attempt, None)
+        if attempt.waited_s:
+            span.start_later(attempt.waited_s)
         if attempt.unconfirmed:
             self.account.leave_unconfirmed(attempt.reserved_nanos)
         elif attempt.reserved_tokens:

@@ -12,7 +12,8 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Container
 
-from frlm_conductor.scheduling.fleet import Fleet, Route
+from frlm_conductor.scheduling.fleet import Route
+from frlm_conductor.scheduling.indexes import Openings
 from frlm_conductor.scheduling.jobs import Job, State
 
 # The two sets are the workers or parties, and the operators, that its jobs avoid.
@@ -61,6 +62,10 @@ class Backlog:
         keys = [key for key in self._lines if run is None or key[0].run == run]
         return list(filter(None, map(self._head, keys)))
 
+    def size(self) -> int:
+        """About how many jobs are queued, of those that do not give way."""
+        return sum(len(line) for key, line in self._lines.items() if not key[4])
+
     def depths(self) -> Counter[Route]:
         depths: Counter[Route] = Counter()
         for key, line in self._lines.items():
@@ -69,9 +74,9 @@ class Backlog:
             )
         return depths
 
-    def turns(self, blocked: Container[Job], fleet: Fleet) -> list[tuple[Job, Line]]:
+    def turns(self, blocked: Container[Job], openings: Openings) -> list[tuple[Job, Line]]:
         """The heads that may find a lane, in an order that holds until an attempt starts."""
-        hopeful = [key for key in self._lines if not fleet.is_full(key[0], key[1])]
+        hopeful = [key for key in self._lines if not openings.is_full(key[0], key[1])]
         turns = [(job, key) for key in hopeful if (job := self._head(key)) and job not in blocked]
         return turns if len(turns) < 2 else sorted(turns, key=self._rank)
 

@@ -1,16 +1,14 @@
 """The workers that a conductor knows, and which of them may serve what."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from frlm_conductor.scheduling.breaker import PROBES, Breaker
-from frlm_conductor.scheduling.indexes import Roster, Tier, Vacancies
+from frlm_conductor.scheduling.indexes import Openings, Roster
 from frlm_conductor.scheduling.reputation import Reputation
 from frlm_protocol.calls import MARKET, TOOL_PREFIX, ModelInfo, Request, Venue
 from frlm_protocol.checks import CHECKER
-from frlm_protocol.money import Price
 from frlm_protocol.work import Served
 
 OWNER = "owner"  # the operator of whatever holds the conductor's own key
@@ -19,6 +17,8 @@ _MAX_DEFAULT_CAP_TOKENS = 16_384
 _LABEL_CAP_TOKENS = 256
 _TURN_TOKENS = 128  # that a chat template adds, at most
 _SMOOTHING = 0.2
+# Beside a longer call a round trip is nothing, and a job on standby holds up any that comes later.
+_MAX_STANDBY_LATENCY_S = 4.0
 # A run that is refused or replayed is never forgotten. A roster that is dropped can be made again.
 _MAX_ROSTERS = 2048
 
@@ -131,6 +131,8 @@ class Lane:
     slots: int
     root: bool
     running: int = 0
+    standby: int = 0  # how many jobs it will hold until a slot is free
+    waiting: int = 0  # how many it holds
     tokens: int = 0  # of the prompts and caps in flight
     latency_s: float | None = None
     resting_until: float = 0.0
@@ -231,11 +233,11 @@ class Fleet:
         self.workers: dict[str, Worker] = {}
         self.drained: set[str] = set()  # workers' ids, whether they have joined or not
         self.regathering_until: float | None = None  # workers from before a restart may yet come
-        self._free: OrderedDict[Lane, None] = OrderedDict()  # the longest unused first
+        self.free = Openings()
+        self.standby = Openings()  # the lanes that are full, but will hold another job
         self._resting: dict[Lane, None] = {}
         # Each index is made when it is first asked for.
         self._rosters: dict[Route, Roster] = {}
-        self._vacancies: dict[tuple[Route, int], Vacancies] = {}
 
     def join(self, worker: Worker) -> None:
         earlier = self.workers.get(worker.id)
@@ -265,6 +267,9 @@ class Fleet:
         for lane in worker.lanes:
             if lane.index < len(models):
                 lane.slots = models[lane.index].slots
+                # A caller's own worker is no round trip away. A pool may fill before the slots do.
+                if not (worker.run or lane.info.pool_tokens):
+                    lane.standby = models[lane.index].standby
             self.review(lane)
 
     def leave(self, worker: Worker, now: float, *, for_good: bool) -> None:
@@ -273,8 +278,8 @@ class Fleet:
             del self.workers[worker.id]
         self.relist(worker)
         for lane in worker.lanes:
-            for vacancies in self._vacancies.values():
-                vacancies.forget(lane)
+            self.free.forget_lane(lane)
+            self.standby.forget_lane(lane)
 
     def relist(self, worker: Worker) -> None:
         """To be called whenever something changes that bears on which routes it serves."""
@@ -290,23 +295,19 @@ class Fleet:
         """To be called whenever something changes that bears on whether the lane is free."""
         slots = lane.worker.reputation.slots(lane.slots)
         slots = slots if lane.breaker.closed else min(slots, PROBES)
-        if lane.running < slots and lane.present and not lane.resting:
-            if lane not in self._free:
-                self._free[lane] = None
-                for vacancies in self._vacancies.values():
-                    vacancies.add(lane)
-        elif lane in self._free:
-            del self._free[lane]
-            for vacancies in self._vacancies.values():
-                vacancies.remove(lane)
+        is_ready = lane.present and not lane.resting
+        self.free.set(lane, is_ready and lane.running + lane.waiting < slots)
+        if lane.standby or self.standby.lanes:
+            # The worker starts such a job by its own count of slots, so that must be the one here.
+            has_room = lane.waiting < lane.standby and lane.running >= slots == lane.slots
+            is_quick = lane.latency_s is not None and lane.latency_s <= _MAX_STANDBY_LATENCY_S
+            self.standby.set(lane, is_ready and has_room and is_quick and lane.breaker.closed)
 
     def occupy(self, lane: Lane, tokens: int) -> None:
         """The lane must be free."""
         lane.running += 1
         lane.tokens += tokens
-        self._free.move_to_end(lane)
-        for vacancies in self._vacancies.values():
-            vacancies.send_to_back(lane)
+        self.free.send_to_back(lane)
         self.review(lane)
 
     def vacate(self, lane: Lane, tokens: int) -> None:
@@ -328,21 +329,6 @@ class Fleet:
             lane.resting = False
             self.review(lane)
 
-    def free_for(
-        self, route: Route, size_class: int, price: Callable[[Lane], Price | None]
-    ) -> list[Tier]:
-        vacancies = self._vacancies.get((route, size_class))
-        if vacancies is None:
-            vacancies = self._vacancies[route, size_class] = Vacancies(route, size_class, price)
-            for lane in self._free:
-                vacancies.add(lane)
-        return list(filter(None, vacancies.tiers.values()))
-
-    def is_full(self, route: Route, size_class: int) -> bool:
-        """True only if `free_for` would give nothing."""
-        vacancies = self._vacancies.get((route, size_class))
-        return vacancies is not None and not any(vacancies.tiers.values())
-
     def lanes(self) -> Iterator[Lane]:
         return (lane for worker in self.workers.values() for lane in worker.lanes)
 
@@ -363,7 +349,8 @@ class Fleet:
 
     def forget(self, run: str) -> None:
         self._rosters = {route: each for route, each in self._rosters.items() if route.run != run}
-        self._vacancies = {key: each for key, each in self._vacancies.items() if key[0].run != run}
+        self.free.forget_run(run)
+        self.standby.forget_run(run)
 
 
 def _is_listed(lane: Lane, route: Route) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from frlm_conductor.scheduling.backlog import Line, line_of
 from frlm_conductor.scheduling.fleet import Fleet, Route, Worker
 from frlm_conductor.scheduling.jobs import Attempt, Job, State
-from frlm_conductor.scheduling.placement import Place, choose, free_tiers
+from frlm_conductor.scheduling.placement import Place, choose, open_tiers
 
 # An attempt is hedged once it has taken this many times what a free lane usually takes.
 HEDGE_AFTER = 3
@@ -54,12 +54,12 @@ class Hedging:
                     break
                 if job.state is not State.RUNNING or len(job.attempts) > 1 or job.failures:
                     continue
-                if job.gives_way or self._fleet.is_full(route, job.size_class):
+                if job.gives_way or self._fleet.free.is_full(route, job.size_class):
                     continue
                 workers = missed.setdefault(line_of(job), set())
                 if len(workers) == 2 or attempt.lane.worker in workers:
                     continue
-                place = choose(job, free_tiers(self._fleet, job))
+                place = choose(job, open_tiers(self._fleet.free, job))
                 usual_s = place and (place[0].latency_s or attempt.lane.latency_s)
                 if place and usual_s and taken_s > HEDGE_AFTER * usual_s:
                     del attempts[attempt]

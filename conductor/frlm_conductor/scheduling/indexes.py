@@ -99,5 +99,52 @@ class Vacancies:
         self._tier_of.pop(lane, None)
 
 
+class Openings:
+    """The lanes that can take one more job, with an index for each route that has asked."""
+
+    def __init__(self) -> None:
+        self.lanes: OrderedDict[Lane, None] = OrderedDict()  # the longest unused first
+        self._vacancies: dict[tuple[Route, int], Vacancies] = {}
+
+    def set(self, lane: "Lane", is_open: bool) -> None:
+        if is_open == (lane in self.lanes):
+            return
+        if is_open:
+            self.lanes[lane] = None
+            for vacancies in self._vacancies.values():
+                vacancies.add(lane)
+        else:
+            del self.lanes[lane]
+            for vacancies in self._vacancies.values():
+                vacancies.remove(lane)
+
+    def send_to_back(self, lane: "Lane") -> None:
+        self.lanes.move_to_end(lane)
+        for vacancies in self._vacancies.values():
+            vacancies.send_to_back(lane)
+
+    def tiers(
+        self, route: "Route", size_class: int, price: Callable[["Lane"], Price | None]
+    ) -> list[Tier]:
+        vacancies = self._vacancies.get((route, size_class))
+        if vacancies is None:
+            vacancies = self._vacancies[route, size_class] = Vacancies(route, size_class, price)
+            for lane in self.lanes:
+                vacancies.add(lane)
+        return list(filter(None, vacancies.tiers.values()))
+
+    def is_full(self, route: "Route", size_class: int) -> bool:
+        """True only if `tiers` would give nothing."""
+        vacancies = self._vacancies.get((route, size_class))
+        return vacancies is not None and not any(vacancies.tiers.values())
+
+    def forget_lane(self, lane: "Lane") -> None:
+        for vacancies in self._vacancies.values():
+            vacancies.forget(lane)
+
+    def forget_run(self, run: str) -> None:
+        self._vacancies = {key: each for key, each in self._vacancies.items() if key[0].run != run}
+
+
 def _offering(lane: "Lane") -> Offering:
     return Offering(lane.info.name, lane.info.identity, lane.worker.venue)

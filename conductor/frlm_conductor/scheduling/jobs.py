@@ -3,6 +3,7 @@
 A job's life:
 
     QUEUED   waiting for a lane; its clock stands still
+    WAITING  on standby at a worker, for its next free slot; its clock stands still
     RUNNING  at least one attempt holds a lease
     PAUSED   backing off after a failed attempt
     SETTLED  it has its one outcome
@@ -28,6 +29,7 @@ _NOTHING = Usage()
 class State(StrEnum):
     NEW = "new"
     QUEUED = "queued"
+    WAITING = "waiting"
     RUNNING = "running"
     PAUSED = "paused"
     SETTLED = "settled"
@@ -35,7 +37,8 @@ class State(StrEnum):
 
 _NEXT = {
     State.NEW: (State.QUEUED, State.SETTLED),
-    State.QUEUED: (State.RUNNING, State.SETTLED),
+    State.QUEUED: (State.WAITING, State.RUNNING, State.SETTLED),
+    State.WAITING: (State.QUEUED, State.RUNNING, State.SETTLED),
     State.RUNNING: (State.QUEUED, State.PAUSED, State.SETTLED),
     State.PAUSED: (State.QUEUED, State.RUNNING, State.SETTLED),
     State.SETTLED: (),
@@ -181,6 +184,8 @@ class Attempt:
     tokens: int  # what it takes of the lane's pool
     started: float
     hedge: bool
+    waits: bool = False  # it is on standby, and `started` is when it was sent
+    waited_s: float = 0.0
     span_id: int = 0
     reply_bytes: int = 0  # as the worker sent it
     reserved_nanos: int = 0

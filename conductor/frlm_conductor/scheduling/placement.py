@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from itertools import islice
 
 from frlm_conductor.scheduling.fleet import Fleet, Lane
-from frlm_conductor.scheduling.indexes import Tier
+from frlm_conductor.scheduling.indexes import Openings, Tier
 from frlm_conductor.scheduling.jobs import Job
 from frlm_conductor.scheduling.routing import fitting
 from frlm_protocol.calls import STRANGERS, Venue
@@ -43,8 +43,8 @@ def choose(
     return best
 
 
-def free_tiers(fleet: Fleet, job: Job) -> list[Tier]:
-    return fleet.free_for(job.route, job.size_class, job.budget.price)
+def open_tiers(openings: Openings, job: Job) -> list[Tier]:
+    return openings.tiers(job.route, job.size_class, job.budget.price)
 
 
 def lane_to_keep(job: Job, tiers: list[Tier]) -> Lane | None:

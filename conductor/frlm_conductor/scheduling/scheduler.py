@@ -2,6 +2,9 @@
 
 It does no I/O and reads no clock. Call its event methods, call `tick` a few times a second, and
 carry out what `commands` gives.
+
+While the backlog is long, a full lane is sent its next jobs early, on *standby*, so that its slots
+do not wait a round trip. Their clocks, prices and hedges run only from when they begin.
 """
 
 from collections import Counter
@@ -9,7 +12,7 @@ from random import Random
 
 from frlm_conductor.scheduling import blame, placement, routing
 from frlm_conductor.scheduling.attempts import FINAL, Attempts
-from frlm_conductor.scheduling.backlog import Backlog
+from frlm_conductor.scheduling.backlog import Backlog, Line, line_of
 from frlm_conductor.scheduling.breaker import MAX_REST_S
 from frlm_conductor.scheduling.deadlines import Deadlines
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route, Worker
@@ -74,6 +77,7 @@ class Scheduler:
     def offer(self, worker: Worker, offer: Offer) -> None:
         worker.paused = offer.paused
         self.fleet.offer(worker, offer.models)
+        self._book.resized(worker)
         self._stirred = True
 
     def drain(self, ids: set[str]) -> None:
@@ -111,6 +115,8 @@ class Scheduler:
     def report(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         """The outcome of an attempt that is still open, from a worker that was just heard."""
         lane, job = attempt.lane, attempt.job
+        if attempt.waits:
+            self._begin(attempt, now)
         if isinstance(outcome, Reply):
             self._answered[job.route.run], lane.unreachable_since = now, None
             if job.trial:
@@ -174,6 +180,8 @@ class Scheduler:
             self._set_silent(worker, True)
             # Its attempts stay open, in case it finishes first.
             for attempt in self._book.held_by(worker):
+                if attempt.waits:
+                    self._book.drop(attempt, Kind.CANCELLED, "its worker fell silent", now)
                 self._requeue(attempt.job, now)
         for job in self._deadlines.timed_out(now):
             for attempt in job.attempts:
@@ -187,6 +195,7 @@ class Scheduler:
             pass
         # Only here may a job try every free lane.
         self._dispatch(now, most_tried=None)
+        self._move_waiting(now)
         for job, place in self._hedging.due(now):
             self._book.start(job, place, now)
 
@@ -250,14 +259,21 @@ class Scheduler:
 
     def _dispatch(self, now: float, most_tried: int | None) -> None:
         self._stirred = False
+        for attempt in self._book.due_to_begin():
+            self._begin(attempt, now)
+        self._fill_slots(now, most_tried)
+        if self.fleet.standby.lanes:
+            self._fill_standby(now)
+
+    def _fill_slots(self, now: float, most_tried: int | None) -> None:
         blocked: set[Job] = set()
         kept: set[Lane] = set()  # for blocked jobs, whose turn came first
-        while turns := self._backlog.turns(blocked, self.fleet):
+        while turns := self._backlog.turns(blocked, self.fleet.free):
             for job, line in turns:
                 if job.trial and job.trial.failure:
                     self._book.settle(job, job.trial.failure, now)
                     break
-                tiers = placement.free_tiers(self.fleet, job)
+                tiers = placement.open_tiers(self.fleet.free, job)
                 if place := placement.choose(job, tiers, kept, most_tried):
                     self._deadlines.run(job, now)
                     self._book.start(job, place, now)
@@ -269,6 +285,39 @@ class Scheduler:
                 blocked.add(job)
             else:
                 return
+
+    def _fill_standby(self, now: float) -> None:
+        """A job stays queued for each that runs, so that few stand by as the work runs out."""
+        standby, blocked = self.fleet.standby, set[Job]()
+        spare = self._backlog.size() - (len(self.attempts) - len(self._book.waiting))
+        while spare > 0 and (turns := self._backlog.turns(blocked, standby)):
+            job, line = turns[0]
+            if job.gives_way or job.attempts or (job.trial and job.trial.failure):
+                return  # it needs a free slot, and would get none if later jobs stood by for them
+            if place := placement.choose(job, placement.open_tiers(standby, job)):
+                job.become(State.WAITING, now)
+                self._book.start(job, place, now, waits=True)
+                spare -= 1
+            elif not self._backlog.set_apart(job, line):
+                blocked.add(job)
+
+    def _begin(self, attempt: Attempt, now: float) -> None:
+        self._book.begin(attempt, now)
+        self._deadlines.run(attempt.job, now)
+
+    def _move_waiting(self, now: float) -> None:
+        """A job on standby goes to any lane that is free for it."""
+        free, stuck = self.fleet.free, set[Line]()
+        for attempt in list(self._book.waiting) if free.lanes else ():
+            job = attempt.job
+            if free.is_full(job.route, job.size_class) or (line := line_of(job)) in stuck:
+                continue
+            if place := placement.choose(job, placement.open_tiers(free, job)):
+                self._book.drop(attempt, Kind.CANCELLED, "another worker was free first", now)
+                self._deadlines.run(job, now)
+                self._book.start(job, place, now)
+            else:
+                stuck.add(line)
 
     # After one has failed.
 
@@ -384,7 +433,7 @@ class Scheduler:
         self._paused[job.route.run] = job, failure
 
     def _requeue(self, job: Job, now: float) -> None:
-        if job.state is State.RUNNING and not job.leased:
+        if job.state in (State.RUNNING, State.WAITING) and not job.leased:
             self._backlog.add(job, now, first=True)
 
 

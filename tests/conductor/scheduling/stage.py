@@ -27,10 +27,12 @@ class Stage:
         self.starts = []  # the time of each attempt
         self._lines = []
 
-    def join(self, name, slots=1, *, model="m", venue="edge", run=None, root=False, **info):
+    def join(
+        self, name, slots=1, *, model="m", venue="edge", run=None, root=False, standby=0, **info
+    ):
         worker = self.workers[name] = Worker(name, name, "alice", venue, True, run)
         self.scheduler.join(worker, self.now)
-        served = Served(ModelInfo(model, model, **info), slots, root)
+        served = Served(ModelInfo(model, model, **info), slots, root, standby)
         self.scheduler.offer(worker, Offer((served,)))
         self._flush()
         return worker.lanes[0]
@@ -95,7 +97,8 @@ class Stage:
             match command:
                 case Started(attempt):
                     self.starts.append(self.now)
-                    self._note(attempt, "also goes to" if attempt.hedge else "goes to")
+                    verb = "also goes to" if attempt.hedge else "goes to"
+                    self._note(attempt, "stands by at" if attempt.waits else verb)
                 case Ended(attempt, _, True):
                     self._note(attempt, "is recalled from")
                 case Settled(job, outcome):

@@ -30,7 +30,7 @@ class IndexesAgree(Invariant):
             assert set(roster.models) == {
                 (lane.info.name, lane.info.identity, lane.worker.venue) for lane in lanes
             }
-            tiers = fleet.free_for(route, 0, UNLIMITED.price)
+            tiers = fleet.free.tiers(route, 0, UNLIMITED.price)
             free = {lane for tier in tiers for each in tier.values() for lane in each}
             roomy = {lane for lane in lanes if lane.present and lane.running < lane.slots}
             rested = {lane for lane in roomy if not lane.rests(self.world.now)}

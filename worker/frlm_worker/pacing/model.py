@@ -12,6 +12,7 @@ from frlm_worker.pacing.concurrency import Concurrency, TimedCall
 
 # While calls are running, a refund of tokens may end a wait at any moment.
 _REFUND_WAIT_S = 0.25
+_MAX_STANDBY = 64
 
 
 @dataclass(slots=True)
@@ -47,7 +48,12 @@ class Model:
         if self._allowance:
             # One slot stays open: declining the job that takes it tells the conductor when to ask.
             slots = min(slots, self.concurrency.running + max(1, self._allowance.room(slots, now)))
-        return work.Served(self._info, slots, self._root)
+        standby = 0 if self._allowance else min(slots, _MAX_STANDBY)
+        return work.Served(self._info, slots, self._root, standby)
+
+    @property
+    def is_full(self) -> bool:
+        return self.concurrency.running >= self.concurrency.slots
 
     def admit(self, job: work.Assign, now: float) -> Admitted | Failure:
         """A job over the allowance goes back to wait in the conductor, where its clock stops."""
