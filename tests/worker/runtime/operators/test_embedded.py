@@ -142,6 +142,7 @@ def test_rows_with_no_embedding_fail_and_are_counted(run):
     out, gaps = run(code)
     assert out[-1] == "broken"
     assert gaps[-1].count == out.count("broken") < 41
+    assert run("out = [l.kind for l in llm_label(pets, '?', ['cat', 'jam'])]")[0] == ["broken"] * 40
 
 
 def test_fields_are_copied_and_what_needs_judgement_is_a_gap(run):

@@ -15,7 +15,7 @@ from frlm_worker.runtime.operators.items import Held, allow_time, answers
 from frlm_worker.runtime.operators.results import EMBEDDED, MIN_CONFIDENCE, Label
 from frlm_worker.runtime.operators.saving.student import MAX_READ_CHARS, Array
 from frlm_worker.runtime.session import current
-from frlm_worker.runtime.values import Failed
+from frlm_worker.runtime.values import Failed, SubQueryError
 
 ENTAILMENT = "tool:entailment"
 MAX_CONDITION_CHARS = 250
@@ -87,16 +87,24 @@ class Labeller:
 
     def _labels(self) -> Iterator[Label | Failed]:
         texts, size = self._held.texts, len(self._held.texts)
+        if not size:
+            return
         sample = self._random.permutation(size)[:FITTED_ROWS].tolist()
         vectors, failed = embed([texts[at] for at in sample])
         found: dict[int, Any] = {sample[at]: failure for at, failure in failed.items()}
         is_read = [at not in failed for at in range(len(sample))]
-        if not (sample := [at for at in sample if at not in found]):
-            yield from (found.get(at) or next(iter(failed.values())) for at in range(size))
-            return
+        sample = [at for at in sample if at not in found]
         can_learn = len(self._examples) >= MIN_EXAMPLES and len(self._names) > 1
         fit = self._from_examples if can_learn else self._from_names
-        first, judge = fit(sample, vectors[is_read])
+        try:
+            for failure in () if sample else failed.values():
+                raise SubQueryError(failure.kind, failure.message)
+            first, judge = fit(sample, vectors[is_read])
+        except SubQueryError as error:
+            if others := size - len(failed):
+                current().added_gaps.add(Gap(f"{others:,} items", error.message, others))
+            yield from [Failed(error.kind, error.message)] * size
+            return
         known = dict(self._examples)
         fitted = dict(zip(sample, vectors[is_read], strict=True))
         found |= first
