@@ -18,6 +18,7 @@ _THEMES = re.compile(
     r"(?:(?:main|top|key|major|(?:most )?(?:common|frequent)|recurring) "
     r"(?:themes|topics|subjects|complaints|issues)|themes|topics)"
     r"(?: (?:in|of|across|among) (?:the|these|this|my|our)(?: \w+){1,2}| here)?\W*$"
+    r"|^\W*(?:what|which) (?:themes|topics) (?:come up|appear|recur|are (?:there|covered))\b"
     r"|^\W*what (?:do|are) (?:\w+ ){1,2}(?:mostly|usually|mainly) (?:\w+ )?about\W*$"
 )
 _SUMMARY = re.compile(
@@ -34,7 +35,7 @@ _OF_FILES = re.compile(
 # "How many days does a refund take?" looks up one figure, even in a table.
 _OF_TABLE = re.compile(
     r"(?i)\bhow many (?!(?:\S+ ){1,3}(?:is|was|does|did|can|could|should|would|will|must|may)\b)"
-    r"|\bhow many (?:rows|columns|records)\b|^\W*count\b|\b(?:columns|headers|headings)\b"
+    r"|\bhow many (?:rows|columns|records)\b|^\W*count\b|\b(?:columns?|headers|headings)\b"
     r"|\b(?:number of|how (?:big|large|long) is th(?:is|e) (?:table|file|sheet|data\w*))\b"
     r"|\b(?:share|percent\w*|proportion|fraction) of\b"
 )

@@ -1,5 +1,7 @@
 """What a run tells its user besides the answer."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from frlm.cli import progress
@@ -16,6 +18,18 @@ def test_off_a_terminal_a_line_is_printed_only_with_figures(capsys, monkeypatch)
     for total in (0, 1):
         display(Progress("abc", done=0, total=total, failed=0, cached=0, turns=0, usage=RunUsage()))
     assert capsys.readouterr().err == "run abc: 0/1 sub-query\n"
+
+
+def test_off_a_terminal_a_long_run_prints_a_few_lines_and_no_early_estimate(capsys, monkeypatch):
+    now = 0
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now))
+    display = progress.Display()
+    for now in range(1, 180):  # the first 8 s go on loading a model
+        display(Progress("abc", done=max(0, now - 8), total=172))
+    lines = capsys.readouterr().err.splitlines()
+    estimates = [line.split(", ")[-1] for line in lines if line.endswith("left")]
+    assert len(lines) < 10
+    assert "0:01:00 left" < estimates[0] < "0:03:00 left"
 
 
 @pytest.mark.parametrize("written", [0, 1])

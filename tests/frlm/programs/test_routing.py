@@ -22,6 +22,8 @@ COLUMNS = ["sale_id", "city", "amount"]
         ("How many rows are there?", COLUMNS, "compute"),
         ("Which cities have the highest sales?", COLUMNS, "compute"),
         ("What share of sales are open?", COLUMNS, "compute"),
+        ("What are the column names?", COLUMNS, "compute"),
+        ("What topics come up most?", COLUMNS, "themes"),
         ("What is the maximum upload size?", COLUMNS, "qa"),
         ("How many days does a refund take?", COLUMNS, "qa"),
         ("How many people live in Oslo?", [], "qa"),
