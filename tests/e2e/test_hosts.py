@@ -79,7 +79,7 @@ def test_a_program_answers_the_same_when_hosted_and_outlives_its_host(machine):
 def test_a_node_that_may_not_or_cannot_host_says_so(machine):
     machine.conductor()
     untrusted = machine("worker", machine.invite(), "--sandbox", "process")
-    assert untrusted.returncode == 1
+    assert untrusted.returncode == 2
     assert "frlm invite --trusted" in untrusted.stderr
     for role in ("worker", "validator"):
         code = machine.invite("--role", role, "--trusted")

@@ -33,7 +33,7 @@ def test_a_fleet_shares_a_batch_and_outlives_a_worker(machine):
         stranger = replace(InviteCode.decode(code), secret=bytes(16)).encode()
         for refused, why in ((stranger, "does not know"), (code, "used up")):
             done = machine("worker", refused, "--model", one.spec())
-            assert done.returncode == 1
+            assert done.returncode == 2
             assert why in done.stderr
         assert {w["name"]: w["completed"] for w in machine.json("status")["workers"]} == shares
 
