@@ -1,6 +1,7 @@
 """Bad messages from nodes that were let in. Each is refused, and the conductor goes on serving."""
 
 from contextlib import asynccontextmanager, suppress
+from itertools import chain, repeat
 from random import Random
 
 import msgspec
@@ -203,12 +204,13 @@ async def test_nonsense_from_a_client_leaves_the_conductor_serving(league):
 async def test_nonsense_from_a_sandbox_ends_only_its_own_run(league):
     """A trusted worker hosts the sessions here, and speaks in its sandboxes' place."""
     frames = map(encode, nonsense(sessions.FromSandbox, 150, 3))
+    counts = chain([0], repeat(5))  # so that one session is sure to hear the last word
 
     async def host(channel):
         while True:
             for message in await channel.receive():
                 if isinstance(message, work.StartSession):
-                    for _, frame in zip(range(5), frames, strict=False):
+                    for _, frame in zip(range(next(counts)), frames, strict=False):
                         channel.post(work.SessionFrame(message.session, frame))
                     channel.post(work.EndSession(message.session, "no more to say"))
 

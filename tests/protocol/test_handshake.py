@@ -3,7 +3,14 @@ import random
 import msgpack
 import pytest
 
-from frlm_protocol.errors import LinkClosed, PeerError, ProtocolError, Refused, UsageError
+from frlm_protocol.errors import (
+    LinkClosed,
+    PeerError,
+    ProtocolError,
+    Refused,
+    UsageError,
+    WrongVersion,
+)
 from frlm_protocol.handshake import Hello, accept, greet
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.memory import memory_links
@@ -89,7 +96,7 @@ async def test_a_replayed_proof_is_refused(at):
 )
 async def test_a_version_mismatch_says_what_to_upgrade(at, words):
     node, _ = await shake(setting(at, version=9))
-    assert type(node) is Refused
+    assert type(node) is WrongVersion
     assert words in str(node)
 
 

@@ -137,8 +137,9 @@ class RunParts:
     ) -> Failure | None:
         """Passes on the limits' word on a LIVE step, and keeps what a replay needs of it."""
         is_new = self.replay.admitted(step, path, refusal)
-        # Or else a replay would find there the result that this run set aside.
-        if refusal and (is_new or key in self.superseded):
+        # Children start in no set order, so the first one's refusal cannot answer for the rest.
+        # And under a superseded key, a replay would find the result that this run set aside.
+        if refusal and (is_new or step is Step.CHILD or key in self.superseded):
             self.recorder.refused(parent, key, refusal)
         return refusal
 

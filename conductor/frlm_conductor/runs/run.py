@@ -74,7 +74,7 @@ class Run:
         )
         if stored:
             self.parts.state.gaps += [gap for gap in stored.gaps if gap.why.startswith(SUSPECT)]
-            self.parts.state.stopped_by = stored.stopped_by
+            self.parts.state.stopped_by, self.parts.state.cached = stored.stopped_by, stored.cached
         self.first_span_id = recording.last_id + 1 if recording else 1
         self._trace = Trace(entry.run, entry.number, self._journal, self.first_span_id)
 

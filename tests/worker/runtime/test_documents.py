@@ -57,4 +57,4 @@ def test_a_citation_narrows_to_its_quote(conductor):
         Source("a.txt", (1, 3)),
         Source("a.txt", (2, 3), None, "two  fish\nred"),
     )
-    assert "TypeError" in conductor.run("cite(first.strip())").error
+    assert "TypeError" in conductor.run("cite(3)").error

@@ -151,6 +151,6 @@ def test_lazy_chunks_are_read_on_demand_and_asked_in_waves(connect, huge):
 
 
 def test_a_quote_is_cited_on_its_own_page():
-    sources, listed = Sources(), [Document("a.pdf", 13, pages=(0, 9))]
+    sources, listed = Sources(documents=None), [Document("a.pdf", 13, pages=(0, 9))]
     sources.add(Fragment("éééé\nlast", "0:0-13", "a.pdf", (1, 2), 1), "last", listed)
     assert sources.all() == (Source("a.pdf", (2, 2), 2, "last"),)
