@@ -132,7 +132,7 @@ def labelled(data):
     yield "SST-2", "What is the sentiment of this film review?", sst
     names = {"ABBR": "abbreviation", "DESC": "description", "ENTY": "entity", "HUM": "person"}
     names |= {"LOC": "location", "NUM": "number"}
-    trec = [(names[line.split(":")[0]], line.split(" ", 1)[1]) for line in lines("trec/*test*")]
+    trec = [(names[line.split(":")[0]], line.split(" ", 1)[1]) for line in lines("trec/TREC_10*")]
     yield "TREC", "What kind of answer does this question ask for?", trec
 
 

@@ -328,3 +328,16 @@ def test_the_real_name_models_from_the_command_line(machine):
     assert result["answer"].startswith(NOTE)
     assert leaked(repr(server.requests).encode()) == []
     assert machine.json("trace", "verify", result["run"])["intact"]
+
+
+async def test_calls_that_are_asked_ahead_are_masked(tmp_path, wire):
+    source = """
+        said = []
+        for n in range(12):
+            said.append(llm_query(f"{n} Okafor"))
+        FINAL(said)
+    """
+    async with open_league(tmp_path) as league:
+        await league.worker("a", echo, slots=8)
+        result = await league.run(source, mask=True, look_ahead=True)
+    assert (result.answer, leaked(wire[0])) == ([f"{n} Okafor" for n in range(12)], [])
