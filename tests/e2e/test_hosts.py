@@ -5,6 +5,7 @@ import socket
 from collections import Counter
 
 import pytest
+import trio
 
 from frlm_protocol.invites import InviteCode
 from frlm_traces.spans import Spans
@@ -99,3 +100,22 @@ def test_a_relay_invite_is_refused_before_anything_is_dialled(machine):
     done = machine("worker", code.encode(), "--sandbox", "process")
     assert done.returncode == 2
     assert "--via direct" in done.stderr
+
+
+@pytest.mark.slow
+def test_look_ahead_works_in_an_invited_workers_sandboxes(machine):
+    async def script(got):
+        while not any(each.prompt == "hay 2" for each in server.requests):
+            await trio.sleep(0.01)
+        return got.prompt
+
+    program = machine.write("p.py", "FINAL([llm_query(f'{files[n]} {n[0]}') for n in files])")
+    notes = [machine.write(f"{n}.txt", "hay") for n in range(3)]
+    with model_server(script) as server:
+        conductor = machine.conductor("--model", server.spec())
+        host(machine, "first", "process")
+        conductor.wait_for("first joined with no model")
+        result = machine.json("run", program, *notes, "--look-ahead")
+    assert result["answer"] == ["hay 0", "hay 1", "hay 2"]
+    starts = [figures for name, figures in events(machine) if name == "Env.Start"]
+    assert [each["frlm.worker.name"] for each in starts] == ["first", "first"]

@@ -44,6 +44,7 @@ _KINDS = {
 }
 _KIND_NAMES = ["absent", "other", *_KINDS.values()]
 _KIND_OF = {name: _KIND_NAMES.index(kind) for name, kind in _KINDS.items()}
+_KIND_OF["SubQuery.Ahead"] = _KIND_OF["SubQuery.Submit"]
 _LABELS = {_KIND_OF["Run.Init"]: "query", _KIND_OF["Env.SetContext"]: "key"}
 
 # The widest first, so that each column starts at a multiple of its own width.
@@ -73,7 +74,7 @@ class Flag(IntFlag):
     cached = 2
     stopped = 4  # by the run, its user or a limit, through no fault of a worker's
     repeated = 8  # a cell that a resumed run ran again, wholly from the journal
-    placed = 16  # it has a journal key, unlike a search's own call or one asked ahead in vain
+    placed = 16  # it has a journal key, unlike a search's own call or one asked ahead
 
 
 class _Figures(Struct, gc=False):

@@ -23,7 +23,8 @@ _LINKS = re.compile(r'<link rel="stylesheet".*?</script>', re.DOTALL)
 _STEPS = (
     "SELECT key, count(*) OVER () FROM spans WHERE key > ? AND key < ? "
     "AND name NOT IN ('SubQuery.Execute', 'Env.Emit') AND name NOT LIKE 'Verify.%' "
-    "ORDER BY name = 'Receipt.Emit', name = 'SubQuery.Submit', error IS NULL, key LIMIT ?"
+    "ORDER BY name = 'Receipt.Emit', name IN ('SubQuery.Submit', 'SubQuery.Ahead'), "
+    "error IS NULL, key LIMIT ?"
 )
 
 

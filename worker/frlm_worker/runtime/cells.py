@@ -150,6 +150,8 @@ class Cells:
         if _may_read_context(codes, source):
             predefined["context"] = session.context
         vars(module).update(__builtins__=predefined, __file__=path)
+        if session.tracker:
+            session.tracker.add_module(vars(module))
         exec(codes[0], vars(module))
 
     def _see_to_files(self) -> None:

@@ -151,7 +151,8 @@ class LookAhead:
         run = self._run
         if guess := cell.asking.guesses.waiting.get(key):
             if guess.ahead and isinstance(value := guess.ahead.value, Answer):
-                return sessions.Result(0, _AFTER_ALL, value.text, value.provenance.worker)
+                worker = value.provenance.worker
+                return sessions.Result(0, _AFTER_ALL, value.text, worker, value.confidence)
             return None
         if cell.reach.has_sent(key) or not self._is_worth_asking(step, key):
             return None

@@ -232,3 +232,19 @@ async def test_generated_programs_give_the_same_with_it_as_without(local, seeds)
                 events = (e[0] for span in spans_of(local, early.run) for e in span.events)
                 claims += sum(name == "SubQuery.Claim" for name in events)
     assert claims or len(seeds) < 10
+
+
+async def test_a_folders_modules_are_looked_ahead_in_too(local, server):
+    (folder := local.folder / "program").mkdir()
+    (folder / "main.py").write_text("import counting\nFINAL(counting.count())")
+    (folder / "counting.py").write_text(
+        "hits = 0\n"
+        "def hit():\n    global hits\n    hits += 1\n"
+        "def count():\n"
+        "    for x in 'abc':\n        if llm_query(x):\n            hit()\n"
+        "    return llm_query(f'{hits}')"
+    )
+    holding(server, {"a": "c"})
+    async with local.connect() as client:
+        result = await client.run(folder, model=server.spec(), look_ahead=True)
+    assert (result.answer, sorted(prompts(server))) == ("3", ["3", "a", "b", "c"])

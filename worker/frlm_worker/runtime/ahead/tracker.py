@@ -1,13 +1,15 @@
 """What a rewritten program calls, to keep track of what is unknown. See `rewriting`."""
 
-import ast
 import builtins
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from frlm_worker.runtime.ahead.effects import Effects, holders
+from frlm_worker.runtime.ahead.effects import Effects, holders, name_of
 from frlm_worker.runtime.ahead.unknown import UNKNOWN, Needed, is_about_unknown
+from frlm_worker.runtime.modules import is_own_module
 from frlm_worker.runtime.watchdog import CellEnded
 
 NAME = "__ahead__"  # the built-in by which the program reaches it
@@ -24,7 +26,7 @@ class Tracker:
         self.functions: dict[str, Effects] = {}  # the program's own, by name
         self.spoiled: dict[int, object] = {}  # by id, objects that may not be as they should be
         self.needs = 0  # times that an unknown value stopped some code
-        self._namespace = namespace
+        self._namespaces = [namespace]
         self._on_doubt = on_doubt
         self._answers = self._dropped = self._idle_turns = 0
         self._in_doubt = self._maybe_kept = False
@@ -32,7 +34,7 @@ class Tracker:
         self._passed: set[int] = set()  # loops that may have ended early just now
 
     def install(self) -> None:
-        self._namespace["__builtins__"][NAME] = self
+        self._namespaces[0]["__builtins__"][NAME] = self
         setattr(builtins, NAME, self)  # so that a check function is not taken to use a global
 
     def answer(self) -> Any:
@@ -111,29 +113,40 @@ class Tracker:
         for index, holder in enumerate(holders):
             with suppress(Exception, Needed):
                 kind = type(value := holder())
-                is_own = not index and kind.__module__ == "__main__"
+                is_own = not index and _is_programs(kind)
                 if is_own or any(hasattr(kind, name) for name in _OF_A_CONTAINER):
                     self.spoiled[id(value)] = value
 
     def blank(self, owner: Callable[[], object], attribute: str) -> None:
         with suppress(Exception, Needed):
-            if type(value := owner()).__module__ in ("__main__", "types"):
+            if _is_programs(kind := type(value := owner())) or kind is SimpleNamespace:
                 setattr(value, attribute, UNKNOWN)
             else:
                 self.spoil(owner)
 
     def skipped_calls(self, *names: str) -> None:
         """Forgets the globals that these functions, or those that they call, may change."""
-        pending, seen, namespace = list(names), set(names), self._namespace
+        pending, seen = list(names), set(names)
         while pending:
             if effects := self.functions.get(pending.pop()):
-                namespace.update(dict.fromkeys(effects.bound & effects.declared_global, UNKNOWN))
-                for changed in (*effects.changed, *effects.attributes):
-                    match holders(changed):
-                        case [*_, ast.Name(name)] if name not in effects.bound:
-                            self.spoil(lambda name=name: namespace[name])  # type: ignore[misc]
+                self._forget_globals(effects)
                 pending += effects.called - seen
                 seen |= effects.called
+
+    def _forget_globals(self, effects: Effects) -> None:
+        """In each of the program's modules, since a function is known only by its name."""
+        owners = [
+            each[-1] for each in map(holders, [*effects.changed, *effects.attributes]) if each
+        ]
+        changed = {name_of(each) for each in owners} - effects.bound
+        for namespace in self._namespaces:
+            for name in effects.bound & effects.declared_global:
+                namespace[name] = UNKNOWN
+            for name in changed & namespace.keys():
+                self.spoil(partial(namespace.get, name))
+
+    def add_module(self, namespace: dict[str, Any]) -> None:
+        self._namespaces.append(namespace)
 
     def unchanged(self, needs: int) -> None:
         if needs != self.needs:
@@ -168,3 +181,7 @@ class Tracker:
         if not self._in_doubt:
             self._in_doubt = True
             self._on_doubt()
+
+
+def _is_programs(kind: type) -> bool:
+    return kind.__module__ == "__main__" or is_own_module(kind.__module__)
