@@ -4,8 +4,9 @@
 
 The workers are real, each with its own link, and idle. The runs are copies of one real run, shared
 among 50 users and 30 days, each with 20 signed receipts. An opening is timed in the page, from
-a reload until the frame after its content is there. The cost is the conductor's processor time,
-less what it takes with no console open.
+a reload until the frame after its content is there. Its processor time is the browser's and the
+conductor's together, and means more than the clock's on a busy machine. The cost of an open page is
+the conductor's processor time, less the mean of that with no page, just before and just after.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import msgpack
 import psutil
@@ -86,10 +87,30 @@ def join_workers(machine: Machine, count: int, stack: ExitStack) -> None:
         raise SystemExit("some of the workers did not join")
 
 
-def share_of_core(conductor: psutil.Process, page, seconds: float) -> float:
+def share_of_core(conductor: psutil.Process, page, address: str | None, seconds: float) -> float:
+    if address:
+        page.goto(address)
     used_s, began = processor_s(conductor), time.monotonic()
     page.wait_for_timeout(seconds * 1000)
     return (processor_s(conductor) - used_s) / (time.monotonic() - began)
+
+
+def opening(conductor: psutil.Process, page, address: str, selector: str) -> tuple[float, float]:
+    """By the clock, and in processor time."""
+
+    def used_s() -> dict[int, float]:
+        found = {conductor.pid: processor_s(conductor)}
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if "chrom" in child.name():
+                    found[child.pid] = processor_s(child)
+        return found
+
+    page.goto("about:blank")
+    before = used_s()
+    page.goto(address, wait_until="commit")
+    clock_s = page.evaluate(SHOWN, selector)
+    return clock_s, sum(now - before.get(pid, 0) for pid, now in used_s().items())
 
 
 def measure(machine: Machine, workers: int, runs: int, seconds: float) -> None:
@@ -115,9 +136,8 @@ def measure(machine: Machine, workers: int, runs: int, seconds: float) -> None:
             f"adding up the receipts, once after a start: {time.monotonic() - began:.1f} s, "
             f"processor {processor_s(conductor) - used_s:.1f} s"
         )
-        page.goto("about:blank")
-        idle = share_of_core(conductor, page, seconds)
-        print(f"{workers:,} workers, {runs:,} runs. With no console: {idle:.1%} of a core")
+        print(f"{workers:,} workers, {runs:,} runs")
+        idle = [share_of_core(conductor, page, "about:blank", seconds)]
         for screen, selector in {
             "ask": ".composer",
             f"ask/{asked}": ".source",
@@ -129,17 +149,18 @@ def measure(machine: Machine, workers: int, runs: int, seconds: float) -> None:
             "people": "tbody tr",
             "spending": ".days",
         }.items():
-            openings = []
-            for _ in range(OPENINGS):
-                page.goto("about:blank")
-                page.goto(f"{home}#/{screen}", wait_until="commit")
-                openings.append(page.evaluate(SHOWN, selector))
-            cost = share_of_core(conductor, page, seconds) - idle
+            openings = [
+                opening(conductor, page, f"{home}#/{screen}", selector) for _ in range(OPENINGS)
+            ]
+            clock_s, used_s = map(statistics.median, zip(*openings, strict=True))
+            cost = share_of_core(conductor, page, None, seconds)
+            idle.append(share_of_core(conductor, page, "about:blank", seconds))
             print(
-                f"{screen:20} opens in {statistics.median(openings):.2f} s "
-                f"(worst {max(openings):.2f}); open, {cost:+.1%} of a core",
+                f"{screen:20} opens in {clock_s:.2f} s, processor {used_s:.2f} s; "
+                f"open, {cost - statistics.mean(idle[-2:]):+.1%} of a core",
                 flush=True,
             )
+        print(f"with no page: {min(idle):.1%} to {max(idle):.1%} of a core")
         print(f"load average: {psutil.getloadavg()[0]:.1f} on {psutil.cpu_count()} cores")
 
 

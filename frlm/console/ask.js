@@ -14,7 +14,7 @@ const WAYS = [
 ];
 let files;
 
-export async function ask(screen, id) {
+export async function show(screen, id) {
   if (id) return conversation(screen, id);
   files ??= new Files("ask", "PDF, Word, slides, spreadsheets, mail, logs, code and archives");
   const way = select({ "aria-label": "What to do" }, WAYS);

@@ -17,7 +17,7 @@ const WHY = {
 };
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
-export async function machines({ node, signal, session }) {
+export async function show({ node, signal, session }) {
   const isOwner = !session.user;
   let latest,
     offset = 0;

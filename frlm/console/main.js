@@ -1,26 +1,21 @@
 // Signs in, and shows the screen that the address names.
 
 import { load, signIn, signOut } from "./api.js";
-import { ask } from "./ask.js";
-import { machines } from "./machines.js";
 import { empty, failure, fill, h, icon, isAbort, toast } from "./parts.js";
-import { people } from "./people.js";
-import { run } from "./run.js";
-import { runs } from "./runs.js";
 import { signInScreen } from "./sign-in.js";
-import { spending } from "./spending.js";
-import { tables } from "./tables.js";
 import { byId } from "./viewer/dom.js";
 
-// Each is given its node, a signal that says when it is left, the session, and the rest of the path.
+// Each has a module of its name, whose `show` is given its node, a signal that says when it is left
+// and the session, and then the rest of the path.
 const SCREENS = {
-  ask: ["Ask", ask],
-  tables: ["Tables", tables],
-  runs: ["Runs", (screen, id, ...rest) => (id ? run(screen, id, ...rest) : runs(screen))],
-  machines: ["Machines", machines],
-  people: ["People", people],
-  spending: ["Spending", spending],
+  ask: "Ask",
+  tables: "Tables",
+  runs: "Runs",
+  machines: "Machines",
+  people: "People",
+  spending: "Spending",
 };
+const OF_ONE_RUN = { tables: "rows", runs: "run" };
 const THEME = "frlm-theme";
 const HEARTBEAT_MS = 5000;
 const [header, main] = ["header", "main"].map((tag) => document.querySelector(tag));
@@ -42,12 +37,17 @@ async function route(event) {
     return enter(code).catch(showSignIn);
   }
   try {
-    session = await load("/session", {}, signal);
     const [name, ...rest] = (location.hash.slice(2) || "ask").split("/");
-    const [title, show] = Object.hasOwn(SCREENS, name) ? SCREENS[name] : ["Not found", notFound];
+    const title = Object.hasOwn(SCREENS, name) ? SCREENS[name] : null;
+    const file = `./${(rest[0] && OF_ONE_RUN[name]) || name}.js`;
+    const loading = title ? import(file).catch(() => null) : { show: notFound };
+    session = await load("/session", {}, signal);
+    // A browser remembers that a module failed to load, as one does while the conductor is away.
+    const { show } = (await loading) ?? (await import(`${file}?${Date.now()}`));
+    signal.throwIfAborted();
     const node = h("div.screen");
     drawHeader(name);
-    document.title = `${title} · frlm`;
+    document.title = `${title ?? "Not found"} · frlm`;
     fill(main, node);
     if (event) main.focus({ preventScroll: true });
     scrollTo(0, 0);
@@ -73,7 +73,7 @@ const notFound = ({ node }) => fill(node, missing("page"));
 function drawHeader(current) {
   header.hidden = false;
   fill(byId("who"), session.user?.name ?? "Owner");
-  const link = ([name, [title]]) =>
+  const link = ([name, title]) =>
     h(
       "a",
       { href: `#/${name}`, "aria-current": name === current ? "page" : undefined },
@@ -119,6 +119,7 @@ fill(byId("sign-out"), icon("out")).onclick = () =>
   );
 byId("skip").onclick = () => main.focus();
 matchMedia("(prefers-color-scheme: dark)").onchange = drawTheme;
+addEventListener("storage", drawTheme);
 addEventListener("hashchange", route);
 addEventListener("signed-out", () => showSignIn());
 addEventListener("unhandledrejection", (event) => isAbort(event.reason) && event.preventDefault());

@@ -9,7 +9,7 @@ const { button, field, fill, h, meter, unseen } = parts;
 const POLL_MS = 5000;
 const PAGE_USERS = 50;
 
-export async function people({ node, signal, session }) {
+export async function show({ node, signal, session }) {
   const isOwner = !session.user;
   const body = h("div.stack");
   let latest = [],

@@ -10,7 +10,7 @@ const { bars, button, fill, h, heading, note, unseen } = parts;
 const PAGE_ROWS = 50;
 const MAX_BARS = 30;
 
-export async function rows(screen, id) {
+export async function show(screen, id) {
   const { node, signal } = screen;
   const first = await load(`/runs/${id}/details`, {}, signal);
   const { run, query, program, files, file_count } = first;
@@ -19,7 +19,7 @@ export async function rows(screen, id) {
   const fresh = () => h("a.plain", { href: "#/tables" }, "New table");
   fill(node, heading(query || program, about, fresh()), first.status === "running" && progress);
   const details = await follow(progress, run, signal);
-  const warnings = caveats(details, () => rows(screen, id));
+  const warnings = caveats(details, () => show(screen, id));
   if (!details.result) return fill(node, heading(query, about, fresh()), warnings, totals(details));
 
   const asked = { search: "", label: undefined, sort: "", descending: false, offset: 0 };

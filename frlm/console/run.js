@@ -8,7 +8,7 @@ import { moment } from "./words.js";
 
 const POLL_MS = 2000;
 
-export async function run({ node, signal }, id, rival) {
+export async function show({ node, signal }, id, rival) {
   const top = h("div");
   const frame = h("iframe", { title: "The run in the viewer" });
   const matchTheme = () => {

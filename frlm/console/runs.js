@@ -27,7 +27,7 @@ export const deleteRuns = (ids) =>
     },
   );
 
-export async function runs({ node, signal, session }) {
+export async function show({ node, signal, session }) {
   const pages = [undefined]; // the `before` of each page up to this one
   const chosen = new Set();
   const refilter = () => turn(() => pages.splice(1));

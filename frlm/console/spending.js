@@ -12,7 +12,7 @@ const dayName = new Intl.DateTimeFormat(undefined, {
   timeZone: "UTC",
 });
 
-export async function spending({ node, signal, session }) {
+export async function show({ node, signal, session }) {
   const periods = [30, 7, 90].map((days) => [days, `Last ${days} days`]);
   const period = select({ "aria-label": "Period", onchange: () => watcher.now() }, periods);
   const body = h("div.stack");

@@ -4,7 +4,6 @@ import { load } from "./api.js";
 import { Files } from "./files.js";
 import { TABLE_PROGRAMS } from "./outcome.js";
 import { button, field, fill, form, h, heading, icon, select, tick } from "./parts.js";
-import { rows } from "./rows.js";
 import { noModel, start } from "./starting.js";
 import { moment } from "./words.js";
 
@@ -16,8 +15,7 @@ const TYPES = [
 ];
 let files;
 
-export async function tables(screen, id) {
-  if (id) return rows(screen, id);
+export async function show(screen) {
   files ??= new Files(
     "tables",
     "A spreadsheet or CSV file to label, or documents to fill a table from",
