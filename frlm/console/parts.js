@@ -197,10 +197,10 @@ export function meter(share, tone = "busy") {
 export function bars(items, { chosen, onChoose } = {}) {
   const most = Math.max(...items.map((each) => each.amount));
   const total = items.reduce((sum, each) => sum + each.amount, 0);
-  const row = ({ name, shown = name, amount, text = whole(amount) }) => {
+  const row = ({ name, shown = name, tone, amount, text = whole(amount) }) => {
     const parts = [
       h("span.name", { dir: "auto" }, shown),
-      meter(amount / most),
+      meter(amount / most, tone),
       h("span.figure", text),
       h("span.figure.quiet", total ? percent(amount / total) : ""),
     ];

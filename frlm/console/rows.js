@@ -9,6 +9,7 @@ import { percent, plural, whole } from "./words.js";
 const { bars, button, fill, h, heading, note, unseen } = parts;
 const PAGE_ROWS = 50;
 const MAX_BARS = 30;
+const UNSURE = null; // in the place of a label
 
 export async function show(screen, id) {
   const { node, signal } = screen;
@@ -35,8 +36,7 @@ export async function show(screen, id) {
     return page;
   };
   const correct = async (row, column, value) => {
-    const given = Object.hasOwn(row.was, column) ? row.was[column] : row.cells[column];
-    const body = { row: row.number, column, value: value === (given ?? "") ? null : value };
+    const body = { row: row.number, column, value };
     await call("PUT", `/runs/${run}/corrections`, { body }).catch((error) =>
       parts.dialog("The correction was not saved", parts.failure(error)),
     );
@@ -50,10 +50,16 @@ export async function show(screen, id) {
   };
 
   function draw(page) {
-    const { counts, matching, corrected, total } = page;
+    const { counts, unsure, matching, corrected, total } = page;
     const ranked = Object.entries(counts).sort((a, b) => b[1] - a[1]);
     const items = ranked.map(([name, amount]) => ({ name, amount, shown: name || "No label" }));
-    const onChoose = (name) => change({ label: name === asked.label ? undefined : name });
+    if (unsure) items.unshift({ name: UNSURE, amount: unsure, shown: "Unsure", tone: "warn" });
+    const chosen = asked.unsure ? UNSURE : asked.label;
+    const onChoose = (name) =>
+      change({
+        label: name === chosen || name === UNSURE ? undefined : name,
+        unsure: name !== chosen && name === UNSURE,
+      });
     const canLearn = program === "classify.py" && (corrected || details.result.sample);
     const more = items.length - MAX_BARS;
     fill(
@@ -62,9 +68,9 @@ export async function show(screen, id) {
         h(
           "section.card.padded.stack.tight",
           h("div.bar", h("h2", plural(total, "row")), h("span.quiet", "Choose a label to filter")),
-          bars(items.slice(0, MAX_BARS), { chosen: asked.label, onChoose }),
+          bars(items.slice(0, MAX_BARS), { chosen, onChoose }),
           more > 0 && h("p.quiet", `And ${plural(more, "rarer label")}.`),
-          doubts(details.result.answer),
+          doubts(details.result.answer, page),
         ),
     );
     const verb = corrected ? "Run again with the corrections" : "Run on every row";
@@ -72,7 +78,7 @@ export async function show(screen, id) {
       teach,
       h(
         "div.buttons",
-        corrected > 0 && h("span.quiet", `${plural(corrected, "row")} corrected`),
+        corrected > 0 && h("span.quiet", `${plural(corrected, "row")} checked by you`),
         canLearn && button(verb, again, { kind: "primary", key: "again" }),
       ),
     );
@@ -112,26 +118,27 @@ export async function show(screen, id) {
 }
 
 /** What the labelling program said of its own labels. */
-function doubts(totalsGiven) {
-  const { to_label, unsure, expected_accuracy, accuracy } = totalsGiven ?? {};
-  if (to_label?.length)
+function doubts(totalsGiven, { unsure, confidence_column }) {
+  const { counts, expected_accuracy, accuracy } = totalsGiven ?? {};
+  if (counts === null)
     return note(
       "warn",
-      "The model cannot tell these labels apart yet, so do not rely on the counts. " +
-        "Search for “to label”, give those rows their labels, and run again.",
+      "The model cannot tell these labels apart yet. " +
+        "Correct or confirm about 15 rows of each label, and run again.",
     );
   const lines = [
     typeof accuracy === "number" && `${percent(accuracy)} agree with the labels that you had.`,
-    typeof expected_accuracy === "number" && `About ${percent(expected_accuracy)} should be right.`,
-    unsure > 0 &&
-      `The model is unsure of ${plural(unsure, "row")}; sort by confidence to see them.`,
+    typeof expected_accuracy === "number" &&
+      `About ${percent(expected_accuracy)} of the counted rows should be right.`,
+    unsure > 0 && "Correct or confirm some unsure rows, and the next run learns from them.",
+    !confidence_column && "This model does not say how sure it is of a row.",
   ].filter(Boolean);
   return lines.length > 0 && h("p.quiet", lines.join(" "));
 }
 
 function columnsOf(page, asked, change, correct) {
   const { label_column, confidence_column, status_column, editable } = page;
-  const front = [...editable, confidence_column].filter(Boolean);
+  const front = [...editable, confidence_column, label_column && status_column].filter(Boolean);
   const names = [...front, ...page.columns.filter((name) => !front.includes(name))];
   if (!label_column && names.includes("file"))
     names.unshift(...names.splice(names.indexOf("file"), 1));
@@ -147,20 +154,35 @@ function columnsOf(page, asked, change, correct) {
         : undefined,
       onchange: () => correct(row, name, control.value),
     };
-    const given = (Object.hasOwn(row.was, name) ? row.was[name] : text) || "";
-    const choices = [...(given ? [] : [["", "No label"]]), ...labels.map((each) => [each])];
+    const choices = [...(text ? [] : [["", "No label"]]), ...labels.map((each) => [each])];
     const control =
       name === label_column ? parts.select(properties, choices) : h("input", properties);
     control.value = text;
     return control;
+  };
+  const status = (row, text) => {
+    const step = (label, act) =>
+      button(label, act, {
+        kind: "small",
+        name: `${label} row ${row.number + 1}`,
+        key: `${row.number} status`,
+      });
+    const undo = async () => {
+      for (const name of Object.keys(row.was)) await correct(row, name, null);
+    };
+    const confirm = () => correct(row, label_column, row.cells[label_column]);
+    return h(
+      "span.gauge",
+      h(Object.keys(row.was).length ? "span.changed" : "span.doubtful", text),
+      row.is_corrected ? step("Undo", undo) : text === "unsure" && step("Confirm", confirm),
+    );
   };
   const cell = (name) => (row) => {
     const value = row.cells[name] ?? "";
     if (editable.includes(name)) return editor(row, name, String(value));
     if (name === confidence_column && typeof value === "number")
       return h("span.gauge", parts.meter(value, value < 0.7 ? "warn" : "good"), percent(value));
-    if (name === status_column && value !== "ok")
-      return h(value === "corrected" ? "span.changed" : "span.doubtful", String(value));
+    if (name === status_column && value !== "ok") return status(row, String(value));
     return h("div.cell", { dir: "auto", title: String(value) }, String(value));
   };
   const column = (name) => {

@@ -14,9 +14,14 @@ export async function show({ node, signal }, id, rival) {
   const matchTheme = () => {
     const root = frame.contentDocument?.documentElement;
     if (root) root.dataset.theme = document.documentElement.dataset.theme;
-    frame.contentWindow?.dispatchEvent(new Event("resize"));
   };
-  frame.onload = matchTheme;
+  frame.onload = () => {
+    // This page has the title and the theme's switch already.
+    const inside = (selector) => frame.contentDocument?.querySelector(selector);
+    inside("footer")?.append(inside("#show-help"));
+    inside("header")?.toggleAttribute("hidden", true);
+    matchTheme();
+  };
   addEventListener("theme", matchTheme, { signal });
 
   const draw = (details) => {

@@ -115,7 +115,7 @@ async def details(request: Request, caller: Caller) -> Response:
             labels=arguments.labels,
             column=arguments.column,
             fields=(arguments.schema or {}).get("properties"),
-            examples=len(getattr(arguments, "examples", None) or ()),
+            examples=len(arguments.examples or ()),
             max_cost=spec.options.max_cost,
             progress=Progress.of(news) if news and not result else None,
             result=result_of(result) if result else None,

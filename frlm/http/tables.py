@@ -17,16 +17,10 @@ from frlm.http.callers import Caller
 from frlm.http.history import download
 from frlm.http.replies import Problem, invalid, reply
 from frlm.tables import formats
-from frlm.tables.corrected import (
-    Roles,
-    Row,
-    as_examples,
-    corrected_lines,
-    roles_of,
-    with_corrections,
-)
+from frlm.tables.corrected import Corrector, Roles, Row, roles_of
 from frlm.tables.originals import Originals
 from frlm_protocol.errors import StorageError
+from frlm_protocol.runs import RunSpec
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.corrections import correct, read_corrections
 from frlm_traces.emitted import Emitted
@@ -40,6 +34,7 @@ MAX_CELL_CHARS = 2000
 class TableFilter(Struct):
     search: str = ""
     label: str | None = None
+    unsure: bool = False
     sort: Annotated[str, Meta(description="A column")] = ""
     descending: bool = False
     offset: Annotated[int, Meta(ge=0)] = 0
@@ -52,10 +47,14 @@ class TableRow(Struct):
     number: int
     cells: dict[str, Any]
     was: dict[str, Any]
+    is_corrected: bool  # in this run, and not by one of its examples
 
 
 class TablePage(Struct):
-    """`counts` are by label, corrections included. If `is_cut`, only a download has every row."""
+    """`counts` are by label, with corrections and without `unsure` rows.
+
+    If `is_cut`, only a download has every row.
+    """
 
     columns: list[str]
     label_column: str | None
@@ -63,6 +62,7 @@ class TablePage(Struct):
     status_column: str | None
     editable: tuple[str, ...]
     counts: dict[str, int]
+    unsure: int
     total: int
     corrected: int
     matching: int
@@ -80,6 +80,7 @@ class Correction(Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class _Table:
+    spec: RunSpec
     rows: list[Row]
     columns: list[str]
     roles: Roles
@@ -134,9 +135,9 @@ async def as_xlsx(request: Request, caller: Caller) -> Response:
 
 
 def examples_of(store: Store, entry: Entry) -> list[tuple[str, str]]:
-    spec, roles = Catalog(store).spec(entry.run), _table(store, entry.run, entry.ended).roles
-    lines = Emitted(store, entry.number).rows()
-    return as_examples(lines, read_corrections(store, entry.number), spec, roles)
+    table = _table(store, entry.run, entry.ended)
+    corrected = read_corrections(store, entry.number)
+    return Corrector(table.spec, table.roles, corrected).examples(table.rows)
 
 
 def _ended(request: Request, caller: Caller) -> Entry:
@@ -150,8 +151,10 @@ def _ended(request: Request, caller: Caller) -> Entry:
 def _whole(store: Store, entry: Entry) -> tuple[list[str], Iterator[bytes]]:
     lines = Emitted(store, entry.number).rows
     columns = list(dict.fromkeys(name for line in lines() for name in json.loads(line)))
-    roles = roles_of(Catalog(store).spec(entry.run), columns)
-    return columns, corrected_lines(lines(), read_corrections(store, entry.number), roles)
+    spec = Catalog(store).spec(entry.run)
+    corrector = Corrector(spec, roles_of(spec, columns), read_corrections(store, entry.number))
+    rows = (corrector.apply(number, json.loads(line)) for number, line in enumerate(lines()))
+    return columns, (json.dumps(row).encode() for row in rows)
 
 
 @lru_cache(maxsize=2)
@@ -169,21 +172,26 @@ def _table(store: Store, run: str, ended: float | None) -> _Table:
     roles = roles_of(spec, columns)
     labels: list[str] = []
     if roles.label:
-        examples = (label for _, label in getattr(spec.arguments, "examples", None) or ())
+        examples = (label for _, label in spec.arguments.examples or ())
         given = (_text(row.get(roles.label)) for row in rows)
         labels = [*filter(None, dict.fromkeys([*(spec.arguments.labels or examples), *given]))]
-    return _Table(rows, columns, roles, labels, is_cut)
+    return _Table(spec, rows, columns, roles, labels, is_cut)
 
 
 def _page(store: Store, entry: Entry, asked: TableFilter) -> TablePage:
     table, corrected = _table(store, entry.run, entry.ended), read_corrections(store, entry.number)
     roles, label = table.roles, table.roles.label or ""
-    rows = [with_corrections(row, corrected.get(n), roles) for n, row in enumerate(table.rows)]
-    counts = Counter(dict.fromkeys(table.labels, 0))
-    counts.update(_text(row.get(label)) for row in rows if label)
+    corrector = Corrector(table.spec, roles, corrected)
+    rows = [corrector.apply(number, row) for number, row in enumerate(table.rows)]
+    # As the program counts them: None stands for a row of which the model is unsure.
+    kinds = [
+        None if row.get(roles.status or "") == "unsure" else _text(row.get(label)) for row in rows
+    ]
+    counts = Counter[str | None](dict.fromkeys(table.labels, 0))
+    counts.update(kinds if label else ())
     numbers = list(range(len(rows)))
-    if asked.label is not None:
-        numbers = [n for n in numbers if _text(rows[n].get(label)) == asked.label]
+    if asked.unsure or asked.label is not None:
+        numbers = [n for n in numbers if kinds[n] == (None if asked.unsure else asked.label)]
     if needle := asked.search.strip().casefold():
         numbers = [
             n for n in numbers if needle in "\n".join(map(_text, rows[n].values())).casefold()
@@ -196,7 +204,8 @@ def _page(store: Store, entry: Entry, asked: TableFilter) -> TablePage:
         TableRow(
             n,
             {name: _cut(value) for name, value in rows[n].items()},
-            {name: _cut(table.rows[n].get(name)) for name in corrected.get(n, ())},
+            {name: _cut(table.rows[n].get(name)) for name in corrector.values(n, table.rows[n])},
+            n in corrected,
         )
         for n in numbers[asked.offset : asked.offset + asked.limit]
     ]
@@ -206,7 +215,8 @@ def _page(store: Store, entry: Entry, asked: TableFilter) -> TablePage:
         roles.confidence,
         roles.status,
         roles.editable,
-        dict(counts),
+        {name: count for name, count in counts.items() if name is not None},
+        counts[None],
         len(rows),
         len(corrected),
         len(numbers),

@@ -1,12 +1,12 @@
 """A run's rows with its user's corrections in place, and those corrections as examples."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from frlm_protocol.runs import RunSpec
 from frlm_traces.corrections import Corrected
+from frlm_worker.runtime.operators.items import text_of
 
 Row = dict[str, Any]
 _LABEL_COLUMNS = {"classify.py": "label", "themes.py": "theme"}
@@ -47,33 +47,41 @@ def roles_of(spec: RunSpec, columns: list[str]) -> Roles:
     return Roles(label, added("confidence"), added("status"), added("by"), (label,), inputs)
 
 
-def with_corrections(row: Row, values: dict[str, str] | None, roles: Roles) -> Row:
-    """The model's confidence is not that of a label which a person gave."""
-    if not values:
-        return row
-    marks = {roles.status: "corrected", roles.by: "user", roles.confidence: None}
-    return row | values | {name: mark for name, mark in marks.items() if name}
+class Corrector:
+    """A row whose text is one of the run's examples has that label, so a correction lasts."""
 
+    def __init__(self, spec: RunSpec, roles: Roles, corrected: Corrected) -> None:
+        self._roles = roles
+        self._corrected = corrected
+        self._examples = dict(spec.arguments.examples or ()) if roles.label else {}
+        names = [spec.arguments.column] if spec.arguments.column else roles.inputs
+        self._read = [name for name in names if name != spec.arguments.gold]
 
-def corrected_lines(lines: Iterator[bytes], corrected: Corrected, roles: Roles) -> Iterator[bytes]:
-    for number, line in enumerate(lines):
-        if values := corrected.get(number):
-            yield json.dumps(with_corrections(json.loads(line), values, roles)).encode()
-        else:
-            yield line
+    def values(self, number: int, row: Row) -> dict[str, str]:
+        """Those that the user has given for the row."""
+        if own := self._corrected.get(number):
+            return own
+        if self._examples and (label := self._examples.get(self._text(row))):
+            return {self._roles.label or "": label}
+        return {}
 
+    def apply(self, number: int, row: Row) -> Row:
+        """The model's confidence is not that of a label which a person gave."""
+        if not (values := self.values(number, row)):
+            return row
+        status = "confirmed" if values.items() <= row.items() else "corrected"
+        roles = self._roles
+        marks = {roles.status: status, roles.by: "user", roles.confidence: None}
+        return row | values | {name: mark for name, mark in marks.items() if name}
 
-def as_examples(
-    lines: Iterator[bytes], corrected: Corrected, spec: RunSpec, roles: Roles
-) -> list[tuple[str, str]]:
-    """Those that the run was given, and the text and label of each row that was corrected."""
-    from frlm_worker.runtime.operators.items import text_of
+    def examples(self, rows: Iterable[Row]) -> list[tuple[str, str]]:
+        """Each corrected row's text and label, and then those that the run was given."""
+        found = {
+            self._text(row): label
+            for number, row in enumerate(rows)
+            if (label := self._corrected.get(number, {}).get(self._roles.label or ""))
+        }
+        return [(text, label) for text, label in (found | self._examples | found).items() if text]
 
-    examples = dict(getattr(spec.arguments, "examples", None) or ())
-    read = [spec.arguments.column] if spec.arguments.column else roles.inputs
-    for number, line in enumerate(lines):
-        if label := corrected.get(number, {}).get(roles.label or ""):
-            row = json.loads(line)
-            if text := text_of({n: row.get(n) for n in read if n != spec.arguments.gold}):
-                examples[str(text)] = label
-    return list(examples.items())
+    def _text(self, row: Row) -> str:
+        return str(text_of({name: row.get(name) for name in self._read}) or "")

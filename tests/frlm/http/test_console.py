@@ -17,7 +17,6 @@ from frlm.http.routes import OPERATIONS
 from frlm_conductor.nodes.tokens import create_token, identify
 from frlm_conductor.people import sign_ins
 from frlm_conductor.people.users import add_user
-from frlm_protocol.options import Arguments
 from frlm_traces.receipt_totals import ReceiptTotals
 from frlm_traces.receipts import each_line, pruned_lines, sums
 from tests.support.http import request, until
@@ -216,8 +215,6 @@ async def test_rows_are_sorted_corrected_downloaded_and_learnt_from(front, owner
     sheet = openpyxl.load_workbook(io.BytesIO(await owner("GET", f"/runs/{run}/table.xlsx"))).active
     assert (sheet["B3"].data_type, sheet["C3"].value) == ("s", "billing")
 
-    if "examples" not in Arguments.__struct_fields__:
-        return
     await owner("DELETE", f"/uploads/{upload}")
     again = (await owner.run(**asked, reuses=run, learns_from=run))["run"]
     spec = front.conductor.registry.catalog.spec(again)
