@@ -207,9 +207,9 @@ def _passage(context: Context, index: int, source: Source, around: int) -> Passa
         start, end = (*document.pages, size_bytes)[source.page - 1 : source.page + 1]
     end = max(start, min(end, start + MAX_SOURCE_BYTES))
     if source.quote:
-        text = context.read(index, start, end or min(size_bytes, MAX_SOURCE_BYTES))
+        held = context.read(index, start, end or min(size_bytes, MAX_SOURCE_BYTES))
         words = source.quote.encode(errors="replace").split()
-        if words and (match := re.search(rb"\s+".join(map(re.escape, words)), text)):
+        if words and (match := re.search(rb"\s+".join(map(re.escape, words)), held)):
             start, end = start + match.start(), start + match.end()
     low, high = max(0, start - around), min(size_bytes, end + around)
     before, after = context.read(index, low, start), context.read(index, end, high)

@@ -57,6 +57,15 @@ def visit(page, name):
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
 
 
+def drop(page, path):
+    """As from a file manager, which a script in the page cannot imitate."""
+    box, browser = page.locator(".drop").bounding_box(), page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        event = {"type": kind, "x": box["x"] + 20, "y": box["y"] + 20, "data": data}
+        browser.send("Input.dispatchDragEvent", event)
+
+
 def check(page):
     """No fault of accessibility, and nothing wider than the window, in both themes and widths."""
     for scheme, size in (("dark", PHONE), ("light", WIDE)):
@@ -73,7 +82,7 @@ def test_ask_open_a_source_follow_up_compare_and_delete(page, site):
     assert "code" not in page.url
     for name, text in (DOCUMENTS | {".env": "KEY=1", f"{MARKUP}.txt": MARKUP}).items():
         site.write(f"contracts/{name}", text)
-    page.locator("input[webkitdirectory]").set_input_files(site.folder / "contracts")
+    drop(page, site.folder / "contracts")
     expect(page.locator(".files")).to_contain_text("Read 3 files")
     expect(page.locator(".files")).to_contain_text("contracts/.envSkipped: likely a secret")
     check(page)
@@ -100,7 +109,8 @@ def test_ask_open_a_source_follow_up_compare_and_delete(page, site):
     expect(page.frame_locator("iframe").locator("#difference")).to_contain_text("monthly rent")
     with page.expect_download() as download:
         page.get_by_role("link", name="Export run file").click()
-    assert site("trace", "verify", download.value.path()).returncode == 0
+    with Machine(site.folder / "elsewhere") as other:
+        assert other("trace", "import", download.value.path()).returncode == 0
     check(page)
     press(page, "Delete")
     press(page.get_by_role("dialog"), "Delete")
@@ -141,9 +151,11 @@ def test_a_large_table_is_estimated_cancelled_resumed_corrected_and_run_again(pa
     expect(page.locator(".heading")).to_contain_text("learnt from 1 example")
 
 
-def test_fields_are_filled_in_for_each_document(page):
+def test_fields_are_filled_in_for_each_document(page, site):
     visit(page, "Tables")
-    add_files(page, DOCUMENTS)
+    for name, text in DOCUMENTS.items():
+        site.write(f"two/{name}", text)
+    page.locator("input[webkitdirectory]").set_input_files(site.folder / "two")
     page.get_by_label("Extract fields").check()
     page.get_by_label("Field's name").fill("monthly")
     page.get_by_label("Field's type").select_option("number")
