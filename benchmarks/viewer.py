@@ -57,6 +57,8 @@ async def make_run(folder: Path, calls: int) -> None:
         with league.store.transaction() as db:
             for copy in range(1, calls // REAL_CALLS):
                 db.execute(COPY, {"last": last, "ids": copy * ids, "ns": copy * ns})
+            # The recorded totals are of the real calls alone. Without them the page counts spans.
+            db.execute("UPDATE spans SET payloads = x'80' WHERE name = 'Run.Init'")
 
 
 def processor_s() -> float:
