@@ -24,7 +24,7 @@ export class Fill extends Element {
 
   draw(brush, moment) {
     const { film } = this,
-      { answered, failed, cached, cost, crew, time } = moment;
+      { answered, failed, cached, cost, crew, lastCall } = moment;
     const total = Math.max(answered + failed, film.totals?.asked ?? film.calls.length);
     const dearest = crew.map((load) => load.dearest).sort((a, b) => film.cost[b] - film.cost[a])[0];
     const spent = film.maxCost ? cost / film.maxCost : 0;
@@ -33,7 +33,7 @@ export class Fill extends Element {
         "Answered",
         `${whole(answered)} of ${whole(total)}${failed ? `, ${whole(failed)} failed` : ""}`,
         { done: answered / total, failed: failed / total },
-        film.calls.findLast((id) => film.start[id] <= time),
+        lastCall,
       ],
       [
         "Budget",

@@ -55,11 +55,12 @@ function callsAt(film, time) {
       if (flags[id] & FLAG.cached) [cached, lastHit] = [cached + 1, id];
     }
   }
+  const lastCall = film.calls[asked - 1];
   const recorded = time >= film.duration && film.totals;
   if (recorded) {
     const { cancelled, limit, ...failures } = recorded.unanswered;
     ({ asked, answered, cached } = recorded);
     failed = Object.values(failures).reduce((sum, count) => sum + count, 0);
   }
-  return { asked, queued, answered, failed, cached, lastHit };
+  return { asked, queued, answered, failed, cached, lastCall, lastHit };
 }
