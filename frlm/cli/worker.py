@@ -44,6 +44,12 @@ _ABOVE_ZERO = click.FloatRange(0, min_open=True)
     type=click.IntRange(64),
     help="Only jobs whose prompt and reply fit in this many tokens.",
 )
+@click.option(
+    "--price",
+    "asking",
+    metavar="UNIT=USD,…",
+    help="What you ask. Units: input, output (a million tokens), job, second, megabyte.",
+)
 @click.option("--keep-awake", is_flag=True, help="Hold off sleep while there is work.")
 @click.option(
     "--nip90", is_flag=True, help="Serve other people's NIP-90 requests; CODE is optional."
@@ -62,6 +68,7 @@ def worker(
     hours: str | None,
     max_load: float | None,
     max_job_tokens: int | None,
+    asking: str | None,
     keep_awake: bool,
     nip90: bool,
     relays: tuple[str, ...],
@@ -84,6 +91,7 @@ def worker(
     from frlm.cli.progress import Display
     from frlm.home import Home
     from frlm.nodes.worker import Terms, serve_worker
+    from frlm_conductor.money.prices import parse_asking_price
     from frlm_protocol.errors import UsageError
     from frlm_protocol.invites import InviteCode
     from frlm_worker.models.specs import EMBEDDED, EMBEDDING
@@ -104,7 +112,8 @@ def worker(
         only_idle, only_on_power, None if hours is None else Hours.parse(hours), max_load
     )
     sandboxed = tuple(ToolSpec.parse(tool) for tool in tools if tool != "embedding")
-    terms = Terms(policy, max_job_tokens, sandboxed, keep_awake, listing, kinds)
+    price = None if asking is None else parse_asking_price(asking)
+    terms = Terms(policy, max_job_tokens, sandboxed, keep_awake, listing, kinds, price)
     chosen = settings.resolve(home, given)
     # Serving root turns is a choice to make for this conductor, so no setting makes it.
     chosen = replace(chosen, root=given["root"])

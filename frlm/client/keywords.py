@@ -43,6 +43,7 @@ class Overrides(TypedDict, total=False):
     max_depth: int | None
     max_turns: int | None
     timeout: float | None
+    finish_within: str | None
     query_timeout: float | None
     cell_timeout: float | None
     quorum: float | None

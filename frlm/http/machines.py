@@ -72,7 +72,7 @@ async def listing(request: Request, caller: Caller) -> Response:
         earned = earnings[node.operator, node.name] / NANOS_PER_USD
         machines.append(
             Machine(
-                **asdict(describe_node(node, queued, services.reputations)),
+                **asdict(describe_node(node, queued, services)),
                 role="validator" if node.validator else "worker",
                 trusted=node.trusted,
                 is_drained=node.drained,

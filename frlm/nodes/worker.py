@@ -14,6 +14,7 @@ from frlm.nodes.access import open_access
 from frlm_protocol.errors import UsageError
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.invites import NOT_BY_RELAY, InviteCode, Role, invite_id
+from frlm_protocol.money import Price
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import hash_of
@@ -45,6 +46,7 @@ class Terms:
     keep_awake: bool = False
     listing: "Listing | None" = None  # it serves NIP-90 requests too
     hosts: tuple[str, ...] = ()  # the kinds of sandbox in which it runs programs, best first
+    price: Price | None = None
 
 
 def machine_name() -> str:
@@ -135,7 +137,11 @@ async def serve_worker(
         opening = open_models(options, on_preparing, terms.max_job_tokens)
         models = await stack.enter_async_context(opening)
         hosted = sandboxes if terms.hosts else None
-        agent = key and code and Agent(key, code.conductor, [*models, *tools], hosted)
+        agent = (
+            key
+            and code
+            and Agent(key, code.conductor, [*models, *tools], hosted, price=terms.price)
+        )
         provider = None
         if terms.listing:
             from frlm.nodes.provider import open_provider

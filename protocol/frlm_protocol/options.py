@@ -19,6 +19,7 @@ Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Dollars = Annotated[float, Meta(ge=0, le=10**9)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Texts = tuple[str, ...]
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 # In the order of `--help`. A command takes whole groups, or single options by name.
 Group = Literal[
@@ -111,6 +112,8 @@ class Options(Struct, frozen=True):
         "limits", "N", "Root turns in each session.", http=True)] = 30
     timeout: Annotated[Seconds | None, Flag(
         "limits", "SECONDS", "For the whole run.", http=True)] = None
+    finish_within: Annotated[str | None, Flag("limits", "DURATION",
+        "Spend the least that ends the run in this time, such as 20m or 1h30m.", http=True)] = None
     query_timeout: Annotated[Seconds, Flag(
         "limits", "SECONDS", "For one sub-query, once it has a worker.")] = 300.0
     cell_timeout: Annotated[Seconds, Flag(
@@ -125,6 +128,19 @@ class Options(Struct, frozen=True):
     @property
     def masks(self) -> bool:
         return self.mask or bool(self.mask_terms)
+
+    def finish_within_s(self) -> float | None:
+        if self.finish_within is None:
+            return None
+        text = self.finish_within.lower().replace(" ", "")
+        parts = re.findall(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms]|$)", text)
+        seconds = sum(float(number) * _UNIT_S[unit or "s"] for number, unit in parts)
+        if not seconds or "".join(map("".join, parts)) != text:
+            raise UsageError(
+                f"--finish-within cannot be {self.finish_within!r}: it is a time above 0, "
+                "such as 90s, 20m, 1h30m or 2d"
+            )
+        return seconds
 
     def policy(self) -> Policy:
         match = re.fullmatch(r"([0-9]{1,2})/([0-9]{1,2})", self.agree or "2/3")

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from frlm_protocol.calls import Count, ModelInfo, Name, Outcome, Positive, Reply, Request
 from frlm_protocol.checks import Check
 from frlm_protocol.codec import encode
+from frlm_protocol.money import Price
 
 HEARTBEAT_S = 1.25  # with nothing else to send; three fit in a lease
 MAX_RESULTS_PER_SIGNATURE = 1024
@@ -27,9 +28,8 @@ class Served(Struct, frozen=True):
     info: ModelInfo
     slots: Slots
     root: bool = False  # offered for root turns
-    standby: Annotated[int, Meta(ge=0, le=65_536)] = (
-        0  # jobs that it will hold until a slot is free
-    )
+    standby: Annotated[int, Meta(ge=0, le=65_536)] = 0  # jobs that it holds until a slot is free
+    price: Price | None = None  # what its owner asks
 
 
 class Offer(_Message, tag="Offer"):

@@ -14,6 +14,7 @@ from frlm_protocol.channel import Channel, open_channel
 from frlm_protocol.errors import ProtocolError, Refused
 from frlm_protocol.identity import NodeKey
 from frlm_protocol.links.link import Link
+from frlm_protocol.money import Price
 from frlm_protocol.tasks import background
 from frlm_worker.hosting import Hosting
 from frlm_worker.models.backend import Backend
@@ -50,7 +51,9 @@ class Agent:
         models: Sequence[Model],
         sandboxes: Sandboxes | None,
         perform: Callable[[Backend, work.Assign], Awaitable[Outcome]] = _ask,
+        price: Price | None = None,
     ) -> None:
+        self._price = price
         self._perform = perform
         self._key = key
         self._conductor = conductor
@@ -225,7 +228,7 @@ class Agent:
                 await self._news.wait()
 
     def _offer(self) -> work.Offer:
-        served = tuple(model.served(trio.current_time()) for model in self._models)
+        served = tuple(model.served(trio.current_time(), self._price) for model in self._models)
         return work.Offer(served, self._sandboxes.seats if self._sandboxes else 0, self._paused)
 
     def _sign_some(self) -> work.Results:

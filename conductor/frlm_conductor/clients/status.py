@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+from frlm_conductor.money.ledger import unpriced
+from frlm_conductor.money.prices import parse_prices, price_of, spelt
 from frlm_conductor.people.users import list_users
 from frlm_conductor.runs.registry import RunRegistry
+from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import OWNER, Lane, Route, Worker
 from frlm_conductor.scheduling.routing import condition, trouble
-from frlm_conductor.trust.reputations import Reputations
 from frlm_protocol.control import RunStatus, Status, WorkerStatus
 from frlm_protocol.names import NAMES
 
@@ -15,9 +17,12 @@ def status(registry: RunRegistry, client: str) -> Status:
     """A client sees the shared workers, and only its own runs."""
     nodes = visible_nodes(registry, client)
     queued = registry.services.dispatcher.scheduler.queued()
-    reputations = registry.services.reputations
-    workers = [describe_node(node, queued, reputations) for node in nodes if not node.validator]
-    validators = [describe_node(node, queued, reputations) for node in nodes if node.validator]
+    workers = [
+        describe_node(node, queued, registry.services) for node in nodes if not node.validator
+    ]
+    validators = [
+        describe_node(node, queued, registry.services) for node in nodes if node.validator
+    ]
     runs = []
     for entry in registry.entries(client, unfinished=True):
         if progress := registry.progress(entry):
@@ -45,12 +50,12 @@ def visible_nodes(registry: RunRegistry, client: str) -> list[Worker]:
     ]
 
 
-def describe_node(
-    worker: Worker, queued: Mapping[Route, int], reputations: Reputations
-) -> WorkerStatus:
+def describe_node(worker: Worker, queued: Mapping[Route, int], services: Services) -> WorkerStatus:
     lanes, reputation = _shown(worker), worker.reputation
     rates = reputation.rates()
-    dispute = reputations.objection([worker.operator]) if reputation.disputed_with else None
+    dispute = (
+        services.reputations.objection([worker.operator]) if reputation.disputed_with else None
+    )
     states = [condition(lane) for lane in lanes]
     return WorkerStatus(
         name=worker.name,
@@ -67,7 +72,16 @@ def describe_node(
         or dispute
         or worker.paused
         or next(filter(None, map(trouble, lanes)), None)
-        or ("it gets no new work until its audits are back" if reputation.held_back else None),
+        or ("it gets no new work until its audits are back" if reputation.held_back else None)
+        or _asking(lanes[0], services.prices),
         record={name: round(rates[name], 3) for name in rates if name in reputation.counts},
         queued=sum(n for route, n in queued.items() if any(lane.serves(route) for lane in lanes)),
+    )
+
+
+def _asking(lane: Lane, prices: list[str]) -> str | None:
+    if lane.asking is None:
+        return None
+    return (
+        f"it asks {spelt(lane.asking)}" if price_of(lane, parse_prices(prices)) else unpriced(lane)
     )

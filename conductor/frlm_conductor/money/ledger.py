@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from frlm_conductor.money.prices import spelt
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.jobs import Attempt, Job
 from frlm_protocol.calls import MAX_REPLY_BYTES, Failure, Kind, Outcome, Reply, Usage
@@ -103,6 +104,11 @@ class CallBudget:
         fitting = bisect_left(caps, True, key=lambda cap: bool(_short(job, price, limits, cap)))
         return caps[fitting - 1] if fitting else 0
 
+    def can_pay(self, job: Job, lane: Lane) -> bool:
+        """Whether it could, once every reservation has come back."""
+        price, limits = self._terms(lane)
+        return price is not None and not _exhausted(job, lane, price, limits)
+
     def likely_cost(self, job: Job, lane: Lane) -> int:
         price = self._price(lane) or FREE
         if price is FREE:
@@ -124,9 +130,7 @@ class CallBudget:
             if price is None:
                 why = unpriced(lane)
                 continue
-            least = job.request.max_tokens or MIN_CAP_TOKENS
-            least = min(least, lane.cap_tokens(job.request, job.prompt_tokens))
-            short = _short(job, price, limits, least, count_reserved=False) if limits else ()
+            short = _exhausted(job, lane, price, limits) if limits else ()
             if not short:
                 return None
             empty = empty or short[0]
@@ -179,6 +183,8 @@ class CallBudget:
     def _terms(self, lane: Lane) -> tuple[Price | None, Sequence[SpendingLimit]]:
         """The lane's price and the limits that it draws on. No price: it may not be used."""
         price, limits = self._price(lane), self._limits(lane)
+        if price is None and lane.asking:
+            return None, ()
         if price is None or price is FREE:
             limits = [limit for limit in limits if limit.in_tokens]
         return (price or FREE if limits else price), limits
@@ -194,6 +200,11 @@ class CallBudget:
 
 
 def unpriced(lane: Lane) -> str:
+    if lane.asking:
+        return (
+            f"the worker {lane.worker.name} asks more than the conductor's price for it; to pay "
+            f"that, give the conductor --price {lane.worker.operator}:{spelt(lane.asking)}"
+        )
     if not (worker := lane.worker).trusted:
         return (
             f"the hosted model {lane.info.name} has no price on the untrusted worker "
@@ -236,6 +247,15 @@ def _short(
         if (need := tokens if limit.in_tokens else cost)
         and (not limit.has_room(need) if count_reserved else limit.spent + need > limit.amount)
     ]
+
+
+def _exhausted(
+    job: Job, lane: Lane, price: Price, limits: Sequence[SpendingLimit]
+) -> list[SpendingLimit]:
+    """The limits that have too little left for even a short reply."""
+    least = job.request.max_tokens or MIN_CAP_TOKENS
+    least = min(least, lane.cap_tokens(job.request, job.prompt_tokens))
+    return _short(job, price, limits, least, count_reserved=False)
 
 
 def _believed(attempt: Attempt, outcome: Outcome, reply_bytes: int) -> Usage:

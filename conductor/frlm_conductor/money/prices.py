@@ -1,4 +1,4 @@
-"""Which price holds for a lane. The conductor's owner sets prices; no worker does."""
+"""Which price holds for a lane. The conductor's owner sets it, and a worker may ask for less."""
 
 import re
 from collections.abc import Iterable
@@ -16,6 +16,7 @@ from frlm_protocol.money import FREE, NANOS_PER_USD, Price
 from frlm_protocol.price_list import listed_model
 
 _UNITS = ("input", "output", "cache_read", "cache_write", "job", "second", "megabyte")
+_ASKING_UNITS = ("input", "output", "job", "second", "megabyte")
 _AMOUNT = re.compile(r"\$?(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})", re.ASCII)
 _ANY = ""
 
@@ -44,6 +45,23 @@ def parse_prices(texts: Iterable[str]) -> dict[str, Price]:
     return prices
 
 
+def parse_asking_price(text: str) -> Price:
+    [(who, price)] = parse_prices([text]).items()
+    if who or price.cache_read is not None or price.cache_write is not None:
+        raise UsageError(
+            f"a worker's --price cannot be {text!r}: it is UNIT=USD,... with the units "
+            f"{', '.join(_ASKING_UNITS)}, as in input=0.05,output=0.2"
+        )
+    return price
+
+
+def spelt(asking: Price) -> str:
+    """As --price takes it."""
+    amounts = {unit: amount for unit in _ASKING_UNITS if (amount := getattr(asking, unit))}
+    terms = (f"{unit}={Decimal(amount) / NANOS_PER_USD:f}" for unit, amount in amounts.items())
+    return ",".join(terms) or "job=0"
+
+
 def priced_as(lane: Lane) -> tuple[str, ...]:
     """The names by which --price can mean a lane, narrowest first.
 
@@ -58,7 +76,18 @@ def priced_as(lane: Lane) -> tuple[str, ...]:
 
 
 def price_of(lane: Lane, prices: dict[str, Price]) -> Price | None:
-    """The narrowest rule holds. None for a hosted model that has no price."""
+    """None for a hosted model that has no price, and for a worker that asks too much."""
+    ceiling = _conductors_price(lane, prices)
+    if lane.asking is None:
+        return ceiling
+    asked = {unit: getattr(lane.asking, unit) for unit in _ASKING_UNITS}
+    if not all(0 <= amount <= getattr(ceiling or FREE, unit) for unit, amount in asked.items()):
+        return None
+    return Price(**asked) if any(asked.values()) else FREE
+
+
+def _conductors_price(lane: Lane, prices: dict[str, Price]) -> Price | None:
+    """The narrowest rule holds."""
     info = lane.info
     for who in priced_as(lane):
         if who in prices:

@@ -398,5 +398,6 @@ def _check_inputs(context: Context, result: RunResult) -> None:
 
 def check_options(options: Options) -> None:
     options.policy()
+    options.finish_within_s()
     parse_prices(options.price)
     parse_provider_limits(options.max_provider_cost)

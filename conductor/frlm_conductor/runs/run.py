@@ -15,6 +15,7 @@ from frlm_conductor.runs.replay import Diverged, Mode, Replay, refusals_after
 from frlm_conductor.runs.services import Services
 from frlm_conductor.runs.session import Session, record_ending
 from frlm_conductor.runs.state import SUSPECT, limit_failure
+from frlm_conductor.scheduling.finish_within import FinishWithin
 from frlm_conductor.scheduling.fleet import Route
 from frlm_protocol.control import Progress
 from frlm_protocol.errors import FrlmError, StorageError
@@ -59,6 +60,7 @@ class Run:
         self._concluding = False
         self._last_warnings: tuple[str, ...] = ()
         self._top: Span | None = None  # the span of its top session
+        self._deadline: FinishWithin | None = None
         self._context = Context(spec.manifest, services.store)
         self._journal = Journal(None if replaying else services.store)
         replay, stored = Replay(Mode.LIVE), entry.result if replaying else None
@@ -114,6 +116,10 @@ class Run:
         state, account, services = self.parts.state, self.parts.account, self.parts.services
         flags = ", ".join(self.spec.held_to)
         held = (f"the conductor's settings hold this run to {flags}",) if flags else ()
+        late: tuple[str, ...] = ()
+        if self._deadline and self._deadline.is_out_of_reach:
+            within = self.spec.options.finish_within
+            late = (f"at its workers' speed, the run cannot meet --finish-within {within}",)
         return Progress(
             run=self.id,
             done=state.total("done"),
@@ -122,7 +128,7 @@ class Run:
             cached=state.cached,
             turns=state.total("turns"),
             usage=account.usage(),
-            warnings=held + account.warnings() + self._last_warnings,
+            warnings=held + late + account.warnings() + self._last_warnings,
             question=state.question,
             indexing=state.indexing,
             waiting=state.waiting
@@ -133,6 +139,10 @@ class Run:
 
     async def perform(self) -> None:
         parts, started = self.parts, trio.current_time()
+        if (within_s := self.spec.options.finish_within_s()) and not parts.replay.is_replay:
+            state = parts.state
+            self._deadline = FinishWithin(started, within_s, lambda: state.asked - state.admitted)
+            parts.services.dispatcher.scheduler.finish_within[self.id] = self._deadline
         span = self._top = self._trace.start("Run.Init", {"frlm.depth": 0, "frlm.run": self.id})
         self._write_totals(final=False)
         self._journal.before_commit = partial(parts.recorder.close_books, span)

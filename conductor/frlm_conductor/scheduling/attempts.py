@@ -55,6 +55,8 @@ class Attempts:
         self._held[lane.worker][attempt] = None
         job.attempts.append(attempt)
         job.budget.reserve(attempt)
+        if job.rationing:
+            job.rationing.started(job, lane)
         if job.apart is not None:
             job.apart[lane.worker.operator] = job
         if waits:

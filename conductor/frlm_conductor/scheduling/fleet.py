@@ -9,6 +9,7 @@ from frlm_conductor.scheduling.indexes import Openings, Roster
 from frlm_conductor.scheduling.reputation import Reputation
 from frlm_protocol.calls import MARKET, TOOL_PREFIX, ModelInfo, Request, Venue
 from frlm_protocol.checks import CHECKER
+from frlm_protocol.money import Price
 from frlm_protocol.work import Served
 
 OWNER = "owner"  # the operator of whatever holds the conductor's own key
@@ -130,6 +131,7 @@ class Lane:
     info: ModelInfo
     slots: int
     root: bool
+    asking: Price | None = None  # its owner's price, which holds for as long as it stays joined
     running: int = 0
     standby: int = 0  # how many jobs it will hold until a slot is free
     waiting: int = 0  # how many it holds
@@ -259,7 +261,7 @@ class Fleet:
         """A worker's first offer names its models. Later ones change only their slots."""
         if not worker.lanes:
             worker.lanes = [
-                Lane(worker, index, served.info, served.slots, served.root)
+                Lane(worker, index, served.info, served.slots, served.root, served.price)
                 for index, served in enumerate(models)
                 if worker.trusted or not served.root
             ]

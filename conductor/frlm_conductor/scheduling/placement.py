@@ -35,6 +35,8 @@ def choose(
             if best is None or score < best_score:
                 if lane in kept or not (cap := _cap(job, lane)):
                     continue
+                if job.rationing and not job.rationing.allows(job, lane):
+                    continue
                 if not lane.has_room(job.pool_tokens(lane, cap)):
                     continue
                 best, best_score = (lane, cap), score
@@ -51,6 +53,8 @@ def lane_to_keep(job: Job, tiers: list[Tier]) -> Lane | None:
     """A lane that lacks only pool tokens for the job, which smaller jobs would never leave it."""
     lanes = (lane for tier in tiers for lane in islice(_open_to(job, tier), LANES_TRIED))
     affordable = (lane for lane in lanes if _cap(job, lane))
+    if rationing := job.rationing:
+        affordable = (lane for lane in affordable if rationing.allows(job, lane))
     return min(affordable, key=lambda lane: lane.tokens, default=None)
 
 

@@ -15,6 +15,7 @@ from frlm_conductor.scheduling.attempts import FINAL, Attempts
 from frlm_conductor.scheduling.backlog import Backlog, Line, line_of
 from frlm_conductor.scheduling.breaker import MAX_REST_S
 from frlm_conductor.scheduling.deadlines import Deadlines
+from frlm_conductor.scheduling.finish_within import FinishWithin
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route, Worker
 from frlm_conductor.scheduling.hedging import Hedging
 from frlm_conductor.scheduling.jobs import Abandoned, Attempt, Blame, Command, Job, State
@@ -51,6 +52,7 @@ REPORTABLE = (
 class Scheduler:
     def __init__(self, random: Random) -> None:
         self.fleet = Fleet()
+        self.finish_within: dict[str, FinishWithin] = {}  # for the runs that have that option
         self._random = random
         self._backlog = Backlog()
         self._hedging = Hedging(self.fleet)
@@ -145,9 +147,15 @@ class Scheduler:
         job.trial = None if job.gives_way else self._misfits.trial_of(job)
         if failure := self._hopeless(job, now):
             self._book.settle(job, failure, now)
-        else:
-            self._backlog.add(job, now)
-            self._stirred = True
+            return
+        self._backlog.add(job, now)
+        self._stirred = True
+        # A root turn or a check has one kind of worker to go to, and others wait for it.
+        is_plain = not (job.urgent or job.route.root or job.route.validator)
+        if (deadline := self.finish_within.get(job.route.run)) and is_plain:
+            job.rationing = deadline
+            if not deadline.has_plan(job.route):
+                deadline.add(job, self.fleet, now)
 
     def promote(self, job: Job, now: float) -> None:
         """A job that gave way is now needed."""
@@ -165,6 +173,7 @@ class Scheduler:
         self._book.give_up_on_reports(now, lambda attempt: attempt.job.route.run == run)
         self._hedging.forget(run)
         self._misfits.forget(run)
+        self.finish_within.pop(run, None)
         self._answered.pop(run, None)
         self._paused.pop(run, None)
         self._backlog.forget(run)
@@ -193,6 +202,10 @@ class Scheduler:
         self.fleet.wake(now)
         while any([self._reconsider(job, now) for job in self._backlog.heads()]):  # noqa: C419
             pass
+        queued = self._backlog.depths() if self.finish_within else Counter()
+        for run, deadline in self.finish_within.items():
+            heads = (job for job in self._backlog.heads(run) if job.rationing)
+            deadline.revise(self.fleet, heads, queued, self.attempts.values(), now)
         # Only here may a job try every free lane.
         self._dispatch(now, most_tried=None)
         self._move_waiting(now)

@@ -256,8 +256,8 @@ def _open_event(reader: Signer, event: Event) -> _Packet | CallForWorkers | None
 
 
 def _addressed_to(public: str) -> dict[str, object]:
-    # No `since`: the peer's clock may be off, and nothing of this kind is stored anyway.
-    return {"kinds": [KIND], "#p": [public]}
+    # strfry keeps ephemeral events for minutes. `since` would not do: a peer's clock may be off.
+    return {"kinds": [KIND], "#p": [public], "limit": 0}
 
 
 @asynccontextmanager

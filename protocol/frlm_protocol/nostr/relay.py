@@ -57,6 +57,11 @@ def check_urls(urls: Sequence[str]) -> None:
             raise UsageError(f"a relay's URL starts with wss:// or ws://, unlike {url!r}") from None
 
 
+def _reason(message: str) -> str:
+    """strfry puts a word of its own before NIP-01's prefix."""
+    return message.removeprefix("ERROR: ")
+
+
 class _Outgoing(NamedTuple):
     place: int  # one that is refused for now goes back to its place in line
     event: Event
@@ -182,7 +187,7 @@ class Relay:
                     self._unanswered.discard(name)
                     self._stirred.set()
                 case ["OK", str(event_id), bool(accepted), *rest]:
-                    self._confirm(event_id, accepted, str(rest[0]) if rest else "")
+                    self._confirm(event_id, accepted, _reason(str(rest[0])) if rest else "")
                 case ["AUTH", str(challenge)]:
                     tags = [["relay", self.url], ["challenge", challenge]]
                     proof = self._signer.sign(_AUTH, "", tags)
@@ -190,7 +195,7 @@ class Relay:
                     self._order("AUTH", proof)
                 case ["CLOSED", str(name), str(why)] if name in self._filters:
                     # After `auth-required` the proof brings it back; anything else needs a redial.
-                    if not why.startswith("auth-required"):
+                    if not _reason(why).startswith("auth-required"):
                         raise PeerError(f"it closed a subscription: {printable(why)}")
                 case ["NOTICE", str(why)] if "rate-limited" in why:
                     self._slow_down()

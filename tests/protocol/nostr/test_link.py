@@ -130,6 +130,39 @@ def allow_every(gap_s):
     return refusal
 
 
+class Strfry(ScriptedRelay):
+    """It asks for NIP-42 in its own words, and keeps ephemeral events."""
+
+    dials = resent = 0
+
+    async def _attend(self, link):
+        self.dials += 1
+        await link.send(b'["AUTH", "a challenge"]')
+        await super()._attend(link)
+
+    async def _answer(self, message, names):
+        match message:
+            case ["AUTH", proof]:
+                names.add("proved")
+                return ["OK", proof["id"], True, ""]
+            case ["REQ", name, _] if "proved" not in names:
+                return ["CLOSED", name, "ERROR: auth-required: you must auth"]
+            case ["REQ", _, wanted]:
+                self.resent += len(self.passed[: wanted.get("limit")])
+        return await super()._answer(message, names)
+
+
+async def test_strfry_is_dialled_once_and_asked_for_no_old_frames(autojump_clock, monkeypatch):
+    strfry = Strfry("ws://127.0.0.1:1")
+    monkeypatch.setattr(relay, "dial_url", lambda *_: strfry.dial())
+    monkeypatch.setattr(relay.Relay, "_read_limits", AsyncMock())
+    strfry.passed.append("an old frame")
+    with trio.fail_after(60):
+        async with echoing(strfry), dialled(strfry) as link:
+            assert await echoes(link, b"known")
+    assert (strfry.dials, strfry.resent) == (2, 0)
+
+
 async def test_small_frames_share_an_event(autojump_clock, scripted):
     async with echoing(scripted[0]), dialled(scripted[0]) as link:
         for number in range(100):

@@ -42,6 +42,7 @@ class _Scheme(NamedTuple):
 _SCHEMES = {
     "local": _Scheme("frlm_worker.models.local", f"local:{SMALL_MODEL}", remote=False),
     "mlx": _Scheme("frlm_worker.models.mlx", f"mlx:{SMALL_MODEL}", remote=False),
+    "apple": _Scheme("frlm_worker.models.apple", "apple:system", remote=False),
     "ollama": _Scheme(
         "frlm_worker.models.remote.ollama", "ollama:qwen3@http://127.0.0.1:11434", remote=True
     ),
@@ -78,6 +79,8 @@ def parse_spec(text: str) -> ModelSpec:
         example = _SCHEMES["openai"].example
         raise UsageError(f"model spec {shown!r} must start with one of {known} as in {example}")
 
+    if scheme_name == "apple":
+        name = name or "system"
     if not name.strip():
         problem = "names no model"
     elif len(name) > MAX_NAME_CHARS or not name.isprintable():

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from frlm_protocol import work
 from frlm_protocol.calls import Failure, Kind, Outcome, estimate_tokens
+from frlm_protocol.money import Price
 from frlm_worker.models.backend import Backend
 from frlm_worker.pacing.allowance import Allowance, Charge
 from frlm_worker.pacing.concurrency import Concurrency, TimedCall
@@ -43,13 +44,13 @@ class Model:
         """The same backend and allowance, behind slots of their own, and for no root turns."""
         return Model(self.backend, self._slots, False, self._allowance, self._info.window_tokens)
 
-    def served(self, now: float) -> work.Served:
+    def served(self, now: float, price: Price | None = None) -> work.Served:
         slots = self.concurrency.slots
         if self._allowance:
             # One slot stays open: declining the job that takes it tells the conductor when to ask.
             slots = min(slots, self.concurrency.running + max(1, self._allowance.room(slots, now)))
         standby = 0 if self._allowance else min(slots, _MAX_STANDBY)
-        return work.Served(self._info, slots, self._root, standby)
+        return work.Served(self._info, slots, self._root, standby, price)
 
     @property
     def is_full(self) -> bool:

@@ -129,7 +129,10 @@ class Network:
 
 def thread_count() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
-    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    # Ray sets this to an actor's share of the cores. onnxruntime's wheels do not read it.
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, MAX_THREADS, int(allowed) if allowed.isdecimal() and int(allowed) else cores)
 
 
 def open_session(graph: Path) -> Any:
