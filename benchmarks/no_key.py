@@ -209,13 +209,21 @@ def invoices(options: argparse.Namespace) -> None:
     score_fields("Receipts", frlm.ask("Receipts", text=texts, **given).answer["records"], golds)
 
 
+def holding(intent: str, rows: Rows) -> str:
+    """Matches an interval that holds the number of rows with that intent."""
+    count = sum(intent in label for _, label in rows)
+    lows, highs = ("|".join(map(str, r)) for r in (range(count + 1), range(count, len(rows) // 2)))
+    return rf"\((?:{lows}) to (?:{highs})\)"
+
+
 def tickets(options: argparse.Namespace) -> tuple[str, Cases, Cases]:
     """A table, the questions about it, and those about the folder of articles."""
     _, test, _ = intents(options)
     draw = random.Random(1)
+    sample = draw.sample(test, 200)
     rows = [
         (number, draw.choice(["North", "South", "West"]), draw.choice(["open", "closed"]), *rest)
-        for number, (text, _) in enumerate(draw.sample(test, 200), 1)
+        for number, (text, _) in enumerate(sample, 1)
         for rest in [(draw.randint(1, 500), text)]
     ]
 
@@ -236,7 +244,7 @@ def tickets(options: argparse.Namespace) -> tuple[str, Cases, Cases]:
         "How many messages mention a card?": count(
             lambda row: bool(re.search(r"(?i)\bcards?\b", row[4]))
         ),
-        "How many messages are about exchange rates?": r"About \d+ .*\(\d+ to \d+\)",
+        "How many messages are about exchange rates?": holding("exchange_rate", sample),
         "What are the main themes?": "'themes': ",
         "How many tickets per region?": "North: " + count(lambda row: row[1] == "North"),
         "What share of tickets are closed?": f"{sum(r[2] == 'closed' for r in rows) / 2:g} ?%",
@@ -257,9 +265,10 @@ def tickets(options: argparse.Namespace) -> tuple[str, Cases, Cases]:
 def orders(options: argparse.Namespace) -> tuple[str, Cases, Cases]:
     """The same, written after the programs and before they were run on it."""
     draw, cities = random.Random(2), ["Leeds", "Oslo", "Porto", "Turin"]
+    sample = draw.sample(intents(options)[1], 150)
     rows = [
         (f"A{n}", draw.choice(cities), draw.choice(["lamp", "desk", "chair"]), *figures, text)
-        for n, (text, _) in enumerate(draw.sample(intents(options)[1], 150))
+        for n, (text, _) in enumerate(sample)
         for figures in [(draw.randint(1, 9), draw.randint(500, 30_000) / 100)]
     ]
 
@@ -279,7 +288,7 @@ def orders(options: argparse.Namespace) -> tuple[str, Cases, Cases]:
         "How many orders are for a desk?": exactly(sum(row[2] == "desk" for row in rows)),
         "How many orders have a quantity of more than 5?": exactly(sum(r[3] > 5 for r in rows)),
         "Total quantity by product": "lamp: " + exactly(sum(r[3] for r in rows if r[2] == "lamp")),
-        "How many comments are about a transfer?": r"About \d+ .*\(\d+ to \d+\)",
+        "How many comments are about a transfer?": holding("transfer", sample),
         "What topics come up most in the comments?": "'themes': ",
         "What did order A17 cost?": exactly(rows[17][4]),
         "Will sales go up next quarter?": None,

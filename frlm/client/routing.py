@@ -31,6 +31,7 @@ _SUMMARY = re.compile(
 _OF_FILES = re.compile(
     r"(?i)^\W*(?:how many|count(?: the)?) (?:of the )?(?:files|documents)"
     r"(?: are there| are about| mention| contain| (?:are )?in th|\W*$)"
+    r"|^\W*(?:which|what|list(?: the)?) (?:files|documents)(?: that)? (?:mention|contain the word)"
 )
 # "How many days does a refund take?" looks up one figure, even in a table.
 _OF_TABLE = re.compile(

@@ -30,7 +30,9 @@ from frlm.env import (
     llm_query,
     llm_query_batched,
     query,
+    rows,
     select_fragments,
+    table_columns,
 )
 
 PASSAGES = 16
@@ -126,6 +128,7 @@ ASKS_FOR_WORK = re.compile(
     r"|rewrite|plot|chart|predict|forecast|analy[sz]e|evaluate|recommend|suggest|calculate)\b"
     r"|\b(?:contradict|inconsisten)\w*|\bover time\b|\b(?:across|in) all\b"
 )
+ASKS_FOR_JUDGEMENT = re.compile(r"(?i)\W*(?:will|should|why|is there an?)\b")
 COUNTS_PARTS = re.compile(r"(?i)^\W*count\b|\b(?:mention\w*|about|times|contain)\b")
 # Short words that tell English from German, French, Spanish, Italian, Portuguese and Dutch.
 ENGLISH = (FILLER | ASKING | {"for", "with", "can", "and"}) - {"a", "an", "in", "was", "do"}
@@ -254,6 +257,30 @@ def needs_root() -> NoReturn:
         "This needs a root model, since no single passage answers it. Ask again with --root MODEL, "
         "as in: frlm ask QUESTION PATH... --root ollama:qwen3"
     )
+
+
+def quote_row() -> None:
+    """Returns unless the question has the code of one row. The models read tables badly."""
+    codes = {
+        code for code in re.findall(r"\w+(?:[-/]\w+)*", query.casefold()) if re.search(r"\d", code)
+    }
+    if not (codes and len(table_columns()) == len(files)):
+        return
+    matches, asked = [], stems(query)
+    for row in rows():
+        has_id = bool(stems(next(iter(row), "").replace("_", " ")) & asked)
+        # A bare number is a code only in the first column, and after that column's name.
+        cells = (cell.strip().casefold() for cell in row.values())
+        if any(
+            c in codes and ((has_id and not at) or re.search(r"[^\W\d]", c))
+            for at, c in enumerate(cells)
+        ):
+            matches.append(row)
+            if len(matches) > 1:
+                return
+    for row in matches:
+        cite(row.file)
+        FINAL("\n".join(f"{name}: {cell}" for name, cell in row.items() if cell.strip()))
 
 
 def comes_from(answer: str, text: str) -> bool:
@@ -429,7 +456,10 @@ except SubQueryError as error:
     raise
 if ASKS_FOR_WORK.search(query):
     needs_root()
+quote_row()
 if not scored or scored[0][0] < HOPELESS:
+    if table_columns() and ASKS_FOR_JUDGEMENT.match(query):
+        needs_root()
     seen = {str(passage) for _, passage in scored}
     if more := [passage for passage in by_meaning() if passage not in seen]:
         scored = sorted([*scored, *ranked(more)], key=lambda pair: -pair[0])

@@ -96,6 +96,15 @@ async def test_an_answer_among_unrelated_lines_is_quoted_as_it_stands(ask, tmp_p
     assert result.answer == cited(result)["mixed.txt"] == "The ferry leaves at 9."
 
 
+async def test_a_row_is_found_by_its_code(ask, tmp_path):
+    for name in FILES:
+        (tmp_path / "notes" / name).unlink()
+    (tmp_path / "notes" / "t.csv").write_text("ref,n,price\nA1,17,5.00\nA17,2,9.50\n")
+    result, _ = await ask("What did A17 cost?", saying(error(400)), embedded=True)
+    assert result.answer == "ref: A17\nn: 2\nprice: 9.50"
+    assert [Path(source.file).name for source in result.sources] == ["t.csv"]
+
+
 async def test_a_choice_may_be_answered_in_the_words_of_the_question(ask):
     question = "Was the lamp repaired in May or in June?"
     result, _ = await ask(question, saying("In May."), embedded=True)

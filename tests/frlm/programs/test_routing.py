@@ -24,6 +24,7 @@ COLUMNS = ["sale_id", "city", "amount"]
         ("What share of sales are open?", COLUMNS, "compute"),
         ("What are the column names?", COLUMNS, "compute"),
         ("What topics come up most?", COLUMNS, "themes"),
+        ("Which documents mention oxygen?", [], "compute"),
         ("What is the maximum upload size?", COLUMNS, "qa"),
         ("How many days does a refund take?", COLUMNS, "qa"),
         ("How many people live in Oslo?", [], "qa"),

@@ -67,6 +67,7 @@ class Labeller:
             condition = _statement(definitions[self._names[self._yes]] or condition)
             self._meanings[self._yes] = condition[:MAX_CONDITION_CHARS]
         self._random = np.random.default_rng(current().opened.seed)
+        self._plain = self._possible = 0  # rows that fit the condition strictly, and loosely
         self._said: dict[str, Any] = {}
         self.figures: dict[str, Any] = {"unsure": 0}
         self.doubt: str | None = None
@@ -134,6 +135,10 @@ class Labeller:
             count = int((given == number).sum())
             lost, gained = risks[given == number].sum(), share * risks[given != number].sum()
             low, high = count - lost - 2 * lost**0.5, count + gained + 2 * gained**0.5
+            if self._possible:  # where a condition ends is in doubt too, for all rows at once
+                ends = np.array([self._plain, self._possible])
+                ends = ends if number == self._yes else len(given) - ends
+                low, high = min(low, *ends), max(high, *ends)
             low, high = (0, len(given)) if self.doubt else (max(0, low), min(len(given), high))
             found.append((count, round(low), round(high) + len(labels) - len(given)))
         return found
@@ -248,7 +253,13 @@ class Labeller:
         fit = fits(texts, vectors)
         best = np.sort(fit)[-1 - len(fit) // 100]
         bar = max(0.45 * best - 3, 1.5 - best)
-        return lambda *rows: np.outer(fits(*rows) - bar, is_yes), np.outer(fit - bar, is_yes)
+
+        def evidence(fit: Array) -> Array:
+            self._plain += int((fit - bar > max(0, 0.3 * best)).sum())
+            self._possible += int((fit - bar > -2).sum())
+            return np.outer(fit - bar, is_yes)
+
+        return lambda *rows: evidence(fits(*rows)), evidence(fit)
 
     def _by_chat(self, rows: list[int], _vectors: Array) -> Iterator[Any]:
         for odds in self._each_odds(rows, is_wanted=True):
