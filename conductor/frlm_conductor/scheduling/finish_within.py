@@ -15,9 +15,9 @@ from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
 from frlm_conductor.scheduling.jobs import Attempt, Job
 
 # Of the whole duration. It is kept for stragglers, and for calls that follow from these answers.
-_KEPT_SHARE = 0.04
+_KEPT_SHARE = 0.02
 # Of what the cheaper lanes could still do. The rest allows for some of them leaving.
-_COUNTED_SHARE = 0.92
+_COUNTED_SHARE = 0.93
 # A price is first paid once its lanes are needed for this share of the time that is left. Until
 # then, a cheaper worker may yet join.
 _NEEDED_SHARE = 0.1
