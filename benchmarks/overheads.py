@@ -83,7 +83,7 @@ def tracing(machine: Machine) -> str:
             traced = turn % 2 == 0
             with ExitStack() as patches:
                 if not traced:
-                    for name in ("tracing.Trace.on_end", "journal._write"):
+                    for name in ("tracing.Trace.write", "journal._write"):
                         patches.enter_context(patch(f"frlm_traces.{name}", lambda *_: None))
                 taken_s[traced].append(trio.run(run_s, machine.folder / str(turn), server.spec()))
     with Store(machine.folder / "1") as untraced:

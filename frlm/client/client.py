@@ -359,11 +359,13 @@ class Client:
 
     def _check_service(self, model: object) -> None:
         """Raises LinkClosed, where the embedded model would take the place of a service's."""
-        if self._where is Where.THIS_PROCESS:
+        if (
+            self._where is Where.THIS_PROCESS
+            and not settings.resolve(self._home, {"model": model}).model
+        ):
             from frlm.services import check_no_service
 
-            if not settings.resolve(self._home, {"model": model}).model:
-                check_no_service(self._home)
+            check_no_service(self._home)
 
     async def _program(self, given: PathLike) -> Program:
         if is_name(given):

@@ -9,11 +9,12 @@ from collections.abc import Collection
 from frlm.client.inputs import built_in
 from frlm_protocol.columns import shared_columns
 from frlm_protocol.contexts import Manifest
+from frlm_protocol.patterns import deferred
 from frlm_protocol.runs import Program
 
 MAX_QUESTION_CHARS = 500
 
-_THEMES = re.compile(
+_THEMES = deferred(
     r"(?i)^\W*(?:(?:what|which) are|list|find|name|identify|show me|give me)?(?: ?the)? ?"
     r"(?:(?:main|top|key|major|(?:most )?(?:common|frequent)|recurring) "
     r"(?:themes|topics|subjects|complaints|issues)|themes|topics)"
@@ -21,27 +22,27 @@ _THEMES = re.compile(
     r"|^\W*(?:what|which) (?:themes|topics) (?:come up|appear|recur|are (?:there|covered))\b"
     r"|^\W*what (?:do|are) (?:\w+ ){1,2}(?:mostly|usually|mainly) (?:\w+ )?about\W*$"
 )
-_SUMMARY = re.compile(
+_SUMMARY = deferred(
     r"(?i)^\W*(?:(?:please|now|briefly|(?:can|could|would) you),? )*"
     r"(?:summari[sz]e\b|sum (?:\w+ )?up\W*$|tl;?dr\b|summary\W*$|summary of\b"
     r"|(?:give|write|make|provide|i need|i want)(?: me| us)? an? (?:[\w-]+ ){0,2}"
     r"(?:summary|overview)\b)"
     r"|^\W*what(?: is|'s| are) (?:this|these|the)(?: \w+)? about\W*$"
 )
-_OF_FILES = re.compile(
+_OF_FILES = deferred(
     r"(?i)^\W*(?:how many|count(?: the)?) (?:of the )?(?:files|documents)"
     r"(?: are there| are about| mention| contain| (?:are )?in th|\W*$)"
     r"|^\W*(?:which|what|list(?: the)?) (?:files|documents)(?: that)? (?:mention|contain the word)"
 )
 # "How many days does a refund take?" looks up one figure, even in a table.
-_OF_TABLE = re.compile(
+_OF_TABLE = deferred(
     r"(?i)\bhow many (?!(?:\S+ ){1,3}(?:is|was|does|did|can|could|should|would|will|must|may)\b)"
     r"|\bhow many (?:rows|columns|records)\b|^\W*count\b|\b(?:columns?|headers|headings)\b"
     r"|\b(?:number of|how (?:big|large|long) is th(?:is|e) (?:table|file|sheet|data\w*))\b"
     r"|\b(?:share|percent\w*|proportion|fraction) of\b"
 )
 # "What is the maximum upload size?" looks up one figure, unless a column has that name.
-_OF_COLUMN = re.compile(
+_OF_COLUMN = deferred(
     r"(?i)\b(?:total|sum|average|mean|median|max(?:imum)?|min(?:imum)?|distinct|different|unique"
     r"|highest|lowest|largest|biggest|smallest|fewest|most|least|per|each|breakdown|correlat\w+"
     r"|link|relation\w*|trend)\b"

@@ -69,7 +69,7 @@ async def test_an_attempt_waits_for_its_prompt(store, monkeypatch):
         async with otlp.open_export(store) as export:
             with export.following("0123456789ab", 1, 1):
                 journal = Journal(store)
-                with Trace("0123456789ab", 1, journal).start("SubQuery.Submit", {}) as call:
+                with Trace(1, journal).start("SubQuery.Submit", {}) as call:
                     call.payloads["prompt"] = b"asked"
                     call.child("SubQuery.Execute", figures).end()
                     call.child("Env.Exec", {}).end()
@@ -104,7 +104,7 @@ async def export_two_runs(store):
         for number in (1, 2):
             with export.following("0123456789ab", number, 1):
                 journal = Journal(store)
-                Trace("0123456789ab", number, journal).start("Run.Init", {}).end()
+                Trace(number, journal).start("Run.Init", {}).end()
                 await journal.commit()
 
 
@@ -128,7 +128,7 @@ async def test_a_live_run_loses_nothing_to_an_outage(store, monkeypatch, caplog)
         async with otlp.open_export(store) as export:
             with export.following("0123456789ab", 1, 1):
                 journal = Journal(store)
-                with Trace("0123456789ab", 1, journal).start("Run.Init", {}) as top:
+                with Trace(1, journal).start("Run.Init", {}) as top:
                     top.child("Env.Exec", {}).end()
                     await journal.commit()
                     while not caplog.records:

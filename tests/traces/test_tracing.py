@@ -23,7 +23,7 @@ RUN = "0123456789ab"
 async def test_spans_are_whole_whatever_the_environment_says(store, monkeypatch, setting):
     monkeypatch.setenv(*setting)
     journal, spans = Journal(store), Spans(store)
-    with Trace(RUN, 1, journal).start("Run.Init", {}) as top:
+    with Trace(1, journal).start("Run.Init", {}) as top:
         span = top.child("Env.Exec", {"frlm.place": "/cell1"}, cause=top.id)
         span.payloads.update(short=b"a", long=b"b" * 1000)
         span.event("Memory.CacheHit", {"frlm.source": "far"})

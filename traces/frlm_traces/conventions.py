@@ -14,7 +14,6 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from frlm_protocol.calls import TOOL_PREFIX
 from frlm_traces.span_schema import untyped
 from frlm_traces.spans import Spans, StoredSpan, span_key, split_key
-from frlm_traces.tracing import trace_id
 
 MAX_CONTENT_CHARS = 32_768
 _KEPT_NODES = 1024
@@ -53,7 +52,8 @@ class Translator:
 
     def translate(self, run: str, span: StoredSpan) -> ReadableSpan:
         def context(span_id: int) -> SpanContext:
-            return SpanContext(trace_id(run), span_id, is_remote=False, trace_flags=_SAMPLED)
+            trace_id = int(run, 16) << 64 | 1
+            return SpanContext(trace_id, span_id, is_remote=False, trace_flags=_SAMPLED)
 
         figures, resource, kind = dict(untyped(span.attributes)), self._conductor, SpanKind.INTERNAL
         if span.name == _ATTEMPT:

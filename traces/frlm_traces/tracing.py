@@ -1,4 +1,4 @@
-"""Writing spans. They are the OpenTelemetry SDK's, and the journal is the processor that gets them.
+"""Writing spans to the journal. `conventions` makes OpenTelemetry's of them, for an export.
 
 They do not come from the SDK's tracer, which doubles a sub-query's cost in the conductor, and which
 `OTEL_*` variables can tell to sample, cut or drop what a replay needs.
@@ -9,23 +9,13 @@ from time import time_ns
 from typing import Self
 
 import msgpack
-from opentelemetry.context import Context
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor
-from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from frlm_traces.journal import Journal
-from frlm_traces.span_schema import Attributes, EventName, SpanName, untyped
+from frlm_traces.span_schema import Attributes, EventName, SpanName
 from frlm_traces.spans import span_key
 
-_RESOURCE = Resource({"service.name": "frlm"})
 
-
-def trace_id(run: str) -> int:
-    return int(run, 16) << 64 | 1
-
-
-class Span(ReadableSpan):
+class Span:
     """An open span. Its payloads, the texts of the run, stay out of its attributes."""
 
     def __init__(
@@ -38,6 +28,7 @@ class Span(ReadableSpan):
     ) -> None:
         self.id = next(trace.ids)
         self.key = span_key(trace.number, self.id)
+        self.name = name
         self.parent_id = parent
         self.cause = cause
         self.figures = attributes.copy()
@@ -45,9 +36,9 @@ class Span(ReadableSpan):
         self.payloads: dict[str, bytes] = {}
         self.error: str | None = None
         self._trace = trace
-        self._ended: int | None = None
+        self.start_ns = time_ns()
+        self.end_ns: int | None = None
         trace.unwritten[self.id] = self
-        super().__init__(name, None, None, _RESOURCE, untyped(self.figures), start_time=time_ns())
 
     def child(self, name: SpanName, attributes: Attributes, cause: int | None = None) -> "Span":
         """`cause` is the span that led to this one, where that is not just its parent."""
@@ -60,16 +51,16 @@ class Span(ReadableSpan):
         self.notes.append((name, time_ns(), attributes or {}))
 
     def start_later(self, seconds: float) -> None:
-        self._start_time = min((self.start_time or 0) + int(seconds * 1e9), time_ns())
+        self.start_ns = min(self.start_ns + int(seconds * 1e9), time_ns())
 
     def show(self) -> None:
         """Writes it while it is still open, so that a live view and a crash both have it."""
-        self._trace.on_start(self)
+        self._trace.write(self)
 
     def end(self, error: str | None = None) -> None:
-        if self._ended is None:
-            self._ended, self.error = time_ns(), error
-            self._trace.on_end(self)
+        if self.end_ns is None:
+            self.end_ns, self.error = time_ns(), error
+            self._trace.write(self)
 
     def __enter__(self) -> Self:
         self.show()
@@ -81,34 +72,11 @@ class Span(ReadableSpan):
         else:
             self.end(str(error) if isinstance(error, Exception) else "cancelled")
 
-    # The rest of the SDK's view, made only when it is asked for.
 
-    @property
-    def context(self) -> SpanContext:
-        return SpanContext(self._trace.id, self.id, is_remote=False)
-
-    @property
-    def parent(self) -> SpanContext | None:
-        return SpanContext(self._trace.id, self.parent_id, False) if self.parent_id else None
-
-    @property
-    def events(self) -> list[Event]:
-        return [Event(name, untyped(attributes), at_ns) for name, at_ns, attributes in self.notes]
-
-    @property
-    def end_time(self) -> int | None:
-        return self._ended
-
-    @property
-    def status(self) -> Status:
-        return Status() if self.error is None else Status(StatusCode.ERROR, self.error)
-
-
-class Trace(SpanProcessor):
+class Trace:
     """One run's spans. Their ids count up, so they are short to type and ordered by start."""
 
-    def __init__(self, run: str, number: int, journal: Journal, first_id: int = 1) -> None:
-        self.id = trace_id(run)
+    def __init__(self, number: int, journal: Journal, first_id: int = 1) -> None:
         self.number = number
         self.ids = itertools.count(first_id)
         self.unwritten: dict[int, Span] = {}  # open, and not yet shown
@@ -123,19 +91,15 @@ class Trace(SpanProcessor):
         for span in list(self.unwritten.values()):
             span.show()
 
-    def on_start(self, span: ReadableSpan, parent_context: Context | None = None) -> None:
-        self.on_end(span)
-
-    def on_end(self, span: ReadableSpan) -> None:
-        assert isinstance(span, Span)
+    def write(self, span: Span) -> None:
         self.unwritten.pop(span.id, None)
         row = (
             span.key,
             span.parent_id,
             span.cause,
             span.name,
-            span.start_time,
-            span.end_time,
+            span.start_ns,
+            span.end_ns,
             span.error,
             self._pack(span.figures),
             self._pack(span.notes),

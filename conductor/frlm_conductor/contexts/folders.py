@@ -6,16 +6,17 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import NamedTuple
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING, NamedTuple
 
 from frlm_conductor.contexts.binaries import is_wordless
-from frlm_conductor.contexts.ignores import Ignores, inherited
+from frlm_conductor.contexts.ignores import Ignores, inherited, spec_of
 from frlm_conductor.contexts.readers import is_archive
 from frlm_conductor.contexts.secrets.files import has_credential_name
 from frlm_protocol.contexts import Gap, Skip
 from frlm_protocol.errors import UsageError
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 SECRET = "likely a secret"
 REPEATED = "already read"
@@ -40,8 +41,8 @@ class Filters:
     def __init__(self, include: Sequence[str], exclude: Sequence[str]) -> None:
         self.patterns = tuple(include), tuple(exclude)
         try:
-            self._include = GitIgnoreSpec.from_lines(include)
-            self._exclude = GitIgnoreSpec.from_lines(exclude)
+            self._include = spec_of(include) if include else None
+            self._exclude = spec_of(exclude) if exclude else None
         except ValueError as error:
             raise UsageError(f"{error}. --include and --exclude take .gitignore syntax.") from None
 
@@ -69,7 +70,7 @@ class Filters:
         return Filters((), self.patterns[1])
 
 
-def _matches(spec: GitIgnoreSpec, relative: str, root: PurePath) -> bool:
+def _matches(spec: "GitIgnoreSpec", relative: str, root: PurePath) -> bool:
     """A pattern may spell out the folder as the user typed it, but not match that alone."""
     return spec.match_file(relative) or (
         spec.match_file(f"{root}/{relative}") and not spec.match_file(f"{root}/")

@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 _GIT_TIMEOUT_S = 10
 
@@ -14,7 +16,7 @@ class Ignores(NamedTuple):
     """The rules that govern one folder. Methods raise OSError if a file of them cannot be read."""
 
     # Weakest first, each with the folder's path from where the rules start.
-    rules: tuple[tuple[str, GitIgnoreSpec], ...] = ()
+    rules: tuple[tuple[str, "GitIgnoreSpec"], ...] = ()
 
     def match(self, name: str) -> bool:
         """For an entry of the folder. A folder's name ends in a slash."""
@@ -92,14 +94,21 @@ def _text(file: Path) -> str:
     return file.read_text(encoding="utf-8-sig", errors="surrogateescape")
 
 
-def _spec(text: str) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(filter(_is_pattern, text.splitlines()))
+def spec_of(patterns: Iterable[str]) -> "GitIgnoreSpec":
+    """Raises ValueError."""
+    from pathspec import GitIgnoreSpec  # slow to import, and most runs have no pattern
+
+    return GitIgnoreSpec.from_lines(patterns)
+
+
+def _spec(text: str) -> "GitIgnoreSpec":
+    return spec_of(filter(_is_pattern, text.splitlines()))
 
 
 def _is_pattern(line: str) -> bool:
     """Git passes over a malformed line, where pathspec would refuse the whole file."""
     try:
-        GitIgnoreSpec.from_lines([line])
+        spec_of([line])
     except ValueError:
         return False
     return True

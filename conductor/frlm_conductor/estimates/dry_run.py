@@ -46,7 +46,7 @@ async def dry_run(services: Services, spec: RunSpec, route: Route, staging: Stor
     run = RunParts(services, executor, spec, route, journal, Replay(Mode.LIVE), lambda reason: None)
     speeds = await trio.to_thread.run_sync(Speeds, services.store)
     executor.forecast = forecast = Forecast(run, speeds)
-    span = Trace(route.run, 0, journal).start("Run.Init", {})
+    span = Trace(0, journal).start("Run.Init", {})
     context = await trio.to_thread.run_sync(_context, spec.manifest, services.store, staging)
     session = Session(run, "", spec.query, context, staging, span)
     ending = None

@@ -11,6 +11,7 @@ import warnings
 from dataclasses import dataclass
 
 from frlm_conductor.root import tool_calls
+from frlm_protocol.patterns import deferred
 
 _PYTHON = r"(?i:repl|i?python3?|py3?)"
 _THINK_END = r"(?i:</think(?:ing)?>)"
@@ -23,7 +24,7 @@ _STRING = (
     r'|"""(?:[^"\\]|\\.|"(?!""))*+(?:""")?|"(?:[^"\\\n]|\\.)*+"?'
 )
 
-_IN_PROSE = re.compile(
+_IN_PROSE = deferred(
     rf"""
       {_MARGIN}(?P<fence>`{{3,}}+|~{{3,}}+)[ \t]*+(?P<tag>[\w+-]*+)[^`\n]*+$
     | (?<!`)(?P<inline_fence>`{{3,}}+){_PYTHON}(?=[ \t]*+$|[ \t][^`\n]*+```)
@@ -34,18 +35,18 @@ _IN_PROSE = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
-_IN_CODE = re.compile(
+_IN_CODE = deferred(
     rf"{_STRING}|#[^\n]*"
     rf"|(?P<fence>`{{3,}}|^[ \t]*+~{{3,}}+(?=[ \t]*$))|(?P<think_end>{_THINK_END})",
     re.MULTILINE | re.DOTALL,
 )
-_IN_QUOTATION = re.compile(r"^[ \t]*+(?P<fence>`{3,}+|~{3,}+)[ \t]*$", re.MULTILINE)
-_IN_ENDING = re.compile(r"[()]|^[ \t]*+(?:```|~~~)", re.MULTILINE)
-_AFTER_ENDING = re.compile(rf"{_FINAL}|(?<![`'\"]){_THINK_END}", re.MULTILINE)
-_LITERAL_ARGUMENT = re.compile(rf"\s*+(?P<literal>(?>{_STRING}))\s*+\)", re.DOTALL)
-_LINE_END = re.compile(r"[*_`. \t]*+$", re.MULTILINE)
-_PYTHON_TAG = re.compile(rf"{_PYTHON}\b")
-_REASONING_END = re.compile(_THINK_END)
+_IN_QUOTATION = deferred(r"^[ \t]*+(?P<fence>`{3,}+|~{3,}+)[ \t]*$", re.MULTILINE)
+_IN_ENDING = deferred(r"[()]|^[ \t]*+(?:```|~~~)", re.MULTILINE)
+_AFTER_ENDING = deferred(rf"{_FINAL}|(?<![`'\"]){_THINK_END}", re.MULTILINE)
+_LITERAL_ARGUMENT = deferred(rf"\s*+(?P<literal>(?>{_STRING}))\s*+\)", re.DOTALL)
+_LINE_END = deferred(r"[*_`. \t]*+$", re.MULTILINE)
+_PYTHON_TAG = deferred(rf"{_PYTHON}\b")
+_REASONING_END = deferred(_THINK_END)
 _DOES_SOMETHING = (
     ast.Call,
     ast.Assign,
@@ -55,7 +56,7 @@ _DOES_SOMETHING = (
     ast.FunctionDef,
     ast.Subscript,
 )
-_ESCAPE = re.compile(r"""\\([nt\\'"])""")
+_ESCAPE = deferred(r"""\\([nt\\'"])""")
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,17 @@ import json
 import keyword
 import re
 
+from frlm_protocol.patterns import deferred
+
 OPENING = r"<(?P<call>tool_call|invoke|function|repl|python)(?=[ =>])[^<>\n]{0,200}>"
-_NAME = re.compile(r"""<(?:invoke name=["']|function=|tool_call>\s*+)([\w.-]{1,80})""")
-_ARGUMENT = re.compile(
+_NAME = deferred(r"""<(?:invoke name=["']|function=|tool_call>\s*+)([\w.-]{1,80})""")
+_ARGUMENT = deferred(
     r"""<(?:parameter(?: name=["']|=)(\w{1,80})[^<>]{0,80}"""
     r"""|arg_key>(\w{1,80})</arg_key>\s*+<arg_value)>"""
     r"((?:[^<]|<(?!/(?:parameter|arg_value)>))*+)"
 )
 _CODE_ARGUMENTS = ("code", "script", "source", "cell", "input", "command")
-_FENCE = re.compile(r"\A\s*+```\w*+\n|```\s*+\Z")
+_FENCE = deferred(r"\A\s*+```\w*+\n|```\s*+\Z")
 
 
 def read_call(reply: str, opening: re.Match[str]) -> tuple[str, int]:

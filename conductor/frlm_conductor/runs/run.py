@@ -78,7 +78,7 @@ class Run:
             self.parts.state.gaps += [gap for gap in stored.gaps if gap.why.startswith(SUSPECT)]
             self.parts.state.stopped_by, self.parts.state.cached = stored.stopped_by, stored.cached
         self.first_span_id = recording.last_id + 1 if recording else 1
-        self._trace = Trace(entry.run, entry.number, self._journal, self.first_span_id)
+        self._trace = Trace(entry.number, self._journal, self.first_span_id)
 
     def stop(self, reason: str) -> None:
         """Ends the run as failed."""

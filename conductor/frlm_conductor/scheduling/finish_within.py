@@ -9,7 +9,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from statistics import median
 
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
 from frlm_conductor.scheduling.jobs import Attempt, Job
@@ -104,9 +103,9 @@ class FinishWithin:
         job = plan.typical
         lanes = [each for each in fleet.serving(job.route) if each.healthy]
         lanes = [each for each in lanes if job.budget.can_pay(job, each)]
-        measured = [lane.latency_s for lane in lanes if lane.latency_s]
+        measured = sorted(lane.latency_s for lane in lanes if lane.latency_s)
         # Until a lane answers it is taken for an average one, or for as slow as the wait so far.
-        assumed_s = median(measured) if measured else now - plan.began
+        assumed_s = measured[len(measured) // 2] if measured else now - plan.began
         by_cost: defaultdict[int, list[Lane]] = defaultdict(list)
         for lane in lanes:
             by_cost[job.budget.likely_cost(job, lane)].append(lane)

@@ -50,7 +50,7 @@ async def write(home, shape, size):
         program = Program("p.py", "")
         entry = Catalog(store).add(RUN, "me", RunSpec("q", Manifest(), Options(), program, program))
         journal = Journal(store)
-        top = Trace(RUN, entry.number, journal).start("Run.Init", {})
+        top = Trace(entry.number, journal).start("Run.Init", {})
         top.show()
         shape(top, size)
         await journal.commit()

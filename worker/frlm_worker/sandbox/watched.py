@@ -9,7 +9,6 @@ that keeps them coming shows as CPU time spent with no word from the worker.
 from abc import ABC, abstractmethod
 from typing import NoReturn
 
-import psutil
 import trio
 
 from frlm_worker.sandbox.frames import Frames, check_size
@@ -105,6 +104,8 @@ class WatchedSandbox(ABC):
             )
 
     def _cpu_since_send_s(self) -> float:
+        import psutil  # a short run never comes here
+
         try:
             times = psutil.Process(self._pid).cpu_times()
         except psutil.Error:

@@ -7,11 +7,13 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
 from frlm_protocol.extras import missing_extra
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 TIMEOUT_S = 60
 TIMEOUT_PER_MEGABYTE_S = 30
@@ -62,7 +64,7 @@ class Converters:
             process.wait()
 
 
-def _start() -> tuple[subprocess.Popen[bytes], Connection]:
+def _start() -> tuple[subprocess.Popen[bytes], "Connection"]:
     # Not multiprocessing's own start, which would run the user's main script again.
     ours, theirs = socket.socketpair()
     with theirs:
@@ -72,10 +74,16 @@ def _start() -> tuple[subprocess.Popen[bytes], Connection]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-    return process, Connection(ours.detach())
+    return process, _connection(ours.detach())
 
 
-def _serve(link: Connection) -> None:
+def _connection(descriptor: int) -> "Connection":
+    from multiprocessing.connection import Connection  # a run over plain text needs none
+
+    return Connection(descriptor)
+
+
+def _serve(link: "Connection") -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError, OSError):  # macOS does not take this one
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
@@ -107,4 +115,4 @@ def _attempt(kind: Reader, data: bytes) -> list[Converted] | Unreadable:
 
 
 if __name__ == "__main__":
-    _serve(Connection(sys.stdin.fileno()))
+    _serve(_connection(sys.stdin.fileno()))

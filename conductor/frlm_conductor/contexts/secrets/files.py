@@ -4,6 +4,7 @@ import fnmatch
 import re
 
 from frlm_conductor.contexts.secrets.finding import Span, is_settings, looks_random
+from frlm_protocol.patterns import deferred
 
 MAX_CREDENTIAL_BYTES = 64 * 2**10  # a larger file is there for more than its secrets
 _MAX_LINES_PER_SECRET = 25
@@ -32,26 +33,26 @@ _FILES = (
         for suffix in ("json", "yaml", "yml", "toml", "ini")
     ),
 )
-_FILE = re.compile("|".join(map(fnmatch.translate, _FILES)))
+_FILE = deferred("|".join(map(fnmatch.translate, _FILES)))
 # What an editor, a file manager or a person adds to the name of a copy.
-_COPY = re.compile(
+_COPY = deferred(
     r"(?:~|\.(?:bak|backup|old|orig|save|gz))+$|(?:(?: -)? copy(?: \d+)?| ?\(\d+\))(?=[.\w~]*$)"
 )
-_IN_FOLDER = re.compile(
+_IN_FOLDER = deferred(
     rf"(?:^|/)(?:{'|'.join(map(re.escape, _FOLDERS))}|\.config/(?:gh|gcloud|op))(?:/|$)"
 )
 
 # Formats in which no name stands beside the secret.
-_PGPASS = re.compile(
+_PGPASS = deferred(
     rb"(?:\s*+(?:#.*|[\w.*/-]+:(?:\d{4,5}|\*):[\w*-]+:[\w*@.-]+:\S+)[ \t]*+(?![^\r\n]))++\s*"
 )
-_EXPORT_HEADER = re.compile(
+_EXPORT_HEADER = deferred(
     rb'(?im)^(?=[\w ",;\t]*[,;\t])[\w ",;\t]*'
     rb'(?:(?<=[,;\t"])secret access key"?(?:[,;\t]| *\r?$)'
     rb'|ur[li]"?[,;\t]"?\w*username"?[,;\t]"?\w*password'
     rb'|username"?[,;\t]"?password"?[,;\t]"?ur[li])'
 )
-_LONE_TOKEN = re.compile(rb"(?:#.*\n)*+\s*(?![0-9a-fA-F-]+\s*\Z)((?:\w+\.)?[\w+/=-]{20,512})\s*")
+_LONE_TOKEN = deferred(rb"(?:#.*\n)*+\s*(?![0-9a-fA-F-]+\s*\Z)((?:\w+\.)?[\w+/=-]{20,512})\s*")
 
 
 def has_credential_name(relative: str) -> bool:

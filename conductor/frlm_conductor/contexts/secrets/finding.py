@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 import stringzilla
 
+from frlm_protocol.patterns import deferred
+
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
@@ -26,7 +28,7 @@ _TOKEN_OR_SPACE = bytes(ord("x" if byte in _TOKEN_BYTES else " ") for byte in ra
 _SHORTEST_TOKEN = b"x" * 20
 # Many of the rules want a space or a quote after a token, and would miss one in a table or a URL.
 _PUNCTUATION_TO_SPACE = bytes.maketrans(b",|<)]}\0", b"       ")
-_RANDOM = re.compile(
+_RANDOM = deferred(
     rb"(?<![A-Za-z0-9])(?=[A-Za-z0-9]{10})"
     rb"(?:[A-Za-z0-9]*?\d[A-Za-z]+\d|(?:[A-Za-z0-9]*?[a-z][A-Z0-9]{2}){2}|[A-Za-z0-9]{32})"
 )
@@ -43,18 +45,18 @@ _KEY_KIND = "|".join(
     f"(?<={kind})|(?<={kind}[_.-])" for kind in (*_KEY_KINDS.split(), "preshared")
 ).encode()
 _PASSWORDS = {
-    b"pass": re.compile(rb"(?:pass(?:word|wd|phrase)|(?<![a-z0-9])pass|(?<=require)pass)" + _IS),
-    b"pwd": re.compile(rb"(?<=[;_])pwd" + _IS),
+    b"pass": deferred(rb"(?:pass(?:word|wd|phrase)|(?<![a-z0-9])pass|(?<=require)pass)" + _IS),
+    b"pwd": deferred(rb"(?<=[;_])pwd" + _IS),
 }
 _TOKENS = {
-    b"secret": re.compile(rb"secret(?:_key_base)?" + _IS),
-    b"token": re.compile(rb"(?<!next)(?<!next_)(?<!page)(?<!page_)token" + _IS),
-    b"auth": re.compile(rb"auth" + _IS),
-    b"key": re.compile(rb"(?=key(?:-data)?[\\\"' \t:=>\x1b])(?:%b)key(?:-data)?" % _KEY_KIND + _IS),
+    b"secret": deferred(rb"secret(?:_key_base)?" + _IS),
+    b"token": deferred(rb"(?<!next)(?<!next_)(?<!page)(?<!page_)token" + _IS),
+    b"auth": deferred(rb"auth" + _IS),
+    b"key": deferred(rb"(?=key(?:-data)?[\\\"' \t:=>\x1b])(?:%b)key(?:-data)?" % _KEY_KIND + _IS),
 }
 # Elsewhere than in settings, a key is more often a record's than a lock's.
 _ANY_KEY = {
-    b"key": re.compile(
+    b"key": deferred(
         rb"(?<!public)(?<!public[_-])(?<!pub)(?<!host_)key" + _IS.replace(b"{4,", b"{24,")
     )
 }
@@ -76,19 +78,19 @@ _MARKED = [
         % _BASE64_LINES,
     ),
 ]
-_AFTER_MARK = {mark: re.compile(pattern) for mark, pattern in _MARKED}
+_AFTER_MARK = {mark: deferred(pattern) for mark, pattern in _MARKED}
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = deferred(
     rb"(?i)[$%<{\[(*#@!=:]\W|[$%][a-z_]+%?\Z|[<{\[(]|[~.]*/[a-z0-9_./-]*\Z|\w+://|(.)\1+\Z|\.\.\."
     rb"|.*(?:example|your[_-]|changeme|redacted|placeholder|xxxx)"
     rb"|(?:none|null|true|false|string|bytes|required|optional|text|bool|boolean|secret)\W*\Z"
     rb"|[a-z_-]*(?:pass|pwd)[a-z_-]*\W*\Z"
 )
-_CALL = re.compile(rb"[\w.$]+[(\[]")
-_NAME = re.compile(
+_CALL = deferred(rb"[\w.$]+[(\[]")
+_NAME = deferred(
     rb"(?:[A-Za-z_]+(?:\.[A-Za-z_]+\d?)+|[a-z]+(?:_[a-z]+\d{0,3})+|[A-Z]+(?:_[A-Z]+\d?)+)\W*\Z"
 )
-_SETTING = re.compile(
+_SETTING = deferred(
     rb"""(?x)[ \t]*+(?:
         (?:export[ ]|-[ ])?["']?[A-Za-z_/@:][\w./@:-]{0,200}?["']?[ \t]*[:=][ \t]*+
             (?:"(?:[^"\\]|\\.)*+"|'[^']*'|(?:Bearer[ ])?[^\s(]*+|\{.*\}|\[.*\]),?(?:[ \t]+\#.*)?

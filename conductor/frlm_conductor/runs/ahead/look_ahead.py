@@ -200,7 +200,7 @@ class LookAhead:
 
     def _throwaway(self, executor: GuessingExecutor, cell: _Cell) -> tuple[RunParts, Span]:
         run = self._run.throwaway(executor)
-        trace = Trace(run.routes.usual.run, split_key(cell.span.key)[0], run.journal)
+        trace = Trace(split_key(cell.span.key)[0], run.journal)
         return run, trace.start("Run.Init", {})
 
     @cached_property

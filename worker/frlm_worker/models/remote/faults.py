@@ -5,29 +5,29 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
 
 import msgspec
 
 from frlm_protocol.calls import Failure, Kind
+from frlm_protocol.patterns import deferred
 from frlm_worker.models.remote.servers import Server
 
 MAX_RETRY_AFTER_S = 86_400
 MAX_ERROR_CHARS = 8192
 
-_NO_CREDIT = re.compile(
+_NO_CREDIT = deferred(
     r"insufficient_quota|spend_limit|billing_hard_limit|credit balance"
     r"|your specified .{0,20}usage limits"
 )
-_TOO_LONG = re.compile(
+_TOO_LONG = deferred(
     r"context_length_exceeded|exceed_context_size|maximum (context|model) length"
     r"|(prompt|input) is too long|request too large|exceeds? the .{0,20}context"
     r"|context length (is only|of only)|longer than the context|exceed context limit"
     r"|greater than the context length|exceeds the maximum number of tokens|string_too_long"
 )
-_CUT_SHORT = re.compile(r"model output limit was reached|max_tokens_exceeded")
+_CUT_SHORT = deferred(r"model output limit was reached|max_tokens_exceeded")
 # What a 403 says when it is about one prompt, and not about the key.
-_MODERATED = re.compile(r"moderation|flagged|content_policy|request blocked")
+_MODERATED = deferred(r"moderation|flagged|content_policy|request blocked")
 _RETRIED = frozenset({Kind.BUSY, Kind.BROKEN})
 _ADVICE = {
     Kind.TOO_LONG: "; send less text, or set --window to the model's real window",
@@ -162,6 +162,8 @@ def _number(text: str) -> float:
 
 def _timestamp(text: str) -> float:
     try:
+        from email.utils import mktime_tz, parsedate_tz
+
         date = parsedate_tz(text)
         return mktime_tz(date) if date else math.nan
     except (ValueError, OverflowError):
