@@ -279,7 +279,9 @@ def quote_row() -> None:
             if len(matches) > 1:
                 return
     for row in matches:
-        cite(row.file)
+        for line in grep("(?i)" + "|".join(map(re.escape, sorted(codes))), COMMON_LINES):
+            if line.file == row.file and line.lines[0] == row.lines[0]:
+                cite(line)
         FINAL("\n".join(f"{name}: {cell}" for name, cell in row.items() if cell.strip()))
 
 

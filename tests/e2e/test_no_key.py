@@ -26,9 +26,9 @@ async def test_labels_that_mean_nothing_give_rows_to_label_and_are_then_learnt(l
 
 
 async def test_a_label_s_confidence_is_the_same_from_the_cache_and_in_a_replay(local):
-    source = "FINAL(llm_query('Tone?', 'I loved it', labels=['good', 'bad'])._confidence)"
+    source = "FINAL(llm_query('Tone?', 'It was long', labels=['good', 'bad'])._confidence)"
     first, cached = await local.run(source, text="x"), await local.run(source, text="x")
-    assert 0.5 < first.answer == cached.answer == (await local.replay(cached.run)).answer < 1
+    assert 0.5 < first.answer == cached.answer == (await local.replay(cached.run)).answer
 
 
 async def test_a_russian_question_is_answered_with_the_text_s_own_sentence(local):

@@ -62,12 +62,13 @@ class Groups:
         self._variance = variance * (1 + _PRIOR_ROWS_OF_TWO / len(places))
 
     def _scores(self, nearness: Array, evidence: Array) -> Array:
-        if not self._is_pair:
-            scores: Array = _SHARPNESS * nearness + np.log(self._sizes + 1) + evidence
-            return scores
-        distances = nearness[:, :1] - nearness[:, 1:] - self._middles
-        scores = np.log(self._shares + 1) - distances**2 / self._variance / 2
-        scores += self._trust * evidence
+        scores: Array
+        if self._is_pair:
+            distances = nearness[:, :1] - nearness[:, 1:] - self._middles
+            fits = np.log(self._shares + 1) - distances**2 / self._variance / 2
+            scores = fits + self._trust * evidence
+        else:
+            scores = _SHARPNESS * nearness + np.log(self._sizes + 1) + evidence
         return scores
 
 
