@@ -100,7 +100,9 @@ class Lookups:
             if isinstance(question, Search):
                 span.payloads["query"] = question.query.encode()
             span.payloads["found"] = encode(found)
-            span.set({"frlm.place": key, "frlm.fragments": len(found.extents)})
+            span.set({"frlm.place": key})
+            if not found.data:
+                span.set({"frlm.fragments": len(found.extents)})
         return found
 
     def _reuse(self, key: str, span: Span) -> Found | None:

@@ -15,8 +15,9 @@ from frlm_protocol.extras import missing_extra
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-TIMEOUT_S = 60
+TIMEOUT_S = 60  # of processor time, so that a busy machine reads the same files as an idle one
 TIMEOUT_PER_MEGABYTE_S = 30
+WAITING_FACTOR = 20  # times as long on the clock, for a reader that waits and does no work
 MAX_MEMORY_BYTES = 4 * 2**30
 
 
@@ -44,11 +45,11 @@ class Converters:
             process, link, held = *_start(), None
         timeout_s = extra_s + TIMEOUT_S + TIMEOUT_PER_MEGABYTE_S * len(data) // 2**20
         try:
-            link.send((kind, None if data is held else data, timeout_s))
+            link.send((kind, None if data is held else data, timeout_s, WAITING_FACTOR))
             reply: list[Converted] | Unreadable = link.recv()
         except (EOFError, OSError):
             link.close()
-            if process.wait() == -signal.SIGALRM:
+            if -process.wait() in (signal.SIGPROF, signal.SIGALRM):
                 raise Unreadable(f"not read within the limit of {timeout_s} s; split it") from None
             raise Unreadable("it crashed its reader, and may be damaged; save it again") from None
         self._idle.append((process, link, data if extra_s else None))
@@ -89,11 +90,13 @@ def _serve(link: "Connection") -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     data = b""
     while True:
-        kind, sent, timeout_s = link.recv()
+        kind, sent, timeout_s, factor = link.recv()
         data = data if sent is None else sent
-        # Left unhandled, the signal ends a loop in C too, even if the parent has gone.
-        signal.alarm(timeout_s)
+        # Left unhandled, a signal ends a loop in C too, even if the parent has gone.
+        signal.setitimer(signal.ITIMER_PROF, timeout_s)
+        signal.alarm(timeout_s * factor)
         reply = _attempt(kind, data)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         signal.alarm(0)
         link.send(reply)
 

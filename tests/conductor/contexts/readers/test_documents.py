@@ -1,4 +1,5 @@
 import gzip
+import re
 import signal
 from functools import partial
 from types import SimpleNamespace
@@ -85,8 +86,12 @@ def test_a_reader_that_crashes_or_hangs_costs_only_its_own_file(monkeypatch):
     with pytest.raises(Unreadable, match="crashed its reader"):
         converters.convert(crashes, bytes([signal.SIGKILL]))
     hangs = SimpleNamespace(convert=signal.sigwait)
-    with monkeypatch.context() as patch, pytest.raises(Unreadable, match="limit of 1 s"):
-        patch.setattr(isolation, "TIMEOUT_S", 1)
-        converters.convert(hangs, b"")
+    spins = SimpleNamespace(convert=re.compile(b"(a+)+b").match)
+    for reader, data, factor in ((hangs, b"", 1), (spins, b"a" * 100, 10**4)):
+        with monkeypatch.context() as patch:
+            patch.setattr(isolation, "TIMEOUT_S", 1)
+            patch.setattr(isolation, "WAITING_FACTOR", factor)
+            with pytest.raises(Unreadable, match="limit of 1 s"):
+                converters.convert(reader, data)
     assert converters.convert(FORMATS[".html"], b"<p>fine")[0].data == b"fine\n"
     converters.close()
