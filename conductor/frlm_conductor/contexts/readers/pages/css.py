@@ -19,9 +19,9 @@ MAX_MATCHES = 10**8  # selectors times elements
 # A declaration's weight: whether it is important, then its ids, classes and types. The last wins.
 _Weight = tuple[bool, int, int, int]
 _INLINE = 10**6
-_EMS = {"em": 1, "rem": 1, "ex": 0.5, "%": 0.01, "px": 1 / 16, "pt": 1 / 12}
+_EMS = {"em": 1, "ex": 0.5, "%": 0.01}  # an offset in pixels only lines something up
 _LENGTH = re.compile(rf"([+-]?\d{{0,9}}\.?\d{{1,9}})({'|'.join(_EMS)})")
-_MIN_SHIFT_EM = 0.24  # less is a nudge, to line something up
+_MIN_SHIFT_EM = 0.24
 
 
 class Sheets:

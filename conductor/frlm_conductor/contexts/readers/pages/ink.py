@@ -12,6 +12,7 @@ _MIN_RULE_EM, _MAX_THICKNESS_EM = 2.0, 0.4
 # As shares of the height of a line's picture.
 _STRIKE_BAND, _MIN_STRIKE, _MAX_STRIKE_THICKNESS = (0.44, 0.66), 0.7, 0.16
 _MIN_CROSSED_SHARE = 0.3  # of a strike's length that has ink above it, and that has ink below
+_MIN_EVENNESS, _MAX_BLUR = 0.5, 0.15  # as shares of its darkness
 
 
 def rules(pixels: Any, tilt: float, em_pixels: float, scale: float) -> tuple[Rules, Rules]:
@@ -41,9 +42,21 @@ def is_struck(line: Any) -> bool:
         if is_level and thickness <= _MAX_STRIKE_THICKNESS * height:
             near, crossed = height // 5, ink[:, x : x + length]
             sides = crossed[y - near : y - 1], crossed[y + thickness + 1 :][:near]
-            if all(side.any(axis=0).mean() > _MIN_CROSSED_SHARE for side in sides):
+            is_crossed = all(side.any(axis=0).mean() > _MIN_CROSSED_SHARE for side in sides)
+            if is_crossed and _is_drawn(line, ink, slice(x, x + length), y, thickness):
                 return True
     return False
+
+
+def _is_drawn(line: Any, ink: Any, columns: slice, top: int, thickness: int) -> bool:
+    """Blur joins letters too. A drawn stroke is evenly dark, and has clean paper beside it."""
+    grey = line.mean(axis=2)
+    dark = abs(grey - np.median(grey[ink == 0]))[:, columns]
+    stroke = dark[top : top + thickness].max(axis=0)
+    beside = np.maximum(dark[top - 2], dark[min(len(dark) - 1, top + thickness + 1)])
+    inner = slice(len(stroke) // 6, len(stroke) - len(stroke) // 6)
+    is_even = stroke[inner].min() > _MIN_EVENNESS * stroke.max()
+    return bool(is_even and (beside < _MAX_BLUR * stroke)[inner].any())
 
 
 def _ink(pixels: Any) -> Any:
