@@ -30,6 +30,7 @@ _PASSED_OVER = "OCR found only some of its words"
 VERDICTS = (NO_TEXT, UNSURE, FEW_UNSURE)  # which another try would not change
 _UNKNOWN = "\ufffd".encode()  # stands for a character that a font does not name
 _PICTURE_MARKS = re.compile(rb"\[picture[^\]\n]*\]")
+_NO_GLYPHS = re.compile(r"\[(?:illegible|part of this line is struck out)\]|[ |\n]")
 _MAX_EXACT_LINES = 20
 _MIN_FOUND_SHARE = 0.6  # of a page's glyphs, among which are its spaces
 TIMEOUT_S = 120  # for a page, on top of its file's
@@ -177,7 +178,7 @@ def _merged(text: Text, outcomes: dict[str, _Outcome]) -> tuple[Text, list[Gap]]
     for scan in text.scans:
         (seen, whys), new = outcomes[scan.key], text.data[scan.start : scan.end]
         is_garbled = _UNKNOWN in new
-        is_short = len(seen.translate(None, b" |\n").decode()) < _MIN_FOUND_SHARE * scan.glyphs
+        is_short = len(_NO_GLYPHS.sub("", seen.decode())) < _MIN_FOUND_SHARE * scan.glyphs
         for why in whys or [_PASSED_OVER if seen else FEW_UNSURE] * (is_garbled and is_short):
             failed.setdefault(why, []).append(scan)
         # A page with a photograph behind its text gains nothing, and keeps its exact words.

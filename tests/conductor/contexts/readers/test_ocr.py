@@ -72,8 +72,9 @@ def test_a_scans_strike_is_marked_and_its_table_is_read_by_its_borders():
 )
 def test_words_that_neither_the_font_nor_ocr_gives_are_a_gap(glyphs, whys):
     garbled = Text("\ufffd\n".encode(), scans=(Scan("1", 0, 3, 1, glyphs),))
-    text, gaps = ocr._merged(garbled, {"1": (b"the rent", [])})
-    assert (text.data, [gap.why for gap in gaps]) == (b"the rent\n", whys)
+    seen = f"the rent{recognition._STRUCK}".encode()
+    text, gaps = ocr._merged(garbled, {"1": (seen, [])})
+    assert (text.data, [gap.why for gap in gaps]) == (seen + b"\n", whys)
 
 
 def test_a_page_that_is_unsure_is_a_gap(read):
