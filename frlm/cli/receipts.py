@@ -146,7 +146,7 @@ def _copied(file: BinaryIO, columns: Sequence[str], rows: Iterable[Any]) -> Iter
     """Passes on each row, a tuple or a Line, once it is in the CSV file."""
     from msgspec.structs import astuple
 
-    from frlm.tables.cells import as_text
+    from frlm_protocol.csv_cells import as_text
     from frlm_protocol.money import NANOS_PER_USD
 
     def cell(column: str, value: Any) -> object:

@@ -92,8 +92,7 @@ def _outcome(functions: dict[str, Callable[..., Any]], call: control.ToolCall) -
             raise NameError(f"the caller has no tool {call.name}")
         arguments, keywords = json.loads(call.arguments)
         value = functions[call.name](*arguments, **keywords)
-        dump = getattr(value, "model_dump", None)
-        outcome = json_text({"value": dump(mode="json") if dump else value})
+        outcome = json_text({"value": value})
         if (size := len(outcome.encode())) > MAX_TOOL_BYTES:
             raise ValueError(f"{call.name} gave {size:,} bytes, the limit {MAX_TOOL_BYTES:,}")
     except Exception as error:

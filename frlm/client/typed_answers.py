@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from typing import Any
+from typing import Any, get_origin
 
 import msgspec
 
@@ -12,7 +12,9 @@ from frlm_protocol.errors import UsageError
 
 
 def spell_out_schema(options: Options) -> None:
-    if isinstance(kind := options.get("schema"), type):
+    if get_origin(kind := options.get("schema")):
+        raise UsageError(f"schema= cannot be {kind}; give a class that has a field of that type")
+    if isinstance(kind, type):
         options["schema"] = _schema_of(kind)
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from frlm.tables.cells import as_text
+from frlm_protocol.csv_cells import as_text
 from frlm_protocol.errors import StorageError
 
 if TYPE_CHECKING:

@@ -41,6 +41,7 @@ class Tool(Struct, frozen=True):
     name: Annotated[str, Meta(pattern=r"\A\w{1,200}\Z")]
     signature: str
     doc: str
+    is_gone: bool = False  # only an earlier turn had it, and the journal answers that turn's calls
 
 
 class Exchange(Struct, frozen=True):

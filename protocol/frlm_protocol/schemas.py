@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Any
 
 import jsonschema
@@ -47,7 +48,7 @@ def check_schema(schema_text: str) -> Failure | None:
     return validator if isinstance(validator, Failure) else None
 
 
-def read_value(schema_text: str, text: str) -> str | Failure:
+def read_value(schema_text: str, text: str, *, checks_dates: bool = False) -> str | Failure:
     if refusal := check_schema(schema_text):
         return refusal
     try:
@@ -55,8 +56,11 @@ def read_value(schema_text: str, text: str) -> str | Failure:
     except ValueError as error:
         return Failure(Kind.INVALID, f"the reply is not usable JSON: {_brief(error)}")
     _deadline.set(time.thread_time() + VALIDATION_CPU_S)
+    validator = _validator(schema_text)
+    if checks_dates:
+        validator = validator.evolve(format_checker=_date_checker())
     try:
-        misfit = next(_validator(schema_text).iter_errors(value), None)
+        misfit = next(validator.iter_errors(value), None)
     except TimeoutError:
         return Failure(
             Kind.REFUSED,
@@ -71,6 +75,16 @@ def read_value(schema_text: str, text: str) -> str | Failure:
             Kind.INVALID, f"the reply does not fit the schema at {where}: {_brief(misfit.message)}"
         )
     return msgspec.json.encode(value).decode()
+
+
+@functools.cache
+def _date_checker() -> jsonschema.FormatChecker:
+    """It takes a time with no zone, as Pydantic and dataclasses do."""
+    checker = jsonschema.FormatChecker(["date"])
+    checker.checks("date-time", ValueError)(
+        lambda value: not isinstance(value, str) or bool(datetime.fromisoformat(value))
+    )
+    return checker
 
 
 def _unfenced(text: str) -> str:

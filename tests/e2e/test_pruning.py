@@ -97,6 +97,14 @@ def test_pruning_takes_the_oldest_gives_space_back_and_keeps_the_totals(used):
     assert used("trace", "verify", "last").returncode == 0
 
 
+def test_deleting_keeps_what_quotas_count_and_drops_older_spending(used):
+    with Store(used.home) as store:
+        spent = store.query("SELECT day, sum(nanos) FROM spending GROUP BY day")
+        store.query("INSERT INTO spending VALUES (1, 'someone', 5)")
+        delete_runs(store, Catalog(store).newest_first())
+        assert spent == store.query("SELECT day, sum(nanos) FROM spending GROUP BY day") != []
+
+
 def test_a_live_run_is_never_pruned(used):
     with Store(used.home) as store, RunLock(store, used.runs[0]).hold():
         done = used("trace", "prune", "--max-age", "1s", "--max-size", "1KB")

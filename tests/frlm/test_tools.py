@@ -1,6 +1,8 @@
 """The caller's tools, typed answers and saved files."""
 
 import dataclasses
+import datetime
+import enum
 import threading
 
 import pydantic
@@ -118,6 +120,36 @@ async def test_the_answer_is_of_the_schemas_class(local):
     assert (found.answer, even.answer) == (Found([Line("ab")]), Count(n=2))
     assert even.to_dict()["answer"] == {"n": 2}
     assert (odd.status, odd.answer, "odd" in odd.error) == ("failed", None, True)
+
+
+class Dated(pydantic.BaseModel):
+    day: datetime.date
+    at: datetime.datetime | None = None
+
+
+async def test_models_come_from_a_tool_and_a_bad_date_goes_back_to_the_root(local):
+    def days():
+        return [Dated(day="2020-03-01"), enum.Enum("Size", {"BIG": "big"}).BIG]
+
+    changes = "{'day': 'March 1'}", "{'at': days()[1]}", "{'at': '2020-03-01T10:00'}"
+    with model_server(in_turn(*(cell(f"FINAL(days()[0] | {each})") for each in changes))) as root:
+        result = await local.ask("When?", text="x", root=root.spec(), schema=Dated, tools=[days])
+    assert result.answer == Dated(day="2020-03-01", at="2020-03-01T10:00")
+    assert "'March 1' is not a 'date'" in root.requests[1].prompt
+    with pytest.raises(frlm.UsageError, match="a class that has a field"):
+        await local.ask("When?", text="x", schema=list[Dated])
+
+
+async def test_a_saved_table_holds_no_formula(local):
+    source = """
+        import pandas as pd
+        table = pd.DataFrame({"=a": ["=1+1", "two\\nlines"], "n": [-1e-9, 2]}, index=["@x", "y"])
+        save("a.csv", table); save("a.tsv", table["n"])
+    """
+    with model_server() as server:
+        files = (await local.run(source, model=server.spec())).files
+    assert files["a.csv"] == b",'=a,n\n'@x,'=1+1,-1e-09\ny,\"two\nlines\",2.0\n"
+    assert files["a.tsv"] == b"\tn\n'@x\t-1e-09\ny\t2.0\n"
 
 
 async def test_a_saved_files_name_stays_in_its_folder_and_there_are_limits(local):

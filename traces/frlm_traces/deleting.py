@@ -69,6 +69,8 @@ def delete_runs(
                     db.execute(f"DELETE FROM {table} WHERE {column} BETWEEN ? AND ?", keys)
                 for table, column in (("seals", "run"), ("origins", "run"), ("runs", "number")):
                     db.execute(f"DELETE FROM {table} WHERE {column} = ?", (entry.number,))
+            # Quotas read only today's. Yesterday's stay, in case the clock is put back.
+            db.execute("DELETE FROM spending WHERE day < strftime('%s') / 86400 - 1")
             for table in ("blobs", "uploads"):
                 db.execute(f"DELETE FROM {table} WHERE {_THESE}", (json.dumps([*unused]),))
         size_bytes = max(0, before_bytes - store.used_bytes())

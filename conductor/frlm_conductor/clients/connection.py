@@ -15,7 +15,7 @@ from frlm_conductor.estimates.dry_run import dry_run
 from frlm_conductor.people.programs import find_program, program_names
 from frlm_conductor.runs.breakpoints import BreakpointPrompt, breakpoint_at
 from frlm_conductor.runs.caller_tools import ToolServer
-from frlm_conductor.runs.follow_ups import follow_up
+from frlm_conductor.runs.follow_ups import check_resumable, follow_up
 from frlm_conductor.runs.monitor import PROGRESS_S
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.runs.run import Run
@@ -99,6 +99,7 @@ class ClientConnection:
                 return control.Estimated(replace(estimate, seen_by=self._with_us(estimate.seen_by)))
             case control.Resume(run, options, retry_failed, allow_paths):
                 entry = self._runnable(run, allow_paths)
+                check_resumable(registry, entry.run)
                 had_models = registry.catalog.spec(entry.run).has_own_worker
                 if entry.client != client and (had_models or options.model or options.root):
                     raise UsageError("only the client that started that run can serve its models")

@@ -37,4 +37,4 @@ def ending_cell(ending: ProseEnding, assigned: set[str], schema: str | None) -> 
 def read_value(schema: str, text: str) -> str | Failure:
     from frlm_protocol import schemas  # jsonschema is slow to import
 
-    return schemas.read_value(schema, text)
+    return schemas.read_value(schema, text, checks_dates=True)

@@ -12,6 +12,7 @@ from frlm_protocol.sessions import CellDone
 
 _NUMBER = re.compile(r"[0-9]+")
 _WORD = re.compile(r"\w+")
+_NAME = re.compile(r"(?<=\w )[A-Z]\w+")  # a capital that does not start a sentence
 
 
 class Objection(NamedTuple):
@@ -48,7 +49,7 @@ class Evidence:
     def __init__(self, earlier: str = "") -> None:
         """`earlier` is what a conversation has found out so far, which may be said again."""
         self._has_seen_text = False
-        self._has_earlier = bool(earlier)
+        self._earlier_words = _words(earlier)
         self._last_output = ""
         self._numbers = set(_NUMBER.findall(earlier))
         self._guesses: set[frozenset[str]] = set()  # the numbers in each
@@ -68,10 +69,20 @@ class Evidence:
         if output or (len(cells) > 1 and is_spelt_out):
             self._guesses.add(numbers)
             return _TOO_EARLY
-        if not (self._has_seen_text or (self._has_earlier and numbers <= self._numbers)):
+        if not (self._has_seen_text or self._restates(last.final or "", numbers)):
             self._guesses.add(numbers)
             return _UNREAD
         return _INSISTED if numbers in self._guesses and not numbers <= self._numbers else None
+
+    def _restates(self, final: str, numbers: frozenset[str]) -> bool:
+        """Whether it says again what the conversation has found, with no new figure or name."""
+        known, text = self._earlier_words, final.replace("\\n", "\n")  # it is JSON
+        names = _words(" ".join(_NAME.findall(text)))
+        return bool(known & _words(text)) and numbers <= self._numbers and names <= known
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text.casefold()))
 
 
 def _output(cells: Sequence[CellDone]) -> str:

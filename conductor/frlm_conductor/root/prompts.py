@@ -128,6 +128,8 @@ def conversation(turns: tuple[EarlierTurn, ...], room_bytes: int) -> str:
 
 
 def tool_line(tool: Tool) -> str:
+    if tool.is_gone:
+        return f"{tool.name}: can no longer be called."
     return f"{tool.name}{tool.signature}: the user's own. {tool.doc}"
 
 

@@ -1,12 +1,14 @@
 """Passes a program's calls of the caller's own functions to the client that serves them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import trio
 
 from frlm_protocol import control
-from frlm_protocol.errors import FrlmError
+from frlm_protocol.errors import FrlmError, UsageError
+from frlm_protocol.runs import Tool
 from frlm_protocol.sessions import CallTool
 
 CALLER_WAIT_S = 10.0
@@ -22,12 +24,15 @@ class _OpenCall:
 class CallerTools:
     """One run's calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, tools: Sequence[Tool] = ()) -> None:
+        self._gone = {tool.name for tool in tools if tool.is_gone}
         self.servers = 0  # clients that are taking them
         self._send, self.calls = trio.open_memory_channel[_OpenCall](math.inf)
 
     async def call(self, asked: CallTool) -> str:
         """Raises FrlmError, which ends the run, if the caller has gone."""
+        if asked.name in self._gone:
+            raise UsageError(f"the tool {asked.name} was not given for this question")
         self._send.send_nowait(call := _OpenCall(asked))
         try:
             while not call.ended.is_set():

@@ -15,7 +15,9 @@ _REFERS_BACK = re.compile(
     r"(?i)^\W*(and|but|also|or|(what|how) about)\b"
     r"|\b(it|its|they|them|their|he|she|his|her|those|these|then|that one|same)\b"
 )
-_NUMBER = re.compile(r"\b\d+(?:[.,]\d+)*\b")
+_YEAR = re.compile(r"(?a)\b(?:19|20)\d\d\b")
+_NUMBER = re.compile(r"(?a)\b(?!(?:19|20)\d\d\b)\d+(?:[.,]\d+)*\b")
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")  # Thai, Japanese and Chinese
 _NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+\b")
 
 
@@ -32,26 +34,41 @@ async def follow_up(registry: RunRegistry, client: str, run_id: str, spec: RunSp
     earlier = registry.catalog.spec(entry.run)
     if len(earlier.exchanges) >= MAX_EXCHANGES:
         raise UsageError(f"a conversation has at most {MAX_EXCHANGES} follow-ups; start another")
-    answer = "" if entry.result.status == "failed" else entry.result.answer
+    is_guess = any(gap.what == "a check of the answer" for gap in entry.result.gaps)
+    answer = "" if entry.result.status == "failed" or is_guess else entry.result.answer
     last = Exchange(earlier.query[:MAX_REMEMBERED_CHARS], answer[:MAX_REMEMBERED_CHARS])
     spec = replace(
         spec, manifest=earlier.manifest, follows=entry.run, exchanges=(*earlier.exchanges, last)
     )
+    given = {tool.name for tool in spec.tools}
+    gone = [replace(tool, is_gone=True) for tool in earlier.tools if tool.name not in given]
+    spec = replace(spec, tools=(*spec.tools, *gone))
     planned, _ = await registry.plan(client, run_id, spec)
     if planned.top_program == spec.rootless:
         return replace(spec, query=whole_question(last.question, spec.query))
     return spec
 
 
+def check_resumable(registry: RunRegistry, run_id: str) -> None:
+    """Raises UsageError, where a resume would only put a failure in the place of a result."""
+    spec = registry.catalog.spec(run_id)
+    if spec.follows and not spec.top_program and not registry.catalog.has(spec.follows):
+        raise UsageError(
+            f"run {spec.follows}, which this one follows, has been deleted, so it cannot be "
+            f"resumed; ask again with `--continue {run_id}`"
+        )
+
+
 def whole_question(earlier: str, question: str) -> str:
     """With no root to read the conversation, one that cannot stand alone joins the one before.
 
-    Its number or name replaces the earlier one's last, which would lead to the old answer.
+    Its year, number or name replaces the earlier one's last, which would lead to the old answer.
     """
-    if len(question.split()) >= _WORDS_OF_A_WHOLE_QUESTION and not _REFERS_BACK.search(question):
+    words = len(question.split()) + len(_UNSPACED.findall(question)) // 2
+    if words >= _WORDS_OF_A_WHOLE_QUESTION and not _REFERS_BACK.search(question):
         return question
-    for kind in (_NUMBER, _NAME):
+    for kind in (_YEAR, _NUMBER, _NAME):
         new, old = kind.findall(question), kind.findall(earlier)
         if new and old:
-            earlier = re.sub(rf"\b{re.escape(old[-1])}\b", new[0], earlier)
+            earlier = re.sub(rf"(?a)\b{re.escape(old[-1])}\b", new[0], earlier)
     return f"{earlier} {question}"

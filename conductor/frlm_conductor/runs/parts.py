@@ -100,7 +100,7 @@ class RunParts:
         self.is_hosted = spec.hosted and not replay.is_replay  # on invited workers' sandboxes
         self.prompt = BreakpointPrompt()
         self.superseded = set(recording.forgotten if recording else ())  # keys
-        self.tools = CallerTools()
+        self.tools = CallerTools(spec.tools)
         self.followers = 0  # clients that are following the run
         self.embedding_turn = trio.Lock()  # so that no two sessions pay for the same vectors
         self.masker = None

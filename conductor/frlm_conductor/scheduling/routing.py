@@ -111,7 +111,8 @@ def obstacle(fleet: Fleet, job: Job) -> str | None:
     if any(lane.healthy for lane in lanes):
         return None
     if not lanes:
-        return waiting_for(job.route)
+        caught = [each.name for each in fleet.workers.values() if each.reputation.quarantined]
+        return waiting_for(job.route) + f" (quarantined: {', '.join(caught):.200})" * bool(caught)
     return _waiting_for_lane(lanes[0])
 
 

@@ -46,6 +46,8 @@ async def test_a_follow_up_keeps_variables_asks_nothing_twice_and_replays_alone(
         third = await client.ask("third", follows="last")
         assert (third.answer, len(server.requests)) == ([3, True, "third"], asked + 1)
         await client.delete(second.run)
+        with pytest.raises(frlm.UsageError, match="has been deleted"):
+            await client.resume(third.run)
         replayed = await client.replay(third.run)
         assert (replayed.status, replayed.answer) == (third.status, third.answer)
 
@@ -68,6 +70,51 @@ async def test_a_follow_up_neither_finishes_a_limited_batch_nor_takes_a_guess(lo
         assert (len(server.requests), len(root.requests)) == (2, 3)
         with pytest.raises(frlm.UsageError, match="takes no more"):
             await client.ask("C?", text="more", follows=first.run)
+
+
+async def test_a_follow_up_restates_only_what_was_found(local, root):
+    honest = cell("FINAL(context.split()[0])")
+    async with local.connect() as client:
+        root.script = in_turn(honest, cell("print('hm')"), "FINAL(57)")
+        given = {"text": "Ann pays Bob", "root": root.spec("r")}
+        found = await client.ask("Who pays?", **given)
+        guessed = await client.ask("How much?", max_turns=1, **given)
+        assert (guessed.status, guessed.answer) == ("partial", "57")
+        for earlier, said, answer in [
+            (found, "It is Ann who pays.", "It is Ann who pays."),
+            (found, "John Smith", "Ann"),
+            (found, "Ann pays Carl", "Ann"),
+            (guessed, "57", "Ann"),
+        ]:
+            root.script = in_turn(f"FINAL({said})", honest)
+            assert (await client.ask("And?", follows=earlier.run)).answer == answer
+
+
+async def test_a_follow_up_keeps_what_a_tool_gave_but_cannot_call_it(local, root):
+    def price(item):
+        return len(item)
+
+    root.script = in_turn(
+        cell("paid = price(context)\nFINAL(paid)"), cell("price('more')"), cell("FINAL(paid + 1)")
+    )
+    async with local.connect() as client:
+        first = await client.ask("A?", text="tea", root=root.spec("r"), tools=[price])
+        second = await client.ask("B?", follows=first.run)
+        assert (second.answer, (await client.replay(second.run)).answer) == (4, 4)
+    assert "the tool price was not given" in root.requests[-1].prompt
+
+
+@pytest.mark.parametrize(
+    ("earlier", "question", "whole"),
+    [
+        ("Sales in 2022 of the top 5?", "And 2023?", "Sales in 2023 of the top 5? And 2023?"),
+        ("Sales in 2022?", "And of the top 5?", "Sales in 2022? And of the top 5?"),
+        ("2022年的收入", "2023年呢", "2023年的收入 2023年呢"),
+        ("2022年的收入", "租赁合同什么时候到期", "租赁合同什么时候到期"),
+    ],
+)
+def test_a_year_replaces_a_year_and_words_need_no_spaces(earlier, question, whole):
+    assert whole_question(earlier, question) == whole
 
 
 @pytest.mark.parametrize(

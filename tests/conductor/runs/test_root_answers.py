@@ -29,6 +29,8 @@ async def test_a_guess_goes_back_with_the_real_output(local, root):
         ([f"{XML}\nFINAL(57)"], "Output:\n27"),
         ([cell("import os; print(context); os._exit(1)"), "FINAL(57)"], "nothing that you"),
         ([cell("print('hello')"), "FINAL(57)"], "nothing that you have seen"),
+        ([cell("a = context.split()\na.sort()\nprint('hi')"), "FINAL(57)"], "nothing that you"),
+        ([cell("print('start')\nimport nope\nprint(context)"), "FINAL(57)"], "nothing that you"),
         ([cell("n = context.count('error'); print(n); FINAL(n)")], "Output:\n0"),
         ([INVENTED, "FINAL(99)"], "your earlier guess"),
     ]
@@ -47,6 +49,7 @@ async def test_an_honest_answer_loses_no_turn(local, root):
             [HONEST],
             [cell("rows = context.count('ERROR')\nFINAL(rows)")],
             [cell(f"{COUNT}\nn"), cell("FINAL(3)")],
+            [cell("def show():\n    print(context)\nprint('so')\nshow()"), cell("FINAL(3)")],
             [shown, shown],
         ):
             result, told = await ask(client, root, *replies)

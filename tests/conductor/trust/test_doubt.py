@@ -59,6 +59,17 @@ async def test_a_validator_settles_it_before_colluders_can_outvote_anyone(league
     assert await quarantined(league) == {"a", "b"}
 
 
+async def test_a_run_whose_workers_are_all_caught_says_so_while_it_waits(league):
+    await league.workers(liar)
+    await league.validator()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(league.run, batch(30))
+        with trio.fail_after(60):
+            while "(quarantined: a)" not in str((await league.client.status()).runs):
+                await trio.sleep(0.02)
+        await league.worker("honest")
+
+
 async def test_one_honest_worker_and_one_liar_leave_gaps_that_say_what_would_settle_them(league):
     await league.workers(honest, liar)
     result = await league.run(batch(150))

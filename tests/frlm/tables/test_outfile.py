@@ -7,8 +7,8 @@ import pytest
 
 from frlm.outputs import records
 from frlm.tables import formats
-from frlm.tables.cells import as_text
 from frlm.tables.outfile import OutFile
+from frlm_protocol.csv_cells import as_text
 from frlm_protocol.errors import StorageError, UsageError
 
 ODD = ["007", "=1+1", "-5", "@x", 'é, "q"\nmore', "<r><b></r>", " a ", "http://x.example/"]

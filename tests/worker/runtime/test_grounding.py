@@ -45,5 +45,5 @@ def test_a_value_that_the_root_wrote_is_not(cells):
 
 
 def test_only_printing_something_from_the_text_shows_it():
-    assert follow("n = len(context)", "n").shows_text
-    assert not follow("n = len(context)\nprint('done')").shows_text
+    assert follow("n = len(context)", "n").showing_lines == {1}
+    assert 2 not in follow("n = len(context)\nprint('done')").showing_lines

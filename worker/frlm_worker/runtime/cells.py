@@ -63,6 +63,8 @@ class Cells:
         predefined = [*session.reserved, *session.namespace["__builtins__"]]
         self._grounding = Grounding(["context", "files", *reader_names(), *tools], predefined)
         self._grounds = Grounds()
+        self._shows_text = False
+        self._running: list[CodeType] = []  # the cell's top level
         self._written = WrittenFiles() if session.opened.saves_written else None
         self._rewrite: Callable[[list[ast.stmt]], list[ast.stmt]] = list
         if session.opened.is_scout:
@@ -79,6 +81,8 @@ class Cells:
     def run(self, cell: Exec) -> CellDone:
         session = self._session
         session.final, session.emitted_rows, self._grounds = None, 0, Grounds()
+        self._shows_text = False
+        self._output.on_text = self._note_printing if cell.interactive else None
         session.is_rebuilding = cell.earlier_query is not None
         query = cell.earlier_query or session.opened.query
         session.namespace["query"] = session.reserved["query"] = query
@@ -89,6 +93,7 @@ class Cells:
         self._output.reset(cell.max_output_chars)
         sys.stdin, sys.stdout, sys.stderr = io.StringIO(), self._output, self._output
         error = self._execute(cell)
+        self._output.on_text = None
         if session.final is not None:
             error = None  # it only unwound the cell
         answer = session.namespace.get("answer")
@@ -97,7 +102,6 @@ class Cells:
         if session.is_rebuilding:
             session.sources = Sources(session.documents)
         self._see_to_files()
-        shows_text = self._grounds.shows_text and bool(self._output.getvalue().strip())
         for name in self._restore_names():
             if cell.interactive and session.final is None:
                 self._output.write(f"[`{name}` is predefined and was put back; use another name]\n")
@@ -109,7 +113,7 @@ class Cells:
             gaps=session.dispatcher.gaps() + session.added_gaps.all(),
             clock=tuple(self._clock.readings),
             rows=session.emitted_rows,
-            shows_text=shows_text,
+            shows_text=self._shows_text,
             computes_final=self._grounds.computes_final,
         )
 
@@ -121,7 +125,7 @@ class Cells:
             if modules := self._modules_to_install:
                 self._modules_to_install = {}
                 OwnModules(modules, self._run_module).install()
-            codes = self._compile(cell)
+            codes = self._running = self._compile(cell)
             session.functions.add_cell(codes, cell.code)
             if _may_read_context(codes, cell.code):
                 session.namespace["context"] = session.reserved["context"] = session.context
@@ -140,6 +144,14 @@ class Cells:
                 error.args = error.args or ("the sandbox is out of memory; keep less at once",)
             return self._traceback(error)
         return None
+
+    def _note_printing(self) -> None:
+        """It shows the text if the statement that prints uses it. Any may have started a thread."""
+        lines = self._grounds.showing_lines
+        stack = traceback.walk_stack(sys._getframe())
+        line = next((line for frame, line in stack if frame.f_code in self._running), None)
+        if line in lines or (lines and line is None):
+            self._shows_text, self._output.on_text = True, None
 
     def _run_module(self, module: ModuleType, path: str, source: str) -> None:
         """A module has what its program has predefined, and the same recorded clock."""

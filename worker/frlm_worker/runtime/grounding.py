@@ -13,7 +13,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class Grounds(NamedTuple):
-    shows_text: bool = False  # what the cell prints may come from the text
+    showing_lines: frozenset[int] = frozenset()  # what these print may come from the text
     computes_final: bool = False  # so may its final value
 
 
@@ -26,27 +26,28 @@ class Grounding:
         self._endings = set(_ENDINGS)  # with the functions that call one
 
     def follow(self, cell: ast.Module) -> Grounds:
-        shows = computes = has_ended_if_found = False
+        shows = set[int]()
+        computes = has_ended_if_found = False
         for statement in cell.body:
             nodes = list(ast.walk(statement))
             used = {name for node in nodes for name in _used(node)}
             is_derived = not (used.isdisjoint(self._derived) and used.isdisjoint(self._readers))
             if is_derived:
+                shows.update(range(statement.lineno, (statement.end_lineno or 0) + 1))
                 self._derived.update(name for node in nodes for name in self._changed(node))
             elif isinstance(statement, ast.Assign):
                 self._derived -= {
                     each.id for each in statement.targets if isinstance(each, ast.Name)
                 }
-            shows |= is_derived and any(isinstance(node, ast.Expr) for node in nodes)
             if used.isdisjoint(self._endings):
                 continue
             if isinstance(statement, _DEFINITIONS):
                 self._endings.add(statement.name)
             elif isinstance(statement, ast.Expr):  # the cell goes no further
-                return Grounds(shows, is_derived or has_ended_if_found)
+                return Grounds(frozenset(shows), is_derived or has_ended_if_found)
             else:
                 computes = has_ended_if_found = computes or is_derived
-        return Grounds(shows, computes or "answer" in self._derived)
+        return Grounds(frozenset(shows), computes or "answer" in self._derived)
 
     def _changed(self, node: ast.AST) -> list[str]:
         """The names that it binds, or whose values it may change."""

@@ -2,6 +2,7 @@
 
 import io
 import threading
+from collections.abc import Callable
 
 from frlm_worker.runtime.values import encodable
 
@@ -15,6 +16,7 @@ class Output(io.TextIOBase):
 
     def __init__(self, max_chars: int = 0) -> None:
         self._lock = threading.RLock()
+        self.on_text: Callable[[], None] | None = None  # told of all but white space
         self.reset(max_chars)
 
     def reset(self, max_chars: int) -> None:
@@ -26,6 +28,8 @@ class Output(io.TextIOBase):
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        if (on_text := self.on_text) and text.strip():
+            on_text()
         with self._lock:
             self._kept.write(self._cut_middle(text))
             if self._kept.tell() > 2 * self._max_chars:

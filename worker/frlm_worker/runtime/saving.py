@@ -1,5 +1,6 @@
 """Files for the user: those that a program saves, and those that a root's cells just write."""
 
+import csv
 import io
 import os
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from frlm_protocol.contexts import Gap
+from frlm_protocol.csv_cells import as_text
 from frlm_protocol.sessions import MAX_FILE_BYTES, Save
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import checked_text, encodable, json_text
@@ -42,12 +44,20 @@ def _as_bytes(data: Any, kind: str) -> bytes:
         has_labels = any(data.index.names) or not pandas.api.types.is_integer_dtype(data.index)
         if kind not in ("csv", "tsv"):
             raise ValueError("save a DataFrame as .csv, .tsv or .json")
-        data.to_csv(buffer, sep="," if kind == "csv" else "\t", index=has_labels)
-    elif hasattr(data, "savefig"):
+        return _without_formulas(data.to_csv(index=has_labels, lineterminator="\r\n"), kind)
+    if hasattr(data, "savefig"):
         data.savefig(buffer, format=kind or "png")
     else:
         return json_text(data).encode()
     return buffer.getvalue()
+
+
+def _without_formulas(table: str, kind: str) -> bytes:
+    csv.field_size_limit(MAX_FILE_BYTES)
+    rows, safe = csv.reader(io.StringIO(table, newline="")), io.StringIO()
+    writer = csv.writer(safe, delimiter="," if kind == "csv" else "\t", lineterminator="\n")
+    writer.writerows(map(as_text, row) for row in rows)
+    return encodable(safe.getvalue()).encode()
 
 
 class WrittenFiles:

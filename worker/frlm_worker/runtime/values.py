@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import decimal
+import enum
 import json
 import math
 import sys
@@ -150,6 +151,10 @@ def _plain(value: object) -> object:
         return [_plain(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _plain(dataclasses.asdict(value))
+    if isinstance(value, enum.Enum):
+        return _plain(value.value)
+    if (pydantic := sys.modules.get("pydantic.main")) and isinstance(value, pydantic.BaseModel):
+        return _plain(value.model_dump(mode="json"))
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic | numpy.ndarray):
         return _plain(value.tolist())
