@@ -4,6 +4,7 @@
 """
 
 import hashlib
+from functools import partial
 
 import msgspec
 
@@ -24,20 +25,24 @@ def shape(hint):
     return _shape(msgspec.inspect.type_info(hint))
 
 
-def _shape(info):
+def _shape(info, within=()):
+    """`within` are the types that hold this one, since a price holds other prices."""
+    if any(info is each for each in within):
+        return "itself"
+    inner = partial(_shape, within=(*within, info))
     if isinstance(info, msgspec.inspect.EnumType):
         return sorted(member.value for member in info.cls)
     if isinstance(info, msgspec.inspect.UnionType):
-        return sorted(map(_shape, info.types), key=repr)
+        return sorted(map(inner, info.types), key=repr)
     if isinstance(info, msgspec.inspect.Field):
         default = info.default if isinstance(info.default, int | float | str) else None
-        return info.encode_name, _shape(info.type), info.required, default
+        return info.encode_name, inner(info.type), info.required, default
     if isinstance(info, tuple):
-        return [*map(_shape, info)]
+        return [*map(inner, info)]
     if not isinstance(info, msgspec.inspect.Type):
         return info
     told = {name: value for name, value in msgspec.structs.asdict(info).items() if name != "cls"}
-    return type(info).__name__, {k: _shape(v) for k, v in told.items() if v is not None}
+    return type(info).__name__, {k: inner(v) for k, v in told.items() if v is not None}
 
 
 def fingerprint(messages=MESSAGES):
