@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.command(cls=options.Command)
 @click.argument("paths", nargs=-1, shell_complete=completing.paths)
 @options.follows
-@options.of_a_run("models", "routing", "checks", "limits", "reading", "other")
+@options.of_a_run("models", "routing", "checks", "limits", "reading", "workspace", "other")
 @options.no_sandbox
 @json_flag
 def chat(
@@ -35,7 +35,7 @@ def chat(
     Example:
       frlm chat reports/ --root openai:gpt-6-sol
     """
-    if bool(paths) == bool(follows):
+    if bool(paths or given["workspace"]) == bool(follows):
         raise click.UsageError("Give the paths to talk about, or else --continue RUN.")
     if "-" in paths:
         raise click.UsageError("The questions come from standard input, so the text cannot.")
@@ -45,7 +45,7 @@ def chat(
         text = () if follows else paths
         result = await client.ask(question, *text, follows=follows, on_event=on_event, **given)
         if result.status != "failed":
-            follows = result.run
+            follows, given["workspace"] = result.run, None
         return result
 
     status = 0

@@ -66,7 +66,9 @@ def _flag(option: "Option") -> click.Option:
         metavar=flag.metavar,
         help=flag.help + default,
         multiple=repeat,
-        shell_complete=completing.paths if "FILE" in flag.metavar else offered,
+        shell_complete=completing.paths
+        if "FILE" in flag.metavar or flag.metavar == "REPO"
+        else offered,
     )
 
 

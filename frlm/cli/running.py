@@ -52,7 +52,7 @@ def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
       frlm ask "What is this ticket about?" tickets.xlsx --labels bug,billing --out labelled.xlsx
       frlm ask "And in 2023?" --continue last
     """
-    if not (paths or given["follows"]):
+    if not (paths or given["follows"] or given["workspace"]):
         raise click.UsageError("Missing argument 'PATHS...'.")
     if given.pop("estimate"):
         return show_estimate(question, paths, given, **_manner(given))

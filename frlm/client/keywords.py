@@ -74,6 +74,7 @@ class Options(Overrides, total=False):
     pack: int | None
     param: Mapping[str, str | int | float] | Sequence[str] | None
     examples: Sequence[tuple[str, str]] | PathLike | None
+    workspace: PathLike | None
     out: PathLike | None
     overwrite: bool | None
     text: str | Mapping[str, str] | None

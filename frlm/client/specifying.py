@@ -79,9 +79,10 @@ class Specifier:
                 if self._where is not Where.ELSEWHERE:
                     yield spec
                     return
-                context = Context(spec.manifest, staging)
+                context = Context(replace(spec.manifest, documents=spec.manifest.stored()), staging)
                 uploaded = await nursery.start(self._upload, run, context, on_event)
-            yield replace(spec, manifest=uploaded)
+            documents = uploaded.documents[: len(spec.manifest.documents)]
+            yield replace(spec, manifest=replace(uploaded, documents=documents))
 
     async def _upload(
         self, run: str, context: Context, on_event: OnEvent, task_status: trio.TaskStatus[Manifest]
@@ -117,6 +118,7 @@ class Specifier:
         # Examples are read once the input's columns are known. Until then, this stands for them.
         if (examples := given.get("examples")) is not None:
             given["examples"] = [("", "")]
+        workspace = given.pop("workspace", None)
         arguments = take_arguments(given)
         options = resolve_options(self._home, given)
         program = program_for(arguments, program, has_root=bool(options.root))
@@ -147,6 +149,11 @@ class Specifier:
             manifest = await trio.to_thread.run_sync(lambda: screen(read()), abandon_on_cancel=True)
         finally:
             is_over = True
+        if workspace is not None:
+            from frlm.client.snapshots import take_snapshot
+
+            snapshot = await trio.to_thread.run_sync(take_snapshot, workspace, staging.blobs)
+            manifest = replace(manifest, workspace=snapshot)
         arguments = with_columns(arguments, manifest)
         if examples is not None:
             arguments = await trio.to_thread.run_sync(

@@ -103,6 +103,11 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     blanked: int = 0  # secrets that were taken out of the documents' text
     # The images and PDFs that a program may show to a model, as files that stay in place.
     pictures: tuple[Document, ...] = ()
+    workspace: Document | None = None  # a repository, as a tar archive
+
+    def stored(self) -> tuple[Document, ...]:
+        """The documents, and then the workspace."""
+        return (*self.documents, self.workspace) if self.workspace else self.documents
 
     def files(self) -> tuple[str, ...]:
         """What the user would call each input, whether or not it could be read."""

@@ -101,6 +101,14 @@ FUNCTIONS = (
         lambda opened: opened.may_show,
         reads=True,
     ),
+    Function(
+        "shell",
+        "shell(command, timeout=None): runs bash in your own copy of the user's git repository, "
+        "with no network, and gives .returncode, .stdout and .stderr. Read, edit and test with it. "
+        "The user gets your changes as a patch.",
+        lambda opened: opened.has_workspace,
+        reads=True,
+    ),
     Function("add_gap"),
     Function("table_columns", reads=True),
 )

@@ -32,7 +32,7 @@ class Flag:
     """What an option is like outside the code. Its flag, keyword and setting all have its name."""
 
     group: Group
-    metavar: str  # "" for a switch. One with FILE in it is completed as a path
+    metavar: str  # "" for a switch. One with FILE or REPO in it is completed as a path
     help: str  # the row's default is added to it
     http: bool = False  # a request may set it, so it is never a path, a model's spec or a URL
     repeat: bool | None = None  # None: if the row's type is `Texts`
@@ -204,6 +204,10 @@ class _ClientOptions(Struct):
     exclude: Annotated[Texts, Flag("reading", "GLOB", "In folders, skip files that match.")] = ()
     encoding: Annotated[str | None, Flag(
         "reading", "NAME", "Of the text files, such as cp1252 or utf-16.  [default: utf-8]")] = None
+
+    workspace: Annotated[str | None, Flag("arguments", "REPO",
+        "A git repository. shell() runs commands in a copy, and changes come back as a patch.",
+        keyword="PathLike")] = None
 
     out: Annotated[str | None, Flag("output", "FILE",
         "Write the run's rows to a .csv, .jsonl or .xlsx file.", keyword="PathLike")] = None

@@ -13,6 +13,7 @@ from msgspec import Struct
 from frlm_protocol.calls import Count, Failure, Kind, Positive, Request, Venue
 from frlm_protocol.checks import Policy
 from frlm_protocol.contexts import Document, Extent, Gap, Source
+from frlm_protocol.options import Seconds
 from frlm_protocol.runs import Arguments, Tool
 
 MAX_SESSION_FRAME_BYTES = 30 * 2**20
@@ -57,6 +58,7 @@ class Open(_Message, tag="Open"):
     is_scout: bool = False  # it runs on past what is UNANSWERED, for --look-ahead
     modules: dict[str, str] = {}  # as in a `Program`
     may_show: bool = False  # the context has pictures
+    has_workspace: bool = False
 
 
 class Exec(_Message, tag="Exec"):
@@ -227,7 +229,26 @@ class Render(_Message, tag="Render"):
     page: Positive
 
 
-Question = Chunks | Search | Locate | Window | Read | Sync | Save | CallTool | ListPictures | Render
+class Shell(_Message, tag="Shell"):
+    """In `data`, the return code in decimal, standard output and standard error."""
+
+    command: str
+    timeout_s: Seconds | None = None
+
+
+Question = (
+    Chunks
+    | Search
+    | Locate
+    | Window
+    | Read
+    | Sync
+    | Save
+    | CallTool
+    | ListPictures
+    | Render
+    | Shell
+)
 
 
 class Lookup(_Message, tag="Lookup"):

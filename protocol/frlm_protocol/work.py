@@ -71,6 +71,7 @@ class StartSession(_Message, tag="StartSession"):
     session: int
     readable: tuple[str, ...]
     cell_timeout_s: float
+    is_workspace: bool = False  # its frames are those of `frlm_protocol.workspaces`
 
 
 class SessionStarted(_Message, tag="SessionStarted"):

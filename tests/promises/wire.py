@@ -8,7 +8,7 @@ from functools import partial
 
 import msgspec
 
-from frlm_protocol import calls, control, handshake, sessions, work
+from frlm_protocol import calls, control, handshake, sessions, work, workspaces
 
 MESSAGES = (
     handshake.Hello,
@@ -18,6 +18,8 @@ MESSAGES = (
     control.ToClient,
     sessions.FromSandbox,
     sessions.ToSandbox,
+    workspaces.Order,
+    workspaces.Done,
 )
 
 

@@ -22,7 +22,7 @@ class Holdings:
 
 
 def holdings_of(store: Store, entry: Entry) -> Holdings:
-    held = Holdings(documents=set(Catalog(store).spec(entry.run).manifest.documents))
+    held = Holdings(documents=set(Catalog(store).spec(entry.run).manifest.stored()))
     manifests: set[bytes | str] = set()
     for rows in pages_of(store, "SELECT key, payloads FROM spans", entry.number, _PAGE_ROWS):
         for _, packed in rows:

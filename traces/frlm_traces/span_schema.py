@@ -19,6 +19,7 @@ SpanName = Literal[
     "Env.Window",
     "Env.CallTool",  # a function of the caller's
     "Env.Save",
+    "Env.Shell",  # a command in a workspace
     "SubQuery.Collect",  # a batch
     "SubQuery.Submit",  # a call
     "SubQuery.Ahead",  # a call that was asked before the program reached it
@@ -66,6 +67,10 @@ Attributes = TypedDict(
         "frlm.sandbox": str,
         "frlm.sandbox.hosted": bool,
         "frlm.sandbox.passed_over": str,
+        # A command.
+        "process.exit.code": int,
+        "frlm.shell.files": str,  # a hash of the changes that came before it
+        "frlm.shell.depth": int,  # how many commands had made those
         # A call.
         "gen_ai.request.model": str,
         "gen_ai.request.max_tokens": int,

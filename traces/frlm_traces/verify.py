@@ -59,7 +59,7 @@ class _Verifier:
 
     def verify(self) -> Report:
         seal = self._seal
-        for document in Catalog(self._store).spec(self._entry.run).manifest.documents:
+        for document in Catalog(self._store).spec(self._entry.run).manifest.stored():
             if document.blob and not self._is_intact(document.blob):
                 self._note(None, f"the text of {document.name} is altered or missing")
         for stretch in seal.stretches if seal else ():

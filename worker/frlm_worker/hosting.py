@@ -48,10 +48,12 @@ class Hosting:
             if self._sandboxes is None:
                 raise SandboxError("this worker hosts no sandboxes")
             with self._sessions[order.session][1]:
-                async with (
-                    self._sandboxes.start(order.readable, order.cell_timeout_s) as sandbox,
-                    background() as nursery,
-                ):
+                starting = (
+                    self._sandboxes.start_workspace()
+                    if order.is_workspace
+                    else self._sandboxes.start(order.readable, order.cell_timeout_s)
+                )
+                async with starting as sandbox, background() as nursery:
                     why = sandbox.passed_over[: work.MAX_FAILURE_CHARS]
                     self._channel.post(work.SessionStarted(order.session, sandbox.kind, why))
                     nursery.start_soon(_feed, sandbox, frames)

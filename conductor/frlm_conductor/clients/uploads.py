@@ -56,7 +56,7 @@ class Uploads:
                 self._drop_draft()
 
     def check(self, manifest: Manifest, staging: Staging) -> None:
-        for document in manifest.documents:
+        for document in manifest.stored():
             if document.path or self._size(staging, document.blob or "") != document.size_bytes:
                 raise UsageError(f"{document.name} was not uploaded by this client")
         if any(each.path for each in manifest.pictures):

@@ -32,7 +32,7 @@ class Context:
     def __init__(self, manifest: Manifest, store: Store) -> None:
         self.manifest = manifest
         self.grown: set[str] = set()  # files that were found longer than when they were listed
-        self._blobs = Blobs(store)
+        self.blobs = Blobs(store)
         self._screens = {
             index: Screen(source, partial(self._read_in_place, source))
             for index, source in enumerate(manifest.documents)
@@ -95,7 +95,7 @@ class Context:
         return Extent(document, start, end, *lines, source.page_at(start))
 
     def _read_blob(self, source: Document, start: int, end: int) -> bytes:
-        if len(data := self._blobs.read(source.blob or "", start, end)) < end - start:
+        if len(data := self.blobs.read(source.blob or "", start, end)) < end - start:
             raise StorageError(
                 f"the stored copy of {source.name} is damaged; a new run over that file mends it"
             )
@@ -116,7 +116,7 @@ class Context:
                 return replace(source, path=None)
             self._read_in_place(source, 0, 0)  # so that a changed file is named before any work
             return replace(source, path=None) if source.blank_on_read else source
-        path = self._blobs.path(source.blob) if source.size_bytes > MAX_ROW_BYTES else None
+        path = self.blobs.path(source.blob) if source.size_bytes > MAX_ROW_BYTES else None
         if path:  # so that a copy that was cut short is named before any work
             self._read_blob(source, source.size_bytes - 1, source.size_bytes)
         return replace(source, path=str(path.resolve()) if path else None)

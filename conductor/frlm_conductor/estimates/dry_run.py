@@ -64,7 +64,7 @@ async def dry_run(services: Services, spec: RunSpec, route: Route, staging: Stor
 
 def _context(manifest: Manifest, store: Store, staging: Store) -> Context:
     """The lasting search index, with its vectors, is used only for text that is kept already."""
-    is_kept = all(each.blob and Blobs(store).has(each.blob) for each in manifest.documents)
+    is_kept = all(each.blob and Blobs(store).has(each.blob) for each in manifest.stored())
     return Context(manifest, store if is_kept else staging)
 
 

@@ -3,8 +3,8 @@
 import itertools
 import json
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 import trio
@@ -12,7 +12,7 @@ import trio
 from frlm_conductor.nodes.dispatcher import WorkerChannel
 from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
 from frlm_conductor.scheduling.sandbox_slots import SandboxRequest, SandboxSlots
-from frlm_protocol import sessions, work
+from frlm_protocol import sessions, work, workspaces
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import FrlmError, ProtocolError, SandboxError
 from frlm_traces.span_schema import Attributes
@@ -38,7 +38,9 @@ class SandboxLost(FrlmError):
 
 
 class HostedSandbox:
-    def __init__(self, session: int, worker: Worker, channel: WorkerChannel, span: Span) -> None:
+    def __init__(
+        self, session: int, worker: Worker, channel: WorkerChannel, span: Span | None
+    ) -> None:
         self._span = span
         self.worker = worker
         self.session = session
@@ -48,11 +50,11 @@ class HostedSandbox:
         self._ended: work.EndSession | None = None
         self._reader = trio.lowlevel.ParkingLot()
 
-    def post(self, message: sessions.ToSandbox) -> None:
+    def post(self, message: sessions.ToSandbox | workspaces.Order) -> None:
         if not self._ended:
             self.channel.post(work.SessionFrame(self.session, encode(message)))
 
-    async def receive(self) -> sessions.FromSandbox:
+    async def receive_frame(self) -> bytes:
         """Raises SandboxDied, SandboxLost, or SandboxError if it never started."""
         if not len(self._frames) % _FRAMES_PER_TURN:
             await trio.lowlevel.checkpoint()
@@ -66,6 +68,11 @@ class HostedSandbox:
             await self._reader.park()
         frame = self._frames.popleft()
         self._unread_bytes -= len(frame)
+        return frame
+
+    async def receive(self) -> sessions.FromSandbox:
+        """Raises what `receive_frame` does."""
+        frame = await self.receive_frame()
         try:
             message = _MESSAGES.decode(frame)
             if isinstance(message, sessions.CellDone) and message.final is not None:
@@ -80,7 +87,8 @@ class HostedSandbox:
         if self._ended:
             return
         if isinstance(message, work.SessionStarted):
-            _note_start(self._span, self.worker, message)
+            if self._span:
+                _note_start(self._span, self.worker, message)
         elif isinstance(message, work.EndSession):
             self._ended = message
         elif self._unread_bytes > MAX_UNREAD_BYTES:
@@ -175,18 +183,36 @@ class Hosts:
             host = self._hosts.get(request.host or "")
             if host is None:
                 raise SandboxLost(_GONE)
-            session = next(self._ids)
-            self._sandboxes[session] = HostedSandbox(session, host.worker, host.channel, span)
-            host.channel.post(work.StartSession(session, tuple(readable), timeout_s))
-            try:
-                yield self._sandboxes[session]
-            finally:
-                del self._sandboxes[session]
-                host.channel.post(work.EndSession(session))
+            order = work.StartSession(next(self._ids), tuple(readable), timeout_s)
+            with self._started(order, host, span) as sandbox:
+                yield sandbox
         finally:
             del self._waiting[request]
             self._slots[invited].release(request)
             self._grant()
+
+    @asynccontextmanager
+    async def workspace(self, beside: HostedSandbox) -> AsyncIterator[HostedSandbox]:
+        """It shares that sandbox's host and slot."""
+        host = self._hosts.get(beside.worker.id)
+        if host is None:
+            raise SandboxLost(_GONE)
+        order = work.StartSession(next(self._ids), (), 0.0, is_workspace=True)
+        with self._started(order, host, None) as workspace:
+            yield workspace
+
+    @contextmanager
+    def _started(
+        self, order: work.StartSession, host: _Host, span: Span | None
+    ) -> Iterator[HostedSandbox]:
+        session = order.session
+        self._sandboxes[session] = HostedSandbox(session, host.worker, host.channel, span)
+        host.channel.post(order)
+        try:
+            yield self._sandboxes[session]
+        finally:
+            del self._sandboxes[session]
+            host.channel.post(work.EndSession(session))
 
     def _invited(self) -> list[Worker]:
         return [h.worker for h in self._hosts.values() if h.invited and not h.worker.drained]

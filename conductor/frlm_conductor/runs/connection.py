@@ -15,6 +15,7 @@ from frlm_conductor.runs.parts import RunParts
 from frlm_conductor.runs.recorded import value_of
 from frlm_conductor.runs.replay import Action, Diverged, JournalKeys, Step
 from frlm_conductor.runs.state import Answer
+from frlm_conductor.runs.workspace import Files
 from frlm_protocol import sessions
 from frlm_protocol.calls import Failure, Kind
 from frlm_traces.spans import StoredSpan
@@ -31,7 +32,7 @@ _RESULTS_FRAME_CHARS = 2**20
 _DIVERGED = Failure(Kind.DIVERGED, "the journal has no answer to this sub-query")
 _NOT_ASKED = Failure(Kind.LIMIT, "the earlier run ended without an answer to this")
 
-RunChild = Callable[[sessions.Recurse, str, Span], Awaitable[str | Failure]]
+RunChild = Callable[[sessions.Recurse, str, Span, Files | None], Awaitable[str | Failure]]
 
 
 @dataclass
@@ -296,15 +297,18 @@ class SandboxConnection:
         self._children[asked.id] = trio.CancelScope()
         if asked.batch in self._batches:
             self._batches[asked.batch].of_children = True
-        # The child takes its key now, since trio starts tasks in no set order.
+        # The child takes its key and its files now, since trio starts tasks in no set order.
         key, parent = self._keys.of_child(asked), self._parent(asked.batch, cell)
-        self._nursery.start_soon(self._await_child, asked, key, parent)
+        files = workspace.files if (workspace := self._lookups.workspace) else None
+        self._nursery.start_soon(self._await_child, asked, key, parent, files)
         self._note_start(key, is_foreseen=self._ahead is None or self._ahead.asked(key))
 
-    async def _await_child(self, asked: sessions.Recurse, key: str, parent: Span) -> None:
+    async def _await_child(
+        self, asked: sessions.Recurse, key: str, parent: Span, files: Files | None
+    ) -> None:
         value: str | Failure = CANCELLED
         with self._children[asked.id]:
-            value = await self._run_child(asked, key, parent)
+            value = await self._run_child(asked, key, parent, files)
         del self._children[asked.id]
         self.limited |= isinstance(value, Failure) and value.kind is Kind.LIMIT
         self._send([result := sessions.Result(asked.id, self._run.state.next_order(), value)])

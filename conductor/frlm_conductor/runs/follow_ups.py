@@ -27,7 +27,7 @@ async def follow_up(registry: RunRegistry, client: str, run_id: str, spec: RunSp
         return spec
     entry = registry.find(client, spec.follows)
     registry.check_paths(entry, allowed=False)
-    if spec.manifest.files():
+    if spec.manifest.files() or spec.manifest.workspace:
         raise UsageError(f"a follow-up has the text of run {entry.run}, and takes no more")
     if entry.result is None:
         raise UsageError(f"run {entry.run} has not ended; `frlm resume` it, or wait for it")

@@ -11,6 +11,7 @@ from frlm_conductor.contexts.context import Context
 from frlm_conductor.runs.parts import RunParts
 from frlm_conductor.runs.replay import Action, Diverged, JournalKeys, Step, lookup_key
 from frlm_conductor.runs.searches import NoVectors, Searches
+from frlm_conductor.runs.workspace import PATCH, Workspace
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.contexts import Gap
 from frlm_protocol.embeddings import EMBEDDER
@@ -30,6 +31,7 @@ from frlm_protocol.sessions import (
     Render,
     Save,
     Search,
+    Shell,
     Sync,
     Window,
 )
@@ -52,6 +54,7 @@ class Lookups:
         self._run = run
         self._path = path
         self._context = context
+        self.workspace: Workspace | None = None
         self._searches = Searches(run, context.index)
 
     async def answer(self, lookup: Lookup, keys: JournalKeys, parent: Span) -> Found:
@@ -61,10 +64,16 @@ class Lookups:
                 found = Found(lookup.id)
             case Read(ranges):
                 found = await in_thread(self._read, lookup.id, ranges)
+            case Save(name) if self.workspace and name == PATCH:
+                found = Found(lookup.id, error=f"{PATCH} is the workspace's; use another name")
             case Save(name, data):
-                found = Found(lookup.id, error=self._save(name, data, parent))
+                found = Found(lookup.id, error=self.save(name, data, parent))
+            case Shell() as command if self.workspace:
+                found = replace(await self.workspace.answer(command, keys, parent), id=lookup.id)
+            case Shell():
+                found = Found(lookup.id, error="shell() needs a run with --workspace REPO")
             case CallTool() as call:
-                key = keys.of_tool_call(call)
+                key = keys.of_action(call)
                 found = replace(await self.find(call, parent, key), id=lookup.id)
                 await self._run.journal.durable()
             case question:
@@ -153,7 +162,7 @@ class Lookups:
         span.payloads["answer"] = outcome = (await run.tools.call(asked)).encode()
         return Found(0, data=(outcome,))
 
-    def _save(self, name: str, data: bytes, cell: Span) -> str | None:
+    def save(self, name: str, data: bytes, cell: Span) -> str | None:
         """Says why, if it cannot."""
         files = self._run.state.files
         try:

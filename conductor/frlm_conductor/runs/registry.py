@@ -104,6 +104,8 @@ class RunRegistry:
             raise UsageError(f"there is already a run {run_id}")
         spec = msgspec.structs.replace(spec, prices=tuple(self.services.prices))
         spec = await self._with_models(client, run_id, spec)
+        if spec.manifest.workspace and not (spec.program or spec.root_model):
+            raise UsageError("--workspace needs a --root, or a program that calls shell()")
         check_providers(
             spec.options,
             [lane for lane in self._fleet.lanes() if lane.worker.run in (None, run_id)],
@@ -134,7 +136,7 @@ class RunRegistry:
             RunLock(store, run_id).tie()
         with Pin(store):
             if staging:
-                staging.keep({each.blob for each in spec.manifest.documents if each.blob})
+                staging.keep({each.blob for each in spec.manifest.stored() if each.blob})
                 extractions.keep(staging.home, store.home)
             return self.catalog.add(run_id, client, spec)
 

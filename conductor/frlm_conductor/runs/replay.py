@@ -44,7 +44,7 @@ class Step(Enum):
     SUB_QUERY = auto()
     TURN = auto()  # of the root model
     CHILD = auto()
-    LOOKUP = auto()  # a search, a question about fragments, or a call of the caller's tool
+    LOOKUP = auto()  # a search, a question about fragments, a caller's tool or a command
 
 
 class Action(Enum):
@@ -164,7 +164,7 @@ class JournalKeys:
         """It is also the path of the child's session."""
         return self._next(_hash([asked.prompt, asked.parts]))
 
-    def of_tool_call(self, asked: sessions.CallTool) -> str:
+    def of_action(self, asked: sessions.CallTool | sessions.Shell) -> str:
         return self._next(_hash(asked))
 
     def of_turn(self) -> str:

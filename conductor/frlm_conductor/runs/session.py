@@ -26,6 +26,7 @@ from frlm_conductor.runs.parts import RunParts
 from frlm_conductor.runs.recorded import value_of
 from frlm_conductor.runs.replay import END, START, Action, Diverged, JournalKeys, Mode, Step
 from frlm_conductor.runs.state import Answer
+from frlm_conductor.runs.workspace import Files, Workspace, patch_name
 from frlm_conductor.scheduling.fleet import OWNER
 from frlm_conductor.scheduling.sandbox_slots import SandboxRequest
 from frlm_protocol import sessions
@@ -75,6 +76,9 @@ class Session:
         self._by_root = False
         self._is_earlier = False  # its cell, or its parent's, is of a conversation's earlier turn
         self._origins: dict[str, Origin] = {}  # of a child's documents that came as plain text
+        snapshot = context.manifest.workspace
+        self._first_files = snapshot and Files(snapshot, context.blobs)  # a child has its parent's
+        self._sandbox: HostedSandbox
         self._begin()
         self._connection: SandboxConnection
         self._nursery: trio.Nursery
@@ -110,6 +114,7 @@ class Session:
         try:
             async with background() as self._nursery:
                 await self._nursery.start(self._keep_sandbox)
+                await self._open_workspace()
                 await self._stop_if_due(self._path + START)
                 if self._by_root:
                     if self._run.replay.is_replay and self._recorded is None:
@@ -128,9 +133,10 @@ class Session:
         except SandboxDied as death:
             return Ending(None, error=str(death))
         except SandboxLost:
-            self._gaps = ()
+            self._gaps, self._lookups.workspace = (), None
             raise
         finally:
+            self._save_patch()
             self._run.state.gaps += self._gaps
         raise AssertionError("only its caller cancels a session")
 
@@ -379,6 +385,30 @@ class Session:
             replay.mode, self._keys.rewound = Mode.PROMPT, True
             await self._run.prompt.hold(partial(self._connection.execute, span=self._span))
 
+    # Its workspace.
+
+    async def _open_workspace(self) -> None:
+        run = self._run
+        if self._first_files is None:
+            return
+        self._lookups.workspace = workspace = Workspace(
+            run,
+            self._first_files,
+            lambda: run.services.hosts.workspace(beside=self._sandbox),
+            self._nursery,
+        )
+        if not (self._depth or run.recording):
+            await workspace.open()  # so that a machine which cannot says so before a model is paid
+
+    def _save_patch(self) -> None:
+        """A child's is saved only if the child changed something."""
+        workspace, first = self._lookups.workspace, self._first_files
+        if not (workspace and first) or (self._is_earlier and self._depth):
+            return
+        name, patch = patch_name(self._path), workspace.files.patch
+        if patch and patch != first.patch and (why := self._lookups.save(name, patch, self._span)):
+            self._gaps += (Gap(f"the file {name}", why),)
+
     # Its sandbox and its children.
 
     async def _keep_sandbox(self, task_status: trio.TaskStatus[None]) -> None:
@@ -416,6 +446,7 @@ class Session:
             open_sandbox(self._span, run.is_throwaway) as sandbox,
             background() as children,
         ):
+            self._sandbox = sandbox
             # Siblings that ask the same question are each to draw their own numbers.
             path_hash = hashlib.sha256(self._path.encode()).digest()
             seed = options.seed ^ (int.from_bytes(path_hash[:4]) if self._depth else 0)
@@ -436,6 +467,7 @@ class Session:
                 modules=run.spec.program.modules if run.spec.program and not self._depth else {},
                 saves_written=self._by_root and not self._depth,
                 may_show=bool(self._context.manifest.pictures),
+                has_workspace=self._first_files is not None,
             )
             sandbox.post(self._opened)
             ahead = None
@@ -458,9 +490,11 @@ class Session:
         """Runs a child that this session is expected to start, as a part of another `run`."""
         twin = Session(run, self._path, self._query, self._context, texts, parent)
         twin._origins = self._origins
-        await twin._run_child(asked, path, parent)
+        await twin._run_child(asked, path, parent, self._first_files)
 
-    async def _run_child(self, asked: sessions.Recurse, path: str, parent: Span) -> str | Failure:
+    async def _run_child(
+        self, asked: sessions.Recurse, path: str, parent: Span, files: Files | None
+    ) -> str | Failure:
         run, context, depth = self._run, self._context, self._depth + 1
         if depth > run.spec.options.max_depth:
             return Failure(Kind.CHILD, f"the run is at --max-depth {run.spec.options.max_depth}")
@@ -487,7 +521,7 @@ class Session:
                 pin.release()  # the journal now names the child's texts
                 child = Session(run, path, asked.prompt, context, self._texts, span)
                 child._recorded, child._origins = self._recorded, self._origins
-                child._is_earlier = self._is_earlier
+                child._is_earlier, child._first_files = self._is_earlier, files
                 if asked.parts is not None:
                     child._origins = await in_thread(
                         origins, asked.parts, context.manifest, self._context, self._origins

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from typing import NoReturn
 
 import trio
 
@@ -68,6 +69,9 @@ class Pods:
         if readable:
             raise SandboxError(f"A pod sees no file of its host's, so not {readable[0]!r}.")
         return self.restore(self.warm, cell_timeout_s)
+
+    def start_workspace(self) -> NoReturn:
+        raise SandboxError("A pod has no workspace. Give its worker --sandbox firecracker,process.")
 
     async def snapshot(self, sandbox: PodSandbox) -> Snapshot:
         """Saves a session between two of its cells. The snapshot lasts as long as these pods."""

@@ -37,6 +37,7 @@ from frlm_worker.runtime.queries import (
 )
 from frlm_worker.runtime.saving import save
 from frlm_worker.runtime.session import current
+from frlm_worker.runtime.shell import shell
 from frlm_worker.runtime.tables import Row, read_rows
 from frlm_worker.runtime.values import (
     Failed,
@@ -86,6 +87,7 @@ __all__ = [
     "save",
     "select_fragments",
     "set_context",
+    "shell",
     "submit",
     "swarm_query",
     "table_columns",

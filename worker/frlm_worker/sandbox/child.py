@@ -9,6 +9,7 @@ import stat
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -18,7 +19,7 @@ from msgspec import msgpack
 import frlm_protocol
 import frlm_worker
 from frlm_protocol.errors import SandboxError
-from frlm_worker.runtime.main import serve
+from frlm_worker.runtime import main
 from frlm_worker.sandbox import linux, macos
 from frlm_worker.sandbox.handshake import LENGTH, Terms, framed
 from frlm_worker.sandbox.scratch import MAX_FILE_BYTES
@@ -49,7 +50,11 @@ def run(channel: socket.socket, scratch: str, memory_bytes: int) -> NoReturn:
             _detach(channel, scratch)
             terms = _read_terms(channel)
             _set_limits(memory_bytes)
-            _confine(terms, scratch)
+            if terms.is_workspace:
+                serve = _prepare_workspace(scratch, memory_bytes)
+            else:
+                serve = main.serve
+                _confine(terms, scratch)
         except (SandboxError, OSError) as error:
             channel.sendall(framed(str(error).encode(errors="replace")))
         else:
@@ -99,6 +104,16 @@ def _set_limits(memory_bytes: int) -> None:
         _, ceiling = resource.getrlimit(kind)
         limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
         resource.setrlimit(kind, (limit, limit))
+
+
+def _prepare_workspace(scratch: str, memory_bytes: int) -> Callable[[socket.socket], None]:
+    if SYSTEM is not linux:
+        raise SandboxError("a workspace needs Linux; invite a Linux worker with --sandbox process")
+    from frlm_worker.workspace import serving
+
+    own = {*frlm_worker.__path__, *frlm_protocol.__path__}
+    serving.prepare([path for path in libraries() if path not in own], scratch)
+    return functools.partial(serving.serve, memory_bytes=memory_bytes)
 
 
 def _confine(terms: Terms, scratch: str) -> None:

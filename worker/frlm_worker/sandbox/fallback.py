@@ -1,7 +1,7 @@
 """Kinds of sandbox in an order that the user chose: each serves when those before it cannot."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 import trio
 
@@ -40,3 +40,7 @@ class Fallback:
         async with last.start(readable, cell_timeout_s) as sandbox:
             sandbox.passed_over = " ".join(reasons)
             yield sandbox
+
+    def start_workspace(self) -> AbstractAsyncContextManager[Sandbox]:
+        """Only processes have them, and those always come last."""
+        return [*self._kinds.values()][-1].start_workspace()

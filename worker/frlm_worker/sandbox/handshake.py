@@ -16,6 +16,7 @@ LENGTH = struct.Struct(">I")
 class Terms(Struct):
     readable: list[bytes]  # a file's name need not be text
     confined: bool
+    is_workspace: bool = False
 
 
 class Forked(Struct):

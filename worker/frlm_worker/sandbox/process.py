@@ -1,6 +1,7 @@
 """Sandboxes as confined processes on this machine, each forked from a warm zygote."""
 
 import array
+import math
 import os
 import site
 import socket
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -164,14 +165,24 @@ class _ProcessSandboxes:
         if self._zygote is not None:
             await self._zygote.aclose()
 
+    def start(
+        self, readable: Sequence[str], cell_timeout_s: float
+    ) -> AbstractAsyncContextManager[Sandbox]:
+        terms = Terms([_absolute(path) for path in readable], self._confined)
+        return self._start(terms, cell_timeout_s)
+
+    def start_workspace(self) -> AbstractAsyncContextManager[Sandbox]:
+        """It is always confined, and times its own commands."""
+        return self._start(Terms([], confined=True, is_workspace=True), math.inf)
+
     @asynccontextmanager
-    async def start(self, readable: Sequence[str], cell_timeout_s: float) -> AsyncIterator[Sandbox]:
+    async def _start(self, terms: Terms, cell_timeout_s: float) -> AsyncIterator[Sandbox]:
         # Closing the leash is enough to destroy a sandbox, so a cancelled start leaves none behind.
         with ExitStack() as sockets:
             channel, leash, forked = await self._fork(sockets)
             sandbox = ProcessSandbox(channel, leash, forked.pid, cell_timeout_s)
             try:
-                await self._agree_terms(channel, readable)
+                await self._agree_terms(channel, terms)
                 yield sandbox
             finally:
                 await sandbox.destroy("The sandbox has been closed.")
@@ -190,8 +201,7 @@ class _ProcessSandboxes:
         except OSError as error:
             raise _cannot_start(str(error)) from error
 
-    async def _agree_terms(self, channel: Frames, readable: Sequence[str]) -> None:
-        terms = Terms([_absolute(path) for path in readable], self._confined)
+    async def _agree_terms(self, channel: Frames, terms: Terms) -> None:
         try:
             with trio.fail_after(START_TIMEOUT_S):
                 with suppress(trio.BrokenResourceError):  # it may have said why before it went

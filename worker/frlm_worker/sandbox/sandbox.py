@@ -36,3 +36,6 @@ class Sandboxes(Protocol):
 
         Raises SandboxError if none can start.
         """
+
+    def start_workspace(self) -> AbstractAsyncContextManager[Sandbox]:
+        """The same for one that speaks `frlm_protocol.workspaces`. Not every kind has them."""

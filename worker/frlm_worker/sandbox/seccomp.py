@@ -8,7 +8,7 @@ import errno
 import struct
 from typing import NamedTuple
 
-from frlm_worker.sandbox.syscalls import ALLOWED, GUARDED
+from frlm_worker.sandbox.syscalls import ALLOWED, DENIED_TO_COMMANDS, GUARDED, SOCKET, Numbers
 
 # AUDIT_ARCH_*, in the order of the columns in `syscalls`.
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -26,6 +26,7 @@ _O_WRONLY, _O_RDWR, _O_ACCMODE, _O_TRUNC = 0x1, 0x2, 0x3, 0x200
 _MAP_SHARED, _MAP_ANONYMOUS, _MAP_GROWSDOWN = 0x1, 0x20, 0x100
 _CLONE_THREAD, _CLONE_NAMESPACES = 0x10000, 0x7E020000
 _AF_UNIX, _SOCK_STREAM, _SOCK_TYPE_MASK = 1, 1, 0xF
+_PRIVATE_FAMILIES = (1, 2, 10, 16)  # Unix, IPv4, IPv6 and netlink. A namespace does not hold vsock
 # Duplicating, flags and record locks. Not F_SETOWN, which aims signals at any process.
 _FCNTL_COMMANDS = (0, 1, 2, 3, 4, 5, 6, 7, 1030)
 # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX.
@@ -42,6 +43,22 @@ class _Is(NamedTuple):
 
 
 def build_filter(machine: str, pid: int) -> bytes:
+    guards = _guards(pid)
+    verdicts = {numbers: [_op(_RETURN, _ALLOW)] for numbers in ALLOWED.values()}
+    verdicts |= {numbers: _any_of(guards[name]) for name, numbers in GUARDED.items()}
+    return _build(machine, verdicts, otherwise=_ERRNO | errno.EPERM)
+
+
+def build_command_filter(machine: str) -> bytes:
+    """For a workspace, where namespaces do most of the confining."""
+    absent = [_op(_RETURN, _ERRNO | errno.ENOSYS)]
+    verdicts = dict.fromkeys(DENIED_TO_COMMANDS.values(), absent)
+    verdicts[GUARDED["clone"]] = _any_of([[_Is(0, 0, _CLONE_NAMESPACES)]])
+    verdicts[SOCKET] = _any_of([[_Is(0, family)] for family in _PRIVATE_FAMILIES])
+    return _build(machine, verdicts, otherwise=_ALLOW)
+
+
+def _build(machine: str, verdicts: dict[Numbers, list[bytes]], otherwise: int) -> bytes:
     column = list(ARCHITECTURES).index(machine)
     program = [
         _op(_LOAD, _ARCH_OFFSET),
@@ -49,15 +66,13 @@ def build_filter(machine: str, pid: int) -> bytes:
         _op(_RETURN, _ERRNO | errno.ENOSYS),
         _op(_LOAD, _NUMBER_OFFSET),
     ]
-    guards = _guards(pid)
-    for name, numbers in (ALLOWED | GUARDED).items():
+    for numbers, verdict in verdicts.items():
         if (number := numbers[column]) is not None:
-            verdict = _any_of(guards[name]) if name in GUARDED else [_op(_RETURN, _ALLOW)]
             program += [_op(_IF_EQUAL, number, skip_if_not=len(verdict)), *verdict]
     program += [
         _op(_IF_AT_LEAST, _FIRST_RECENT_CALL, skip_if_not=1),
         _op(_RETURN, _ERRNO | errno.ENOSYS),
-        _op(_RETURN, _ERRNO | errno.EPERM),
+        _op(_RETURN, otherwise),
     ]
     return b"".join(program)
 

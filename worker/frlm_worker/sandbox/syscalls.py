@@ -120,3 +120,25 @@ GUARDED: dict[str, Numbers] = {
     "fcntl": (72, 25),
     "ioctl": (16, 29),
 }
+
+# A workspace's commands may make any call but these, which namespaces do not bound.
+DENIED_TO_COMMANDS: dict[str, Numbers] = {
+    # The user's keys, and the kernel's log.
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "syslog": (103, 116),
+    # New rights, and large parts of the kernel that no build needs.
+    "unshare": (272, 97),
+    "setns": (308, 268),
+    "bpf": (321, 280),
+    "perf_event_open": (298, 241),
+    "userfaultfd": (323, 282),
+    "io_uring_setup": (425, 425),
+    # Memory that belongs to no process.
+    "memfd_create": (319, 279),
+    "shmget": (29, 194),
+    "msgget": (68, 186),
+    "semget": (64, 190),
+}
+SOCKET: Numbers = (41, 198)

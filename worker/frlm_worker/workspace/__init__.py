@@ -1,0 +1,1 @@
+"""A throwaway copy of a git repository, and the confined commands that run in it."""

@@ -1,0 +1,114 @@
+"""A workspace's first process: it holds the copy, and carries out the conductor's orders."""
+
+import shutil
+import signal
+import socket
+import subprocess
+import tarfile
+from pathlib import Path
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from frlm_protocol.errors import SandboxError
+from frlm_protocol.workspaces import MAX_PATCH_BYTES, Apply, Command, Done, Match, Order, Piece
+from frlm_worker.sandbox.handshake import LENGTH, framed
+from frlm_worker.workspace import changes, commands, namespaces
+from frlm_worker.workspace.namespaces import COPY, MAX_BYTES, OWN, PATH
+
+_SNAPSHOT = Path(OWN, "snapshot")
+# The patch comes from a repository of frlm's own, so a command may do as it likes with `.git`.
+_TRACKER = Path(OWN, "git")
+_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
+
+
+def prepare(libraries: list[str], empty_folder: str) -> None:
+    """Raises SandboxError or OSError."""
+    namespaces.enter(libraries, empty_folder)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a first process gets only signals it handles
+    if not shutil.which("git", path=PATH):
+        raise SandboxError("a workspace needs git, in /usr/bin or /usr/local/bin")
+
+
+def serve(channel: socket.socket, memory_bytes: int) -> None:
+    copy = _Copy(memory_bytes)
+    channel.set_inheritable(False)
+    with channel.makefile("rb") as stream:
+        while header := stream.read(LENGTH.size):
+            order: Order = msgpack.decode(stream.read(*LENGTH.unpack(header)), type=Order)
+            try:
+                done = copy.carry_out(order)
+            except (OSError, SandboxError, tarfile.TarError) as error:
+                is_full = shutil.disk_usage("/").free < 2**20
+                done = Done(
+                    error=f"it is full, at {MAX_BYTES >> 30} GiB" if is_full else str(error)
+                )
+            channel.sendall(framed(msgpack.encode(done)))
+
+
+class _Copy:
+    def __init__(self, memory_bytes: int) -> None:
+        self._memory_bytes = memory_bytes
+        self._first_tree = ""
+
+    def carry_out(self, order: Order) -> Done:
+        match order:
+            case Piece(b""):
+                self._unpack()
+            case Piece(data):
+                with _SNAPSHOT.open("ab") as file:
+                    file.write(data)
+            case Apply():
+                changes.apply(order.changes)
+            case Match(patch) if patch != (present := self._patch()):
+                if present:
+                    _git("apply", "--reverse", "--whitespace=nowarn", given=present)
+                if patch:
+                    _git("apply", "--whitespace=nowarn", given=patch)
+            case Command():
+                before = changes.listing()
+                done = commands.run(order, self._memory_bytes)
+                made = changes.between(before, changes.listing())
+                return done if made == b"" else replace(done, changes=made, patch=self._patch())
+        return Done()
+
+    def _unpack(self) -> None:
+        with _SNAPSHOT.open("rb") as archive:
+            changes.unpack(archive, COPY)
+        _SNAPSHOT.unlink()
+        _git("reset", "--quiet", repository=Path(COPY, ".git"))  # a snapshot has no index
+        _git("init", "--quiet", "--template=")
+        (_TRACKER / "info").mkdir()
+        (_TRACKER / "info/attributes").write_text(_AS_THEY_ARE)
+        (_TRACKER / "info/exclude").write_text("__pycache__/\n")
+        _git("add", "--all", "--force")
+        self._first_tree = _git("write-tree").decode().strip()
+        shutil.copyfile(_TRACKER / "index", _TRACKER / "first-index")
+
+    def _patch(self) -> bytes:
+        # A file that was deleted and is back is tracked again, even if git would ignore it.
+        shutil.copyfile(_TRACKER / "first-index", _TRACKER / "index")
+        _git("add", "--update")
+        names = _git("ls-files", "-z", "--others", "--exclude-standard").split(b"\0")
+        files = [name + b"\0" for name in names if name and not name.endswith(b"/")]
+        _git("update-index", "--add", "-z", "--stdin", given=b"".join(files))
+        patch = _git("diff-index", "--cached", "--binary", self._first_tree)
+        if len(patch) > MAX_PATCH_BYTES:
+            raise SandboxError(
+                f"its patch would be over {MAX_PATCH_BYTES >> 20} MiB. Put large files in /tmp"
+            )
+        return patch
+
+
+def _git(*arguments: str, given: bytes = b"", repository: Path = _TRACKER) -> bytes:
+    done = subprocess.run(
+        ["git", "-c", "core.compression=1", *arguments],
+        input=given,
+        capture_output=True,
+        cwd=COPY,
+        env={"PATH": PATH, "GIT_DIR": str(repository), "GIT_WORK_TREE": COPY},
+        check=False,
+    )
+    if done.returncode:
+        raise SandboxError(f"git failed: {done.stderr.decode(errors='replace').strip()[-300:]}")
+    return done.stdout
