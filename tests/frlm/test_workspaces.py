@@ -8,8 +8,11 @@ import pytest
 import frlm
 from frlm.client import snapshots
 from frlm_conductor.runs import workspace
+from frlm_protocol.codec import Decoder, encode
+from frlm_protocol.workspaces import Command, Done, Piece
 from frlm_traces.blobs import Blobs
 from frlm_traces.store import Store
+from frlm_worker.sandbox.process import open_sandboxes
 from tests.support.model_server import model_server
 from tests.support.repositories import contents, git, needs_namespaces, repository
 from tests.support.roots import cell, in_turn
@@ -28,7 +31,8 @@ RESUMED = """
     noted = shell("mkdir build; date +%N | tee build/stamp /tmp/stamp stamp; rm calc.py").stdout
     shell("chmod +x test_calc.py; ln -s stamp link; git add -A; git commit -qm second")
     if llm_query_batched(["a", "b"])[1]:
-        FINAL([noted, shell("cat stamp link build/stamp /tmp/stamp; git log --format=%s; ls").stdout])
+        later = shell("cat stamp link build/stamp /tmp/stamp; git log --format=%s; ls")
+        FINAL([noted, later.stdout])
     FINAL([noted])
 """
 
@@ -122,7 +126,7 @@ async def test_a_command_is_confined_and_bounded(local, repo, tmp_path, monkeypa
         program = f"""
             done = {{name: shell(command) for name, command in {commands!r}.items()}}
             done["waits"] = shell("echo started; sleep 100", timeout=2)
-            FINAL({{name: [each.returncode, each.stdout, each.stderr] for name, each in done.items()}})
+            FINAL({{name: list(vars(each).values()) for name, each in done.items()}})
         """
         async with local.connect() as client:
             result = await client.run(local.program(program), workspace=repo, model=server.spec())
@@ -235,4 +239,16 @@ def test_a_snapshot_holds_no_secret_or_outside_file(tmp_path):
             names = {name for name in tar.getnames() if not name.startswith(".git/")}
     assert names == {*FILES, "lib", "nested/b"}
     assert b"hunter2" not in data
-    assert str(tmp_path).encode() not in data
+    assert str(repo).encode() not in data
+
+
+@slow
+async def test_the_memory_of_a_commands_processes_is_bounded_together(repo, tmp_path):
+    hog = "python -c 'import time; held = b\"x\" * 150 * 2**20; time.sleep(99)'"
+    with Store(tmp_path / "home") as store:
+        archive = Blobs(store).read(snapshots.take_snapshot(repo, Blobs(store)).blob)
+    async with open_sandboxes(memory_bytes=2**28) as sandboxes, sandboxes.start_workspace() as copy:
+        for order in (Piece(archive), Piece(b""), Command(f"{hog} & {hog}", 50)):
+            await copy.send(encode(order))
+            done = Decoder(Done).decode(await copy.receive())
+    assert (done.returncode, b"over 256 MiB" in done.stderr) == (137, True)

@@ -77,7 +77,8 @@ class Session:
         self._is_earlier = False  # its cell, or its parent's, is of a conversation's earlier turn
         self._origins: dict[str, Origin] = {}  # of a child's documents that came as plain text
         snapshot = context.manifest.workspace
-        self._first_files = snapshot and Files(snapshot, context.blobs)  # a child has its parent's
+        # A child is given its parent's.
+        self._first_files = Files(snapshot, context.blobs) if snapshot else None
         self._sandbox: HostedSandbox
         self._begin()
         self._connection: SandboxConnection

@@ -109,7 +109,7 @@ def _set_limits(memory_bytes: int) -> None:
 def _prepare_workspace(scratch: str, memory_bytes: int) -> Callable[[socket.socket], None]:
     if SYSTEM is not linux:
         raise SandboxError("a workspace needs Linux; invite a Linux worker with --sandbox process")
-    from frlm_worker.workspace import serving
+    from frlm_worker.sandbox.workspace import serving
 
     own = {*frlm_worker.__path__, *frlm_protocol.__path__}
     serving.prepare([path for path in libraries() if path not in own], scratch)

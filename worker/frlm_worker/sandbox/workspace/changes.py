@@ -12,7 +12,7 @@ from typing import IO
 from msgspec import msgpack
 
 from frlm_protocol.workspaces import MAX_CHANGES_BYTES
-from frlm_worker.workspace.namespaces import COPY, HOME
+from frlm_worker.sandbox.workspace.namespaces import COPY, HOME
 
 Listing = dict[str, tuple[int, ...]]  # by path, figures that differ once the file has changed
 

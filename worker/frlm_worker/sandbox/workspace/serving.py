@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from frlm_protocol.errors import SandboxError
 from frlm_protocol.workspaces import MAX_PATCH_BYTES, Apply, Command, Done, Match, Order, Piece
 from frlm_worker.sandbox.handshake import LENGTH, framed
-from frlm_worker.workspace import changes, commands, namespaces
-from frlm_worker.workspace.namespaces import COPY, MAX_BYTES, OWN, PATH
+from frlm_worker.sandbox.workspace import changes, commands, namespaces
+from frlm_worker.sandbox.workspace.namespaces import COPY, MAX_BYTES, OWN, PATH
 
 _SNAPSHOT = Path(OWN, "snapshot")
 # The patch comes from a repository of frlm's own, so a command may do as it likes with `.git`.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from frlm_protocol.workspaces import KILLED, MAX_OUTPUT_BYTES, TIMED_OUT, Command, Done
-from frlm_worker.workspace.namespaces import COPY, HOME, OWN, PATH
+from frlm_worker.sandbox.workspace.namespaces import COPY, HOME, OWN, PATH
 
 _TICK_S = 0.05
 _SCRIPT = f"{OWN}/command"
@@ -82,7 +82,7 @@ def _watch(
     pid: int, streams: list[_Stream], timeout_s: float, memory_bytes: int
 ) -> tuple[int, str]:
     deadline, next_tick = time.monotonic() + timeout_s, 0.0
-    with open(os.pidfd_open(pid), "rb", buffering=0) as ending:
+    with os.fdopen(os.pidfd_open(pid), "rb", buffering=0) as ending:
         sources = [ending.fileno(), *(each.reader for each in streams)]
         while True:
             ready, _, _ = select.select(sources, [], [], _TICK_S)
