@@ -13,7 +13,7 @@ from frlm_traces.receipts import each_line
 from frlm_traces.spans import Spans
 from frlm_traces.store import Store
 from frlm_worker.market import customer
-from tests.support.market import about, open_crowd, somebody
+from tests.support.crowd import about, open_crowd, somebody
 from tests.support.model_server import model_server
 from tests.support.relays import SdkRelay
 

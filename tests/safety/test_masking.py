@@ -24,8 +24,8 @@ from frlm_traces.catalog import Catalog
 from frlm_traces.verify import verify_run
 from frlm_worker.models.encoder.names import Names
 from frlm_worker.models.remote import probes
+from tests.support.crowd import about, open_crowd, somebody
 from tests.support.league import League, open_league
-from tests.support.market import about, open_crowd, somebody
 from tests.support.model_server import model_server
 from tests.support.relays import SdkRelay
 from tests.support.roots import cell, in_turn

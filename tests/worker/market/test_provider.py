@@ -15,7 +15,7 @@ from frlm_protocol.tasks import background
 from frlm_worker.market.gate import Audience, open_gate
 from frlm_worker.market.provider import MAX_REPLY_TOKENS
 from frlm_worker.pacing.model import Model
-from tests.support.market import open_crowd, somebody
+from tests.support.crowd import open_crowd, somebody
 from tests.support.relays import SdkRelay
 
 ANN = somebody()
