@@ -5,7 +5,7 @@
 Both run granite-4.0-350m with 8-bit weights, on the same number of threads and the same prompts,
 one after the other. Each has converted the model beforehand, and its files have just been read.
 
-frlm's time is that of a whole `frlm ask --labels` process in a new home: starting, loading the
+frlm's time is that of a whole `frlm run` process in a new home: starting, loading the
 model, the sandbox, the journal, labelling, writing the rows out and exiting.
 
 llama-server's time is given twice: from its launch to the last reply, and from the first request
@@ -50,18 +50,31 @@ class Run:
     start_s: float = 0  # the part of that before the first request
 
 
+# `classify` would label by embeddings, and this is to time the chat model.
+PROGRAM = """
+texts = [row["text"] for row in rows()]
+labels = llm_query_batched([(query, text) for text in texts], labels=list(arguments["labels"]))
+for text, label in zip(texts, labels):
+    emit({"text": text, "label": str(label)})
+FINAL(len(texts))
+"""
+
+
 def run_frlm(task: Task, built: Path) -> Run:
     with tempfile.TemporaryDirectory() as folder, Machine(folder) as machine:
         with Path(folder, "rows.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([["text"], *([text] for _, text in task.rows)])
         flags = "--labels", ",".join(task.labels), "--model", f"local:{MODEL}", "--out", "out.jsonl"
+        Path(folder, "p.py").write_text(PROGRAM)
         read_through(*built.iterdir())
         started = time.perf_counter()
-        done = machine("ask", task.prompt, "rows.csv", *flags, timeout_s=TIMEOUT_S)
+        done = machine(
+            "run", "p.py", "rows.csv", "--query", task.prompt, *flags, timeout_s=TIMEOUT_S
+        )
         whole_s = time.perf_counter() - started
         assert done.returncode == 0, done.stderr
         rows = [json.loads(line) for line in Path(folder, "out.jsonl").read_bytes().splitlines()]
-    assert [(row["text"], row["status"]) for row in rows] == [(text, "ok") for _, text in task.rows]
+    assert [row["text"] for row in rows] == [text for _, text in task.rows]
     return Run([row["label"] for row in rows], whole_s)
 
 

@@ -295,13 +295,14 @@ def comes_from(answer: str, text: str) -> bool:
 def quote_if_plain(passages: list[Fragment]) -> None:
     """Returns unless one sentence stands out. The model gets one in seven of those wrong."""
     sentences = [(p, text.strip()) for p in passages for text in SENTENCE_END.split(p)]
-    sentences = [(p, text) for p, text in sentences if text]
-    if any(STANDS_ALONE.fullmatch(text) for _, text in sentences):
-        scores = scored_by(RELEVANCE, [text for _, text in sentences])
-        best, second, *_ = sorted([*scores, -math.inf], reverse=True)
-        quote = sentences[scores.index(best)]
-        if best >= max(PLAIN, second + PLAIN_LEAD) and STANDS_ALONE.fullmatch(quote[1]):
-            finish(" ".join(quote[1].split()), [quote], passages)
+    whole = [quote for quote in sentences if STANDS_ALONE.fullmatch(quote[1])]
+    if not whole or (best := max(scores := scored_by(RELEVANCE, [t for _, t in whole]))) < PLAIN:
+        return
+    quote = whole[scores.index(best)]
+    if parts := [text for p, text in sentences if text and (p, text) not in whole]:
+        scores += scored_by(RELEVANCE, parts)
+    if sum(score > best - PLAIN_LEAD for score in scores) == 1:
+        finish(" ".join(quote[1].split()), [quote], passages)
 
 
 def read_best(passages: list[Fragment], *, sure: bool) -> NoReturn:
