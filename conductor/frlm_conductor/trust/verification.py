@@ -8,7 +8,7 @@ Its steps are generators, which yield while they wait for a job. Its phases:
     ATTESTING   a validator examines the answer: the `attested` tier
     COMPARING   an audit with no arbiter for that model, so a second operator is asked
     SETTLING    an arbiter, which is a validator or a trusted worker, says which answer is right
-    POLLING     answers contradict and no arbiter settled it, so more strangers are asked
+    POLLING     answers contradict and no arbiter has their model, so more strangers are asked
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -301,22 +301,25 @@ class Verification:
     # Answers that contradict each other.
 
     def _settle(self, ballot: Ballot[Vote], arbiter: Arbiter | None) -> Waits[list[Vote]]:
-        """By an arbiter, or failing that by a majority of strangers. Else all are in doubt."""
+        """By an arbiter, or else by a majority of strangers. Failing that, all are in doubt."""
         pool, majority = self._pool, self._majority(ballot)
         votes = majority + [vote for vote in ballot.votes if vote not in majority]
         upheld = yield from self._arbitrate(arbiter, votes)
         if upheld or any(vote.refuted for vote in votes):
             return upheld
-        self._enter(Phase.POLLING)
-        peers = pool.peers(votes[0].lane, self._route)
-        voters = peers if peers and pool.operators(peers) > len(votes) else self._route
-        most = max(min(pool.operators(voters), MAX_POLLED), len(votes))
-        ballot.reopen(max(most // 2 + 1, 2), most)
-        if not ballot.winners and not ballot.lost:
-            yield from self._poll(ballot, voters)
-        if ballot.winners:
-            # An arbiter that failed, or is on its way back from a restart, may yet be asked.
-            return self._declare(ballot, binding=not arbiter and bool(pool.operators(voters)))
+        # Strangers do not take the place of an arbiter that could tell, or its outage would let
+        # colluders win.
+        if not (arbiter and arbiter.same_model):
+            self._enter(Phase.POLLING)
+            peers = pool.peers(votes[0].lane, self._route)
+            voters = peers if peers and pool.operators(peers) > len(votes) else self._route
+            most = max(min(pool.operators(voters), MAX_POLLED), len(votes))
+            ballot.reopen(max(most // 2 + 1, 2), most)
+            if not ballot.winners and not ballot.lost:
+                yield from self._poll(ballot, voters)
+            if ballot.winners:
+                # An arbiter that is on its way back from a restart may yet be asked.
+                return self._declare(ballot, binding=not arbiter and bool(pool.operators(voters)))
         for vote, opponents in self._contradictions(ballot).items():
             self._findings.unsettled(vote, opponents)
         return []

@@ -192,12 +192,16 @@ async def test_quick_colluders_cannot_keep_their_audits_to_themselves(league):
     assert (result.status, await disputing(league)) == ("partial", set("abcd"))
 
 
-async def test_while_the_validator_fails_strangers_quarantine_nobody_and_no_lie_stands(league):
-    await league.workers(liar, honest, honest)
+@pytest.mark.parametrize("tier", ["best-effort", "redundant"])
+@pytest.mark.parametrize("third", [honest, liar])
+async def test_while_the_validator_fails_nobody_is_quarantined_and_no_lie_stands(
+    league, third, tier
+):
+    await league.workers(liar, honest, third)
     await league.validator(refuse)
-    result = await league.run(batch(100))
-    assert (result.status, result.answer) == ("complete", truths(100))
-    assert (await disputing(league), await quarantined(league)) == ({"a"}, set())
+    result = await league.run(batch(80), verify=tier)
+    assert (result.status, await quarantined(league)) == ("partial", set())
+    assert set(result.answer) <= {None, *truths(80)}
 
 
 async def test_strangers_cannot_overrule_a_trusted_voter(league):
