@@ -22,9 +22,12 @@ _BROWSER_WAIT_S = 3
     metavar="HOST:PORT",
     help="Where a new conductor serves it.  [default: as last time, or 127.0.0.1:7466]",
 )
+@click.option("--listen", metavar="HOST:PORT", help="Where machines dial in to a new conductor.")
 @options.of_a_run("models", "price")
 @options.no_sandbox
-def console(no_browser: bool, http: str | None, no_sandbox: bool, **given: Any) -> None:
+def console(
+    no_browser: bool, http: str | None, listen: str | None, no_sandbox: bool, **given: Any
+) -> None:
     """Open the conductor's web page, signed in as its owner.
 
     If no conductor is running, this starts one until Ctrl-C, with the embedded models unless you
@@ -48,7 +51,7 @@ def console(no_browser: bool, http: str | None, no_sandbox: bool, **given: Any) 
     with conductors_store(changes=False):  # which a machine that has joined another's lacks
         pass
     if home.has_conductor():
-        if http or no_sandbox or any(value not in (None, ()) for value in given.values()):
+        if any((http, listen, no_sandbox, *given.values())):
             raise UsageError("a conductor is already running here; stop it, or leave out the flags")
         _open(home, no_browser)
         return
@@ -67,7 +70,7 @@ def console(no_browser: bool, http: str | None, no_sandbox: bool, **given: Any) 
         until_signalled(
             lambda: serve_conductor(
                 home,
-                os.environ.get("FRLM_LISTEN") or flags.get("listen"),
+                listen or os.environ.get("FRLM_LISTEN") or flags.get("listen"),
                 relays,
                 chosen,
                 display.preparing,

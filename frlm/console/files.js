@@ -1,12 +1,28 @@
 // The box that takes files and folders, uploads them, and lists what was read and what was not.
 
 import { ApiError, call, load, post } from "./api.js";
-import { button, failure, fill, h, icon, meter, note } from "./parts.js";
+import { button, failure, fill, h, icon, meter, note, field, select } from "./parts.js";
 import { plural, size, whole } from "./words.js";
 
 const AT_ONCE = 4;
 const MAX_LISTED = 200;
 const NOT_SENT = /^(\.git|\.hg|\.svn|\.venv|node_modules|__pycache__)$/i;
+const ENCODINGS = [
+  ["", "UTF-8"],
+  ["cp1252", "Western European (Windows)"],
+  ["cp1250", "Central European (Windows)"],
+  ["cp1251", "Cyrillic (Windows)"],
+  ["cp1253", "Greek (Windows)"],
+  ["cp1254", "Turkish (Windows)"],
+  ["cp1255", "Hebrew (Windows)"],
+  ["cp1256", "Arabic (Windows)"],
+  ["cp932", "Japanese (Shift JIS)"],
+  ["gb18030", "Chinese, simplified"],
+  ["cp950", "Chinese, traditional"],
+  ["cp949", "Korean"],
+  ["mac-roman", "Western European (old Mac)"],
+  ["utf-16", "UTF-16"],
+];
 
 export class Files {
   contents = null; // as GET /v1/uploads/ID gives them
@@ -156,6 +172,18 @@ export class Files {
     this.#remember(null);
   }
 
+  #encodingChooser() {
+    const { upload, gaps, encoding } = this.contents;
+    if (!encoding && !gaps.some(({ why }) => why.includes("--encoding"))) return null;
+    const chooser = select({ "data-key": "encoding" }, ENCODINGS);
+    chooser.value = encoding ?? "";
+    chooser.onchange = () => {
+      const body = { encoding: chooser.value || null };
+      this.#inTurn(() => call("PATCH", `/uploads/${upload}`, { body }));
+    };
+    return field("The text files' encoding", chooser, "It holds for all of them.");
+  }
+
   #draw() {
     if (!this.contents?.names.length) return fill(this.#list);
     const { upload, names, read, skipped, gaps, problem } = this.contents;
@@ -175,7 +203,7 @@ export class Files {
     };
     const notSent = [...this.#notSent].map((what) => ({ what, why: "a tool's own folder" }));
     const lines = [
-      ...gaps.map(({ what, why }) => [what, `Not read in full: ${why}`, "wrong"]),
+      ...gaps.map(({ what, why }) => [what, `Not read in full: ${withoutFlag(why)}`, "wrong"]),
       ...[...skipped, ...notSent].map(({ what, why }) => [what, `Skipped: ${why}`, "doubtful"]),
       ...read.map((file) => [file.name, describe(file)]),
     ];
@@ -189,7 +217,8 @@ export class Files {
     const clear = button("Clear", () => this.#inTurn(() => this.#clear()), { kind: "small" });
     return fill(
       this.#list,
-      problem && note("warn", `Nothing can be asked yet: ${problem}`),
+      problem && note("warn", `Nothing can be asked yet: ${withoutFlag(problem)}`),
+      this.#encodingChooser(),
       h(
         "div.card.files",
         h("div.bar", h("strong", summary.filter(Boolean).join(" · ")), clear),
@@ -203,6 +232,9 @@ export class Files {
     );
   }
 }
+
+const withoutFlag = (why) =>
+  why.replace(/name its encoding, as in --encoding \S+/, "choose its encoding");
 
 const describe = ({ tokens, pages, rows, columns, blanked }) =>
   [

@@ -98,7 +98,7 @@ export function answer({ run, result, saved }) {
   ];
 }
 
-export function totals({ run, result, started, ended }) {
+export function totals({ run, result, started, ended, used_small_model }) {
   const { calls, input_tokens, output_tokens, cost } = result?.usage ?? {};
   const figures = result && [
     plural(calls, "call"),
@@ -106,6 +106,7 @@ export function totals({ run, result, started, ended }) {
     plural(input_tokens + output_tokens, "token"),
     dollars(cost),
     duration(ended - started),
+    used_small_model && "from the small embedded model, so check it",
   ];
   return h(
     "p.totals",

@@ -89,7 +89,9 @@ export async function show(screen, id) {
       body,
       page.is_cut && note("info", `The first ${whole(total)} rows are here. A download has all.`),
       matching
-        ? parts.table("Rows", columnsOf(page, asked, change, correct), page.rows, { stacks: false })
+        ? parts.table("Rows", columnsOf(page, details.column, asked, change, correct), page.rows, {
+            stacks: false,
+          })
         : parts.empty("tables", "No row matches", "Change the search, or the chosen label."),
       matching > 0 &&
         parts.pager(
@@ -136,9 +138,10 @@ function doubts(totalsGiven, { unsure, confidence_column }) {
   return lines.length > 0 && h("p.quiet", lines.join(" "));
 }
 
-function columnsOf(page, asked, change, correct) {
+function columnsOf(page, read, asked, change, correct) {
   const { label_column, confidence_column, status_column, editable } = page;
-  const front = [...editable, confidence_column, label_column && status_column].filter(Boolean);
+  const beside = label_column ? [read, confidence_column, status_column] : [];
+  const front = [...editable, ...beside].filter((name) => page.columns.includes(name));
   const names = [...front, ...page.columns.filter((name) => !front.includes(name))];
   if (!label_column && names.includes("file"))
     names.unshift(...names.splice(names.indexOf("file"), 1));

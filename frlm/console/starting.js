@@ -4,7 +4,7 @@ import { post, sentence } from "./api.js";
 import { h, note, prompt, tiles } from "./parts.js";
 import { dollars, duration, whole } from "./words.js";
 
-const LARGE = { calls: 200, cost: 0.25, seconds: 60 };
+const LARGE = { calls: 200, cost: 0.25, seconds: 300 };
 
 /** Gives the run's id, or undefined if the user thought better of it. */
 export async function start(body, signal) {
@@ -16,17 +16,21 @@ export async function start(body, signal) {
     if (error.code !== "no_estimate") throw error;
     return prompt("There is no estimate", "Start anyway", begin, note("warn", error.message));
   }
-  const { calls, cached, cost, seconds, notes, so_far } = estimate;
+  const { calls, cached, cost, seconds, notes } = estimate;
   const isLarge = Object.entries(LARGE).some(([name, most]) => estimate[name] > most);
   if (!isLarge) return begin();
   return prompt("This is a large job", "Start", begin, [
     tiles([
-      [cached ? `Calls, and ${whole(cached)} cached` : "Calls", whole(calls)],
+      ["Calls", whole(calls)],
       ["Cost", cost === null ? "unknown" : dollars(cost)],
       ["Time, about", duration(Math.max(1, seconds))],
     ]),
     notes.map((each) => h("p.quiet", sentence(each))),
-    h("p.quiet", so_far && "Real answers may change this. ", "You can cancel it at any time."),
+    h(
+      "p.quiet",
+      cached && `${whole(cached)} more are answered from the cache. `,
+      "You can cancel it at any time.",
+    ),
   ]);
 }
 

@@ -28,6 +28,11 @@ OPERATIONS = (
         "getUpload", "GET", "/v1/uploads/{upload}", uploads.show,
         "Read the files, and list what was read and skipped", uploads.UploadContents,
     ),
+    _of_one(
+        "changeUpload", "PATCH", "/v1/uploads/{upload}", uploads.change,
+        "Name the encoding of its text files", takes=uploads.UploadChange, status=204,
+        example={"encoding": "cp1252"},
+    ),
     _of_one("deleteUpload", "DELETE", "/v1/uploads/{upload}", uploads.delete, "Erase", status=204),
     _of_one(
         "putFile", "PUT", "/v1/uploads/{upload}/files", uploads.put_file, "Add or replace a file",

@@ -21,6 +21,7 @@ from frlm.http.uploads import pieces
 from frlm.result import Result, result_of
 from frlm_conductor.contexts.context import Context
 from frlm_protocol.contexts import Source
+from frlm_protocol.embeddings import SMALL_MODEL
 from frlm_protocol.runs import RunSummary
 from frlm_traces.catalog import MAX_LISTED, Catalog
 from frlm_traces.export.packing import pack
@@ -66,6 +67,7 @@ class RunDetails(ListedRun, frozen=True):
     progress: Progress | None
     result: Result | None
     saved: dict[str, int]
+    used_small_model: bool  # the embedded one, whose answers are estimates
 
 
 class Around(Struct):
@@ -120,6 +122,7 @@ async def details(request: Request, caller: Caller) -> Response:
             progress=Progress.of(news) if news and not result else None,
             result=result_of(result) if result else None,
             saved={each.name: each.size_bytes for each in result.files} if result else {},
+            used_small_model=bool(result and SMALL_MODEL in result.answered_by),
         )
     )
 

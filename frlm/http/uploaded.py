@@ -54,6 +54,7 @@ class Upload:
         self._root = folder / "root"
         self._files = self._root / "files"
         self._reading = folder / "reading.json"
+        self._encoding = folder / "encoding"
         self.sizes = {
             path.relative_to(self._files).as_posix(): path.stat().st_size
             for path in self._files.rglob("*")
@@ -96,17 +97,28 @@ class Upload:
             del self.sizes[each]
         self._reading.unlink(missing_ok=True)
 
+    @property
+    def encoding(self) -> str | None:
+        return self._encoding.read_text() or None if self._encoding.exists() else None
+
+    def set_encoding(self, encoding: str | None) -> None:
+        """Raises UsageError for one that is unknown."""
+        take_inventory([], encoding=encoding)
+        self._encoding.write_text(encoding or "")
+        self._reading.unlink(missing_ok=True)
+
     def read(self) -> Reading:
         with suppress(FileNotFoundError, msgspec.DecodeError):
             return msgspec.json.decode(self._reading.read_bytes(), type=Reading)
         # So that the rules of a repository around FRLM_HOME do not hold here.
         (self._root / ".git").mkdir(parents=True, exist_ok=True)
-        paths, problem = [str(self._root)], None
+        paths, problem, encoding = [str(self._root)], None, self.encoding
         with Store(self.folder / "text") as store:
             try:
-                found = gather(paths, Blobs(store), extracted=store.home / extractions.FOLDER)
+                extracted = store.home / extractions.FOLDER
+                found = gather(paths, Blobs(store), encoding=encoding, extracted=extracted)
             except UsageError as error:
-                left_out = take_inventory(paths)
+                left_out = take_inventory(paths, encoding=encoding)
                 found = Manifest(gaps=tuple(left_out.gaps), skips=tuple(left_out.skipped))
                 named = str(self._root) in str(error) and str(self._files) not in str(error)
                 problem = "there is no text in these files" if named else self._hide(str(error))

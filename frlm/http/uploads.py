@@ -25,6 +25,12 @@ class FileName(Struct):
     name: Annotated[str, Meta(min_length=1, description="Its path in the upload: notes/a.pdf")]
 
 
+class UploadChange(Struct, forbid_unknown_fields=True):
+    """As `--encoding`."""
+
+    encoding: Annotated[str, Meta(pattern="^[A-Za-z0-9_-]{1,40}$")] | None
+
+
 class UploadSize(Struct):
     upload: str  # its id
     files: int
@@ -53,6 +59,7 @@ class UploadContents(Struct):
     skipped: tuple[Skip, ...]
     gaps: tuple[Gap, ...]
     problem: str | None
+    encoding: str | None
 
 
 async def create(request: Request, caller: Caller) -> Response:
@@ -97,6 +104,13 @@ async def delete_file(request: Request, caller: Caller) -> Response:
     async with upload.lock:
         await caller.in_thread(upload.remove, name)
     return reply(_size(upload))
+
+
+async def change(request: Request, caller: Caller) -> Response:
+    upload = await _find(request, caller)
+    async with caller.front.bodies.read(request, UploadChange) as asked, upload.lock:
+        await caller.in_thread(upload.set_encoding, asked.encoding)
+    return Response(status_code=204)
 
 
 async def show(request: Request, caller: Caller) -> Response:
@@ -144,7 +158,9 @@ def _contents(upload: Upload) -> UploadContents:
             for index, each in enumerate(manifest.documents)
         ]
     names = sorted(upload.sizes)
-    return UploadContents(upload.id, names, read, manifest.skips, manifest.gaps, reading.problem)
+    return UploadContents(
+        upload.id, names, read, manifest.skips, manifest.gaps, reading.problem, upload.encoding
+    )
 
 
 def _too_large(limit: str) -> Problem:

@@ -164,6 +164,15 @@ async def test_an_upload_is_read_as_a_folder_is_and_a_source_opens_at_its_quote(
     assert await owner.send("GET", f"/uploads/{upload}") == 404
 
 
+async def test_an_upload_is_read_in_the_encoding_that_is_named(owner):
+    upload = await owner.upload({"a.csv": "name,city\nZoë,Köln\n".encode("cp1252")})
+    assert "--encoding" in (await owner("GET", f"/uploads/{upload}"))["gaps"][0]["why"]
+    assert await owner.send("PATCH", f"/uploads/{upload}", {"encoding": "none"}) == 400
+    await owner("PATCH", f"/uploads/{upload}", {"encoding": "cp1252"})
+    result = (await owner.run(source="FINAL(rows()[0]['city'])", upload=upload))["result"]
+    assert (result["status"], result["answer"]) == ("complete", "Köln")
+
+
 async def test_bad_names_and_large_files_are_refused(front, owner, monkeypatch):
     upload = await owner.upload({"a": b"\0\1\2"})
     assert "no text" in (await owner("GET", f"/uploads/{upload}"))["problem"]
