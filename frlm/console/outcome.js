@@ -80,7 +80,7 @@ export function caveats(details, onResumed) {
   ];
 }
 
-export function answer({ run, result, saved }) {
+export function answer({ run, program, result, saved }) {
   if (!result) return null;
   const { status, answer: value, sources, skipped } = result;
   const unread = skipped.filter((each) => each.may_hold_answer).map((each) => each.what);
@@ -88,7 +88,7 @@ export function answer({ run, result, saved }) {
   const link = ([name, bytes]) =>
     h("a.small", { href: address(`/runs/${run}/file`, { name }) }, `${name} (${size(bytes)})`);
   return [
-    value !== null && h("div.answer", shown(value)),
+    value !== null && h("div.answer", program === "extract.py" && value.matches ? found(run, value) : shown(value)),
     value === null && status !== "failed" && h("p.answer", nothing),
     value === null &&
       unread.length > 0 &&
@@ -97,6 +97,13 @@ export function answer({ run, result, saved }) {
     Object.keys(saved).length > 0 && h("div.buttons", Object.entries(saved).map(link)),
   ];
 }
+
+/** The passages themselves are the answer's sources. */
+const found = (run, { count, unverified }) => [
+  `Found ${plural(count, "passage")}. `,
+  unverified > 0 && `${whole(unverified)} more had a quote that is not in the text. `,
+  count > 0 && h("a", { href: `#/tables/${run}` }, "See them as a table"),
+];
 
 export function totals({ run, result, started, ended, used_small_model }) {
   const { calls, input_tokens, output_tokens, cost } = result?.usage ?? {};

@@ -106,7 +106,7 @@ async def details(request: Request, caller: Caller) -> Response:
     news, result, arguments = registry.progress(entry), entry.result, spec.arguments
     if not (result or news):  # it may have ended meanwhile
         result = (entry := caller.entry(entry.run)).result
-    documents = spec.manifest.documents
+    documents, answered_by = spec.manifest.documents, result.answered_by if result else {}
     return reply(
         RunDetails(
             **asdict(registry.catalog.describe(entry)),
@@ -122,7 +122,7 @@ async def details(request: Request, caller: Caller) -> Response:
             progress=Progress.of(news) if news and not result else None,
             result=result_of(result) if result else None,
             saved={each.name: each.size_bytes for each in result.files} if result else {},
-            used_small_model=bool(result and SMALL_MODEL in result.answered_by),
+            used_small_model=any(SMALL_MODEL in name for name in answered_by),
         )
     )
 
