@@ -153,6 +153,7 @@ def measure(machine: Machine, workers: int, runs: int, seconds: float) -> None:
                 opening(conductor, page, f"{home}#/{screen}", selector) for _ in range(OPENINGS)
             ]
             clock_s, used_s = map(statistics.median, zip(*openings, strict=True))
+            used_s -= idle[-1] * clock_s  # what the workers' links take meanwhile
             cost = share_of_core(conductor, page, None, seconds)
             idle.append(share_of_core(conductor, page, "about:blank", seconds))
             print(

@@ -88,7 +88,8 @@ export function answer({ run, program, result, saved }) {
   const link = ([name, bytes]) =>
     h("a.small", { href: address(`/runs/${run}/file`, { name }) }, `${name} (${size(bytes)})`);
   return [
-    value !== null && h("div.answer", program === "extract.py" && value.matches ? found(run, value) : shown(value)),
+    value !== null &&
+      h("div.answer", program === "extract.py" && value.matches ? found(run, value) : shown(value)),
     value === null && status !== "failed" && h("p.answer", nothing),
     value === null &&
       unread.length > 0 &&

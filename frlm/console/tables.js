@@ -2,7 +2,6 @@
 
 import { load } from "./api.js";
 import { Files } from "./files.js";
-import { TABLE_PROGRAMS } from "./outcome.js";
 import { button, field, fill, form, h, heading, icon, select, tick } from "./parts.js";
 import { noModel, start } from "./starting.js";
 import { moment } from "./words.js";
@@ -29,8 +28,8 @@ export async function show(screen) {
     files.node,
     job.node,
   );
-  const { runs } = await load("/runs", { search: "classify.py", limit: 20 }, screen.signal);
-  return job.offer(runs.filter((run) => run.ended && TABLE_PROGRAMS.includes(run.program)));
+  const { runs } = await load("/runs", { program: "classify.py", limit: 20 }, screen.signal);
+  return job.offer(runs.filter((run) => run.ended));
 }
 
 function jobForm(signal) {

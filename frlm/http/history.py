@@ -35,6 +35,7 @@ _PAGE_ROWS = 512
 
 class RunFilter(Struct):
     search: Annotated[str, Meta(description="In the question, program, id or user's name")] = ""
+    program: Annotated[str, Meta(description="Such as classify.py")] | None = None
     status: Literal["", "running", "interrupted", "complete", "partial", "failed"] = ""
     before: Annotated[int, Meta(ge=1, lt=2**62, description="A list's `next`")] = 2**62 - 1
     limit: Annotated[int, Meta(ge=1, le=MAX_LISTED)] = MAX_LISTED
@@ -184,10 +185,10 @@ def _matching(caller: Caller, asked: RunFilter) -> Iterator[tuple[int, ListedRun
     sql = (
         "SELECT number, id, client, query, program FROM runs WHERE number < ? AND "
         f"client = coalesce(?, client) AND {ended.get(asked.status, 'ended IS NOT NULL')} "
-        "ORDER BY number DESC LIMIT ?"
+        "AND program = coalesce(?, program) ORDER BY number DESC LIMIT ?"
     )
     page_rows = _PAGE_ROWS if words or asked.status else min(_PAGE_ROWS, asked.limit + 1)
-    while rows := caller.store.query(sql, before, caller.only_user, page_rows):
+    while rows := caller.store.query(sql, before, caller.only_user, asked.program, page_rows):
         before, numbers = rows[-1][0], []
         for number, run, client, query, program in rows:
             text = f"{run} {names.get(client, client)} {query} {program}".casefold()

@@ -131,7 +131,8 @@ async def test_a_user_has_only_its_own_and_is_out_at_once(front, owner):
     assert [each["user"] for each in page["runs"]] == ["bo"]
     for query in (f"before={page['next']}", "search=ANA+program&status=complete"):
         assert [each["run"] for each in (await owner("GET", f"/runs?{query}"))["runs"]] == [run]
-    assert (await owner("GET", "/runs?status=failed"))["runs"] == []
+    for query in ("status=failed", "program=classify.py"):
+        assert (await owner("GET", f"/runs?{query}"))["runs"] == []
 
     await owner("DELETE", f"/tokens/{bo.token}")
     await owner("DELETE", "/users/ana")
