@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from frlm_conductor.clients.connection import ClientChannel, ClientConnection
 from frlm_conductor.money.prices import parse_prices

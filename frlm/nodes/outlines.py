@@ -1,7 +1,8 @@
 """The embedded model as `--estimate` needs it: described, with nothing downloaded or converted."""
 
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, ModelInfo, Outcome, Request
 from frlm_protocol.runs import Options
@@ -10,8 +11,7 @@ from frlm_worker.models.specs import EMBEDDED, parse_spec
 from frlm_worker.pacing.model import Model
 
 
-@dataclass
-class _Outline:
+class _Outline(Struct):
     info: ModelInfo
 
     async def complete(self, request: Request) -> Outcome:

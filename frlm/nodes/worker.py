@@ -4,10 +4,10 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import trio
+from msgspec import Struct, field
 
 from frlm.home import Home
 from frlm.nodes.access import open_access
@@ -36,8 +36,7 @@ if TYPE_CHECKING:
 OnPreparing = Callable[[str, int, int], None]
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(Struct, frozen=True):
     """On which the owner of a machine lends it."""
 
     policy: Policy = field(default_factory=Policy)

@@ -1,7 +1,8 @@
 """The runs that a store holds."""
 
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import UsageError
@@ -15,8 +16,7 @@ _RESULT = Decoder(RunResult)
 _COLUMNS = "number, id, client, query, program, started, ended, result"
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     number: int
     run: str
     client: str

@@ -1,12 +1,11 @@
 """The cells that each of a run's sessions ran, and how it ended."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from frlm_traces.spans import Spans, StoredSpan
 
 
-@dataclass
-class RecordedSession:
+class RecordedSession(Struct):
     """Its last attempt. One that was resumed, or that lost its sandbox, began again at cell 1."""
 
     # Each with the number of the root turn that wrote it, or 0.

@@ -1,8 +1,7 @@
 """The texts that a run holds: its contexts, its children's, and its spans' payloads."""
 
-from dataclasses import dataclass, field
-
 import msgpack
+from msgspec import Struct, field
 
 from frlm_protocol.codec import Decoder
 from frlm_protocol.contexts import Document, Manifest
@@ -15,8 +14,7 @@ _PAGE_ROWS = 16_384
 _MANIFEST = Decoder(Manifest)
 
 
-@dataclass
-class Holdings:
+class Holdings(Struct):
     blobs: set[str] = field(default_factory=set)
     documents: set[Document] = field(default_factory=set)
 

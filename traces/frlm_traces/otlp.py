@@ -10,12 +10,12 @@ import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import trio
+from msgspec import Struct, field
 
 from frlm_traces.spans import Spans, StoredSpan, from_row, pages_of, span_key
 from frlm_traces.store import Store
@@ -38,8 +38,7 @@ _THREAD = "frlm-otlp"
 _EXPORTER_LOG = "opentelemetry.exporter.otlp.proto.http.trace_exporter"
 
 
-@dataclass(eq=False)
-class _Cursor:
+class _Cursor(Struct, eq=False):
     """Spans are written as they end, so the journal fills out of order."""
 
     run: str

@@ -1,6 +1,6 @@
 """Is this the answer that the request should get? By one prefill if possible, else by a re-run."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from frlm_protocol.agreement import compare
 from frlm_protocol.answers import read_answer

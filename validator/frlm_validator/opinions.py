@@ -1,6 +1,6 @@
 """What an examination comes to, before it is signed."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from frlm_protocol.attestations import Method
 from frlm_protocol.calls import Failure, Kind, Usage
@@ -9,13 +9,12 @@ from frlm_protocol.checks import Status
 _THE_REQUESTS_FAULT = frozenset({Kind.TOO_LONG, Kind.REFUSED, Kind.CUT_SHORT, Kind.INVALID})
 
 
-@dataclass(frozen=True)
-class Opinion:
+class Opinion(Struct, frozen=True):
     method: Method
     status: Status
     reason: str
     divergence: float | None = None
-    usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
+    usage: Usage = Usage()
 
 
 def could_not(method: Method, failure: Failure) -> Opinion | Failure:

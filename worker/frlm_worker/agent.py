@@ -3,9 +3,9 @@
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 
 import trio
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from frlm_protocol import work
@@ -31,8 +31,7 @@ _SIGNED_CHARS = 2**20
 _MODELS_FAULT = (Kind.BUSY, Kind.ACCOUNT, Kind.UNREACHABLE, Kind.BROKEN)
 
 
-@dataclass(slots=True)
-class _Attempt:
+class _Attempt(Struct):
     job: work.Assign
     admitted: Admitted
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)

@@ -1,7 +1,8 @@
 """How quick a model is: as the journal's latest calls show, or else by a stated default."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from frlm_protocol.calls import TOOL_PREFIX, ModelInfo
 from frlm_traces.spans import Spans
@@ -16,8 +17,7 @@ _IN_PROCESS = 300
 _TOOL = 4000
 
 
-@dataclass(frozen=True)
-class Speed:
+class Speed(Struct, frozen=True):
     """Of one slot of a server. A model in a worker's own process is one slot: calls share cores."""
 
     reads_per_s: float

@@ -7,8 +7,9 @@ since its server may have billed all of that. It does no I/O and reads no clock.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from frlm_conductor.money.prices import spelt
 from frlm_conductor.scheduling.fleet import Lane
@@ -29,8 +30,7 @@ _MAX_BYTES_PER_TOKEN = 16
 _TYPICAL_REPLY_TOKENS = 128
 
 
-@dataclass(eq=False, slots=True)
-class SpendingLimit:
+class SpendingLimit(Struct, eq=False):
     name: str  # its flag, which is also what `stopped_by` says
     amount: int
     in_tokens: bool = False  # else in nanos

@@ -6,10 +6,10 @@ Anyone can make keys, so all nodes that join with one invite count as one operat
 import secrets
 import sqlite3
 import time
-from dataclasses import dataclass, field, replace
 
 import trio
-from msgspec import structs
+from msgspec import Struct, field, structs
+from msgspec.structs import replace
 
 from frlm_conductor.people.users import Quota, find_user, insert_user
 from frlm_conductor.scheduling.fleet import OWNER
@@ -20,8 +20,7 @@ from frlm_protocol.invites import Role, invite_id
 from frlm_traces.store import Store
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(Struct, frozen=True):
     key: str
     name: str
     role: Role
@@ -76,8 +75,7 @@ def create_invite(
     return secret
 
 
-@dataclass
-class _Crowd:
+class _Crowd(Struct):
     arrivals: list[tuple[str, Hello]] = field(default_factory=list)
     verdicts: list[Member | Refused] = field(default_factory=list)
     trouble: str = "the node could not be recorded"

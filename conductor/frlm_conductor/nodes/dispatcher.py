@@ -2,12 +2,12 @@
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
 import msgspec
 import trio
+from msgspec import Struct
 
 from frlm_conductor.nodes.meter import Meter
 from frlm_conductor.scheduling.fleet import Worker
@@ -42,8 +42,7 @@ class AttemptLog(Protocol):
     def attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None: ...
 
 
-@dataclass(slots=True)
-class JobContext:
+class JobContext(Struct):
     """What the scheduler need not know about a job."""
 
     digest: bytes  # of the request as it is sent

@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import get_args
+
+from msgspec import Struct, field
 
 from frlm_conductor.scheduling.jobs import Attempt
 from frlm_protocol.calls import Outcome, Reply, Venue
@@ -12,8 +13,7 @@ ANSWERED = "answered"
 LATENCY_BOUNDS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
-@dataclass(slots=True)
-class Totals:
+class Totals(Struct):
     outcomes: Counter[str] = field(default_factory=Counter)  # ANSWERED, or a failure's kind
     input_tokens: int = 0
     output_tokens: int = 0

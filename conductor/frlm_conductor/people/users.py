@@ -7,9 +7,8 @@ import re
 import secrets
 import sqlite3
 import time
-from dataclasses import dataclass
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from frlm_conductor.money.quotas import spent_today
 from frlm_conductor.scheduling.fleet import OWNER
@@ -21,8 +20,7 @@ from frlm_traces.store import Store
 _NAME = re.compile(r"\w(?:[\w.@+' -]{0,62}[\w.])?")
 
 
-@dataclass(frozen=True)
-class Quota:
+class Quota(Struct, frozen=True):
     """What a user, and its team, may spend in a day. None is no limit, and UNSET no change."""
 
     nanos: int | UnsetType | None = UNSET

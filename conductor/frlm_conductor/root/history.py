@@ -4,8 +4,9 @@ A provider caches a prompt by its prefix, and any edit to an old turn spoils tha
 only grows until it is full, and then frees a good share of its room at once.
 """
 
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from frlm_conductor.root import prompts
 from frlm_conductor.root.prompts import PromptInputs, clip
@@ -22,8 +23,7 @@ REFILL_SHARE = 0.6  # of the room for exchanges, how much is still in use after 
 TIGHTEN_SHARE = 0.7
 
 
-@dataclass
-class _Exchange:
+class _Exchange(Struct):
     reply: str
     output: str
 

@@ -8,7 +8,8 @@ neither. No text is scanned more than a few times, whatever the reply.
 import ast
 import re
 import warnings
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from frlm_conductor.root import tool_calls
 from frlm_protocol.patterns import deferred
@@ -59,8 +60,7 @@ _DOES_SOMETHING = (
 _ESCAPE = deferred(r"""\\([nt\\'"])""")
 
 
-@dataclass(frozen=True)
-class ProseEnding:
+class ProseEnding(Struct, frozen=True):
     """A `FINAL(...)` or `FINAL_VAR(...)` that starts a line outside any cell."""
 
     text: str
@@ -68,8 +68,7 @@ class ProseEnding:
     is_variable: bool = False
 
 
-@dataclass(frozen=True)
-class ParsedReply:
+class ParsedReply(Struct, frozen=True):
     text: str  # the reply without its reasoning
     cells: tuple[str, ...]
     ending: ProseEnding | None  # the last, if there are several

@@ -13,10 +13,12 @@ of its own. Call the event methods, then carry out what is in `commands`.
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, partial
 from typing import Generic, Self, TypeVar, cast
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from frlm_conductor.runs.state import Answer, Provenance
 from frlm_conductor.scheduling.fleet import Route
@@ -56,8 +58,7 @@ _NEXT = {
 }
 
 
-@dataclass(eq=False)
-class Caller:
+class Caller(Struct, eq=False):
     """A run, as its calls need it."""
 
     pool: VerifierPool
@@ -67,8 +68,7 @@ class Caller:
     open_calls: int = 0
 
 
-@dataclass(eq=False, slots=True)
-class Ahead:
+class Ahead(Struct, eq=False):
     """The rest of a guess: a call that is budgeted, but has no journal key."""
 
     is_needed: bool = False  # a program waits for it, so its jobs no longer give way
@@ -78,8 +78,7 @@ class Ahead:
     claimant: "Call | None" = None
 
 
-@dataclass(eq=False, slots=True)
-class Call:
+class Call(Struct, eq=False):
     caller: Caller
     request: Request
     route: Route
@@ -100,8 +99,7 @@ class Call:
 C = TypeVar("C", bound=Call)
 
 
-@dataclass(eq=False, slots=True)
-class CoalescedRequest(Generic[C]):
+class CoalescedRequest(Struct, Generic[C], eq=False):
     """A call on its way to a model, and the identical ones that wait for its answer."""
 
     leader: C
@@ -109,8 +107,7 @@ class CoalescedRequest(Generic[C]):
     answer: Answer | None = None
 
 
-@dataclass(eq=False)
-class Unchecked:
+class Unchecked(Struct, eq=False):
     """The answers that a sandbox was given on strangers' word, with their journal keys, by id."""
 
     pool: VerifierPool
@@ -124,24 +121,21 @@ class Unchecked:
             self.given.popitem(last=False)
 
 
-@dataclass(slots=True)
-class Record:
+class Record(Struct):
     """Each call has one. With `accepted`, its own jobs got the answer."""
 
     value: Answer | Failure
     accepted: Accepted | None = None
 
 
-@dataclass(slots=True)
-class Retract:
+class Retract(Struct):
     """The sandbox is to ask again for each of these that its program has not yet seen."""
 
     unchecked: Unchecked
     ids: list[int]
 
 
-@dataclass(slots=True)
-class Promote:
+class Promote(Struct):
     """The job is no longer to give way."""
 
     job: Job

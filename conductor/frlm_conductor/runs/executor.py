@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
@@ -33,8 +32,7 @@ if TYPE_CHECKING:
     from frlm_conductor.runs.masking import CallMask, Masker
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class TracedCall(Call):
+class TracedCall(Call, eq=False, kw_only=True):
     """A call, with what is needed to carry out the commands about it."""
 
     digest: bytes

@@ -5,9 +5,9 @@ It tells clients of progress, and keeps the markers through which other processe
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 import trio
+from msgspec import Struct, field
 
 from frlm_conductor.runs.run import Run
 from frlm_protocol.codec import encode
@@ -24,8 +24,7 @@ _QUIET_LOOK_S = 1.0
 _QUIET_REPEAT_S = 10.0
 
 
-@dataclass
-class _Watched:
+class _Watched(Struct):
     run_lock: RunLock
     progress: Progress
     changed_at: float

@@ -1,7 +1,8 @@
 """What all of a conductor's runs share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from frlm_conductor.money.quotas import Quotas
 from frlm_conductor.nodes.dispatcher import Dispatcher
@@ -12,8 +13,7 @@ from frlm_protocol.identity import NodeKey
 from frlm_traces.store import Store
 
 
-@dataclass(frozen=True)
-class Services:
+class Services(Struct, frozen=True):
     store: Store
     key: NodeKey
     prices: list[str]  # as `--price` gave them

@@ -8,9 +8,10 @@ STOPPED   it was cancelled, or cannot go on, and has failed
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from frlm_conductor.money.ledger import AHEAD_SHARE
 from frlm_protocol.calls import TOOL_PREFIX, Failure, Kind
@@ -53,8 +54,7 @@ class Provenance(NamedTuple):
     unaudited: bool = False  # nobody could have audited that worker
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Struct):
     text: str
     provenance: Provenance
     reused_from: int | None = None  # the key of the span of the call that first got it
@@ -62,8 +62,7 @@ class Answer:
     guessed_in: int | None = None  # the key of the span in which it was asked ahead
 
 
-@dataclass(slots=True)
-class SessionCounts:
+class SessionCounts(Struct):
     done: int = 0
     failed: int = 0
     cancelled: int = 0  # admitted, but the journal will not answer them

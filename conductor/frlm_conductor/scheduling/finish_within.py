@@ -8,7 +8,8 @@ It does no I/O and reads no clock.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
 from frlm_conductor.scheduling.jobs import Attempt, Job
@@ -25,15 +26,13 @@ _OVERDUE = 3  # times its lane's usual time, after which an attempt counts as st
 _LEAST_LATENCY_S = 0.001
 
 
-@dataclass(slots=True)
-class _Allowance:
+class _Allowance(Struct):
     """How many more attempts the lanes of one price may start."""
 
     calls: float
 
 
-@dataclass(slots=True)
-class _Plan:
+class _Plan(Struct):
     typical: Job
     began: float
     lanes: dict[Lane, _Allowance] = field(default_factory=dict)

@@ -17,6 +17,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from frlm_conductor.scheduling.fleet import Lane, Route
 from frlm_protocol.calls import Failure, Outcome, Request, Usage
 from frlm_protocol.money import Price
@@ -77,8 +79,7 @@ class Blame(NamedTuple):
     failure: Failure
 
 
-@dataclass(eq=False, slots=True)
-class Trial:
+class Trial(Struct, eq=False):
     """How a run's calls with the same labels or schema have fared: see `misfits`."""
 
     has_fitted: bool = False
@@ -88,8 +89,7 @@ class Trial:
     failure: Failure | None = None  # with which the rest are stopped
 
 
-@dataclass(eq=False, slots=True)
-class Tally:
+class Tally(Struct, eq=False):
     """What the jobs of a call that was asked ahead have come to."""
 
     calls: int = 0
@@ -184,8 +184,7 @@ class Job:
         return any(not worker.silent and worker.left is None for worker in workers)
 
 
-@dataclass(eq=False, slots=True)
-class Attempt:
+class Attempt(Struct, eq=False):
     id: int
     job: Job
     lane: Lane
@@ -205,15 +204,13 @@ class Attempt:
     unconfirmed: bool = False  # nobody saw its end, so it forfeited its reservation
 
 
-@dataclass(slots=True)
-class Started:
+class Started(Struct):
     """Send this attempt to its worker."""
 
     attempt: Attempt
 
 
-@dataclass(slots=True)
-class Ended:
+class Ended(Struct):
     """Each attempt ends once. If `recall`, its worker is still at it and must be told to stop."""
 
     attempt: Attempt
@@ -222,15 +219,13 @@ class Ended:
     charged: bool = True  # else a `Charged` follows, perhaps after its job has settled
 
 
-@dataclass(slots=True)
-class Charged:
+class Charged(Struct):
     """An attempt that was dropped has given back or forfeited its reservation."""
 
     attempt: Attempt
 
 
-@dataclass(slots=True)
-class Settled:
+class Settled(Struct):
     """Each job settles once, after all of its attempts have ended."""
 
     job: Job
@@ -238,8 +233,7 @@ class Settled:
     attempt: Attempt | None  # the one that decided it
 
 
-@dataclass(slots=True)
-class Abandoned:
+class Abandoned(Struct):
     """The run's own model does not answer, and is not going to."""
 
     job: Job

@@ -12,14 +12,14 @@ looks ahead comes after all of those, and leaves half of its host free.
 """
 
 from collections import Counter, OrderedDict, defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 _MOST_KEPT_SHARE = 1 / 8  # of all slots, for a run that has yet to come
 
 
-@dataclass(eq=False)
-class SandboxRequest:
+class SandboxRequest(Struct, eq=False):
     depth: int
     depths_below: int
     run: int = 0

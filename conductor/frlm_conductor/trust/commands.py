@@ -1,7 +1,8 @@
 """What a verification asks to have done, and what it ends with."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from frlm_conductor.scheduling.fleet import Lane
 from frlm_conductor.scheduling.jobs import Attempt, Job
@@ -10,8 +11,7 @@ from frlm_protocol.calls import Failure
 from frlm_protocol.checks import Check, Tier, Verdict
 
 
-@dataclass(eq=False, slots=True)
-class Vote:
+class Vote(Struct, eq=False):
     """A worker's or validator's answer, and what the checks have made of it."""
 
     answer: str
@@ -25,8 +25,7 @@ class Vote:
     refuted: str | None = None  # how its own model showed it to be wrong
 
 
-@dataclass(slots=True)
-class Accepted:
+class Accepted(Struct):
     vote: Vote
     voters: list[Vote]  # all that gave this answer
     tier: Tier | None
@@ -37,8 +36,7 @@ class Accepted:
 # The checks that the trace shows. Each is filled in between its `Begin` and its `End`.
 
 
-@dataclass(eq=False, slots=True)
-class Poll:
+class Poll(Struct, eq=False):
     """Several workers answer the same request."""
 
     needed: int
@@ -48,8 +46,7 @@ class Poll:
     agreed: bool | None = None  # None: there was nobody to disagree
 
 
-@dataclass(eq=False, slots=True)
-class Review:
+class Review(Struct, eq=False):
     """A validator examines an answer, or else it is put to the program's objective checks."""
 
     vote: Vote | None
@@ -64,38 +61,32 @@ class Review:
 Step = Poll | Review
 
 
-@dataclass(slots=True)
-class Submit:
+class Submit(Struct):
     job: Job
     step: Step | None  # the check that it is a part of
     check: Check | None  # what a validator is asked
 
 
-@dataclass(slots=True)
-class Withdraw:
+class Withdraw(Struct):
     job: Job
     failure: Failure
 
 
-@dataclass(slots=True)
-class Begin:
+class Begin(Struct):
     step: Step
 
 
-@dataclass(slots=True)
-class End:
+class End(Struct):
     step: Step
 
 
-@dataclass(slots=True)
-class IssueReceipt:
+class IssueReceipt(Struct):
     attempt: Attempt
     payable: bool
     checked: bool
 
 
-@dataclass(slots=True)
-class NoteVerdict:
+class NoteVerdict(Struct):
     """What the checks made of one reply. A later one replaces it, unless that is only a dispute."""
 
     attempt: Attempt
@@ -103,8 +94,7 @@ class NoteVerdict:
     why: str = ""
 
 
-@dataclass(slots=True)
-class TrustChanged:
+class TrustChanged(Struct):
     """The operator was quarantined or released, or a dispute of its began or ended."""
 
     operator: str

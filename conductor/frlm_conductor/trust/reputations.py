@@ -6,7 +6,8 @@ that takes evidence gives the operators whose answers may now be trusted more, o
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from frlm_conductor.scheduling.reputation import Evidence, Reputation
 
@@ -17,8 +18,7 @@ _REFERENCE_FAILURE_SHARE = 0.01
 ACCUSERS_NEEDED = 2  # one stranger's word against another's proves nothing
 
 
-@dataclass(slots=True)
-class _Audits:
+class _Audits(Struct):
     made: int = 0
     failed: int = 0
 

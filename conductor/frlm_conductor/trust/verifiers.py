@@ -10,8 +10,9 @@ which bind that run alone, for what the lasting ones cannot hold:
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from random import Random
+
+from msgspec import Struct
 
 from frlm_conductor.scheduling.fleet import OWNER, Fleet, Lane, Route
 from frlm_conductor.scheduling.reputation import Reputation
@@ -24,8 +25,7 @@ from frlm_protocol.embeddings import EMBEDDER
 _WITNESSES_AVOIDED = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Arbiter:
+class Arbiter(Struct, frozen=True):
     """Validators or trusted workers, whose word outweighs any number of strangers'."""
 
     route: Route

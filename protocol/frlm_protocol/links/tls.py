@@ -8,11 +8,12 @@ import hashlib
 import os
 import ssl
 import sys
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Self
+
+from msgspec import Struct
 
 from frlm_protocol.atomic import read_or_create
 from frlm_protocol.errors import StorageError
@@ -21,8 +22,7 @@ from frlm_protocol.errors import StorageError
 FILE_NAME = "certificate.pem"
 
 
-@dataclass(frozen=True)
-class Certificate:
+class Certificate(Struct, frozen=True):
     pin: bytes
     context: ssl.SSLContext  # for the server's side
 

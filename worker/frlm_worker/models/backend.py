@@ -1,8 +1,9 @@
 """The interface that every model backend has. One contract suite holds them all to it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
+
+from msgspec import Struct
 
 from frlm_protocol.calls import Failure, ModelInfo, Outcome, Request, Usage
 
@@ -10,8 +11,7 @@ from frlm_protocol.calls import Failure, ModelInfo, Outcome, Request, Usage
 Progress = Callable[[str, int, int], None]
 
 
-@dataclass(frozen=True)
-class ModelSpec:
+class ModelSpec(Struct, frozen=True):
     """`scheme:name@base_url`, parsed."""
 
     scheme: str
@@ -19,8 +19,7 @@ class ModelSpec:
     base_url: str | None = None
 
 
-@dataclass(frozen=True)
-class ModelOptions:
+class ModelOptions(Struct, frozen=True):
     window_tokens: int | None = None  # `--window`, which beats what the server reports
     beside: tuple[ModelSpec, ...] = ()  # the command's models, for any of which a key may be meant
     on_progress: Progress = lambda what, done, total: None
@@ -43,8 +42,7 @@ class Backend(Protocol):
         """
 
 
-@dataclass(frozen=True)
-class Score:
+class Score(Struct, frozen=True):
     gap_nats: float  # the most by which the model, at any step, prefers another token or label
     usage: Usage
 

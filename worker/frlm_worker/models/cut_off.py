@@ -1,9 +1,9 @@
 """What a server may bill for a reply that was cut off, and so never told its usage."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 import trio
+from msgspec import Struct
 
 from frlm_protocol.calls import Request, Usage
 from frlm_protocol.tokens import cautious_tokens
@@ -16,8 +16,7 @@ _STOPPING_S = 1.0  # a server goes on this long before it sees that its client h
 _SHORTEST_MEASURE_S = 0.25
 
 
-@dataclass(slots=True)
-class Streamed:
+class Streamed(Struct):
     """What has come of one attempt's reply."""
 
     started: float

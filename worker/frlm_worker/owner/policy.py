@@ -1,8 +1,9 @@
 """When a machine's owner lets it take jobs. Deciding is pure; `probes` takes the readings."""
 
-from dataclasses import dataclass
 from datetime import datetime, time
 from typing import Self
+
+from msgspec import Struct
 
 from frlm_protocol.errors import UsageError
 
@@ -11,8 +12,7 @@ _RESUME_SHARE = 0.8
 _LOADED = "other programs are using more than --max-load"
 
 
-@dataclass(frozen=True)
-class Hours:
+class Hours(Struct, frozen=True):
     start: time
     end: time  # at or before the start: on the next day
 
@@ -36,16 +36,14 @@ class Hours:
         return f"{self.start:%H:%M}-{self.end:%H:%M}"
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Struct, frozen=True):
     idle_minutes: float | None = None
     only_on_power: bool = False
     hours: Hours | None = None
     max_load_cores: float | None = None
 
 
-@dataclass(frozen=True)
-class Readings:
+class Readings(Struct, frozen=True):
     """The machine's state. A reading that the owner's policy does not need keeps its default."""
 
     clock: time

@@ -6,11 +6,10 @@ A tool is a backend named `tool:NAME`, so it is routed, journalled and replayed 
 import hashlib
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from msgspec import json
+from msgspec import Struct, json
 
 from frlm_protocol import sessions
 from frlm_protocol.calls import (
@@ -38,8 +37,7 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _RESERVED = ("python", "embedding", "relevance", "check")  # frlm's own lanes have these
 
 
-@dataclass(frozen=True)
-class ToolSpec:
+class ToolSpec(Struct, frozen=True):
     name: str
     source: str | None = None  # None: the input is the code
 

@@ -1,7 +1,8 @@
 """`--rpm` and `--tpm`: what a model may be sent in any minute. Time is passed in."""
 
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 # A second over, since a call reaches the server a little after it is counted here.
 MINUTE_S = 61.0
@@ -9,8 +10,7 @@ MINUTE_S = 61.0
 BURST_S = 1.0
 
 
-@dataclass(eq=False, slots=True)
-class Charge:
+class Charge(Struct, eq=False):
     expires: float
     tokens: int
 

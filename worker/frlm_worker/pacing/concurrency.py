@@ -7,8 +7,9 @@ the jobs change size, and a wrong turn lasts only until the next probe.
 """
 
 import math
-from dataclasses import dataclass, field
 from statistics import fmean, median
+
+from msgspec import Struct, field
 
 from frlm_protocol.calls import Failure, Kind, Outcome, Reply
 
@@ -28,14 +29,12 @@ _MIN_ROUND_CALLS = 8
 _CAREFUL_ROUND_CALLS = 32
 
 
-@dataclass(eq=False, slots=True)
-class TimedCall:
+class TimedCall(Struct, eq=False):
     started: float
     in_flight: int  # as it started, itself included
 
 
-@dataclass
-class _Round:
+class _Round(Struct):
     """The first calls to start with the slots at least half full."""
 
     size: int

@@ -1,7 +1,6 @@
 """A model as a worker serves it: a backend, behind its slots and its allowance."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from frlm_protocol import work
@@ -16,8 +15,7 @@ _REFUND_WAIT_S = 0.25
 _MAX_STANDBY = 64
 
 
-@dataclass(slots=True)
-class Admitted:
+class Admitted(Struct):
     call: TimedCall
     charge: Charge | None
 

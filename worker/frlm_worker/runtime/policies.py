@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, get_args
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from frlm_protocol import checks
@@ -24,8 +24,7 @@ _KEYS = ("tier", "agree", "judge", "sha256", "quote", "check")
 _TIERS = get_args(Tier)
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     """What `verify` found. It is truthy only if the result passed."""
 
     status: Status

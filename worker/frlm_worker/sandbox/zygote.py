@@ -13,9 +13,8 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from frlm_worker.sandbox import child, scratch
 from frlm_worker.sandbox.handshake import Forked, framed
@@ -25,8 +24,7 @@ INSPECTION_INTERVAL_S = 0.25
 MEMORY_MARGIN_BYTES = 64 * 2**20
 
 
-@dataclass(frozen=True)
-class _Fork:
+class _Fork(Struct, frozen=True):
     pid: int
     scratch: str
 

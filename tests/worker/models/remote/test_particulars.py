@@ -1,10 +1,10 @@
 """What is particular to one server or kind of model, as its source or its users report it."""
 
-import dataclasses
 import json
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from frlm_protocol.calls import Kind, Reply, Request, Turn, Usage
 from frlm_protocol.errors import ModelError
@@ -117,7 +117,7 @@ async def test_ollama_behind_an_openai_spec_is_asked_through_its_own_api():
         async with open_backend(spec, ModelOptions()) as backend:
             assert (await backend.complete(SUB_QUERY)).text == "go"
         with pytest.raises(ModelError, match=r"on to https://ollama\.com"):
-            async with open_backend(dataclasses.replace(spec, name="a:cloud"), ModelOptions()):
+            async with open_backend(replace(spec, name="a:cloud"), ModelOptions()):
                 pass
     assert server.requests[0].body["truncate"] is False
 

@@ -1,10 +1,10 @@
 """Lets calls that arrive together share one piece of blocking work."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import trio
+from msgspec import Struct
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -12,8 +12,7 @@ Result = TypeVar("Result")
 MAX_BATCH = 16  # also bounds how long a cancelled call goes on
 
 
-@dataclass(eq=False)
-class _Call(Generic[Item, Result]):
+class _Call(Struct, Generic[Item, Result], eq=False):
     item: Item
     result: Result | None = None
 

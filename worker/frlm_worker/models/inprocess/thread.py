@@ -7,12 +7,12 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
 import trio
+from msgspec import Struct, field
 
 from frlm_protocol.calls import Failure, Kind, Outcome, Request
 from frlm_protocol.errors import FrlmError, ModelError
@@ -36,8 +36,7 @@ class Steppable(Protocol):
 EngineT = TypeVar("EngineT", bound=Steppable)
 
 
-@dataclass(eq=False)
-class _Call(Generic[EngineT]):
+class _Call(Struct, Generic[EngineT], eq=False):
     submit: Callable[[EngineT, Finish, Wanted], None]
     done: trio.Event = field(default_factory=trio.Event)
     outcome: Outcome | Score | None = None

@@ -1,6 +1,6 @@
 """Fits a request's prompt and labels to the model's window, or says why they do not fit."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, Request, Usage
 from frlm_protocol.errors import UsageError
@@ -20,8 +20,7 @@ def choose_window(name: str, longest: int | None, asked: int | None) -> int:
     return asked or min(longest or DEFAULT_WINDOW_TOKENS, DEFAULT_WINDOW_TOKENS)
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True):
     encoder: ChatEncoder
     size_tokens: int
     longest_token_bytes: int

@@ -1,6 +1,5 @@
 """The `anthropic:` backend: the Messages API."""
 
-import dataclasses
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -124,7 +123,7 @@ class AnthropicCompletion(Completion):
             case "error":
                 error = _decode_event(data).error
                 status = _STATUSES.get(error.type) if error else None
-                self._error = dataclasses.replace(ErrorBody.read(data), status=status)
+                self._error = msgspec.structs.replace(ErrorBody.read(data), status=status)
 
     def _take(self, event: _Event) -> None:
         for part in filter(None, (*event.content, event.content_block, event.delta)):

@@ -4,9 +4,9 @@ import math
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from frlm_protocol.calls import Failure, Kind
 from frlm_protocol.patterns import deferred
@@ -36,8 +36,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class ErrorBody:
+class ErrorBody(Struct, frozen=True):
     """An error body, in whichever of the usual shapes it came."""
 
     message: str

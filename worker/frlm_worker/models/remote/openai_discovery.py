@@ -1,8 +1,9 @@
 """What an OpenAI-style server tells of a model, learned without asking for a completion."""
 
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, ModelInfo
 from frlm_protocol.makers import closed_model
@@ -20,8 +21,7 @@ LOAD_TIMEOUT_S = 120  # llama.cpp's router loads a model in order to describe it
 _HOSTS_WINDOW_KEYS = ("context_length", "context_window", "max_context_length")
 
 
-@dataclass(frozen=True)
-class Discovery:
+class Discovery(Struct, frozen=True):
     info: ModelInfo
     self_run: bool = False  # the user's own server: it takes a temperature and template arguments
     may_cut: bool = False  # it is not known to refuse a prompt that is too long

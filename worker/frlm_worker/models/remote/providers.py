@@ -4,8 +4,9 @@ import ipaddress
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from frlm_worker.models.backend import ModelSpec
 from frlm_worker.models.specs import is_base_url
@@ -13,8 +14,7 @@ from frlm_worker.models.specs import is_base_url
 OLLAMA_PORT = 11434
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True):
     tls: bool
     host: str
     port: int
@@ -26,8 +26,7 @@ class Origin:
         return cls(tls, parts.hostname or "", parts.port or (443 if tls else 80))
 
 
-@dataclass(frozen=True)
-class Provider:
+class Provider(Struct, frozen=True):
     base_url: str
     url_variable: str
     key_variable: str | None  # None: people run this server themselves, so it has no accounts

@@ -4,10 +4,10 @@ Each API has a subclass, which reads its events into the fields here.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 
 import msgspec
 import trio
+from msgspec import Struct, field
 
 from frlm_protocol.calls import (
     MAX_REPLY_BYTES,
@@ -42,8 +42,7 @@ _PARSERS: dict[str, type[EventParser | LineParser]] = {
 }
 
 
-@dataclass
-class _ToolCall:
+class _ToolCall(Struct):
     name: str
     arguments: list[str] = field(default_factory=list)  # JSON text, in pieces
 
