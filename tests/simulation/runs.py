@@ -6,7 +6,6 @@ replay gets differently changes all that follows.
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -48,8 +47,7 @@ class Plan(NamedTuple):
     depths_below: int = 0
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Call(calls.Call):
+class Call(calls.Call, eq=False, kw_only=True):
     run: "Run"
     on_end: Callable
 

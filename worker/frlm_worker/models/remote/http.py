@@ -25,6 +25,8 @@ MAX_IDLE_CONNECTIONS = 1024
 MAX_HEAD_BYTES = 128 * 2**10
 MAX_BODY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20  # a stream spends some hundreds of bytes on each token
+_RECEIVE_BYTES = 2**16
+_LOST = (trio.BrokenResourceError, OSError)
 _FRAMING = ("content-length", "transfer-encoding")  # with neither, a body ends with its connection
 
 
@@ -37,10 +39,35 @@ class Broken(Exception):
 
 
 class _Connection:
+    """Without TLS it uses its socket directly, since trio's stream yields to the loop each time."""
+
     def __init__(self, tcp: trio.SocketStream) -> None:
         self.tcp = tcp
-        self.stream: trio.abc.Stream = tcp
+        self.tls: trio.SSLStream[trio.SocketStream] | None = None
         self.idle_since = 0.0
+
+    async def send(self, data: bytes) -> None:
+        """Raises one of _LOST."""
+        if self.tls:
+            await self.tls.send_all(data)
+            return
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            sent = os.write(self.tcp.socket.fileno(), data)
+        except BlockingIOError:
+            sent = 0
+        if sent < len(data):
+            await self.tcp.send_all(memoryview(data)[sent:])
+
+    async def receive(self) -> bytes | bytearray:
+        """Empty once the server has closed it. Raises one of _LOST."""
+        if self.tls:
+            return await self.tls.receive_some()
+        await trio.lowlevel.wait_readable(self.tcp.socket)
+        try:
+            return os.read(self.tcp.socket.fileno(), _RECEIVE_BYTES)
+        except BlockingIOError:
+            return await self.tcp.receive_some()
 
     def is_stale(self) -> bool:
         """Of an idle one: whether the server has closed it, or has sent something unasked."""
@@ -70,8 +97,8 @@ class Response:
         """Sends the request, and waits for the head."""
         sent = True
         try:
-            await self.connection.stream.send_all(request)
-        except trio.BrokenResourceError:
+            await self.connection.send(request)
+        except _LOST:
             sent = False  # a server may refuse a large request and close without reading it all
         while not self.status:
             if self.received_bytes > MAX_HEAD_BYTES:
@@ -102,8 +129,8 @@ class Response:
         if self._fault:
             raise Broken(self._fault)
         try:
-            data = await self.connection.stream.receive_some()
-        except trio.BrokenResourceError as error:
+            data = await self.connection.receive()
+        except _LOST as error:
             raise Broken("the connection was lost") from error
         self.received_bytes += len(data)
         if self.received_bytes > MAX_STREAM_BYTES:
@@ -218,13 +245,13 @@ class Client:
                     if proxy:
                         await _tunnel(connection, proxy.tunnel_request(origin.host, origin.port))
                     if origin.tls:
-                        connection.stream = tls = trio.SSLStream(
+                        connection.tls = trio.SSLStream(
                             connection.tcp,
                             self._tls_context,
                             server_hostname=origin.host,
                             https_compatible=True,
                         )
-                        await tls.do_handshake()
+                        await connection.tls.do_handshake()
                 except BaseException:
                     connection.close()
                     raise
