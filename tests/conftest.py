@@ -24,3 +24,19 @@ def test_data():
     if "FRLM_TEST_DATA" not in os.environ:
         pytest.skip("FRLM_TEST_DATA is not set")
     return Path(os.environ["FRLM_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def e2b_session(tmp_path_factory):
+    from tests.support.e2b_service import e2b_service
+
+    with e2b_service(tmp_path_factory.mktemp("e2b")) as service:
+        yield service
+
+
+@pytest.fixture
+def e2b(e2b_session, monkeypatch):
+    """A stand-in for E2B, at which the SDK is pointed."""
+    for name, value in e2b_session.variables.items():
+        monkeypatch.setenv(name, value)
+    return e2b_session

@@ -77,13 +77,15 @@ def _literals(hint: Any) -> Iterator[str]:
         yield from [inner] if get_origin(hint) is Literal else _literals(inner)
 
 
-sandbox = click.option(
-    "--sandbox",
-    "kinds",
-    type=click.Choice(["process", "firecracker", "firecracker,process"]),
-    callback=lambda _context, _flag, text: tuple(text.split(",")) if text else (),
-    help="Where programs run on this machine. Two kinds are tried in that order.",
-)
+def sandbox(*other_kinds: str) -> Callable[[F], F]:
+    return click.option(
+        "--sandbox",
+        "kinds",
+        type=click.Choice(["process", "firecracker", "firecracker,process", *other_kinds]),
+        callback=lambda _context, _flag, text: tuple(text.split(",")) if text else (),
+        help="Where this machine runs programs. Two kinds are tried in that order.",
+    )
+
 
 no_sandbox = click.option(
     "--no-sandbox",

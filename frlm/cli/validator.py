@@ -14,7 +14,7 @@ from frlm.cli.terminal import log_to_stderr, serve_node
 @click.option("--model", metavar="SPEC", multiple=True, help="A model to check with. Repeatable.")
 @click.option("--slots", metavar="N", help="Checks that each model takes at once.")
 @click.option("--window", metavar="TOKENS", help="Its window, where the server does not report it.")
-@options.sandbox
+@options.sandbox()
 def validator(code: str, name: str | None, kinds: tuple[str, ...], **given: Any) -> None:
     """Check results for the conductor that made CODE. With no --model, only check functions.
 

@@ -14,7 +14,7 @@ _ABOVE_ZERO = click.FloatRange(0, min_open=True)
 @click.argument("code", required=False, envvar="FRLM_INVITE")
 @click.option("--name", help="What `frlm status` calls it.  [default: the machine's name]")
 @options.of_a_run("models")
-@options.sandbox
+@options.sandbox("e2b")
 @click.option(
     "--tool",
     "tools",

@@ -3,9 +3,11 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
 
 from frlm.home import Home
-from frlm_protocol.errors import SandboxError
+from frlm_protocol.errors import SandboxError, UsageError
+from frlm_protocol.extras import missing_extra
 from frlm_worker.sandbox.fallback import Fallback
 from frlm_worker.sandbox.process import open_sandboxes
 from frlm_worker.sandbox.sandbox import Sandboxes
@@ -37,6 +39,12 @@ async def open_kinds(home: Home, kinds: Sequence[str]) -> AsyncIterator[Sandboxe
 def _open(home: Home, kind: str) -> AbstractAsyncContextManager[Sandboxes]:
     if kind == "process":
         return open_sandboxes()
+    if kind == "e2b":
+        if not find_spec("e2b"):
+            raise UsageError(missing_extra("e2b", "--sandbox e2b"))
+        from frlm_worker.e2b.sandboxes import open_e2b
+
+        return open_e2b()
     from frlm_worker.pods.pool import open_pods
 
     return open_pods(home.pods)

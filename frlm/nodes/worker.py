@@ -129,6 +129,8 @@ async def serve_worker(
     """Serves a conductor, the market or both, until SIGTERM has drained it."""
     if terms.hosts and (code is None or code.relays):
         raise UsageError(NOT_BY_RELAY)
+    if terms.tools and "e2b" in terms.hosts:  # no result would say that E2B read their input
+        raise UsageError("a --tool does not run in E2B; give it a worker of its own")
     async with AsyncExitStack() as stack:
         key = code and stack.enter_context(invited_key(home, code, "worker", name))
         sandboxes = await _open_sandboxes(home, terms, stack)

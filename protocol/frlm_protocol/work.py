@@ -38,6 +38,7 @@ class Offer(_Message, tag="Offer"):
     models: Annotated[tuple[Served, ...], Meta(max_length=64)]
     sessions: Annotated[int, Meta(ge=0, le=4096)] = 0
     paused: Name | None = None  # why it takes no new jobs just now
+    service: Name | None = None  # the outside one that runs its sandboxes
 
 
 class Heartbeat(_Message, tag="Heartbeat"):

@@ -75,8 +75,8 @@ class Recording:
                 if name == BARRED:
                     barred.add(event["frlm.operator"])
                 if event.get("frlm.sandbox.hosted"):
-                    reader = Reader(event["frlm.worker.name"], event["frlm.operator"], None)
-                    self.readers[reader] = None
+                    host = event["frlm.worker.name"], event["frlm.operator"]
+                    self.readers[Reader(*host, event.get("server.address"))] = None
         if objection:
             names = [each for each in self.relied_on() if objection(each) or barred & set(each)]
             doubted = set(map(" ".join, names))

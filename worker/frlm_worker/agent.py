@@ -228,7 +228,9 @@ class Agent:
 
     def _offer(self) -> work.Offer:
         served = tuple(model.served(trio.current_time(), self._price) for model in self._models)
-        return work.Offer(served, self._sandboxes.seats if self._sandboxes else 0, self._paused)
+        if self._sandboxes is None:
+            return work.Offer(served, paused=self._paused)
+        return work.Offer(served, self._sandboxes.seats, self._paused, self._sandboxes.service)
 
     def _sign_some(self) -> work.Results:
         count = size = 0

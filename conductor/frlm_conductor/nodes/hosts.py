@@ -14,7 +14,7 @@ from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
 from frlm_conductor.scheduling.sandbox_slots import SandboxRequest, SandboxSlots
 from frlm_protocol import sessions, work, workspaces
 from frlm_protocol.codec import Decoder, encode
-from frlm_protocol.errors import FrlmError, ProtocolError, SandboxError
+from frlm_protocol.errors import FrlmError, ProtocolError, SandboxError, UsageError
 from frlm_traces.span_schema import Attributes
 from frlm_traces.spans import split_key
 from frlm_traces.tracing import Span
@@ -37,14 +37,29 @@ class SandboxLost(FrlmError):
     """It went through no fault of its program, so its session can run again from the journal."""
 
 
+@dataclass(frozen=True)
+class _Host:
+    worker: Worker
+    channel: WorkerChannel
+    service: str | None  # the outside one that runs its sandboxes
+
+    @property
+    def invited(self) -> bool:
+        return self.worker.operator != OWNER
+
+    def check_private(self) -> None:
+        if self.service:
+            raise UsageError(
+                f"--mask cannot hide text from a sandbox, and {self.worker.name} has its sandboxes "
+                f"at {self.service} (--sandbox e2b). Stop or drain that worker, or drop --mask."
+            )
+
+
 class HostedSandbox:
-    def __init__(
-        self, session: int, worker: Worker, channel: WorkerChannel, span: Span | None
-    ) -> None:
+    def __init__(self, session: int, host: _Host, span: Span | None) -> None:
         self._span = span
-        self.worker = worker
+        self.worker, self.channel, self.service = host.worker, host.channel, host.service
         self.session = session
-        self.channel = channel
         self._frames: deque[bytes] = deque()
         self._unread_bytes = 0
         self._ended: work.EndSession | None = None
@@ -88,7 +103,7 @@ class HostedSandbox:
             return
         if isinstance(message, work.SessionStarted):
             if self._span:
-                _note_start(self._span, self.worker, message)
+                _note_start(self._span, self.worker, self.service, message)
         elif isinstance(message, work.EndSession):
             self._ended = message
         elif self._unread_bytes > MAX_UNREAD_BYTES:
@@ -98,16 +113,6 @@ class HostedSandbox:
             self._frames.append(message.frame)
             self._unread_bytes += len(message.frame)
         self._reader.unpark()
-
-
-@dataclass(frozen=True)
-class _Host:
-    worker: Worker
-    channel: WorkerChannel
-
-    @property
-    def invited(self) -> bool:
-        return self.worker.operator != OWNER
 
 
 class Hosts:
@@ -120,12 +125,14 @@ class Hosts:
         self._sandboxes: dict[int, HostedSandbox] = {}
         self._ids = itertools.count(1)
 
-    def open(self, worker: Worker, channel: WorkerChannel, slots: int) -> None:
+    def open(
+        self, worker: Worker, channel: WorkerChannel, slots: int, service: str | None = None
+    ) -> None:
         earlier = self._hosts.get(worker.id)
         if earlier is None or earlier.channel is not channel:
             if earlier:
                 self.close(earlier.worker, earlier.channel)
-            host = self._hosts[worker.id] = _Host(worker, channel)
+            host = self._hosts[worker.id] = _Host(worker, channel, service)
             self._slots[host.invited].open(worker.id, slots)
             self._grant()
 
@@ -154,6 +161,12 @@ class Hosts:
         workers = self._invited()
         return bool(workers) and all(route.allows(each.venue, each.trusted) for each in workers)
 
+    def check_private(self) -> None:
+        """Raises UsageError if an outside service could be given a sandbox's text."""
+        for host in self._hosts.values():
+            if not host.worker.drained:
+                host.check_private()
+
     def obstacle(self, run: int, *, invited: bool) -> str | None:
         if invited and not self._invited():
             return "waiting for a worker with --sandbox to come back"
@@ -170,6 +183,7 @@ class Hosts:
         timeout_s: float,
         *,
         invited: bool,
+        masks: bool,
     ) -> AsyncIterator[HostedSandbox]:
         """Waits for a slot, starts a sandbox there, and notes in `span` what it got."""
         total, request.run = self._slots[invited].total, split_key(span.key)[0]
@@ -183,6 +197,8 @@ class Hosts:
             host = self._hosts.get(request.host or "")
             if host is None:
                 raise SandboxLost(_GONE)
+            if masks:
+                host.check_private()  # it may have joined since the run began
             order = work.StartSession(next(self._ids), tuple(readable), timeout_s)
             with self._started(order, host, span) as sandbox:
                 yield sandbox
@@ -206,7 +222,7 @@ class Hosts:
         self, order: work.StartSession, host: _Host, span: Span | None
     ) -> Iterator[HostedSandbox]:
         session = order.session
-        self._sandboxes[session] = HostedSandbox(session, host.worker, host.channel, span)
+        self._sandboxes[session] = HostedSandbox(session, host, span)
         host.channel.post(order)
         try:
             yield self._sandboxes[session]
@@ -223,13 +239,17 @@ class Hosts:
                 self._waiting[request].set()
 
 
-def _note_start(span: Span, worker: Worker, started: work.SessionStarted) -> None:
+def _note_start(
+    span: Span, worker: Worker, service: str | None, started: work.SessionStarted
+) -> None:
     figures: Attributes = {
         "frlm.sandbox": started.kind,
         "frlm.worker.name": worker.name,
         "frlm.operator": worker.operator,
         "frlm.sandbox.hosted": worker.operator != OWNER,
     }
+    if service:
+        figures["server.address"] = service
     if started.passed_over:
         figures["frlm.sandbox.passed_over"] = started.passed_over
     span.event("Env.Start", figures)

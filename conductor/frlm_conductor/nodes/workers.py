@@ -78,7 +78,7 @@ async def attend_worker(
                             )
                         scheduler.offer(worker, message)
                         if message.sessions and not (worker.run or worker.validator):
-                            hosts.open(worker, channel, message.sessions)
+                            hosts.open(worker, channel, message.sessions, message.service)
                         dispatcher.stir()
     except PeerError as error:
         if is_invited:

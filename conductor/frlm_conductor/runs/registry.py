@@ -111,6 +111,8 @@ class RunRegistry:
             [lane for lane in self._fleet.lanes() if lane.worker.run in (None, run_id)],
         )
         hosted = self.services.hosts.suit(Route(client, run_id, 0, venues=spec.options.venue))
+        if hosted and spec.options.masks:
+            self.services.hosts.check_private()
         return msgspec.structs.replace(spec, hosted=hosted), self._route(client, run_id, spec)
 
     async def start(

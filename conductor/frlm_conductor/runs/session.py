@@ -435,11 +435,11 @@ class Session:
         async def open_sandbox(span: Span, gives_way: bool = True) -> AsyncIterator[HostedSandbox]:
             request = SandboxRequest(self._depth, depths_below, gives_way=gives_way)
             async with run.services.hosts.sandbox(
-                request, span, readable, options.cell_timeout, invited=hosted
+                request, span, readable, options.cell_timeout, invited=hosted, masks=options.masks
             ) as sandbox:
                 if hosted:
                     host = sandbox.worker
-                    run.account.readers[Reader(host.name, host.operator, None)] = None
+                    run.account.readers[Reader(host.name, host.operator, sandbox.service)] = None
                 yield sandbox
 
         async with (

@@ -18,16 +18,35 @@ from frlm_worker.sandbox.sandbox import SandboxEnded
 from tests.support.cells import open_session
 from tests.support.pods import microvm, open_test_pods
 
-KINDS = {"process": partial(open_sandboxes, memory_bytes=2**30), "firecracker": open_test_pods}
 
-# A pod has none of its host's files. Its context comes over its channel.
-with_host_files = pytest.mark.parametrize("sandboxes", ["process"], indirect=True)
+def open_e2b():
+    from frlm_worker.e2b.sandboxes import open_e2b
+
+    return open_e2b(memory_bytes=2**30)
 
 
-@pytest.fixture(params=["process", pytest.param("firecracker", marks=microvm)])
-async def sandboxes(request, monkeypatch):
+KINDS = {
+    "process": partial(open_sandboxes, memory_bytes=2**30),
+    "firecracker": open_test_pods,
+    "e2b": open_e2b,
+}
+MARKS = {"firecracker": microvm, "e2b": pytest.mark.slow}
+
+# The others have none of their host's files. Their context comes over their channel.
+with_host_files = pytest.mark.parametrize("kind", ["process"], indirect=True)
+
+
+@pytest.fixture(params=[pytest.param(kind, marks=MARKS.get(kind, ())) for kind in KINDS])
+def kind(request):
+    if request.param == "e2b":
+        request.getfixturevalue("e2b")
+    return request.param
+
+
+@pytest.fixture
+async def sandboxes(kind, monkeypatch):
     monkeypatch.setenv("A_TEST_SECRET", "hunter2")
-    async with KINDS[request.param]() as sandboxes:
+    async with KINDS[kind]() as sandboxes:
         yield sandboxes
 
 
@@ -227,17 +246,18 @@ async def test_only_a_file_can_be_made_readable(sandboxes, tmp_path, name):
             pass
 
 
-async def test_many_run_at_once(sandboxes):
+async def test_many_run_at_once(sandboxes, kind):
     outputs, all_answered = set(), trio.Event()
+    many = 4 if kind == "e2b" else 32  # the stand-in starts two interpreters for each
 
     async def run(number):
         async with open_session(sandboxes) as session:
             outputs.add(await session.output(f"print({number})"))
-            if len(outputs) == 32:
+            if len(outputs) == many:
                 all_answered.set()
             await all_answered.wait()
 
     async with trio.open_nursery() as nursery:
-        for number in range(32):
+        for number in range(many):
             nursery.start_soon(run, number)
-    assert outputs == {str(number) for number in range(32)}
+    assert outputs == {str(number) for number in range(many)}

@@ -22,13 +22,13 @@ MEMORY_ARGUMENT = "frlm_memory_bytes"  # the kernel hands it to the first proces
 SCRATCH_BYTES = MAX_TOTAL_BYTES + 2**28
 
 FOR_PROGRAMS = ("numpy", "pandas", "regex", "scipy", "scikit-learn")
-_FOR_RUNTIME = ("jsonschema", "msgpack", "msgspec", "stringzilla")
+FOR_RUNTIME = ("jsonschema", "msgpack", "msgspec", "stringzilla")
 _DRIVERS = ("virtio_mmio", "virtio_blk", "vmw_vsock_virtio_transport", "crc32c_generic", "ext4")
 _STAMP = "runtime.sha256"
 _OWN = [Path(package.__path__[0]) for package in (frlm_protocol, frlm_worker)]
 # All of frlm that a guest imports. An image with another version of any of it is refused.
 _SOURCES = (
-    *("frlm_protocol/*.py", "frlm_worker/runtime/*.py", "frlm_worker/sandbox/*.py"),
+    *("frlm_protocol/*.py", "frlm_worker/runtime/**/*.py", "frlm_worker/sandbox/*.py"),
     *("frlm_worker/pods/guest.py", "frlm_worker/pods/wire.py"),
 )
 _START = """\
@@ -59,7 +59,7 @@ def build(folder: Path, kernel: Kernel, packages: Sequence[str] = ()) -> None:
         root.mkdir()
         (image / KERNEL).write_bytes(kernel.elf())
         (image / INITRAMFS).write_bytes(kernel.initramfs(_DRIVERS, script))
-        staging.add_python(root, [*FOR_PROGRAMS, *_FOR_RUNTIME, *packages], _OWN)
+        staging.add_python(root, [*FOR_PROGRAMS, *FOR_RUNTIME, *packages], _OWN)
         staging.pack(root, image / ROOT)
         staging.make_disk(image / SCRATCH, SCRATCH_BYTES, "-N", str(2 * MAX_ENTRIES))
         (image / _STAMP).write_text(_runtime_hash())

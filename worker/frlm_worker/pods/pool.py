@@ -53,6 +53,7 @@ async def open_pods(
 
 class Pods:
     seats = 32
+    service = None
 
     def __init__(
         self, jails: JailDirectory, warm: Snapshot, deadlines: Deadlines, nursery: trio.Nursery

@@ -18,6 +18,10 @@ class Fallback:
         self._unusable = unusable
         self.seats = max(kind.seats for kind in kinds.values())
 
+    @property
+    def service(self) -> str | None:
+        return next((kind.service for kind in self._kinds.values() if kind.service), None)
+
     @asynccontextmanager
     async def start(self, readable: Sequence[str], cell_timeout_s: float) -> AsyncIterator[Sandbox]:
         reasons = list(self._unusable)

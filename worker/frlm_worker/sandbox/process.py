@@ -147,6 +147,7 @@ class _Zygote:
 
 class _ProcessSandboxes:
     seats = 32
+    service = None
 
     def __init__(self, confined: bool, memory_bytes: int) -> None:
         self._confined = confined

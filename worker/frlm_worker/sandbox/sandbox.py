@@ -29,6 +29,10 @@ class Sandbox(Protocol):
 class Sandboxes(Protocol):
     seats: int  # how many there may be at once
 
+    @property
+    def service(self) -> str | None:
+        """The host name of the outside service that runs them, and so reads their text."""
+
     def start(
         self, readable: Sequence[str], cell_timeout_s: float
     ) -> AbstractAsyncContextManager[Sandbox]:

@@ -1,0 +1,1 @@
+"""Sandboxes that E2B hosts."""
