@@ -52,7 +52,7 @@ async def restore(pods: Pods) -> float:
 async def until_answer(pods: Pods, start: Callable[[Machine], Awaitable[None]]) -> float:
     """From starting the jailer to the agent's first answer."""
     began = time.perf_counter()
-    async with open_machine(pods.jails) as machine:
+    async with open_machine(pods.jails, pods.warm.guest_bytes) as machine:
         with machine.within(Deadlines().boot_s, "start"):
             await start(machine)
             await ask(machine)

@@ -21,6 +21,7 @@ _DISTRIBUTIONS = (
     *("pytest", "pytest-trio", "psutil", "msgspec", "msgpack", "requests-unixsocket"),
     *("wallycore", "opentelemetry-sdk", "platformdirs", "pathspec", "stringzilla", "regex"),
     *("click", "httptools", "jsonschema", "filelock", "xlsxwriter"),
+    *("cryptography", "webencodings", "websockets"),
 )
 _PACKAGES = (
     *("frlm", "frlm_conductor", "frlm_validator", "frlm_worker", "frlm_traces", "frlm_protocol"),
@@ -34,16 +35,19 @@ addopts = --import-mode=importlib --assert=plain --color=no -p no:cacheprovider
 pythonpath = .
 trio_mode = true
 filterwarnings = error
-markers = pods
+markers =
+    pods
+    slow
 """
 _START = """\
 mount -t ext4 -o noatime /dev/vda /root
 ln -s /proc/self/fd /dev/fd
 mount -t sysfs sys /root/sys
+mount -t cgroup2 cgroup2 /root/sys/fs/cgroup
 ip link set lo up
 mount --move /dev /root/dev
 mount --move /proc /root/proc
-exec env -i PATH=/bin PYTHONPATH={site} FRLM_TEST_PODS={pods} FRLM_TEST_EMULATED=1 \
+exec env -i PATH=/bin HOME=/tmp PYTHONPATH={site} FRLM_TEST_PODS={pods} FRLM_TEST_EMULATED=1 \
     /bin/switch_root /root /bin/busybox sh -c {command}
 """
 

@@ -24,6 +24,10 @@ def deadlines(**changes):
     return Deadlines(**(slow if EMULATED else {}) | changes)
 
 
+def jails_and_cgroups():
+    return [*Path(FOLDER).glob("run-*"), *Path("/sys/fs/cgroup").glob("frlm-run-*")]
+
+
 @functools.cache
 def _kept():
     from frlm_worker.pods.machine import Snapshot

@@ -13,7 +13,7 @@ from frlm_worker.pods.kernel import Kernel
 from tests.support import emulator
 from tests.support.pods import FOLDER
 
-TIMEOUT_S = 1200
+TIMEOUT_S = 1800
 SUITES = (
     "tests/worker/pods/test_hosting.py",
     "tests/worker/sandbox/test_contract.py",

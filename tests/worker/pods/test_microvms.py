@@ -10,12 +10,20 @@ import pytest
 import trio
 
 from frlm_protocol.errors import SandboxError
-from frlm_worker.pods import api
-from frlm_worker.pods.machine import USERS
+from frlm_worker.pods import api, janitor
+from frlm_worker.pods.machine import USERS, Machine
 from frlm_worker.pods.pool import open_pods
 from frlm_worker.sandbox.sandbox import SandboxLost
 from tests.support.cells import Session, open_session
-from tests.support.pods import FOLDER, deadlines, microvm, open_test_pods, warm_snapshot
+from tests.support.pods import (
+    FOLDER,
+    MEMORY_BYTES,
+    deadlines,
+    jails_and_cgroups,
+    microvm,
+    open_test_pods,
+    warm_snapshot,
+)
 
 pytestmark = microvm
 
@@ -45,10 +53,6 @@ async def until(condition):
             await trio.sleep(0.1)
 
 
-def jail_directories():
-    return list(Path(FOLDER).glob("run-*"))
-
-
 def hardware(machine):
     with api.short_path(machine.jail, api.API_SOCKET) as path:
         client = api.library().Api(path)
@@ -67,6 +71,10 @@ async def test_a_pod_is_jailed_with_no_network_and_a_read_only_root(tmp_path):
         assert await trio.Path(f"/proc/{process.pid}/root").samefile(machine.jail)
         assert config["network-interfaces"] == []
         assert config["machine-config"]["vcpu_count"] == 1
+        (cgroup,) = filter(Path.is_dir, janitor.cgroup_of(pods.jails.path).iterdir())
+        assert (cgroup / "cgroup.procs").read_text().split().count(str(process.pid)) == 1
+        assert int((cgroup / "memory.max").read_text()) == MEMORY_BYTES + (256 + 128) * 2**20
+        assert (cgroup / "cpu.max").read_text() == "150000 100000\n"
         read_only = {drive["drive_id"]: drive["is_read_only"] for drive in config["drives"]}
         assert read_only == {"root": True, "scratch": False}
         seen = await session.output(f"import os; print(os.path.exists('{tmp_path}/secret'))")
@@ -75,7 +83,7 @@ async def test_a_pod_is_jailed_with_no_network_and_a_read_only_root(tmp_path):
             from importlib.util import find_spec
             assert all(map(find_spec, ["numpy", "pandas", "regex", "scipy", "sklearn"]))
         """)
-    assert not jail_directories()
+    assert not jails_and_cgroups()
     assert not process.is_running()
 
 
@@ -120,20 +128,39 @@ async def test_the_pool_replaces_a_dead_pod_and_hands_out_a_ready_one():
             assert await session.output("print(6 * 7)") == "42"
 
 
+async def test_a_pod_that_fails_to_start_is_tried_again(monkeypatch):
+    restore, failures = Machine.restore, [True] * 5
+
+    async def failing(machine, snapshot):
+        if failures and failures.pop():
+            machine.process.kill()
+        await restore(machine, snapshot)
+
+    monkeypatch.setattr(Machine, "restore", failing)
+    async with open_test_pods() as pods:
+        with pytest.raises(SandboxError, match="No pod can start"):
+            async with open_session(pods):
+                pass
+        assert len(failures) == 2
+        async with open_session(pods) as session:
+            assert await session.output("print(6 * 7)") == "42"
+        assert not any(map(Path.is_dir, janitor.cgroup_of(pods.jails.path).iterdir()))
+
+
 async def test_nothing_is_left_of_a_killed_worker():
     command = [sys.executable, "-c", WORKER, (await warm_snapshot()).folder]
     worker = await trio.lowlevel.open_process(command, stdout=subprocess.PIPE)
     async with worker.stdout as said:
         pids = [int(word) for word in (await said.receive_some()).split()]
     assert len(pids) == 2
-    assert jail_directories()
+    assert jails_and_cgroups()
     worker.kill()
     await worker.wait()
-    await until(lambda: not jail_directories() and not any(map(psutil.pid_exists, pids)))
+    await until(lambda: not jails_and_cgroups() and not any(map(psutil.pid_exists, pids)))
 
 
 async def test_a_host_whose_guest_does_not_boot_in_time_refuses():
     with pytest.raises(SandboxError, match=r"did not boot in 0\.05 s"):
         async with open_pods(Path(FOLDER), 2**27, deadlines=deadlines(boot_s=0.05)):
             pass
-    assert not jail_directories()
+    assert not jails_and_cgroups()

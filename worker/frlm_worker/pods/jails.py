@@ -47,7 +47,7 @@ async def open_jail_directory(folder: Path) -> AsyncIterator[JailDirectory]:
             yield JailDirectory(path, process.pid)
         finally:
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(shutil.rmtree, path, True)
+                await trio.to_thread.run_sync(janitor.clear, path)
                 process.kill()
                 await process.wait()
                 await process.stdin.aclose()
@@ -60,7 +60,7 @@ def _sweep(folder: Path) -> None:
             suppress(BlockingIOError, FileNotFoundError),
             _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB),
         ):
-            shutil.rmtree(path, ignore_errors=True)
+            janitor.clear(path)
 
 
 @contextmanager

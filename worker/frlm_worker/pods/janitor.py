@@ -10,8 +10,29 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 DYING_S = 2.0
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def cgroup_of(folder: Path) -> Path:
+    """The parent of the cgroups of the microVMs whose jails are in this folder."""
+    return CGROUPS / f"frlm-{folder.name}"
+
+
+def clear(folder: Path) -> None:
+    """Kills the microVMs that are left, and removes their cgroups and files."""
+    cgroup, deadline = cgroup_of(folder), time.monotonic() + DYING_S
+    with suppress(OSError):
+        (cgroup / "cgroup.kill").write_text("1")
+    while cgroup.exists() and time.monotonic() < deadline:
+        try:
+            for each in (*filter(Path.is_dir, cgroup.iterdir()), cgroup):
+                each.rmdir()
+        except OSError:
+            time.sleep(0.02)  # a process is still ending
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def main(folder: str) -> None:
@@ -27,7 +48,7 @@ def main(folder: str) -> None:
         while time.monotonic() < deadline:
             os.killpg(group, signal.SIGKILL)
             time.sleep(0.02)
-    shutil.rmtree(folder, ignore_errors=True)
+    clear(Path(folder))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import trio
 from frlm_protocol.codec import printable
 from frlm_protocol.errors import SandboxError
 from frlm_protocol.tasks import background
-from frlm_worker.pods import api, tools
+from frlm_worker.pods import api, janitor, tools
 from frlm_worker.pods.image import INITRAMFS, KERNEL, ROOT, SCRATCH
 from frlm_worker.pods.jails import JailDirectory
 from frlm_worker.pods.wire import PORT
@@ -24,6 +24,9 @@ from frlm_worker.pods.wire import PORT
 # Each pod has a user of its own, drawn from numbers that no account has.
 USERS = range(1_900_000_000, 2_000_000_000)
 MAX_OPEN_FILES = 256
+# What a microVM's cgroup allows beyond its guest's own memory and processors, for Firecracker.
+SPARE_BYTES, SPARE_CORES = 128 * 2**20, 0.5
+_CPU_PERIOD_US = 100_000
 # The first connection after a restore is sometimes lost, so it gets only this long.
 FIRST_KNOCK_S = 0.02
 _POLL_S = 0.002
@@ -35,6 +38,10 @@ class Snapshot:
     """A guest's state, memory and disks. Any number of guests can be restored from it."""
 
     folder: Path
+
+    @property
+    def guest_bytes(self) -> int:
+        return (self.folder / api.MEMORY).stat().st_size
 
     def delete(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -146,15 +153,19 @@ class Machine:
 
 
 @asynccontextmanager
-async def open_machine(jails: JailDirectory) -> AsyncIterator[Machine]:
-    """Leaving the block kills the process and removes its jail."""
+async def open_machine(jails: JailDirectory, guest_bytes: int) -> AsyncIterator[Machine]:
+    """Leaving the block kills the process, and removes its jail and its cgroup."""
     firecracker = await trio.Path(tools.locate("firecracker")).resolve()  # as the jailer does
     name, user = secrets.token_hex(8), secrets.choice(USERS)
     cell = jails.path / firecracker.name / name
+    cgroup, cpu_us = janitor.cgroup_of(jails.path), int((api.VCPUS + SPARE_CORES) * _CPU_PERIOD_US)
     command = [
         *(tools.locate("jailer"), "--id", name, "--exec-file", str(firecracker)),
         *("--uid", str(user), "--gid", str(user), "--chroot-base-dir", str(jails.path)),
         *("--resource-limit", f"no-file={MAX_OPEN_FILES}"),
+        *("--cgroup-version", "2", "--parent-cgroup", cgroup.name),
+        *("--cgroup", f"memory.max={guest_bytes + SPARE_BYTES}"),
+        *("--cgroup", f"cpu.max={cpu_us} {_CPU_PERIOD_US}"),
         *("--", "--api-sock", api.API_SOCKET, "--level", "Error"),
     ]
     process = await trio.lowlevel.open_process(
@@ -177,6 +188,8 @@ async def open_machine(jails: JailDirectory) -> AsyncIterator[Machine]:
             await process.wait()
             await process.stdout.aclose()
             await trio.to_thread.run_sync(shutil.rmtree, cell, True)
+            with suppress(OSError):  # the jailer may not have come to make it
+                (cgroup / name).rmdir()
 
 
 def copy_sparse(source: Path, target: Path) -> None:

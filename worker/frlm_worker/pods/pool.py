@@ -4,16 +4,16 @@ import logging
 import os
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import trio
 
 from frlm_protocol.errors import SandboxError
 from frlm_protocol.tasks import background
-from frlm_worker.pods import api, image, tools
+from frlm_worker.pods import api, image, janitor, tools
 from frlm_worker.pods.jails import JailDirectory, open_jail_directory
 from frlm_worker.pods.machine import Snapshot, open_machine
 from frlm_worker.pods.pod import CLOSED, Deadlines, Pod, PodSandbox, ask
@@ -23,7 +23,9 @@ log = logging.getLogger("frlm.pods")
 
 READY_PODS = 2
 RETRY_S = 5.0
+BOOT_ATTEMPTS, RESTORE_ATTEMPTS = 2, 3
 _USUAL = Deadlines()
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -41,7 +43,9 @@ async def open_pods(
             _check_host()
             built = image.find(folder)
             jails = await stack.enter_async_context(open_jail_directory(folder))
-            warm = warm or await _warm_up(jails, built, memory_bytes, deadlines)
+            warm = warm or await _try(
+                BOOT_ATTEMPTS, lambda: _warm_up(jails, built, memory_bytes, deadlines)
+            )
         except (SandboxError, OSError) as error:
             raise _cannot_start(error) from None
         nursery = await stack.enter_async_context(background())
@@ -126,14 +130,19 @@ class Pods:
 
     async def _new_pod(self, snapshot: Snapshot) -> Pod:
         try:
-            pod: Pod = await self._nursery.start(self._keep, snapshot)
+            pod: Pod = await _try(
+                RESTORE_ATTEMPTS, lambda: self._nursery.start(self._keep, snapshot)
+            )
         except (SandboxError, OSError) as error:
             raise _cannot_start(error) from None
         return pod
 
     async def _keep(self, snapshot: Snapshot, task_status: trio.TaskStatus[Pod]) -> None:
         """Starts a pod, and holds it until it ends."""
-        async with AsyncExitStack() as afterwards, open_machine(self.jails) as machine:
+        async with (
+            AsyncExitStack() as afterwards,
+            open_machine(self.jails, snapshot.guest_bytes) as machine,
+        ):
             pod = Pod(machine, self._deadlines)
             afterwards.callback(pod.gone.set)
             afterwards.callback(pod.unavailable.set)
@@ -145,10 +154,19 @@ class Pods:
             await pod.watch()
 
 
+async def _try(attempts: int, start: Callable[[], Awaitable[T]]) -> T:
+    for _ in range(attempts - 1):
+        try:
+            return await start()
+        except (SandboxError, OSError) as error:
+            log.warning("trying again to start a microVM: %s", error)
+    return await start()
+
+
 async def _warm_up(
     jails: JailDirectory, built: Path, memory_bytes: int, deadlines: Deadlines
 ) -> Snapshot:
-    async with open_machine(jails) as machine:
+    async with open_machine(jails, memory_bytes + api.OVERHEAD_BYTES) as machine:
         # Every request can succeed on a host where no guest ever runs, so only an answer counts.
         with machine.within(deadlines.boot_s, "boot"):
             await machine.boot(built, memory_bytes)
@@ -166,6 +184,11 @@ def _check_host() -> None:
         raise SandboxError("there is no /dev/kvm; turn on virtualisation, or nested virtualisation")
     if os.geteuid():
         raise SandboxError("Firecracker's jailer needs root; run this as root")
+    listed = janitor.CGROUPS / "cgroup.controllers"
+    if not (listed.exists() and {"cpu", "memory"} <= set(listed.read_text().split())):
+        raise SandboxError(
+            f"{janitor.CGROUPS} must be cgroup v2, with the cpu and memory controllers"
+        )
     api.library()
 
 
