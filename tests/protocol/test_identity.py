@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,3 +57,9 @@ def test_a_damaged_key_is_named_and_left_alone(tmp_path, content):
 def test_a_path_that_cannot_hold_a_key(tmp_path):
     with pytest.raises(StorageError, match="cannot keep a key"):
         NodeKey.load(tmp_path)
+
+
+def test_python_starts_and_ends_with_warnings_as_errors():
+    subprocess.run(
+        [sys.executable, "-W", "error", "-c", "import frlm_protocol.identity"], check=True
+    )
