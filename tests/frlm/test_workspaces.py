@@ -111,6 +111,7 @@ async def test_a_command_is_confined_and_bounded(local, repo, tmp_path, monkeypa
             "installs": 'python -c "import os, trio; assert os.access(trio.__file__, os.W_OK)"',
             "connects": f'python -c "{connect}"',
             "variables": "env",
+            "imports": "mkdir src; echo 'print(7)' > src/trio.py; python -m trio; rm -r src",
             "serves": "python -c 'import socket as s; "
             'l = s.create_server(("localhost", 0)); s.create_connection(l.getsockname())\'',
             "leaves": "setsid sleep 100 & echo left",
@@ -137,6 +138,7 @@ async def test_a_command_is_confined_and_bounded(local, repo, tmp_path, monkeypa
     assert "ConnectionRefusedError" in done["connects"][2]
     assert "PATH=" in done["variables"][1]
     assert "not for commands" not in done["variables"][1]
+    assert done["imports"][1] == "7\n"
     assert done["serves"][0] == 0
     assert done["leaves"] == [0, "left\n", ""]
     assert int(done["left"][1]) <= 4

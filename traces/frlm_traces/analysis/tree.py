@@ -27,7 +27,7 @@ _MAX_ALIKE = 3  # more siblings of one name share a line
 _FIRST, _LAST = 4, 7  # the steps of a long session that keep their own lines
 _TEXT_BYTES = 200
 _QUIET = (WINDOW, "Receipt.Emit")
-_TEXTS = ("query", "code", "answer", "key", "reason")
+_TEXTS = ("query", "code", "command", "answer", "key", "reason")
 
 
 class Line(Struct):

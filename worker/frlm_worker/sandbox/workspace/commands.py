@@ -23,6 +23,7 @@ _VARIABLES = {
     "TERM": "dumb",
     **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME", "USER"), "frlm"),
     "EMAIL": "frlm@localhost",
+    "PYTHONPATH": f"{COPY}/src:{COPY}",  # so that tests import the copy, even if it is installed
     # Python takes a cached file for current if its source has the same size and second.
     "PYTHONDONTWRITEBYTECODE": "1",
 }
