@@ -69,6 +69,8 @@ def _tables(now: "Status") -> str:
         parts = [table(("WORKER", *header), map(_row, now.workers))]
     if now.validators:
         parts.append(table(("VALIDATOR", *header), map(_row, now.validators)))
+    if now.prices:
+        parts.append("The conductor's prices: " + " ".join(f"--price {p}" for p in now.prices))
     if now.runs:
         runs = [(r.run, f"{r.done:,}/{r.total:,}", r.query, r.waiting or "") for r in now.runs]
         parts.append(table(("RUN", "DONE", "QUERY", ""), runs))

@@ -46,7 +46,11 @@ Stage = Callable[[Blobs], Manifest]  # puts a run's text there, and blocks
 
 MAX_READING = 2  # uploads at once
 _RECEIPTS_WAIT_S = 0.2
-_LIMITS = [row.name for row in all_options() if row.flag.group == "limits" and row.flag.http]
+_LIMITS = [
+    row.name
+    for row in all_options()
+    if row.flag.group == "limits" and row.flag.http and row.name != "finish_within"
+]
 # The conductor already serves the models in its settings. A run that took them as its own would
 # open them again, and end with the request.
 _NO_MODELS = {"model": [], "root": "", "price": []}
@@ -158,6 +162,8 @@ class Caller:
             raise busy(f"{MAX_LIVE_RUNS} runs")
         specifier = Specifier(self.front.home, self.store, self._access, Where.ELSEWHERE)
         given = {**options, **_NO_MODELS, "text": texts}
+        if not self.is_owner:
+            given["mask_terms"] = []  # the conductor applies its own, and shows them to nobody
         run, follows = new_run_id(), follows and self.entry(follows).run
 
         def staged(read: Manifest) -> Manifest:

@@ -281,6 +281,7 @@ class Status(Struct, tag="Status"):
     validators: list[WorkerStatus]
     runs: list[RunStatus]
     queued: int = 0  # jobs that wait for a slot
+    prices: list[str] = []  # the conductor's, as `--price` gave them
     you: User | None = None  # None for the conductor's owner
 
 

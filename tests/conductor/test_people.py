@@ -2,8 +2,10 @@ import tomllib
 
 import pytest
 import trio
+from msgspec.structs import force_setattr
 
 from frlm.client.client import Client
+from frlm.client.events import Started
 from frlm.client.orders import Where
 from frlm_conductor.nodes.admission import create_invite
 from frlm_conductor.people import credentials
@@ -36,7 +38,7 @@ def laptop(league, user=None, secret=None, key=None):
 
 def settle(league, text):
     """Only the conductor has these settings, though its clients share its home."""
-    object.__setattr__(league.conductor.registry.services, "settings", lambda: tomllib.loads(text))
+    force_setattr(league.conductor.registry.services, "settings", lambda: tomllib.loads(text))
 
 
 async def test_the_conductors_limits_bind_a_client_which_may_only_tighten_them(league):
@@ -191,3 +193,50 @@ async def test_a_drained_machine_finishes_its_jobs_and_gets_no_more(league):
     await drain(undo=True)
     await league.run(batch(8, "q"))
     assert old.jobs > 2
+
+
+async def restart(league, client, source, while_down):
+    """Leaves a detached run unfinished, as a conductor that is stopped does, and starts again."""
+    registry = league.conductor.registry
+
+    def leave(event):
+        if isinstance(event, Started):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        await league.run(source, client=client, on_event=leave)
+    registry.live(registry.catalog.find("last")).interrupt()
+    await until(lambda: not registry.count_live())
+    await while_down()
+    await registry.resume_unfinished()
+    await until(lambda: not registry.count_live())
+    return registry.catalog.find("last").result
+
+
+async def test_a_user_who_is_removed_while_the_conductor_is_down_spends_no_more(league):
+    add_user(league.store, "ana")
+
+    async def remove():
+        await league.worker("a")
+        remove_user(league.store, "ana")
+
+    result = await restart(league, laptop(league, "ana"), batch(2), remove)
+    assert (result.status, league.nodes[0].jobs) == ("failed", 0)
+
+
+async def test_a_run_that_a_restart_resumes_is_held_to_the_settings_as_they_now_are(league):
+    async def tighten():
+        await league.worker("stranger")
+        await league.worker("own", trusted=True)
+        settle(league, "trusted_only = true")
+
+    result = await restart(league, laptop(league), batch(6), tighten)
+    assert (result.status, [each.jobs for each in league.nodes]) == ("complete", [0, 6])
+
+
+async def test_the_conductors_limit_on_a_provider_that_is_away_stops_no_run(league):
+    settle(league, "max_provider_cost = ['api.example=2']")
+    await league.worker("a", trusted=True)
+    assert (await league.run(batch(1), client=laptop(league))).answer == truths(1)
+    with pytest.raises(UsageError, match="names 'typo'"):
+        await league.run(batch(1), client=laptop(league), max_provider_cost=["typo=1"])

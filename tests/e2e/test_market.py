@@ -15,7 +15,8 @@ def test_a_worker_is_paid_what_it_asks_if_it_is_needed_and_within_the_ceiling(ma
             machine.worker("--name", name, "--model", server.spec(), *asking, code=code)
             conductor.wait_for(f"worker {name} joined")
         details = {each["name"]: each["detail"] for each in machine.json("status")["workers"]}
-        assert details["fair"] == "it asks job=0.002"
+        assert details["fair"] == "it asks job=0.002, of at most job=0.01"
+        assert "The conductor's prices: --price job=0.01" in machine("status").stdout
         assert "asks more than the conductor's price" in details["greedy"]
 
         patient = machine.json("run", program, "--query", "a", "--finish-within", "1h")

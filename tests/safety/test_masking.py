@@ -14,6 +14,9 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
+from frlm.client.client import Client
+from frlm.client.orders import Where
+from frlm.home import Home
 from frlm_conductor.contexts import ocr
 from frlm_conductor.runs.masking import Masker
 from frlm_protocol.calls import Failure, Kind
@@ -25,6 +28,7 @@ from frlm_traces.verify import verify_run
 from frlm_worker.models.encoder.names import Names
 from frlm_worker.models.remote import probes
 from tests.support.crowd import about, open_crowd, somebody
+from tests.support.http import open_front, until
 from tests.support.league import League, open_league
 from tests.support.model_server import model_server
 from tests.support.relays import SdkRelay
@@ -341,3 +345,34 @@ async def test_calls_that_are_asked_ahead_are_masked(tmp_path, wire):
         await league.worker("a", echo, slots=8)
         result = await league.run(source, mask=True, look_ahead=True)
     assert (result.answer, leaked(wire[0])) == ([f"{n} Okafor" for n in range(12)], [])
+
+
+async def test_the_conductors_terms_are_masked_for_its_clients_and_never_shown_to_them(
+    tmp_path, names
+):
+    source = "FINAL(llm_query(query))"
+    async with open_front(tmp_path / "hub") as front:
+        (front.home.path / "frlm.toml").write_text('mask_terms = ["Falcon", "Osprey"]')
+        worker, registry = await front.worker("a", echo), front.conductor.registry
+        access = front.access(front.invite("client"))
+        laptop = Client(Home(tmp_path / "laptop"), front.store, access, Where.ELSEWHERE)
+        joined = await front.run(source, client=laptop, query="Falcon one", mask_terms=["one"])
+        body = {"query": "Falcon two", "source": source, "options": {"mask": False}}
+        run = (await front.call("/v1/runs", body))[1]["run"]
+        await until(lambda: registry.catalog.find(run).result)
+        await laptop.rerun(joined.run, front.home.path / "program.py", mask_terms=["other"])
+        for each in registry.catalog.newest_first():
+            assert "Osprey" not in repr(registry.catalog.spec(each.run))
+    assert joined.answer == "Falcon one"
+    assert worker.backend.prompts == ["[TERM_1] [TERM_2]", "[TERM_1] two"]
+
+
+async def test_a_price_for_models_is_not_paid_for_finding_names_or_for_a_check_function(
+    tmp_path, names
+):
+    source = "FINAL(llm_query('Ines', verify={'check': lambda answer: True}))"
+    async with open_league(tmp_path) as league:
+        league.conductor.registry.services.prices.append("job=1")
+        worker = await league.worker("a", echo)
+        result = await league.run(source, mask=True, audit=0)
+    assert (result.answer, worker.jobs, result.usage.cost) == ("Ines", 1, 1)

@@ -61,10 +61,11 @@ def best_cost(machines, calls):
 
 
 class Market:
-    def __init__(self, machines, calls, seed=0, *, deadline=True):
-        self.cost = self.now = 0
+    def __init__(self, machines, calls, seed=0, *, deadline=True, replicas=1, timeout_s=300):
+        self.cost = self.now = self.answered = 0
+        self._replicas, self._timeout_s = replicas, timeout_s
         self.warned_at = None
-        self._random, self._left = Random(seed), calls
+        self._random, self._left = Random(seed), calls * replicas
         self._scheduler = Scheduler(Random(seed))
         self._deadline = FinishWithin(0.0, DURATION_S, lambda: 0)
         self._events, self._order, self._machines = [], itertools.count(), {}
@@ -82,7 +83,9 @@ class Market:
             action(*arguments)
             while commands := self._scheduler.commands(self.now):
                 for command in commands:
-                    self._left -= isinstance(command, Settled)
+                    if isinstance(command, Settled):
+                        self._left -= 1
+                        self.answered += isinstance(command.outcome, Reply)
                     if isinstance(command, Started):
                         usual_s = self._machines[command.attempt.lane.worker].latency_s
                         due = self.now + usual_s * self._random.uniform(0.5, 1.5)
@@ -96,7 +99,10 @@ class Market:
         route = Route("client", "run", -1.0)
         budget = CallBudget(lambda lane: lane.asking, lambda lane: ())
         for _ in range(calls):
-            self._scheduler.submit(Job(route, Request("?"), 1, 300, 1, budget), self.now)
+            apart = {} if self._replicas > 1 else None
+            for _ in range(self._replicas):
+                job = Job(route, Request("?"), 1, self._timeout_s, 1, budget, apart)
+                self._scheduler.submit(job, self.now)
 
     def _join(self, name, machine, until):
         worker = Worker(name, name, name, "edge", trusted=True)

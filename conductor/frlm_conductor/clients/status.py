@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 from frlm_conductor.money.ledger import unpriced
-from frlm_conductor.money.prices import parse_prices, price_of, spelt
+from frlm_conductor.money.prices import conductors_price, parse_prices, price_of, spelt
 from frlm_conductor.people.users import list_users
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import OWNER, Lane, Route, Worker
 from frlm_conductor.scheduling.routing import condition, trouble
 from frlm_protocol.control import RunStatus, Status, WorkerStatus
+from frlm_protocol.money import FREE
 from frlm_protocol.names import NAMES
 
 
@@ -31,7 +32,7 @@ def status(registry: RunRegistry, client: str) -> Status:
                 RunStatus(entry.run, query, progress.done, progress.total, progress.waiting)
             )
     you = list_users(registry.services.store, client) if client != OWNER else []
-    return Status(workers, validators, runs, queued.total(), *you[:1])
+    return Status(workers, validators, runs, queued.total(), registry.services.prices, *you[:1])
 
 
 def _shown(worker: Worker) -> list[Lane]:
@@ -79,9 +80,11 @@ def describe_node(worker: Worker, queued: Mapping[Route, int], services: Service
     )
 
 
-def _asking(lane: Lane, prices: list[str]) -> str | None:
+def _asking(lane: Lane, rules: list[str]) -> str | None:
     if lane.asking is None:
         return None
-    return (
-        f"it asks {spelt(lane.asking)}" if price_of(lane, parse_prices(prices)) else unpriced(lane)
-    )
+    prices = parse_prices(rules)
+    most = spelt(conductors_price(lane, prices) or FREE)
+    if price_of(lane, prices):
+        return f"it asks {spelt(lane.asking)}, of at most {most}"
+    return f"{unpriced(lane)} (it pays at most {most})"

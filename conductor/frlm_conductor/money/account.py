@@ -32,8 +32,11 @@ def providers(operator: str, model: str, server: str | None) -> set[str]:
     return {operator, model, host, host.rpartition(":")[0]}
 
 
-def check_providers(options: Options, lanes: Sequence[Lane]) -> None:
-    """A limit on a mistyped name would bind nobody. With no worker there yet, none can be told."""
+def check_providers(options: Options, lanes: Sequence[Lane], imposed: tuple[str, ...] = ()) -> None:
+    """A limit on a mistyped name would bind nobody. With no worker there yet, none can be told.
+
+    Those that the conductor has `imposed` are not the caller's to mend, and stop no run.
+    """
     lanes = [lane for lane in lanes if lane.info.name != NAMES]
     known = {
         name
@@ -41,7 +44,7 @@ def check_providers(options: Options, lanes: Sequence[Lane]) -> None:
         for name in providers(lane.worker.operator, lane.info.identity, lane.info.server)
     }
     for who in parse_provider_limits(options.max_provider_cost):
-        if lanes and who not in known:
+        if lanes and who not in known and who not in parse_provider_limits(imposed):
             raise UsageError(
                 f"--max-provider-cost names {who!r}, which is no model, server or operator here; "
                 f"there are {', '.join(sorted(filter(None, known))):.300}"

@@ -9,10 +9,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from frlm_conductor.scheduling.fleet import Lane
+from frlm_conductor.scheduling.fleet import OWNER, Lane
+from frlm_protocol.checks import CHECKER
 from frlm_protocol.errors import UsageError
 from frlm_protocol.makers import closed_model
 from frlm_protocol.money import FREE, NANOS_PER_USD, Price
+from frlm_protocol.names import NAMES
 from frlm_protocol.price_list import listed_model
 
 _UNITS = ("input", "output", "cache_read", "cache_write", "job", "second", "megabyte")
@@ -66,8 +68,11 @@ def priced_as(lane: Lane) -> tuple[str, ...]:
     """The names by which --price can mean a lane, narrowest first.
 
     A worker can call its model anything, so an untrusted one is priced by its invite alone.
+    A price that is meant for models is not one for frlm's own work on the caller's machines.
     """
     worker, info = lane.worker, lane.info
+    if info.name in (NAMES, CHECKER) and (worker.operator == OWNER or worker.run):
+        return (info.name,)
     if not worker.trusted:
         return worker.operator, worker.venue, _ANY
     closed = closed_model(info.name) if info.hosted else None
@@ -77,7 +82,7 @@ def priced_as(lane: Lane) -> tuple[str, ...]:
 
 def price_of(lane: Lane, prices: dict[str, Price]) -> Price | None:
     """None for a hosted model that has no price, and for a worker that asks too much."""
-    ceiling = _conductors_price(lane, prices)
+    ceiling = conductors_price(lane, prices)
     if lane.asking is None:
         return ceiling
     asked = {unit: getattr(lane.asking, unit) for unit in _ASKING_UNITS}
@@ -86,7 +91,7 @@ def price_of(lane: Lane, prices: dict[str, Price]) -> Price | None:
     return Price(**asked) if any(asked.values()) else FREE
 
 
-def _conductors_price(lane: Lane, prices: dict[str, Price]) -> Price | None:
+def conductors_price(lane: Lane, prices: dict[str, Price]) -> Price | None:
     """The narrowest rule holds."""
     info = lane.info
     for who in priced_as(lane):

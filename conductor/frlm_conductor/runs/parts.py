@@ -18,7 +18,7 @@ from frlm_conductor.runs.cache import cache_key
 from frlm_conductor.runs.caller_tools import CallerTools
 from frlm_conductor.runs.calls import Caller, Record
 from frlm_conductor.runs.executor import Executor, TracedCall
-from frlm_conductor.runs.policy import at_least
+from frlm_conductor.runs.policy import at_least, terms_to_mask
 from frlm_conductor.runs.recorded import earlier_answers, value_of
 from frlm_conductor.runs.recorder import Recorder
 from frlm_conductor.runs.replay import Action, Mode, Replay, Step
@@ -108,8 +108,9 @@ class RunParts:
         if route.masks:
             from frlm_conductor.runs.masking import Masker  # its recognisers are slow to import
 
-            self.masker = Masker(services.dispatcher, options.mask_terms)
-            self._masking = hashlib.sha256(encode(sorted(options.mask_terms))).digest()
+            terms = terms_to_mask(options, {} if replay.is_replay else services.settings())
+            self.masker = Masker(services.dispatcher, terms)
+            self._masking = hashlib.sha256(encode(terms)).digest()
         looks_ahead = options.look_ahead and not (replay.is_replay or unserved)
         self.guesses = Guesses[TracedCall]() if looks_ahead else None
         self.is_throwaway = False

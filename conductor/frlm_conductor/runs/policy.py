@@ -40,7 +40,7 @@ def bind(spec: RunSpec, settings: Settings, before: Options | None = None) -> Ru
         if value != getattr(asked, name)
     }
     for name, value in changes.items():
-        is_looser = name not in ("max_provider_cost", "mask_terms") and not (
+        is_looser = name != "max_provider_cost" and not (
             name == "venue" and value != settings[name]
         )
         if is_looser and all(getattr(asked, name) != getattr(each, name) for each in unchosen):
@@ -55,6 +55,11 @@ def bind(spec: RunSpec, settings: Settings, before: Options | None = None) -> Ru
         held_to=spec.held_to + tuple(_flag(*change) for change in changes.items()),
         least_checks=None if least.tier == "best-effort" else least,
     )
+
+
+def terms_to_mask(options: Options, settings: Settings) -> list[str]:
+    """The conductor's own terms are never among a client's options, which that client can read."""
+    return sorted({*options.mask_terms, *settings.get("mask_terms", ())})
 
 
 def at_least(policy: Policy, least: Policy) -> Policy:
@@ -80,8 +85,8 @@ def _within(asked: Options, settings: Settings) -> dict[str, Any]:
             if own.get(who, most + 1) > most  # the later of two holds
         )
     allowed |= {name: True for name in ("trusted_only", "mask") if settings.get(name)}
-    if terms := settings.get("mask_terms"):
-        allowed["mask_terms"] = tuple(dict.fromkeys([*asked.mask_terms, *terms]))
+    if settings.get("mask_terms"):
+        allowed["mask"] = True  # see `terms_to_mask`
     if venues := settings.get("venue"):
         allowed["venue"] = tuple(each for each in asked.venue if each in venues) or venues
     if "audit" in settings:
@@ -97,8 +102,6 @@ def _within(asked: Options, settings: Settings) -> dict[str, Any]:
 
 def _flag(name: str, value: object) -> str:
     flag = f"--{name.replace('_', '-')}"
-    if name == "mask_terms":
-        return flag
     if isinstance(value, tuple):
         return f"{flag} {','.join(value)}"
     if isinstance(value, float):

@@ -13,6 +13,7 @@ from frlm_conductor.contexts.search.index import disown
 from frlm_conductor.money.account import check_providers, parse_provider_limits
 from frlm_conductor.money.ledger import unpriced
 from frlm_conductor.money.prices import parse_prices, price_of
+from frlm_conductor.people.credentials import users_with_access
 from frlm_conductor.runs.cache import evict, evict_from_run
 from frlm_conductor.runs.executor import JobExecutor, TracedCall
 from frlm_conductor.runs.monitor import MARKER_S, RunMonitor
@@ -109,6 +110,7 @@ class RunRegistry:
         check_providers(
             spec.options,
             [lane for lane in self._fleet.lanes() if lane.worker.run in (None, run_id)],
+            () if client == OWNER else self.services.settings().get("max_provider_cost", ()),
         )
         hosted = self.services.hosts.suit(Route(client, run_id, 0, venues=spec.options.venue))
         if hosted and spec.options.masks:
@@ -207,6 +209,8 @@ class RunRegistry:
             check_options(options)
             asked = msgspec.structs.replace(spec, options=options, unserved=None)
             spec = self._bound(client, asked, spec.options)
+        else:  # the settings may have been tightened since it stopped
+            spec = self._bound(entry.client, spec, spec.options)
         if entry.result:
             context = Context(spec.manifest, self.services.store)
             await trio.to_thread.run_sync(_check_inputs, context, entry.result)
@@ -234,8 +238,13 @@ class RunRegistry:
 
     async def resume_unfinished(self) -> None:
         """Resumes detached runs. Any other, or one with its own worker, waits for its client."""
+        remaining = {OWNER, *users_with_access(self.services.store)}
         for entry in reversed(self.entries(OWNER, unfinished=True)):
             if self.is_imported(entry):
+                continue
+            if entry.client not in remaining:
+                await self.cancel(entry)
+                log.info("cancelled run %s, whose user has been shut out", entry.run)
                 continue
             self._fleet.regathering_until = trio.current_time() + REGATHER_S
             if self.progress(entry) or (spec := self.catalog.spec(entry.run)).has_own_worker:
@@ -354,6 +363,7 @@ class RunRegistry:
             venues=options.venue,
             trusted_only=options.trusted_only,
             masks=options.masks,
+            is_rationed=options.finish_within is not None,
             has_own_worker=spec.has_own_worker,
             named=NamedModels(
                 frozenset(lane.info.identity for lane in named),

@@ -7,7 +7,7 @@ It does no I/O and reads no clock.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct, field
 
@@ -23,6 +23,7 @@ _COUNTED_SHARE = 0.93
 _NEEDED_SHARE = 0.1
 _SLOWEST = 1.5  # times its usual time, which a lane must still have once every price is paid
 _OVERDUE = 3  # times its lane's usual time, after which an attempt counts as still to be made
+_NEARLY_TIMED_OUT = 0.75  # of a job's timeout, after which an answer matters more than its price
 _LEAST_LATENCY_S = 0.001
 
 
@@ -35,7 +36,11 @@ class _Allowance(Struct):
 class _Plan(Struct):
     typical: Job
     began: float
+    calls: float = 1
+    usable: list[Lane] = field(default_factory=list)
     lanes: dict[Lane, _Allowance] = field(default_factory=dict)
+    # For jobs that only these lanes can take, such as a second replica or a long prompt.
+    narrower: dict[tuple[Lane, ...], dict[Lane, _Allowance]] = field(default_factory=dict)
 
 
 class FinishWithin:
@@ -46,28 +51,35 @@ class FinishWithin:
         self._duration_s = duration_s
         self._held = held
         self._plans: dict[Route, _Plan] = {}
+        self._now = started
+        self._ours: Counter[Lane] = Counter()  # the run's attempts on each lane
+        self._stuck: set[Lane] = set()  # all of those have nearly timed out
 
     def has_plan(self, route: Route) -> bool:
         return route in self._plans
 
     def allows(self, job: Job, lane: Lane) -> bool:
-        """A job that none of the planned lanes can take may go anywhere."""
-        lanes = self._plans[job.route].lanes
-        if lane in lanes and lanes[lane].calls > 0:
+        """A job that none of the planned lanes can take has a plan among those that can."""
+        plan = self._plans[job.route]
+        if _is_open(plan.lanes, lane) or self._has_nearly_timed_out(job):
             return True
-        return not any(
-            allowance.calls > 0 and each.healthy and _can_take(job, each)
-            for each, allowance in lanes.items()
-        )
+        if _has_place(plan.lanes, job):
+            return False
+        able = tuple(each for each in plan.usable if _can_take(job, each))
+        if able not in plan.narrower:
+            plan.narrower[able] = self._share_out(plan, able)[0]
+        return _is_open(plan.narrower[able], lane) or not _has_place(plan.narrower[able], job)
 
     def started(self, job: Job, lane: Lane) -> None:
-        if allowance := self._plans[job.route].lanes.get(lane):
-            allowance.calls -= 1
+        plan = self._plans[job.route]
+        for lanes in (plan.lanes, *plan.narrower.values()):
+            if allowance := lanes.get(lane):
+                allowance.calls -= 1
 
     def add(self, job: Job, fleet: Fleet, now: float) -> None:
         """The first job of its route."""
-        self._plans[job.route] = plan = _Plan(job, now)
-        self._share_out(plan, 1, Counter(), fleet, now)
+        self._now, self._plans[job.route] = now, _Plan(job, now)
+        self._renew(self._plans[job.route], fleet)
 
     def revise(
         self,
@@ -82,26 +94,39 @@ class FinishWithin:
             calls[route] += max(0, self._held())
         for job in heads:
             self._plans[job.route].typical = job
-        ours: Counter[Lane] = Counter()
+        self._now, self._ours = now, Counter()
+        lively: set[Lane] = set()
         for attempt in attempts:
             if attempt.job.route in self._plans:
-                ours[attempt.lane] += 1
+                self._ours[attempt.lane] += 1
+                if now - attempt.started < _NEARLY_TIMED_OUT * attempt.job.timeout_s:
+                    lively.add(attempt.lane)
                 usual_s = attempt.lane.latency_s or math.inf
                 is_overdue = now - attempt.started > _OVERDUE * usual_s or now > self._last_start
                 calls[attempt.job.route] += is_overdue
+        self._stuck = self._ours.keys() - lively
         for route, plan in self._plans.items():
-            self._share_out(plan, calls[route], ours, fleet, now)
+            plan.calls = calls[route]
+            self._renew(plan, fleet)
 
     @property
     def _last_start(self) -> float:
         return self._end - _KEPT_SHARE * self._duration_s
 
-    def _share_out(
-        self, plan: _Plan, calls: float, ours: Counter[Lane], fleet: Fleet, now: float
-    ) -> None:
+    def _has_nearly_timed_out(self, job: Job) -> bool:
+        return job.elapsed_s(self._now) >= _NEARLY_TIMED_OUT * job.timeout_s
+
+    def _renew(self, plan: _Plan, fleet: Fleet) -> None:
         job = plan.typical
-        lanes = [each for each in fleet.serving(job.route) if each.healthy]
-        lanes = [each for each in lanes if job.budget.can_pay(job, each)]
+        lanes = (each for each in fleet.serving(job.route) if each not in self._stuck)
+        plan.usable = [each for each in lanes if each.healthy and job.budget.can_pay(job, each)]
+        plan.lanes, is_out_of_reach = self._share_out(plan, plan.usable)
+        plan.narrower = {}
+        self.is_out_of_reach |= is_out_of_reach
+
+    def _share_out(self, plan: _Plan, lanes: Sequence[Lane]) -> tuple[dict[Lane, _Allowance], bool]:
+        """Also gives whether those lanes are known to be too slow for the plan's calls."""
+        job, calls, ours, now = plan.typical, plan.calls, self._ours, self._now
         measured = sorted(lane.latency_s for lane in lanes if lane.latency_s)
         # Until a lane answers it is taken for an average one, or for as slow as the wait so far.
         assumed_s = measured[len(measured) // 2] if measured else now - plan.began
@@ -109,7 +134,7 @@ class FinishWithin:
         for lane in lanes:
             by_cost[job.budget.likely_cost(job, lane)].append(lane)
 
-        left, rate, plan.lanes = calls, 0.0, {}
+        left, rate, allowed = calls, 0.0, dict[Lane, _Allowance]()
         for cost in sorted(by_cost):
             capacity, in_time = 0.0, []
             for lane in by_cost[cost]:
@@ -121,19 +146,27 @@ class FinishWithin:
                     # What is running is half done, and so is the round that the time cuts off.
                     capacity += max(0.0, slots * (rounds - 0.5) - ours[lane] / 2)
                     in_time.append(lane)
-            if not plan.lanes:  # nothing is cheaper
-                plan.lanes = dict.fromkeys(in_time, _Allowance(math.inf))
+            if not allowed:  # nothing is cheaper
+                allowed = dict.fromkeys(in_time, _Allowance(math.inf))
             elif left > _NEEDED_SHARE * capacity:
-                plan.lanes |= dict.fromkeys(in_time, _Allowance(left))
+                allowed |= dict.fromkeys(in_time, _Allowance(left))
             left -= _COUNTED_SHARE * capacity
         is_too_many = calls > max(0.0, rate * (self._end - now))
-        self.is_out_of_reach |= is_too_many and bool(measured)
         if left > 0:  # price no longer matters, but a slow lane must not get one of the last calls
             longest_s = 0.0 if is_too_many else (self._end - now) / _SLOWEST
             quick = [lane for lane in lanes if (lane.latency_s or assumed_s) <= longest_s]
-            plan.lanes = dict.fromkeys(quick, _Allowance(math.inf))
+            allowed = dict.fromkeys(quick, _Allowance(math.inf))
+        return allowed, is_too_many and bool(measured)
+
+
+def _is_open(allowed: dict[Lane, _Allowance], lane: Lane) -> bool:
+    return lane in allowed and allowed[lane].calls > 0
+
+
+def _has_place(allowed: dict[Lane, _Allowance], job: Job) -> bool:
+    return any(_is_open(allowed, each) and _can_take(job, each) for each in allowed)
 
 
 def _can_take(job: Job, lane: Lane) -> bool:
-    is_open = job.fits(lane) and lane.worker.id not in job.shunned
-    return is_open and job.budget.can_pay(job, lane)
+    is_able = lane.healthy and job.fits(lane) and lane.worker.id not in job.shunned
+    return is_able and job.budget.can_pay(job, lane)

@@ -62,14 +62,15 @@ class Route:
     sees: bool = False  # its jobs have a picture
     masks: bool = False  # its run has `--mask`: a job is masked, unless it is on a `private` route
     private: bool = False  # only lanes that may read what is not masked
+    is_rationed: bool = False  # its run has `--finish-within`, so a job may wait for a cheap lane
     # The operators that this run has caught. All of its routes share the one set.
     barred: set[str] = field(default_factory=set)
 
     @cached_property
     def audience(self) -> object:
         """Equal for routes that the same lanes serve, so that their runs can share a job."""
-        own_worker = self.run if self.has_own_worker else None
-        return own_worker, self.model, self.root_serves, self.venues, self.trusted_only
+        only_run = self.run if self.has_own_worker or self.is_rationed else None
+        return only_run, self.model, self.root_serves, self.venues, self.trusted_only
 
     @cached_property
     def with_picture(self) -> "Route":

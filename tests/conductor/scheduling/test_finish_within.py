@@ -28,6 +28,17 @@ def test_a_machine_that_leaves_is_made_up_for_and_one_that_comes_is_used():
     assert Market([DEAR, FREE, comes], 100).play().cost < Market([DEAR, FREE], 100).play().cost
 
 
+@pytest.mark.parametrize(("calls", "second_s", "dear_calls"), [(20, 2.0, 0), (50, 6.0, 42)])
+def test_a_second_replica_is_rationed_too(calls, second_s, dear_calls):
+    run = Market([DEAR, Machine(10, second_s), Machine(0, 0.5)], calls, replicas=2).play()
+    assert (run.answered, run.now <= DURATION_S) == (2 * calls, True)
+    assert run.cost // DEAR.price <= dear_calls
+
+
+def test_calls_are_not_left_to_time_out_on_a_free_machine_that_hangs():
+    assert Market([DEAR, Machine(0, 10_000)], 10, timeout_s=40).play().answered == 10
+
+
 def test_a_deadline_that_cannot_be_met_is_told_early():
     run = Market([CHEAP, FREE], 200).play()
     assert run.warned_at < 0.05 * DURATION_S

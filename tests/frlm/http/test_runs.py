@@ -159,3 +159,9 @@ async def test_a_request_names_nothing_on_the_server_and_raises_no_limit(tmp_pat
         settings.write_text("not toml")
         status, reply = await front.call("/v1/runs", {"query": "q"})
         assert (status, str(tmp_path) in str(reply)) == (503, False)
+
+
+async def test_a_request_may_choose_another_time_to_finish_within(front):
+    (front.home.path / "frlm.toml").write_text('finish_within = "1h"')
+    run = await start(front, source="FINAL(1)", options={"finish_within": "2h"})
+    assert front.conductor.registry.catalog.spec(run).options.finish_within == "2h"
