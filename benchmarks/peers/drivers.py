@@ -76,6 +76,20 @@ def ray(size, workers, repeats):
         return rates(lambda texts: ray.get([remote.remote(text) for text in texts]), size, repeats)
 
 
+def sentence_transformers(name):
+    from sentence_transformers import SentenceTransformer
+
+    passages, queries = json.load(sys.stdin)
+    model = SentenceTransformer(name, device="cpu")
+    model.max_seq_length = 512
+    asked = model.encode(queries)
+    started, cpu = time.perf_counter(), time.process_time()
+    found = model.encode(passages)
+    times = {"wall_s": time.perf_counter() - started, "cpu_s": time.process_time() - cpu}
+    return {"passages": found.tolist(), "queries": asked.tolist(), **times}
+
+
 if __name__ == "__main__":
-    peer = {each.__name__: each for each in (rlms, dspy, dask, ray)}[sys.argv[1]]
+    peers = rlms, dspy, dask, ray, sentence_transformers
+    peer = {each.__name__: each for each in peers}[sys.argv[1]]
     print(json.dumps(peer(*json.loads(sys.argv[2]))))

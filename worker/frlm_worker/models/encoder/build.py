@@ -62,8 +62,9 @@ class _Bert(Builder):
 
     def model(self) -> onnx.ModelProto:
         x = self._embeddings()
+        is_padded = self.op("Equal", self.op("ReduceMin", "mask"), self.constant(0, np.int32))
         for layer in range(self._shape.num_hidden_layers):
-            x = self._layer(x, f"encoder.layer.{layer}")
+            x = self._layer(x, f"encoder.layer.{layer}", is_padded)
         results = {"states": x}
         if any(name.endswith("ForTokenClassification") for name in self._shape.architectures):
             results["tags"] = self._of_each_token(x, "classifier")
@@ -103,21 +104,28 @@ class _Bert(Builder):
         )
         return self._add_and_norm(self.op("Add", words, types), positions, "embeddings")
 
-    def _layer(self, x: str, at: str) -> str:
+    def _layer(self, x: str, at: str, is_padded: str) -> str:
         parts = [f"{at}.attention.self.{part}" for part in ("query", "key", "value")]
-        attended = self.op(
-            "MultiHeadAttention",
-            *self._dense(x, *parts),
-            "",  # the biases are in already
-            "mask",
-            domain=CONTRIB,
-            num_heads=self._shape.num_attention_heads,
-        )
+        attended = self._attention(self._dense(x, *parts), is_padded)
         [attended] = self._dense(attended, f"{at}.attention.output.dense")
         x = self._add_and_norm(x, attended, f"{at}.attention.output")
         [wide] = self._dense(x, f"{at}.intermediate.dense")
         [narrow] = self._dense(self.op("Gelu", wide), f"{at}.output.dense")
         return self._add_and_norm(x, narrow, f"{at}.output")
+
+    def _attention(self, projected: list[str], is_padded: str) -> str:
+        """Given no mask, onnxruntime has a kernel that takes a quarter less time."""
+
+        def branch(*mask: str) -> onnx.GraphProto:
+            name, heads = f"attended.{len(self.nodes)}.{len(mask)}", self._shape.num_attention_heads
+            inputs = [*projected, "", *mask]  # the biases are in already
+            node = helper.make_node(
+                "MultiHeadAttention", inputs, [name], domain=CONTRIB, num_heads=heads
+            )
+            output = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+            return helper.make_graph([node], name, [], [output])
+
+        return self.op("If", is_padded, then_branch=branch("mask"), else_branch=branch())
 
     def _classifier(self, x: str, inner: str, outer: str) -> str:
         """It reads only the first token, so floats cost nothing here."""

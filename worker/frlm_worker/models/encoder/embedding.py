@@ -35,7 +35,7 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
 class Embedding:
     def __init__(self, on_progress: Progress, model: str = MODEL) -> None:
         self.info = ModelInfo(EMBEDDER, f"{EMBEDDER}@{model}:int8", WINDOW_TOKENS, SLOTS)
-        self._model = OnDemand(EMBEDDER, model, MEGABYTES, on_progress)
+        self._model = OnDemand(EMBEDDER, model, MEGABYTES, on_progress, in_bulk=True)
 
     async def complete(self, request: Request) -> Outcome:
         texts = request.prompt.split(SEPARATOR)

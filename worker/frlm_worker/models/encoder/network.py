@@ -2,6 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +12,10 @@ from tokenizers import Encoding, Tokenizer
 
 from frlm_worker.models.inprocess.arrays import Floats
 from frlm_worker.models.local.manifest import GRAPH_FILE, MANIFEST_FILE, TOKENIZER_FILE
-from frlm_worker.models.local.network import open_session
+from frlm_worker.models.local.network import open_session, thread_count
 
 # Short texts gain from sharing a pass. Past this size, padding and cache misses cost more.
-PASS_TOKENS = 512
+PASS_TOKENS = 256
 OVERLAP_SHARE = 8  # the windows of a long text overlap by one part in this many
 MAX_ANSWER_TOKENS = 30
 
@@ -23,12 +26,14 @@ class Encoder:
     One thread uses it at a time.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, in_bulk: bool = False) -> None:
+        """The cores share a pass, which ends it soonest. `in_bulk` gives each core its own."""
         shape = json.loads((folder / MANIFEST_FILE).read_bytes())
         positions = shape["max_position_embeddings"]
         self._has_types = shape["model_type"] == "bert"
         self._labels: dict[str, str] = shape.get("id2label", {})
-        self._session = open_session(folder / GRAPH_FILE)
+        self._passes_at_once = thread_count() if in_bulk else 1
+        self._session = open_session(folder / GRAPH_FILE, 1 if in_bulk else thread_count())
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         self._tokenizer.encode_special_tokens = True  # a "[SEP]" in the text is only text
         self._tokenizer.no_padding()
@@ -108,15 +113,26 @@ class Encoder:
             for window in (first, *first.overflowing)
         ]
         windows.sort(key=lambda each: -len(each[1]))
-        while windows:
-            width = len(windows[0][1])
-            count = max(1, PASS_TOKENS // width)
-            some, windows = windows[:count], windows[count:]
-            ids, types, mask = np.zeros((3, len(some), width), np.int32)
-            for row, (_, window) in enumerate(some):
-                held = row, slice(len(window))
-                ids[held], types[held], mask[held] = window.ids, window.type_ids, 1
-            types *= self._has_types
-            [results] = self._session.run([output], {"ids": ids, "types": types, "mask": mask})
-            for (index, window), result in zip(some, results, strict=True):
+        most_tokens = PASS_TOKENS
+        if self._passes_at_once > 1:  # so that a few short texts leave no core idle
+            tokens = sum(len(window) for _, window in windows)
+            most_tokens = min(most_tokens, tokens // self._passes_at_once)
+        passes, start = [], 0
+        while start < len(windows):
+            count = max(1, most_tokens // len(windows[start][1]))
+            passes.append([window for _, window in windows[start : start + count]])
+            start += count
+        with ThreadPoolExecutor(self._passes_at_once) as pool:
+            results = chain.from_iterable(pool.map(partial(self._pass, output), passes))
+            for (index, window), result in zip(windows, results, strict=True):
                 yield index, window, result
+
+    def _pass(self, output: str, windows: list[Encoding]) -> Floats:
+        """The first window is the longest."""
+        ids, types, mask = np.zeros((3, len(windows), len(windows[0])), np.int32)
+        for row, window in enumerate(windows):
+            held = row, slice(len(window))
+            ids[held], types[held], mask[held] = window.ids, window.type_ids, 1
+        types *= self._has_types
+        results: Floats = self._session.run([output], {"ids": ids, "types": types, "mask": mask})[0]
+        return results

@@ -19,7 +19,11 @@ T = TypeVar("T")
 
 
 class OnDemand:
-    def __init__(self, tool: str, model: str, megabytes: int, on_progress: Progress) -> None:
+    def __init__(
+        self, tool: str, model: str, megabytes: int, on_progress: Progress, *, in_bulk: bool = False
+    ) -> None:
+        """`in_bulk`: its calls bring many texts each."""
+        self._in_bulk = in_bulk
         self._tool, self._model, self._megabytes = tool, model, megabytes
         self._on_progress = on_progress
         self._folder: Path | None = None
@@ -43,5 +47,5 @@ class OnDemand:
     def _run(self, folder: Path, work: Callable[["Encoder"], T]) -> T:
         from frlm_worker.models.encoder.network import Encoder
 
-        self._encoder = self._encoder or Encoder(folder)
+        self._encoder = self._encoder or Encoder(folder, in_bulk=self._in_bulk)
         return work(self._encoder)

@@ -33,7 +33,7 @@ class Network:
     def __init__(self, folder: Path, shape: Architecture) -> None:
         self._shape = shape
         self._embeddings = np.load(folder / EMBEDDINGS_FILE, mmap_mode="r")
-        self._session = open_session(folder / GRAPH_FILE)
+        self._session = open_session(folder / GRAPH_FILE, thread_count())
         self._binding = self._session.io_binding()
         # What an idle lane's one token attends to, in place of all that the lane holds.
         self._scratch = np.zeros(
@@ -135,14 +135,14 @@ def thread_count() -> int:
     return min(cores, MAX_THREADS, int(allowed) if allowed.isdecimal() and int(allowed) else cores)
 
 
-def open_session(graph: Path) -> Any:
+def open_session(graph: Path, threads: int) -> Any:
     # onnxruntime reports to Microsoft by default, from the moment that it starts.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = thread_count()
+    options.intra_op_num_threads = threads
     options.log_severity_level = FATAL_ONLY
     # The graph is written with its fused operators, so optimising it would only slow the load.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
