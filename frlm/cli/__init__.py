@@ -3,42 +3,41 @@
 import gc
 import resource
 import sys
+from collections import UserDict
 from contextlib import suppress
+from importlib import import_module
 from itertools import takewhile
+from typing import Any
 
 import click
 
-from frlm.cli import (
-    chat,
-    cluster,
-    conductor,
-    console,
-    doctor,
-    explaining,
-    invites,
-    mcp,
-    pods,
-    programs,
-    receipts,
-    running,
-    service,
-    status,
-    token,
-    traces,
-    users,
-    validator,
-    worker,
-)
-from frlm.cli.inspect import inspect
 from frlm.cli.terminal import guard_streams, has_shown_json, say, show_json
 from frlm_protocol.errors import FrlmError, LinkClosed, UsageError
 
 DOWN = 4
 INTERRUPTED = 130
 _OPEN_FILES = 10_240  # what macOS really allows when it reports no limit
+_MODULES = {
+    **dict.fromkeys(("ask", "run", "resume", "attach", "cancel"), "running"),
+    **dict.fromkeys(("drain", "invite", "join", "revoke"), "invites"),
+    **{name: name for name in ("chat", "cluster", "conductor", "console", "doctor", "inspect")},
+    **{name: name for name in ("mcp", "pods", "programs", "receipts", "service", "status")},
+    **{name: name for name in ("token", "users", "validator", "worker")},
+    "trace": "traces",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(UserDict[str, Any]):
+    """Holds the name of each command's module, and imports that when the command is wanted."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(import_module(f"frlm.cli.{self.data[name]}"), name)
+
+
+@click.group(
+    commands=_Commands(_MODULES),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="frlm")
 def frlm() -> None:
     """Answer questions over more text than a model can read, on the machines you have.
@@ -51,35 +50,6 @@ def frlm() -> None:
     For completion with Tab in bash (zsh and fish are alike):
       eval "$(_FRLM_COMPLETE=bash_source frlm)"
     """
-
-
-for command in (
-    *running.COMMANDS,
-    chat.chat,
-    cluster.cluster,
-    conductor.conductor,
-    console.console,
-    doctor.doctor,
-    inspect,
-    invites.drain,
-    invites.invite,
-    invites.join,
-    invites.revoke,
-    mcp.mcp,
-    pods.pods,
-    programs.programs,
-    receipts.receipts,
-    service.service,
-    status.status,
-    token.token,
-    traces.trace,
-    users.users,
-    validator.validator,
-    worker.worker,
-):
-    frlm.add_command(command)
-for command in explaining.COMMANDS:
-    traces.trace.add_command(command)
 
 
 def main() -> None:

@@ -218,6 +218,3 @@ def follow(
             show_json(result.to_dict() | ({"saved_to": paths} if paths else {}))
         report(result, display, no_answer, answer=not as_json, replayed=replayed)
     return _EXIT_STATUS[result.status]
-
-
-COMMANDS = (ask, run, resume, attach, cancel)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from frlm.cli import completing, options, transfers
+from frlm.cli import completing, explaining, options, transfers
 from frlm.cli.deleting import delete, prune
 from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
 from frlm.cli.viewing import view
@@ -130,7 +130,7 @@ def verify(run: str, as_json: bool) -> int:
     return 0 if report.intact else 1
 
 
-for command in transfers.COMMANDS:
+for command in (*explaining.COMMANDS, *transfers.COMMANDS):
     trace.add_command(command)
 trace.add_command(delete)
 trace.add_command(prune)

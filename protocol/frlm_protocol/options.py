@@ -5,7 +5,6 @@ The Python keywords are for type checkers, so `scripts/keywords` writes them out
 """
 
 import re
-from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
@@ -27,8 +26,7 @@ Group = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(Struct, frozen=True):
     """What an option is like outside the code. Its flag, keyword and setting all have its name."""
 
     group: Group

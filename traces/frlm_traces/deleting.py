@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from frlm_protocol.contexts import Document
 from frlm_protocol.errors import StorageError, UsageError
@@ -20,8 +21,7 @@ from frlm_traces.store import Store
 _THESE = "hash IN (SELECT value FROM json_each(?))"
 
 
-@dataclass(frozen=True)
-class Freed:
+class Freed(Struct, frozen=True):
     blobs: set[str]
     kept: set[Document]  # those of the runs that are left
     size_bytes: int

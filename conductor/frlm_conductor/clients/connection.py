@@ -10,8 +10,6 @@ from msgspec.structs import replace
 from frlm_conductor.clients.downloads import Downloads
 from frlm_conductor.clients.status import status
 from frlm_conductor.clients.uploads import Uploads
-from frlm_conductor.contexts.forgetting import erase_runs
-from frlm_conductor.estimates.dry_run import dry_run
 from frlm_conductor.people.programs import find_program, program_names
 from frlm_conductor.runs.breakpoints import BreakpointPrompt, breakpoint_at
 from frlm_conductor.runs.caller_tools import ToolServer
@@ -92,6 +90,8 @@ class ClientConnection:
             case control.Rerun():
                 return await self._follow(await registry.rerun(client, order))
             case control.DryRun(run, spec):
+                from frlm_conductor.estimates.dry_run import dry_run
+
                 async with self._staged(run, spec) as staging:
                     spec = await follow_up(registry, client, run, spec)
                     spec, route = await registry.plan(client, run, spec)
@@ -127,6 +127,8 @@ class ClientConnection:
                     RunLock(registry.services.store, registry.find(client, run).run).untie
                 )
             case control.Delete(runs):
+                from frlm_conductor.contexts.forgetting import erase_runs
+
                 entries = {each.run: each for each in (registry.find(client, run) for run in runs)}
                 await in_thread(erase_runs, registry.services.store, [*entries.values()])
             case control.Confirm(run, go_on):

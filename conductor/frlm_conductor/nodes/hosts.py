@@ -5,9 +5,9 @@ import json
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
 
 import trio
+from msgspec import Struct
 
 from frlm_conductor.nodes.dispatcher import WorkerChannel
 from frlm_conductor.scheduling.fleet import OWNER, Route, Worker
@@ -37,8 +37,7 @@ class SandboxLost(FrlmError):
     """It went through no fault of its program, so its session can run again from the journal."""
 
 
-@dataclass(frozen=True)
-class _Host:
+class _Host(Struct, frozen=True):
     worker: Worker
     channel: WorkerChannel
     service: str | None  # the outside one that runs its sandboxes
@@ -71,7 +70,7 @@ class HostedSandbox:
 
     async def receive_frame(self) -> bytes:
         """Raises SandboxDied, SandboxLost, or SandboxError if it never started."""
-        if not len(self._frames) % _FRAMES_PER_TURN:
+        if self._frames and not len(self._frames) % _FRAMES_PER_TURN:
             await trio.lowlevel.checkpoint()
         while not self._frames:
             if self._ended and self._ended.lost:

@@ -3,8 +3,10 @@
 All I/O goes through a `RootIO`. A replay does not come here: it runs the cells that were recorded.
 """
 
-from dataclasses import dataclass, replace
 from typing import Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from frlm_conductor.root import prompts
 from frlm_conductor.root.endings import assigned_names, ending_cell, read_value
@@ -45,8 +47,7 @@ class RootIO(Protocol):
         """In words, or "" if the root is not told."""
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(Struct, frozen=True):
     final: str | None  # JSON text
     forced: bool = False  # it came from the last-chance turn, or the turns ran out
     error: str | None = None  # why there is no final

@@ -3,8 +3,9 @@
 What is the same from run to run comes first, since a provider caches a prompt by its prefix.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from frlm_protocol.runs import Tool
 
@@ -21,8 +22,7 @@ class EarlierTurn(NamedTuple):
     cells: tuple[tuple[str, str], ...]  # each one's code and output, if it has been run again
 
 
-@dataclass(frozen=True)
-class PromptInputs:
+class PromptInputs(Struct, frozen=True):
     query: str
     outline: str
     functions: tuple[str, ...]  # their lines

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import trio
+from msgspec import Struct, field
 
 from frlm_protocol import control
 from frlm_protocol.errors import FrlmError, UsageError
@@ -14,8 +14,7 @@ from frlm_protocol.sessions import CallTool
 CALLER_WAIT_S = 10.0
 
 
-@dataclass
-class _OpenCall:
+class _OpenCall(Struct):
     asked: CallTool
     outcome: str | None = None
     ended: trio.Event = field(default_factory=trio.Event)

@@ -1,11 +1,11 @@
 """The conversation with one sandbox: run a cell, and serve what it asks for until it is done."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
+from msgspec import Struct
 
 from frlm_conductor.nodes.hosts import HostedSandbox, SandboxDied
 from frlm_conductor.runs.calls import CANCELLED, Record, Unchecked
@@ -35,8 +35,7 @@ _NOT_ASKED = Failure(Kind.LIMIT, "the earlier run ended without an answer to thi
 RunChild = Callable[[sessions.Recurse, str, Span, Files | None], Awaitable[str | Failure]]
 
 
-@dataclass
-class _Batch:
+class _Batch(Struct):
     span: Span
     unsent: int
     of_children: bool = False  # its items are child runs, and so no sub-queries

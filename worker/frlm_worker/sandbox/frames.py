@@ -3,6 +3,7 @@
 import trio
 
 from frlm_protocol.sessions import MAX_SESSION_FRAME_BYTES
+from frlm_worker import sockets
 from frlm_worker.sandbox.handshake import LENGTH
 from frlm_worker.sandbox.sandbox import SandboxEnded
 
@@ -19,14 +20,16 @@ class Frames:
     async def receive(self) -> bytes:
         """Raises EOFError when the peer is gone, and SandboxEnded for a frame that is too large."""
         await trio.lowlevel.checkpoint_if_cancelled()
+        if (frame := self.already_read()) is not None:
+            # Yielding comes last, so a busy worker's delay cannot pass for a sandbox's silence.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            return frame
         await self._fill(LENGTH.size)
         (size,) = LENGTH.unpack_from(self._buffer)
         check_size(size, "from")
         await self._fill(LENGTH.size + size)
         frame = self.already_read()
         assert frame is not None
-        # Yielding comes last, so that a busy worker's delay cannot pass for a sandbox's silence.
-        await trio.lowlevel.cancel_shielded_checkpoint()
         return frame
 
     def already_read(self) -> bytes | None:
@@ -43,7 +46,7 @@ class Frames:
     async def _fill(self, size: int) -> None:
         while len(self._buffer) < size:
             try:
-                data = await self.stream.receive_some(_READ_BYTES)
+                data = await sockets.receive_some(self.stream, _READ_BYTES)
             except (trio.BrokenResourceError, trio.ClosedResourceError):
                 raise EOFError from None
             if not data:

@@ -29,7 +29,8 @@ START_TIMEOUT_S = 60.0
 DESTROY_TIMEOUT_S = 10.0
 
 _BOOTSTRAP = """\
-import sys
+import gc, sys
+gc.disable()  # while it imports, which makes next to no garbage
 sys.path += [path for path in sys.argv[4:] if path not in sys.path]
 from frlm_worker.sandbox.zygote import main
 main(*map(int, sys.argv[1:4]))

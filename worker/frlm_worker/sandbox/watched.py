@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import trio
 
+from frlm_worker import sockets
 from frlm_worker.sandbox.frames import Frames, check_size
 from frlm_worker.sandbox.handshake import framed
 from frlm_worker.sandbox.sandbox import SandboxEnded
@@ -48,7 +49,7 @@ class WatchedSandbox(ABC):
             try:
                 self._check_running()
                 check_size(len(frame), "to")
-                await self._channel.stream.send_all(framed(frame))
+                await sockets.send_all(self._channel.stream, framed(frame))
             except SandboxEnded as ended:
                 await self._end(str(ended))
             except (trio.BrokenResourceError, trio.ClosedResourceError):

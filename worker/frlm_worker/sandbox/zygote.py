@@ -141,5 +141,6 @@ def main(control_descriptor: int, worker_pid: int, memory_bytes: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if inherited as ignored, nothing can be reaped
     child.libraries()  # worked out once, for every fork
     gc.freeze()  # so that a fork's collections do not copy the pages it shares
+    gc.enable()
     _Zygote(socket.socket(fileno=control_descriptor), memory_bytes).serve(worker_pid)
     os._exit(0)  # its worker is waiting, and there is nothing left to tidy

@@ -10,7 +10,6 @@ from frlm_protocol.calls import Failure, Kind
 from frlm_protocol.errors import ModelError, UsageError
 from frlm_worker.models.backend import Progress
 from frlm_worker.models.encoder import BUILDER, broken
-from frlm_worker.models.local.cache import ensure_built
 
 if TYPE_CHECKING:
     from frlm_worker.models.encoder.network import Encoder
@@ -32,6 +31,8 @@ class OnDemand:
 
     async def run(self, work: Callable[["Encoder"], T]) -> T | Failure:
         """Calls take turns on a thread. The first one downloads and loads the model."""
+        from frlm_worker.models.local.cache import ensure_built
+
         async with self._turn:
             try:
                 self._folder = self._folder or await ensure_built(self._model, self._show, BUILDER)

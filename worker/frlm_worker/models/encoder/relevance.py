@@ -13,7 +13,6 @@ from frlm_protocol.errors import ModelError
 from frlm_worker.models.backend import Progress
 from frlm_worker.models.encoder import BUILDER, broken
 from frlm_worker.models.encoder.batching import MAX_BATCH, Batcher
-from frlm_worker.models.local.cache import ensure_built
 
 if TYPE_CHECKING:
     from frlm_worker.models.encoder.network import Encoder
@@ -32,6 +31,8 @@ async def open_relevance(on_progress: Progress, model: str = MODEL) -> "Relevanc
 
     Nobody asked for it by name, so if it cannot be had, that is said and the worker goes on.
     """
+    from frlm_worker.models.local.cache import ensure_built
+
     try:
         return Relevance(model, await ensure_built(model, on_progress, BUILDER))
     except ModelError as error:

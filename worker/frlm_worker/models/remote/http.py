@@ -17,6 +17,7 @@ import httptools
 import trio
 
 from frlm_protocol.links.tls import public_context
+from frlm_worker import sockets
 from frlm_worker.models.remote.servers import Server
 
 CONNECT_TIMEOUT_S = 10
@@ -26,7 +27,6 @@ MAX_HEAD_BYTES = 128 * 2**10
 MAX_BODY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20  # a stream spends some hundreds of bytes on each token
 _RECEIVE_BYTES = 2**16
-_LOST = (trio.BrokenResourceError, OSError)
 _FRAMING = ("content-length", "transfer-encoding")  # with neither, a body ends with its connection
 
 
@@ -39,35 +39,18 @@ class Broken(Exception):
 
 
 class _Connection:
-    """Without TLS it uses its socket directly, since trio's stream yields to the loop each time."""
-
     def __init__(self, tcp: trio.SocketStream) -> None:
         self.tcp = tcp
         self.tls: trio.SSLStream[trio.SocketStream] | None = None
         self.idle_since = 0.0
 
     async def send(self, data: bytes) -> None:
-        """Raises one of _LOST."""
-        if self.tls:
-            await self.tls.send_all(data)
-            return
-        await trio.lowlevel.checkpoint_if_cancelled()
-        try:
-            sent = os.write(self.tcp.socket.fileno(), data)
-        except BlockingIOError:
-            sent = 0
-        if sent < len(data):
-            await self.tcp.send_all(memoryview(data)[sent:])
+        await (self.tls.send_all(data) if self.tls else sockets.send_all(self.tcp, data))
 
     async def receive(self) -> bytes | bytearray:
-        """Empty once the server has closed it. Raises one of _LOST."""
         if self.tls:
             return await self.tls.receive_some()
-        await trio.lowlevel.wait_readable(self.tcp.socket)
-        try:
-            return os.read(self.tcp.socket.fileno(), _RECEIVE_BYTES)
-        except BlockingIOError:
-            return await self.tcp.receive_some()
+        return await sockets.receive_some(self.tcp, _RECEIVE_BYTES)
 
     def is_stale(self) -> bool:
         """Of an idle one: whether the server has closed it, or has sent something unasked."""
@@ -98,7 +81,7 @@ class Response:
         sent = True
         try:
             await self.connection.send(request)
-        except _LOST:
+        except trio.BrokenResourceError:
             sent = False  # a server may refuse a large request and close without reading it all
         while not self.status:
             if self.received_bytes > MAX_HEAD_BYTES:
@@ -130,7 +113,7 @@ class Response:
             raise Broken(self._fault)
         try:
             data = await self.connection.receive()
-        except _LOST as error:
+        except trio.BrokenResourceError as error:
             raise Broken("the connection was lost") from error
         self.received_bytes += len(data)
         if self.received_bytes > MAX_STREAM_BYTES:
