@@ -9,11 +9,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from frlm_conductor.money.prices import spelt
 from frlm_conductor.scheduling.fleet import Lane
-from frlm_conductor.scheduling.jobs import Attempt, Job
+from frlm_conductor.scheduling.jobs import AtRisk, Attempt, Job
 from frlm_protocol.calls import MAX_REPLY_BYTES, Failure, Kind, Outcome, Reply, Usage
 from frlm_protocol.money import FREE, Price, dollars
 
@@ -22,6 +22,8 @@ WARN_SHARE = 0.8
 RESERVED_SHARE = 0.4
 # Of a limit, the part within which calls may be asked ahead. The rest is for those that are needed.
 AHEAD_SHARE = 0.8
+# Of a limit, the most that can be lost to calls that are asked ahead and never needed.
+AT_RISK_SHARE = 0.1
 # No tokenizer makes more than a token of a byte, and this much covers a chat template.
 TEMPLATE_TOKENS = 48
 MIN_CAP_TOKENS = 16
@@ -38,6 +40,7 @@ class SpendingLimit(Struct, eq=False):
     reserved: int = 0
     who: str | None = None  # the provider that it is for
     share: float = RESERVED_SHARE
+    at_risk: AtRisk = field(default_factory=AtRisk)
 
     def has_room(self, need: int) -> bool:
         """An attempt that is alone may reserve all that is left."""
@@ -48,6 +51,8 @@ class SpendingLimit(Struct, eq=False):
         """For a job that gives way. It also leaves half of what may be reserved at once."""
         if self.share == 1:  # the limit is its call's own
             return self.has_room(need)
+        if self.at_risk.amount + need > self.amount * AT_RISK_SHARE:
+            return False
         held, left = self.reserved + need, self.amount - self.spent
         return self.spent + held <= self.amount * AHEAD_SHARE and held <= left * self.share / 2
 
@@ -146,7 +151,9 @@ class CallBudget:
         wanted = lane.cap_tokens(job.request, job.prompt_tokens)
         tight = _short(job, price, limits, wanted)[0] if attempt.cap < wanted else None
         for limit in limits:
-            limit.reserved += tokens if limit.in_tokens else cost
+            limit.reserved += (need := tokens if limit.in_tokens else cost)
+            if job.tally:
+                job.tally.risk(limit.at_risk, need)
         attempt.reserved_nanos, attempt.reserved_tokens = cost, tokens
         self._held[attempt] = _Reservation(price, limits, tight)
 
@@ -177,8 +184,12 @@ class CallBudget:
 
     def _release(self, attempt: Attempt, spent_nanos: int, spent_tokens: int) -> None:
         for limit in self._held.pop(attempt).limits:
-            limit.reserved -= attempt.reserved_tokens if limit.in_tokens else attempt.reserved_nanos
-            limit.spent += spent_tokens if limit.in_tokens else spent_nanos
+            held = attempt.reserved_tokens if limit.in_tokens else attempt.reserved_nanos
+            spent = spent_tokens if limit.in_tokens else spent_nanos
+            limit.reserved -= held
+            limit.spent += spent
+            if attempt.job.tally:
+                attempt.job.tally.risk(limit.at_risk, spent - held)
 
     def _terms(self, lane: Lane) -> tuple[Price | None, Sequence[SpendingLimit]]:
         """The lane's price and the limits that it draws on. No price: it may not be used."""

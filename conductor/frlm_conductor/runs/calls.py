@@ -212,6 +212,7 @@ class Calls(Generic[C]):
     def _need(self, call: C) -> None:
         if call.ahead and not call.ahead.is_needed:
             call.ahead.is_needed = True
+            call.ahead.tally.note_needed()
             jobs = (job for job in call.ahead.jobs if job.state is not State.SETTLED)
             self.commands += ((call, Promote(job)) for job in jobs)
             if call.phase is Phase.FOLLOWING:

@@ -12,11 +12,13 @@ A job can be RUNNING again without a new attempt, when a silent worker speaks up
 settle from any state, by a late result, a cancellation or a timeout.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+import msgspec
 from msgspec import Struct
 
 from frlm_conductor.scheduling.fleet import Lane, Route
@@ -89,12 +91,29 @@ class Trial(Struct, eq=False):
     failure: Failure | None = None  # with which the rest are stopped
 
 
+class AtRisk(Struct, eq=False):
+    """What is spent or reserved, of one limit, on calls that no program has needed so far."""
+
+    amount: int = 0
+
+
 class Tally(Struct, eq=False):
     """What the jobs of a call that was asked ahead have come to."""
 
     calls: int = 0
     cost_nanos: int = 0
     is_unused: bool = False  # the program never asked it
+    risked: Counter[AtRisk] | None = msgspec.field(default_factory=Counter)  # None: it is needed
+
+    def risk(self, at_risk: AtRisk, amount: int) -> None:
+        if self.risked is not None:
+            self.risked[at_risk] += amount
+            at_risk.amount += amount
+
+    def note_needed(self) -> None:
+        for at_risk, amount in (self.risked or {}).items():
+            at_risk.amount -= amount
+        self.risked = None
 
 
 @dataclass(eq=False, slots=True)

@@ -174,6 +174,21 @@ async def test_a_limit_stops_the_run_where_it_would_have(local, server, limit):
     assert len(server.requests) == 12
 
 
+async def test_unused_calls_take_no_more_than_a_tenth_of_a_limit(local, server):
+    source = """
+        for n in range(500):
+            if llm_query(str(n)) == "39":
+                break
+        FINAL(len(llm_query_batched([f"later {n}" for n in range(50)])))
+    """
+
+    # Time for the copy to start, and then to ask all that it may.
+    server.script = lambda r: Answer(r.prompt, delay_s=0.5 if r.prompt in ("0", "39") else 0.02)
+    result = await ahead(local, source, server, max_cost=1, price="job=0.01")
+    assert (result.status, result.answer) == ("complete", 50)
+    assert result.usage.unused_calls <= 10
+
+
 async def test_it_says_when_it_is_off(local, server, monkeypatch):
     monkeypatch.setattr(history, "MAX_BYTES", 0)
     events = []
