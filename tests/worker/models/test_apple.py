@@ -93,7 +93,8 @@ async def test_a_reply_that_fills_its_cap_is_no_answer(sdk):
 
 async def test_labels_are_guided(sdk):
     sdk.reply = '{"answer": "no"}'
-    assert (await complete(labels=("yes", "no"))).text == "no"
+    assert (await complete(labels=("yes", "no"), max_tokens=1)).text == "no"
+    assert sdk.asked[2].maximum_response_tokens is None
     assert sdk.asked[1] == {
         "type": "object",
         "title": "Object0",
@@ -144,6 +145,9 @@ async def test_cancelling_stops_the_model(sdk):
 async def test_it_says_why_it_cannot_run(sdk, monkeypatch):
     sdk.unavailable = "APPLE_INTELLIGENCE_NOT_ENABLED"
     with pytest.raises(ModelError, match="turn on Apple Intelligence"):
+        await complete()
+    del sdk.SystemLanguageModel.token_count
+    with pytest.raises(ModelError, match=r"0\.2\.1 or later"):
         await complete()
     monkeypatch.setitem(sys.modules, "apple_fm_sdk", None)
     with pytest.raises(ModelError, match=r"only on a Mac|needs Apple's SDK"):

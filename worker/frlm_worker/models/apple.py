@@ -39,6 +39,7 @@ _UNAVAILABLE = {
     "MODEL_NOT_READY": "macOS is still downloading it; try again later",
 }
 _GUIDES = ("description", "enum", "minItems", "maxItems", "minimum", "maximum")
+_INSTALL = f"{sys.executable} -m pip install --upgrade apple-fm-sdk"
 _END_TOKENS = 2  # by which a reply may count as shorter than it was when it was written
 
 
@@ -48,6 +49,8 @@ async def open_backend(spec: ModelSpec, options: ModelOptions) -> AsyncIterator[
         raise UsageError("a Mac has one on-device model; write it as apple:system")
     sdk = _import_sdk()
     model = sdk.SystemLanguageModel()
+    if not hasattr(model, "token_count"):  # the SDK's `__version__` is not kept up to date
+        raise ModelError(f"apple: needs version 0.2.1 or later of Apple's SDK: {_INSTALL}")
     is_available, reason = model.is_available()
     if not is_available:
         why = _UNAVAILABLE.get(reason.name, "macOS gives no reason")
@@ -74,10 +77,7 @@ def _import_sdk() -> Any:
     except ImportError:
         if sys.platform != "darwin":
             raise ModelError("apple: runs only on a Mac; elsewhere, try local:") from None
-        raise ModelError(
-            f"apple: needs Apple's SDK, which Xcode builds: {sys.executable} -m pip install "
-            "apple-fm-sdk"
-        ) from None
+        raise ModelError(f"apple: needs Apple's SDK, which Xcode builds: {_INSTALL}") from None
 
 
 class AppleBackend:
@@ -115,7 +115,8 @@ class AppleBackend:
         options = sdk.GenerationOptions(
             sampling=None if request.temperature else sdk.SamplingMode.greedy(),
             temperature=request.temperature or None,
-            maximum_response_tokens=request.max_tokens,
+            # A label is written inside a JSON object, for which its cap may leave no room.
+            maximum_response_tokens=None if request.labels else request.max_tokens,
         )
         wanted = json.loads(request.schema) if request.schema else None
         if request.labels:
