@@ -1,14 +1,17 @@
 """Packs a git repository for `--workspace`: its recent history, and its files as they are on disk.
 
 The repository is only read. Its hooks, settings, remotes, other branches and ignored files stay
-behind, and so does a credential file that is not tracked.
+behind, and so does a credential file that is not tracked. The copy ignores all of those files, or
+a command could make one anew, and its patch would not apply.
 """
 
 import os
+import re
 import subprocess
 import tarfile
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -48,12 +51,19 @@ def take_snapshot(given: object, blobs: Blobs) -> Document:
 
 
 def _pack(repository: Path, history: Path, archive: Path) -> None:
-    files = {str(path.relative_to(repository)): path for path in _files(repository)}
+    files: dict[str, Path] = {}
+    ignored = _own_ignore_rules(repository)
+    for path, is_tracked in _files(repository):
+        name = str(path.relative_to(repository))
+        if is_tracked or not has_credential_name(name):
+            files[name] = path
+        else:
+            ignored.append(b"/" + re.sub(rb"[\\*?[\s]", b"?", os.fsencode(name)))
     _check_size(files, "its files")
-    shallow = "--bare", "--no-local", "--template=", f"--depth={COMMITS}"
-    _git(repository, "clone", "--quiet", *shallow, str(repository), str(history))
+    _copy_history(repository, history)
+    (history / "info").mkdir(exist_ok=True)
+    (history / "info/exclude").write_bytes(b"".join(rules + b"\n" for rules in ignored))
     config = partial(_git, repository, "config", "--file", str(history / "config"))
-    config("--remove-section", "remote.origin")
     config("core.bare", "false")
     config("core.ignorecase", "false")
     files |= {f".git/{path.relative_to(history)}": path for path in history.rglob("*")}
@@ -63,18 +73,44 @@ def _pack(repository: Path, history: Path, archive: Path) -> None:
             tar.add(path, name, recursive=False, filter=_anonymous)
 
 
-def _files(repository: Path) -> Iterator[Path]:
-    """Those of a submodule are among them, as plain files."""
+def _copy_history(repository: Path, history: Path) -> None:
+    """A partial clone lacks old files, and none is fetched. So it gives one commit, or none."""
+    clone = partial(_git, repository, "clone", "--quiet", "--bare", "--no-local", "--template=")
+    is_partial = any(_git_path(repository, "objects/pack").glob("*.promisor"))
+    for depth in (COMMITS, 1):
+        with suppress(*[OSError] * is_partial):
+            clone(f"--depth={depth}", str(repository), str(history))
+            break
+    else:
+        _git(repository, "init", "--quiet", "--bare", "--template=", str(history))
+        return
+    _git(history, "config", "--file", "config", "--remove-section", "remote.origin")
+
+
+def _own_ignore_rules(repository: Path) -> list[bytes]:
+    """The user's and then the repository's, apart from those in `.gitignore` files."""
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore")
+    users = _git(repository, "config", "--path", f"--default={usual}", "core.excludesFile")
+    paths = repository / os.fsdecode(users[:-1]), _git_path(repository, "info/exclude")
+    return [path.read_bytes() for path in paths if os.access(path, os.R_OK) and path.is_file()]
+
+
+def _git_path(repository: Path, name: str) -> Path:
+    return repository / os.fsdecode(_git(repository, "rev-parse", "--git-path", name)[:-1])
+
+
+def _files(repository: Path) -> Iterator[tuple[Path, bool]]:
+    """Each with whether it is tracked. Those of a submodule are among them, as plain files."""
     tracked, others = (
         set(os.fsdecode(_git(repository, "ls-files", "-z", *kind)).split("\0")) - {""}
         for kind in (["--cached"], ["--others", "--exclude-standard"])
     )
-    for name in tracked | {each for each in others if not has_credential_name(each)}:
+    for name in sorted(tracked | others):
         path = repository / name
         if path.parent.resolve() != path.parent:
             continue  # its folder is now a link, which could lead to the user's other files
         if path.is_symlink() or path.is_file():
-            yield path
+            yield path, name in tracked
         elif (path / ".git").exists():
             yield from _files(path)
 

@@ -1,5 +1,6 @@
 """`--workspace` and `shell`, through a real conductor and real namespaces."""
 
+import io
 import socket
 import tarfile
 
@@ -72,6 +73,51 @@ async def test_a_root_mends_a_test_and_the_user_gets_a_patch_and_an_untouched_re
     assert (repo / "draft.txt").read_text() == "not yet committed\nmore\n"
     assert (repo / "new.bin").read_bytes() == b"\0\1"
     assert not (repo / "build").exists()
+
+
+async def test_the_patch_loses_no_file_and_meets_none_that_stayed_behind(
+    local, repo, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "git").mkdir()
+    (tmp_path / "git/ignore").write_text("*.log")
+    (repo / ".git/info/exclude").write_text(".coverage")
+    (repo / "build").mkdir()
+    for name in (".coverage", ".env", "run.log", "build/kept"):
+        (repo / name).write_text("mine")
+    (repo / ".gitattributes").write_text("*.c ident\n")
+    (repo / "a.c").write_text("$Id: 1 $\n")
+    git(repo, "add", "-f", "build/kept")
+    git(repo, "commit", "-qm", "second")
+    program = """
+        shell("echo new | tee .coverage .env run.log; git mv build/kept build/moved; echo >> a.c")
+        shell("git init new; git init new/inner; mkdir new/build; touch new/{a,inner/b,build/c}")
+    """
+    with model_server() as server:
+        async with local.connect() as client:
+            result = await client.run(local.program(program), workspace=repo, model=server.spec())
+    before = contents(repo)
+    git(repo, "--git-dir=/dev/null", "apply", given=result.files["workspace.patch"])
+    changed = {path for path, _ in before.items() ^ contents(repo).items()}
+    names = "a.c", "build/kept", "build/moved", "new/a", "new/inner/b"
+    assert changed == {str(repo / name) for name in names}
+
+
+@pytest.mark.parametrize(("flags", "commits"), [([], b"1\n"), (["--sparse"], b"0\n")])
+def test_a_partial_clone_is_copied_and_nothing_is_fetched(tmp_path, flags, commits):
+    source = repository(tmp_path / "source", {"a": b"old", "lib/b": b"b"})
+    (source / "a").write_text("new")
+    git(source, "commit", "-qam", "second")
+    git(source, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--filter=blob:none", *flags, source.as_uri(), "repo")
+    before = contents(tmp_path / "repo")
+    with Store(tmp_path / "home") as store:
+        snapshot = snapshots.take_snapshot(tmp_path / "repo", Blobs(store))
+        with tarfile.open(fileobj=io.BytesIO(Blobs(store).read(snapshot.blob))) as tar:
+            tar.extractall(tmp_path / "copy", filter="data")
+    assert (tmp_path / "copy/a").read_text() == "new"
+    assert git(tmp_path / "copy", "rev-list", "--all", "--count") == commits
+    assert contents(tmp_path / "repo") == before
 
 
 @pytest.mark.parametrize("is_kept", [True, pytest.param(False, marks=slow)])

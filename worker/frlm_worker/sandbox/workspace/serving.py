@@ -1,10 +1,12 @@
 """A workspace's first process: it holds the copy, and carries out the conductor's orders."""
 
+import os
 import shutil
 import signal
 import socket
 import subprocess
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import msgpack
@@ -19,6 +21,7 @@ from frlm_worker.sandbox.workspace.namespaces import COPY, MAX_BYTES, OWN, PATH
 _SNAPSHOT = Path(OWN, "snapshot")
 # The patch comes from a repository of frlm's own, so a command may do as it likes with `.git`.
 _TRACKER = Path(OWN, "git")
+_OWN_GIT = Path(COPY, ".git")
 _AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
 
 
@@ -76,11 +79,12 @@ class _Copy:
         with _SNAPSHOT.open("rb") as archive:
             changes.unpack(archive, COPY)
         _SNAPSHOT.unlink()
-        _git("reset", "--quiet", repository=Path(COPY, ".git"))  # a snapshot has no index
+        _git("reset", "--quiet", repository=_OWN_GIT)  # a snapshot has no index
         _git("init", "--quiet", "--template=")
         (_TRACKER / "info").mkdir()
         (_TRACKER / "info/attributes").write_text(_AS_THEY_ARE)
-        (_TRACKER / "info/exclude").write_text("__pycache__/\n")
+        ignored = (_OWN_GIT / "info/exclude").read_bytes()
+        (_TRACKER / "info/exclude").write_bytes(b"__pycache__/\n" + ignored)
         _git("add", "--all", "--force")
         self._first_tree = _git("write-tree").decode().strip()
         shutil.copyfile(_TRACKER / "index", _TRACKER / "first-index")
@@ -89,9 +93,8 @@ class _Copy:
         # A file that was deleted and is back is tracked again, even if git would ignore it.
         shutil.copyfile(_TRACKER / "first-index", _TRACKER / "index")
         _git("add", "--update")
-        names = _git("ls-files", "-z", "--others", "--exclude-standard").split(b"\0")
-        files = [name + b"\0" for name in names if name and not name.endswith(b"/")]
-        _git("update-index", "--add", "-z", "--stdin", given=b"".join(files))
+        files = b"".join(name + b"\0" for name in [*self._new_files(), *_added_by_force()])
+        _git("update-index", "--add", "--remove", "-z", "--stdin", given=files)
         patch = _git("diff-index", "--cached", "--binary", self._first_tree)
         if len(patch) > MAX_PATCH_BYTES:
             raise SandboxError(
@@ -99,10 +102,43 @@ class _Copy:
             )
         return patch
 
+    def _new_files(self) -> list[bytes]:
+        """Git looks inside a new repository only once the index has an entry there.
+
+        Those entries are listed too, and go from the index again since there is no such file.
+        """
+        stand_ins: list[bytes] = []
+        while True:
+            names = _names("--others")
+            new = [name + b".frlm-none" for name in names if name.endswith(b"/")]
+            if set(new) <= set(stand_ins):
+                return [*stand_ins, *(name for name in names if not name.endswith(b"/"))]
+            stand_ins += new
+            entries = (b"100644 %s\t%s\0" % (self._first_tree.encode(), name) for name in new)
+            _git("update-index", "-z", "--index-info", given=b"".join(entries))
+
+
+def _added_by_force() -> list[bytes]:
+    """The ignored files that the copy's own repository tracks, as after `git mv`."""
+    with suppress(SandboxError):  # a command may have removed that repository
+        names = _names("--cached", "--ignored", repository=_OWN_GIT)
+        paths = {name: Path(COPY, os.fsdecode(name)) for name in names}
+        return [
+            name
+            for name, path in paths.items()
+            if path.is_file() and path.parent.resolve() == path.parent
+        ]
+    return []
+
+
+def _names(*kind: str, repository: Path = _TRACKER) -> list[bytes]:
+    listed = _git("ls-files", "-z", "--exclude-standard", *kind, repository=repository)
+    return listed.split(b"\0")[:-1]
+
 
 def _git(*arguments: str, given: bytes = b"", repository: Path = _TRACKER) -> bytes:
     done = subprocess.run(
-        ["git", "-c", "core.compression=1", *arguments],
+        ["git", "-c", "core.compression=1", "-c", "core.fsmonitor=", *arguments],
         input=given,
         capture_output=True,
         cwd=COPY,
