@@ -145,6 +145,16 @@ async def test_a_resume_has_the_files_and_a_replay_the_patch_though_commands_dif
 
 
 @slow
+async def test_a_run_whose_timeout_cut_a_command_off_replays_to_the_same_end(local, repo):
+    program = local.program("shell('sleep 100')")
+    with model_server() as server:
+        async with local.connect() as client:
+            result = await client.run(program, workspace=repo, model=server.spec(), timeout=3)
+            replayed = await client.replay(result.run)
+    assert replayed.error == result.error == "the run reached --timeout 3"
+
+
+@slow
 async def test_a_command_is_confined_and_bounded(local, repo, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not for commands")
     (outside := tmp_path / "outside.txt").write_text("private")

@@ -9,13 +9,14 @@ from trio.to_thread import run_sync as in_thread
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.runs.parts import RunParts
-from frlm_conductor.runs.replay import Action, Diverged, JournalKeys, Step, lookup_key
+from frlm_conductor.runs.replay import Action, Diverged, JournalKeys, Mode, Step, lookup_key
 from frlm_conductor.runs.searches import NoVectors, Searches
+from frlm_conductor.runs.state import limit_failure
 from frlm_conductor.runs.workspace import PATCH, Workspace
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.contexts import Gap
 from frlm_protocol.embeddings import EMBEDDER
-from frlm_protocol.errors import InputChanged, UsageError
+from frlm_protocol.errors import FrlmError, InputChanged, UsageError
 from frlm_protocol.runs import SavedFile
 from frlm_protocol.saved_files import check_file
 from frlm_protocol.sessions import (
@@ -58,7 +59,17 @@ class Lookups:
         self._searches = Searches(run, context.index)
 
     async def answer(self, lookup: Lookup, keys: JournalKeys, parent: Span) -> Found:
-        """Raises InputChanged or Diverged."""
+        """Raises InputChanged or Diverged, or FrlmError where a replayed run met its --timeout."""
+        run = self._run
+        try:
+            return await self._answer(lookup, keys, parent)
+        except Diverged:
+            # A command, a tool or a search that the limit cut off left no answer.
+            if run.replay.mode is Mode.REPLAY and run.state.stopped_by == "timeout":
+                raise FrlmError(limit_failure("timeout", run.spec.options).message) from None
+            raise
+
+    async def _answer(self, lookup: Lookup, keys: JournalKeys, parent: Span) -> Found:
         match lookup.what:
             case Sync():
                 found = Found(lookup.id)
