@@ -2,7 +2,7 @@
 
 const KEY = "frlm-session-key";
 const RETRY_MS = 1000;
-const MAX_PAUSE_MS = 20_000;
+const MAX_SLOWING = 10;
 const PAUSE_PER_ANSWER = 25; // a slow route is asked less often, so polling stays cheap
 
 export class ApiError extends Error {
@@ -109,8 +109,8 @@ export function watch(path, query, { signal, everyMs, draw }) {
         last = text;
         if (draw(found) === false) return found;
       }
-      const pauseMs = takenMs < RETRY_MS ? takenMs * PAUSE_PER_ANSWER : 0;
-      const until = performance.now() + Math.min(MAX_PAUSE_MS, Math.max(everyMs, pauseMs));
+      const pauseMs = Math.min(everyMs * MAX_SLOWING, takenMs * PAUSE_PER_ANSWER);
+      const until = performance.now() + Math.max(everyMs, pauseMs);
       while (!isDue && (performance.now() < until || document.hidden)) {
         await sleep(40);
         signal.throwIfAborted();

@@ -195,12 +195,12 @@ export function meter(share, tone = "busy") {
 
 /** A bar chart of `{name, amount, text}`. With `onChoose`, each bar is a button. */
 export function bars(items, { chosen, onChoose } = {}) {
-  const most = Math.max(...items.map((each) => each.amount));
+  const most = Math.max(...items.map((each) => (each.isRest ? 0 : each.amount)));
   const total = items.reduce((sum, each) => sum + each.amount, 0);
-  const row = ({ name, shown = name, tone, amount, text = whole(amount) }) => {
+  const row = ({ name, shown = name, tone, isRest, amount, text = whole(amount) }) => {
     const parts = [
       h("span.name", { dir: "auto" }, shown),
-      meter(amount / most, tone),
+      isRest ? h("span") : meter(amount / most, tone),
       h("span.figure", text),
       h("span.figure.quiet", total ? percent(amount / total) : ""),
     ];

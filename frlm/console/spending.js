@@ -5,7 +5,7 @@ import { bars, empty, fill, h, heading, select, tiles, unseen } from "./parts.js
 import { dollars, plural, whole } from "./words.js";
 
 const POLL_MS = 5000;
-const MAX_BARS = 12;
+const MAX_BARS = 10;
 const dayName = new Intl.DateTimeFormat(undefined, {
   month: "short",
   day: "numeric",
@@ -41,7 +41,11 @@ export async function show({ node, signal, session }) {
       const add = (name) => rest.reduce((sum, each) => sum + each[name], 0);
       const others = { name: plural(rest.length, "other"), cost: add("cost"), calls: add("calls") };
       const listed = [...sums.slice(0, MAX_BARS), ...(rest.length ? [others] : [])];
-      const items = listed.map((each) => ({ ...measure(each), shown: each.name || unnamed }));
+      const items = listed.map((each) => ({
+        ...measure(each),
+        shown: each.name || unnamed,
+        isRest: each === others,
+      }));
       return h("section.card.padded.stack.tight", h("h2", title), bars(items));
     };
     return fill(

@@ -20,6 +20,7 @@ from frlm.http.runs import Progress
 from frlm.http.uploads import pieces
 from frlm.result import Result, result_of
 from frlm_conductor.contexts.context import Context
+from frlm_protocol.codec import encode
 from frlm_protocol.contexts import Source
 from frlm_protocol.embeddings import SMALL_MODEL
 from frlm_protocol.runs import RunSummary
@@ -181,11 +182,16 @@ def _matching(caller: Caller, asked: RunFilter) -> Iterator[tuple[int, ListedRun
     """The newest first, each with its number. A result is read only if the rest matches."""
     catalog, names = Catalog(caller.store), user_names(caller.store)
     words, before = asked.search.casefold().split(), asked.before
-    ended = {"": "1", "running": "ended IS NULL", "interrupted": "ended IS NULL"}
+    # A result whose bytes lack the status is not decoded.
+    mark = encode("status") + encode(asked.status)
+    is_going = "ended IS NULL"
+    status = {"": "1", "running": is_going, "interrupted": is_going}.get(
+        asked.status, f"instr(result, x'{mark.hex()}')"
+    )
     sql = (
-        "SELECT number, id, client, query, program FROM runs WHERE number < ? AND "
-        f"client = coalesce(?, client) AND {ended.get(asked.status, 'ended IS NOT NULL')} "
-        "AND program = coalesce(?, program) ORDER BY number DESC LIMIT ?"
+        f"SELECT number, id, client, query, program FROM runs WHERE number < ? AND {status} "
+        "AND client = coalesce(?, client) AND program = coalesce(?, program) "
+        "ORDER BY number DESC LIMIT ?"
     )
     page_rows = _PAGE_ROWS if words or asked.status else min(_PAGE_ROWS, asked.limit + 1)
     while rows := caller.store.query(sql, before, caller.only_user, asked.program, page_rows):
