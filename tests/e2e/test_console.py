@@ -138,8 +138,9 @@ def test_a_large_table_is_estimated_cancelled_resumed_corrected_and_run_again(pa
     page.get_by_label("label of row 5", exact=True).select_option("billing")
     page.get_by_role("button", name=re.compile(r"billing\s*36")).click()
     expect(page.locator(".pager")).to_contain_text("1 to 36 of 36 rows")
-    press(page, "id")
-    press(page, "id")
+    for order in ("ascending", "descending"):
+        press(page, "id")
+        expect(page.locator("th[aria-sort]")).to_have_attribute("aria-sort", order)
     expect(page.locator("tbody td").first).to_have_text("206")
     check(page)
     with page.expect_download() as download:
@@ -197,7 +198,7 @@ def test_a_colleague_sees_only_their_own_and_is_out_when_removed(page, browser):
         visit(theirs, "Runs")
         expect(theirs.locator(".empty")).to_contain_text("No runs yet")
         press(theirs, "Sign out")
-        expect(theirs.get_by_role("heading")).to_have_text("Sign in to frlm")
+        expect(theirs.get_by_role("heading", level=1)).to_have_text("Sign in to frlm")
         theirs.goto(link)
         expect(theirs.get_by_role("alert")).to_contain_text("has been used")
         check(theirs)
