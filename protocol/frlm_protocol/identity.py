@@ -13,7 +13,7 @@ from frlm_protocol.errors import StorageError
 
 # Its wrapper warns as it is imported and as Python ends, and crashes if that warning is an error.
 with warnings.catch_warnings(action="ignore"):
-    import wallycore  # for its libsecp256k1
+    from btclib_secp256k1 import ssa, xonly
 
 
 @atexit.register
@@ -31,7 +31,7 @@ class NodeKey:
     def __init__(self, secret: bytes) -> None:
         """Raises ValueError if those 32 bytes are not a secret key."""
         self.secret = secret
-        self.public: str = wallycore.ec_public_key_from_private_key(secret)[1:].hex()
+        self.public: str = xonly.from_prvkey(secret)[0].hex()
 
     @classmethod
     def generate(cls) -> Self:
@@ -58,10 +58,7 @@ class NodeKey:
 
     def sign(self, purpose: str, data: bytes) -> bytes:
         """A signature that is worthless for any other purpose."""
-        digest, noise = _digest(purpose, data), secrets.token_bytes(32)
-        return bytes(
-            wallycore.ec_sig_from_bytes_aux(self.secret, digest, noise, wallycore.EC_FLAG_SCHNORR)
-        )
+        return ssa.sign(_digest(purpose, data), self.secret, secrets.token_bytes(32), verify=False)
 
 
 def verify(public: str, purpose: str, data: bytes, signature: bytes) -> bool:
@@ -72,15 +69,14 @@ def verify_digest(public: str, digest: bytes, signature: bytes) -> bool:
     if not PUBLIC_KEY.fullmatch(public):
         return False
     try:
-        wallycore.ec_sig_verify(bytes.fromhex(public), digest, wallycore.EC_FLAG_SCHNORR, signature)
-    except ValueError:
+        return ssa.verify(digest, bytes.fromhex(public), signature)
+    except ValueError:  # not a point on the curve, or not 64 bytes of signature
         return False
-    return True
 
 
 def check_public_key(public: str) -> None:
     """Raises ValueError unless it is a point on the curve."""
-    wallycore.ec_public_key_verify(bytes.fromhex(f"02{public}"))
+    xonly.parse(bytes.fromhex(public))
 
 
 def _digest(purpose: str, data: bytes) -> bytes:

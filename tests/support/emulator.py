@@ -19,7 +19,7 @@ TOOLS = ("qemu-system-x86_64", "firecracker", "jailer", "busybox", "mke2fs")
 
 _DISTRIBUTIONS = (
     *("pytest", "pytest-trio", "psutil", "msgspec", "msgpack", "requests-unixsocket"),
-    *("wallycore", "opentelemetry-sdk", "platformdirs", "pathspec", "stringzilla", "regex"),
+    *("btclib-secp256k1", "opentelemetry-sdk", "platformdirs", "pathspec", "stringzilla", "regex"),
     *("click", "httptools", "jsonschema", "filelock", "xlsxwriter"),
     *("cryptography", "webencodings", "websockets"),
 )

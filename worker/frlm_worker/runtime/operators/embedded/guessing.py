@@ -69,7 +69,7 @@ class Groups:
             scores = fits + self._trust * evidence
         else:
             scores = _SHARPNESS * nearness + np.log(self._sizes + 1) + evidence
-        return scores
+        return np.asarray(scores)
 
 
 def confidences(scores: Array, evidence: Array) -> Array:
