@@ -82,3 +82,14 @@ async def test_embeddings_match_the_published_ones_in_any_batch():
     vectors = encoder.embeddings(texts)
     assert vectors @ vectors[0] == pytest.approx([1, 0.666, 0.105], abs=0.02)
     assert vectors[0] @ encoder.embeddings(texts[:1])[0] > 0.999
+
+
+@pytest.mark.slow
+async def test_passes_side_by_side_give_each_text_its_own_vector(monkeypatch):
+    monkeypatch.setattr("frlm_worker.models.encoder.network.thread_count", lambda: 3)
+    folder = await ensure_built("sentence-transformers/all-MiniLM-L6-v2", unheard, BUILDER)
+    texts = ["Rain.", "The tax is due. " * 150, "He drove to the stadium.", "Soak the beans. " * 40]
+    alone = Encoder(folder)
+    together = Encoder(folder, in_bulk=True).embeddings(texts)
+    for text, vector in zip(texts, together, strict=True):
+        assert vector @ alone.embeddings([text])[0] > 0.999
