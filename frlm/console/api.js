@@ -3,6 +3,7 @@
 const KEY = "frlm-session-key";
 const RETRY_MS = 1000;
 const MAX_SLOWING = 10;
+const SAVING_MS = 60_000;
 const PAUSE_PER_ANSWER = 25; // a slow route is asked less often, so polling stays cheap
 
 export class ApiError extends Error {
@@ -25,11 +26,10 @@ export function address(path, query = {}) {
   return `v1${path}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
 }
 
-/** `body` goes as JSON, unless it is a file. */
-export async function call(method, path, { query, body, signal, bearer } = {}) {
-  const headers = bearer
-    ? { Authorization: `Bearer ${bearer}` }
-    : { "Frlm-Session-Key": localStorage.getItem(KEY) ?? "" };
+/** `body` goes as JSON, unless it is a file. With `isFile`, this gives a File. */
+export async function call(method, path, { query, body, signal, bearer, isFile } = {}) {
+  const headers = { "Frlm-Session-Key": localStorage.getItem(KEY) ?? "" };
+  if (bearer) headers.Authorization = `Bearer ${bearer}`;
   if (body !== undefined && !(body instanceof Blob)) {
     body = JSON.stringify(body);
     headers["Content-Type"] = "application/json";
@@ -37,6 +37,7 @@ export async function call(method, path, { query, body, signal, bearer } = {}) {
   let response, text;
   try {
     response = await fetch(address(path, query), { method, headers, body, signal });
+    if (isFile && response.ok) return new File([await response.blob()], nameOf(response));
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
@@ -47,6 +48,17 @@ export async function call(method, path, { query, body, signal, bearer } = {}) {
   const isJson = response.headers.get("content-type") === "application/json";
   const { message, code } = isJson ? JSON.parse(text).error : {};
   throw new ApiError(response.status, message ?? `The server said ${response.status}`, code);
+}
+
+const nameOf = ({ headers }) =>
+  decodeURIComponent(headers.get("content-disposition").match(/UTF-8''(.*)/)[1]);
+
+/** A plain link could send no key, and would put an error in the page's place. */
+export async function download(path, query) {
+  const file = await call("GET", path, { query, isFile: true });
+  const href = URL.createObjectURL(new Blob([file], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href, download: file.name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), SAVING_MS);
 }
 
 /** An integer that a number cannot hold, such as a long id in an answer, stays as it was sent. */

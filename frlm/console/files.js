@@ -32,6 +32,8 @@ export class Files {
   #notSent = new Set();
   #queue = Promise.resolve();
   #waiting = 0;
+  #failures = 0;
+  #problem = null; // the first since the queue was last empty
   #status = h("div", { role: "status" });
   #list = h("div.stack");
 
@@ -72,7 +74,11 @@ export class Files {
 
   /** The upload's id, once all that was dropped has been read. */
   async ready() {
-    await this.#queue;
+    const before = this.#failures;
+    while (this.#waiting) await this.#queue;
+    // An answer from part of the files would pass for one from all of them.
+    if (this.#failures > before)
+      throw new Error("Not all of the files arrived. Add them again, or go on without them.");
     if (!this.contents?.read.length) throw new Error("Add at least one file with text in it.");
     return this.contents.upload;
   }
@@ -83,7 +89,7 @@ export class Files {
 
   /** Does `change`, and then has the conductor read the files again. */
   #inTurn(change) {
-    this.#waiting++;
+    if (!this.#waiting++) this.#problem = null;
     this.#queue = this.#queue.then(async () => {
       let problem = await change().catch((error) => error);
       try {
@@ -96,7 +102,9 @@ export class Files {
         else problem ??= error;
       }
       this.#waiting--;
-      fill(this.#status, problem && failure(problem));
+      if (problem) this.#failures++;
+      this.#problem ??= problem;
+      fill(this.#status, this.#problem && failure(this.#problem));
       this.#draw();
       this.onChange();
     });

@@ -1,7 +1,7 @@
 // Signs in, and shows the screen that the address names.
 
 import { load, signIn, signOut } from "./api.js";
-import { empty, failure, fill, h, icon, isAbort, toast } from "./parts.js";
+import { confirm, empty, failure, fill, h, icon, isAbort, toast } from "./parts.js";
 import { signInScreen } from "./sign-in.js";
 import { byId } from "./viewer/dom.js";
 
@@ -34,7 +34,7 @@ async function route(event) {
   const code = new URLSearchParams(location.hash.slice(1)).get("code");
   if (code) {
     history.replaceState(null, "", "#/ask"); // so that the code stays in no history
-    return enter(code).catch(showSignIn);
+    return enter(code).catch((error) => refused(code, error));
   }
   try {
     const [name, ...rest] = (location.hash.slice(2) || "ask").split("/");
@@ -88,6 +88,19 @@ async function enter(secret) {
   await signIn(secret);
   sessionStorage.clear();
   location.reload();
+}
+
+/** A link that does not sign in leaves whoever is signed in as they were. */
+async function refused(code, error) {
+  await route();
+  if (!session) return showSignIn(error);
+  if (error.code !== "other_user") return toast(`${error.message} You are still signed in.`);
+  const text =
+    "This link is for another account. Whoever holds that account sees what you upload and ask.";
+  return confirm("Sign in as someone else?", text, "Change account", async () => {
+    await signOut();
+    await enter(code).catch(showSignIn);
+  });
 }
 
 function showSignIn(error) {

@@ -1,6 +1,6 @@
 // A run as it goes, and how it ended: its answer, sources, gaps and cost.
 
-import { address, get, post, sentence, watch } from "./api.js";
+import { download, get, post, sentence, watch } from "./api.js";
 import { bars, button, dialog, field, fill, h, meter, note, prompt, table } from "./parts.js";
 import { dollars, duration, place, plural, size, whole } from "./words.js";
 
@@ -86,7 +86,9 @@ export function answer({ run, program, result, saved }) {
   const unread = skipped.filter((each) => each.may_hold_answer).map((each) => each.what);
   const nothing = status === "complete" ? "The files do not say." : "No answer in what was read.";
   const link = ([name, bytes]) =>
-    h("a.small", { href: address(`/runs/${run}/file`, { name }) }, `${name} (${size(bytes)})`);
+    button(`${name} (${size(bytes)})`, () => download(`/runs/${run}/file`, { name }), {
+      kind: "small",
+    });
   return [
     value !== null &&
       h("div.answer", program === "extract.py" && value.matches ? found(run, value) : shown(value)),
@@ -142,12 +144,19 @@ export function shown(value, depth = 0) {
     const columns = names.map((name) => [name, (row) => shown(row[name] ?? null, depth + 1)]);
     return table(`The answer's ${plural(value.length, "row")}`, columns, value, { stacks: false });
   }
-  const entries = Object.entries(value);
-  if (depth && items.length > 1 && items.every((each) => Number.isInteger(each) && each >= 0))
-    return bars(entries.map(([name, amount]) => ({ name, amount })));
-  const pair = ([name, each]) => [h("dt", name), h("dd", shown(each, depth + 1))];
-  return h("dl.facts", entries.map(pair));
+  const pair = ([name, each]) => [
+    h("dt", name),
+    h("dd", name === "counts" && isTally(each) ? chart(each) : shown(each, depth + 1)),
+  ];
+  return h("dl.facts", Object.entries(value).map(pair));
 }
+
+// Other numbers, such as a year beside a price, are no shares of a whole.
+const isTally = (value) =>
+  isRecord(value) &&
+  Object.keys(value).length > 1 &&
+  Object.values(value).every((each) => Number.isInteger(each) && each >= 0);
+const chart = (counts) => bars(Object.entries(counts).map(([name, amount]) => ({ name, amount })));
 
 function sourceList(run, sources) {
   const item = (source, number) =>

@@ -1,6 +1,6 @@
 // A run's table: its counts as a chart, and its rows to sort, filter, correct and download.
 
-import { address, call, load } from "./api.js";
+import { call, download, load } from "./api.js";
 import { answer, caveats, follow, totals } from "./outcome.js";
 import * as parts from "./parts.js";
 import { start } from "./starting.js";
@@ -103,12 +103,8 @@ export async function show(screen, id) {
   }
 
   const { total } = await change({});
-  const download = (kind, label) =>
-    h("a.plain", { href: address(`/runs/${run}/table.${kind}`) }, label);
-  const downloads = total > 0 && [
-    download("csv", "Download CSV"),
-    download("xlsx", "Download xlsx"),
-  ];
+  const saving = (kind, label) => button(label, () => download(`/runs/${run}/table.${kind}`));
+  const downloads = total > 0 && [saving("csv", "Download CSV"), saving("xlsx", "Download xlsx")];
   const taught = details.examples ? ` · learnt from ${plural(details.examples, "example")}` : "";
   return fill(
     node,

@@ -1,6 +1,6 @@
 // One run in the viewer, with what can be done to it. With a second run, the two are compared.
 
-import { address, post, watch } from "./api.js";
+import { address, download, post, watch } from "./api.js";
 import { canResume, resume } from "./outcome.js";
 import { badge, button, fill, h, heading } from "./parts.js";
 import { deleteRuns, resultOf } from "./runs.js";
@@ -28,11 +28,7 @@ export async function show({ node, signal }, id, rival) {
     const { run: whole, query, program, status, user, started } = details;
     const [href, label] = resultOf(details);
     const exported = (format, name) =>
-      h(
-        "a.plain",
-        { href: address(`/runs/${whole}/export`, { format }), "data-key": format },
-        name,
-      );
+      button(name, () => download(`/runs/${whole}/export`, { format }), { key: format });
     const then = (act) => async () => watcher.now(await act());
     const remove = async () => (await deleteRuns([whole])) && location.replace("#/runs");
     fill(
@@ -52,7 +48,7 @@ export async function show({ node, signal }, id, rival) {
             then(() => resume(details)),
           ),
         exported("html", "Export page"),
-        exported("frlm", "Export run file"),
+        status !== "running" && exported("frlm", "Export run file"),
         status !== "running" && button("Delete", remove, { key: "delete" }),
       ),
     );

@@ -15,7 +15,7 @@ OPERATIONS = (
     Operation(
         "signIn", "POST", sessions.PATH, sessions.start,
         "Exchange a token, or a code from `frlm console`, given as the bearer, for a session",
-        sessions.NewSession, status=201,
+        sessions.NewSession, status=201, errors=(409,),
     ),
     Operation("getSession", "GET", sessions.PATH, sessions.show, "Say who asks", sessions.Session),
     Operation("signOut", "DELETE", sessions.PATH, sessions.end, "End this session", status=204),

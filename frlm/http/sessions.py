@@ -1,8 +1,8 @@
 """`/v1/session`: a browser's sign-in, and the checks that keep other sites from using it.
 
 A browser sends a cookie to every port of a host. So the cookie is only half of a session: the page
-keeps a key, which no other port can read, and sends it in a header. A link cannot have a header,
-so a route that is opened as one takes the cookie alone, with the whole of a run's id.
+keeps a key, which no other port can read, and sends it in a header. A frame cannot have a header,
+so the viewer's own files, which hold no data, take the cookie alone.
 """
 
 import hashlib
@@ -18,13 +18,14 @@ from frlm.http.callers import Caller, Front
 from frlm.http.replies import Problem, reply, unauthorized
 from frlm_conductor.nodes.tokens import identify
 from frlm_conductor.people import sign_ins
+from frlm_conductor.people.sign_ins import Holder
 from frlm_conductor.people.users import find_user
 from frlm_protocol.calls import TOOL_PREFIX
 from frlm_protocol.users import User
 
 PATH = "/v1/session"
 KEY_HEADER = "Frlm-Session-Key"
-_LINKED = re.compile(r"/v1/runs/[0-9a-f]{12}/(view/.*|export|file|table\.\w+)")
+_FRAMED = re.compile(r"/v1/runs/[0-9a-f]{12}/view/[^/]+")
 
 
 class Session(Struct):
@@ -43,33 +44,42 @@ class NewSession(Struct):
 def admit(front: Front, request: HTTPConnection) -> Caller:
     """By a bearer token, a code that is being exchanged, or a session. It blocks."""
     store = front.store
-    if header := request.headers.get("authorization"):
-        scheme, _, given = header.partition(" ")
-        secret = given.strip().encode()
-        if scheme.lower() == "bearer":
-            if token := identify(store, secret):
-                return Caller(front, secret, sign_ins.holder_of(store, token))
-            if (request.scope["method"], request.scope["path"]) != ("POST", PATH):
-                raise unauthorized("that token is unknown or revoked; `frlm token` makes another")
-            _check_origin(request)
-            if holder := sign_ins.use_code(store, secret):
-                return Caller(front, secret, holder)
-            raise unauthorized("that link or token has been used, has expired or was revoked")
+    if (secret := _bearer(request)) is not None:
+        token = identify(store, secret)
+        holder = sign_ins.holder_of(store, token) if token else None
+        if (request.scope["method"], request.scope["path"]) == ("POST", PATH):
+            holder = _signing_in(front, request, secret, holder)
+        if not holder:
+            raise unauthorized("that token is unknown or revoked; `frlm token` makes another")
+        return Caller(front, secret, holder)
     if not (cookie := request.cookies.get(_cookie_name(front))):
         raise unauthorized("this needs `Authorization: Bearer TOKEN`; `frlm token` makes one")
     _check_origin(request)
     holder = sign_ins.find_session(store, cookie.encode(), request.headers.get("host", ""))
-    has_key = hmac.compare_digest(
-        request.headers.get(KEY_HEADER, "").encode(), _key(front, cookie).encode()
-    )
-    if not (holder and (has_key or _LINKED.fullmatch(request.scope["path"]))):
+    if not (holder and (_has_key(front, request) or _FRAMED.fullmatch(request.scope["path"]))):
         raise unauthorized("this session has ended; sign in again")
     return Caller(front, cookie.encode(), holder)
 
 
-async def start(request: Request, caller: Caller) -> Response:
+def _signing_in(
+    front: Front, request: HTTPConnection, secret: bytes, of_token: Holder | None
+) -> Holder:
+    """Uses a code up. Any site can open a link, so one never replaces another user's session."""
     _check_origin(request)
-    if "authorization" not in request.headers:  # or a session could be made to last for ever
+    holder = of_token or sign_ins.find_code(front.store, secret)
+    if holder and _has_key(front, request):
+        cookie = request.cookies.get(_cookie_name(front), "")
+        current = sign_ins.find_session(front.store, cookie.encode())
+        if current and current.user != holder.user:
+            message = f"this session is someone else's; to replace it, leave out {KEY_HEADER}"
+            raise Problem(409, "other_user", message)
+    if not (holder and (of_token or sign_ins.end(front.store, secret))):
+        raise unauthorized("that link or token has been used, has expired or was revoked")
+    return holder
+
+
+async def start(request: Request, caller: Caller) -> Response:
+    if _bearer(request) is None:  # or a session could be made to last for ever
         raise unauthorized("signing in takes a code or a token, as `Authorization: Bearer`")
     host = request.headers.get("host", "")
     secret = await caller.in_thread(sign_ins.create_session, caller.store, caller.token, host)
@@ -102,6 +112,11 @@ async def end(request: Request, caller: Caller) -> Response:
     return response
 
 
+def _bearer(request: HTTPConnection) -> bytes | None:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    return given.strip().encode() if scheme.lower() == "bearer" else None
+
+
 def _check_origin(request: HTTPConnection) -> None:
     """SameSite alone would let in another port of the host, or another host of the domain."""
     headers = request.headers
@@ -118,6 +133,11 @@ def _check_origin(request: HTTPConnection) -> None:
 def _cookie_name(front: Front) -> str:
     """Two conductors on one host must not share a cookie."""
     return f"frlm_{front.access.conductor[:8]}"
+
+
+def _has_key(front: Front, request: HTTPConnection) -> bool:
+    wanted = _key(front, request.cookies.get(_cookie_name(front), ""))
+    return hmac.compare_digest(request.headers.get(KEY_HEADER, "").encode(), wanted.encode())
 
 
 def _key(front: Front, cookie: str) -> str:

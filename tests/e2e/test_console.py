@@ -107,8 +107,13 @@ def test_ask_open_a_source_follow_up_compare_and_delete(page, site):
     check(page)
     press(page, "Compare")
     expect(page.frame_locator("iframe").locator("#difference")).to_contain_text("monthly rent")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    viewer = page.frame_locator("iframe")
+    expect(viewer.locator("#play")).to_be_in_viewport(ratio=1)
+    above, below = (viewer.locator(each).bounding_box() for each in (".outcome", ".topology"))
+    assert above["y"] + above["height"] < below["y"]
     with page.expect_download() as download:
-        page.get_by_role("link", name="Export run file").click()
+        press(page, "Export run file")
     with Machine(site.folder / "elsewhere") as other:
         assert other("trace", "import", download.value.path()).returncode == 0
     check(page)
@@ -144,7 +149,7 @@ def test_a_large_table_is_estimated_cancelled_resumed_corrected_and_run_again(pa
     expect(page.locator("tbody td").first).to_have_text("206")
     check(page)
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download CSV").click()
+        press(page, "Download CSV")
     with download.value.path().open(encoding="utf-8-sig") as file:
         assert [row["label"] for row in csv.DictReader(file)][4] == "billing"
     press(page, "Run again with the corrections")
@@ -218,6 +223,41 @@ def test_a_colleague_sees_only_their_own_and_is_out_when_removed(page, browser):
         press(page, "Remove ana")
         press(page, "Remove")
         expect(theirs.get_by_role("alert")).to_contain_text("signed out")
+
+
+def test_a_link_asks_before_it_changes_whose_the_page_is(page, site):
+    site("users", "add", "bo")
+    link = f"{page.url.partition('#')[0]}#code={site('token', '--user', 'bo').stdout.strip()}"
+    page.goto(link)
+    press(page, "Cancel")
+    page.reload()
+    expect(page.locator("#who")).to_have_text("Owner")
+    page.goto(link)
+    press(page, "Change account")
+    expect(page.locator("#who")).to_have_text("bo")
+    page.goto(f"{link}-used")
+    expect(page.locator("#toast")).to_contain_text("You are still signed in")
+
+
+def test_a_question_does_not_go_on_without_a_file_that_failed_to_arrive(page):
+    add_files(page, DOCUMENTS)
+    held = []
+    page.route(re.compile("name=late"), lambda route: held.append(route))
+    with page.expect_request(re.compile("name=late")):
+        add_files(page, {"late.txt": "The monthly rent has doubled."})
+    add_files(page, {"next.txt": "More."})
+    page.get_by_label("Question").fill("What is the monthly rent?")
+    page.keyboard.press("Enter")
+    expect(page.locator(".composer")).to_have_attribute("aria-busy", "true")
+    held[0].abort()
+    expect(page.locator(".composer")).to_contain_text("Not all of the files arrived")
+    expect(page.get_by_role("region", name="Files")).to_contain_text("Could not upload late.txt")
+
+
+def test_only_counts_are_drawn_as_shares(page):
+    answer = {"lease": {"year": 2024, "rent": 4200}, "counts": {"bug": 3, "other": 1}}
+    draw = "async (it) => (await import('./console/outcome.js')).shown(it).textContent"
+    assert page.evaluate(draw, answer) == "leaseyear2024rent4200countsbug375%other125%"
 
 
 def test_a_page_goes_on_by_itself_after_a_restart(page, site):

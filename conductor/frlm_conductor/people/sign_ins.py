@@ -31,9 +31,8 @@ def create_session(store: Store, token: str | None, host: str) -> str:
     return _create(store, token, host, SESSION_S)
 
 
-def use_code(store: Store, code: bytes) -> Holder | None:
-    holder = _find(store, code, "host IS NULL")
-    return holder if holder and end(store, code) else None
+def find_code(store: Store, code: bytes) -> Holder | None:
+    return _find(store, code, "host IS NULL")
 
 
 def find_session(store: Store, secret: bytes, host: str | None = None) -> Holder | None:

@@ -84,7 +84,8 @@ async def test_a_code_signs_in_once_and_only_for_a_while(front, monkeypatch):
     owner = await Browser(front).sign_in(code)
     assert {"HttpOnly", "SameSite=strict"} <= {*owner.replied["set-cookie"].split("; ")}
     assert (await owner("GET", "/session"))["user"] is None
-    assert await owner.send("POST", "/session") == 401
+    for other in (None, "Basic eDp4"):
+        assert await owner.send("POST", "/session", Authorization=other) == 401
     secret = owner.headers["Cookie"].partition("=")[2]
     monkeypatch.setattr(sign_ins, "CODE_S", -1)
     for each in (code, secret, sign_ins.create_code(front.store)):
@@ -103,6 +104,27 @@ async def test_no_other_site_or_port_can_use_a_session(front, owner):
     assert await owner.send("GET", "/runs", Host=f"example.org:{front.port}") == 401
     for path in ("/runs", "/users", "/runs/last/export", "/runs/last/view/index.html"):
         assert await owner.send("GET", path, Frlm_Session_Key=None) == 401
+
+
+async def test_the_cookie_alone_gets_no_data_even_with_a_run_s_id(owner):
+    upload = await owner.upload({"a.txt": b"a"})
+    run = (await owner.run(source="emit({'a': 1}); save('a.txt', 'x')", upload=upload))["run"]
+    values = {"run": run, "upload": upload, "source": 0, "file": "index.html", "kind": "runs"}
+    admitted = []
+    for each in (each for each in OPERATIONS if "{run}" in each.path):
+        path = f"{each.path.removeprefix('/v1').format(**values)}?name=a.txt"
+        if await owner.send(each.method, path, each.example, Frlm_Session_Key=None) != 401:
+            admitted.append(each.name)
+    assert admitted == ["getViewer"]
+
+
+async def test_a_link_does_not_replace_another_user_s_session_unasked(front, owner):
+    ana = await user(front, "ana")
+    link = {"Authorization": f"Bearer {sign_ins.create_code(front.store, ana.token)}"}
+    assert await owner.send("POST", "/session", **link) == 409
+    assert "set-cookie" not in owner.replied
+    assert await owner.send("POST", "/session", **link, Frlm_Session_Key=None) == 201
+    await owner.sign_in(sign_ins.create_code(front.store))
 
 
 async def test_a_user_has_only_its_own_and_is_out_at_once(front, owner):

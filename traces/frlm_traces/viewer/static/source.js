@@ -6,15 +6,23 @@ const MAX_MATCHES = 100;
 const AROUND_CHARS = 40;
 const packed = document.getElementById("packed");
 
+/** Under the console's routes, the cookie alone gets no data. */
+const sessionKey = () =>
+  location.pathname.includes("/v1/runs/")
+    ? { "Frlm-Session-Key": localStorage.getItem("frlm-session-key") ?? "" }
+    : {};
+
 async function post(route, body = {}) {
   const response = await fetch(`data/${route}`, {
     method: "POST",
+    headers: sessionKey(),
     body: JSON.stringify(body),
   }).catch(() => {
     throw new Error("The server of this page does not answer.");
   });
-  if (!response.ok) throw new Error(await response.text());
-  return response;
+  if (response.ok) return response;
+  const isJson = response.headers.get("content-type") === "application/json";
+  throw new Error(isJson ? (await response.json()).error.message : await response.text());
 }
 
 const served = {
