@@ -4,7 +4,7 @@
 
     notes = llm_query_batched([("List any outage.", part) for part in chunks()], venue="edge")
 
-They work inside a program that `frlm run` starts. `docs/programs.md` is the reference.
+They work inside a program that `frlm run` starts. `docs/programs.md` explains them.
 """
 
 from collections.abc import Mapping

@@ -1,1 +1,1 @@
-"""Six set-ups on the same tasks; docs/experiments.md has the method."""
+"""Six set-ups on the same tasks; README.md has the method."""

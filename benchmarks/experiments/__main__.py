@@ -2,7 +2,7 @@
 
     python -m benchmarks.experiments OOLONG_FOLDER NEW_FOLDER [--root SPEC --model SPEC]
 
-docs/experiments.md has the method.
+benchmarks/experiments/README.md has the method.
 """
 
 import json
@@ -78,7 +78,7 @@ def choose_tasks(options: dict, run_code: Runner) -> Iterator[Task]:
     try:
         data = Oolong(options["data"])
     except FileNotFoundError as error:
-        raise click.UsageError(f"{error.filename} is missing; see docs/experiments.md") from None
+        raise click.UsageError(f"{error.filename} is missing; see the README") from None
     if (options["rows"] or 0) > len(data.rows):
         raise click.UsageError(f"there are {len(data.rows)} rows; leave out --rows to use them all")
     sources = {

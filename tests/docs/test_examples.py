@@ -26,6 +26,9 @@ NOT_RUN = {
     "uv tool install": "tests/e2e/test_install.py installs",
     "frlm service": "changes the user's services; see tests/frlm/machine",
     "frlm cluster ray": "needs Ray; see tests/e2e/test_ray.py",
+    "docker compose": "needs a container engine",
+    "export FRLM_API_KEYS": "only sets a variable, for servers that are made up",
+    "--workspace": "needs a git repository and user namespaces",
     "kubectl": "needs a cluster",
     "firecracker": "needs Firecracker; see tests/worker/pods",
     "s3://": "needs a bucket; see tests/conductor/contexts/test_buckets.py",
@@ -35,7 +38,6 @@ NOT_RUN = {
     "swarm": "needs a provider; see tests/e2e/test_nip90.py",
     "npub1...": "has a placeholder for a key; see tests/e2e/test_nip90.py",
     "OTEL_EXPORTER": "needs a collector; see tests/traces/test_otlp.py",
-    "trace view 3fa9": "has a placeholder for a run; see tests/traces/viewer",
 }
 TOOLS = ("curl", "jq", "sqlite3")
 BLOCKS = list(blocks("sh", "python"))
@@ -101,8 +103,9 @@ def desk(tmp_path_factory, variables):
             machine.write(name, TEXT)
         machine.write("server.log", TEXT)
         machine.write("tickets.csv", "body\nIt crashes\nI was charged twice\n")
-        machine.write("sst2.csv", "text,sentiment\nA joy,positive\nA bore,negative\n")
+        machine.write("done.csv", "body,label\nIt froze,bug\nA wrong invoice,billing\n")
         machine.write("words.py", "FINAL(len(query.split()))")
+        machine.write("programs/triage/main.py", "FINAL(params['level'])")
         book = openpyxl.Workbook()
         book.active.append(["body"])
         book.active.append(["It crashes"])
@@ -129,6 +132,7 @@ def script_for(block, machine, http):
 
     via = " --via relay" * ("--via relay" in script)
     script = re.sub(r"(worker|validator) CODE", rf"\1 $(frlm invite --role \1{via})", script)
+    script = script.replace("--name spare", "--name spare --model ollama:qwen3")
     script = script.replace("CODE", "$(frlm invite)")
     if re.search("frlm invite|TOKEN", script) and "frlm conductor" not in script:
         serving = f"--http {http} --model ollama:qwen3" * ("TOKEN" in script)

@@ -3,11 +3,12 @@
 import ast
 import json
 import re
+import runpy
 
 import click
 import pytest
 
-from tests.support.manual import FENCE, PAGES, blocks, commands, parse
+from tests.support.manual import FENCE, PAGES, ROOT, blocks, commands, parse
 
 
 def prose(page):
@@ -28,6 +29,21 @@ def test_links_lead_somewhere(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)\)", prose(ROOT / "README.md")))
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_reference_is_that_of_the_code():
+    for path, text in runpy.run_path(ROOT / "scripts/reference")["pages"]().items():
+        assert path.read_text() == text, "run scripts/reference"
+
+
+def test_the_tutorial_shows_the_program_that_it_runs():
+    [shown] = blocks("py")
+    assert (ROOT / "examples/shop/broken.py").read_text().endswith(shown.text)
 
 
 def test_every_command_parses():

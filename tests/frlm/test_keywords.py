@@ -30,7 +30,7 @@ def test_each_flag_is_a_keyword(name):
 
 
 def test_each_keyword_is_in_the_manual():
-    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/python.md").read_text()))
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
     assert frlm.Options.__optional_keys__ <= named
 
 

@@ -10,7 +10,7 @@ from frlm_validator.grading import grade, grading_request
 from frlm_validator.opinions import Opinion, could_not
 from frlm_worker.models.backend import Backend, Score, Scorer
 
-MAX_HONEST_GAP_NATS = 0.75  # docs/trust.md has the measurements
+MAX_HONEST_GAP_NATS = 0.75  # docs/experiments.md has the measurements
 SPARE_TOKENS = 300  # what the conductor reserves beyond the request and the answer
 SHOWN_CHARS = 200
 

@@ -1,4 +1,4 @@
-"""The four worked cases of docs/traces.md. `pytest -s` prints what the page quotes."""
+"""Four worked cases, which `pytest -s` prints. docs/traces.md quotes the first."""
 
 from tests.support.model_server import Answer, model_server
 from tests.support.roots import cell, in_turn

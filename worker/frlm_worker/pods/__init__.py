@@ -1,1 +1,1 @@
-"""Pods: sandboxes that are Firecracker microVMs. docs/pods.md says how the parts fit."""
+"""Pods: sandboxes that are Firecracker microVMs. docs/pods.md says how to use them."""
