@@ -120,6 +120,8 @@ def survey(
         for file in files.values():
             if file not in loaded:
                 load(file)
+        if not pictures:
+            _put_off_unsure_pictures(loaded)
         if on_pages and (scanned := _to_recognise(loaded, pictures)):
             with closing(ocr.Ocr(sum(scanned.values()), on_pages)) as recogniser:
                 loader.ocr = recogniser
@@ -178,6 +180,13 @@ def _claim(entry: File | Skip | Gap, files: dict[str | None, File]) -> File | Sk
             return Skip(entry.name, REPEATED)
         _check_count(len(files))
     return entry
+
+
+def _put_off_unsure_pictures(loaded: dict[File, list[Found]]) -> None:
+    """Or a lookup that ended complete would end partial once OCR had tried a picture beside it."""
+    for file, found in loaded.items():
+        if is_picture(file.name) and not file.is_named and any(isinstance(e, Gap) for e in found):
+            loaded[file] = [ocr.Waiting(file.name, 1, is_loose=True)]
 
 
 def _to_recognise(loaded: dict[File, list[Found]], pictures: bool) -> dict[File, int]:

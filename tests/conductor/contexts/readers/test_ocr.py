@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import docx
 import pytest
@@ -7,10 +8,14 @@ from PIL import ImageDraw, ImageFilter, ImageFont
 
 from frlm.client.lookups import is_lookup
 from frlm_conductor.contexts import ocr
+from frlm_conductor.contexts.extractions import Extractions
+from frlm_conductor.contexts.gather import gather
 from frlm_conductor.contexts.inventory import take_inventory
 from frlm_conductor.contexts.readers.outcomes import Scan, Text
 from frlm_conductor.contexts.readers.pages import recognition
+from frlm_protocol.contexts import Gap
 from frlm_protocol.runs import Options
+from frlm_traces.blobs import Blobs
 from tests.support.documents import drawn, printed, saved, zipped
 from tests.support.model_server import model_server
 
@@ -118,6 +123,22 @@ def test_a_lookup_reads_loose_pictures_only_if_the_other_files_do_not_say(machin
     ]
     assert notice.returncode == 0
     assert f'd/letter.png:1 (OCR)  "{NOTICE}"' in notice.stdout
+
+
+def test_a_picture_that_ocr_was_unsure_of_does_not_make_a_later_lookup_partial(
+    tmp_path, store, monkeypatch
+):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/lease.txt").write_text("The rent is 900 a month.")
+    (tmp_path / "d/blurred.png").write_bytes(saved(printed(NOTICE)))
+    unsure = [Gap("blurred.png", ocr.UNSURE)]
+    monkeypatch.setattr(
+        Extractions, "recall", lambda _, file: unsure if file.name.endswith(".png") else None
+    )
+    read = partial(gather, [str(tmp_path / "d")], Blobs(store), extracted=tmp_path / "kept")
+    assert read().gaps == tuple(unsure)
+    lookup = read(pictures=False)
+    assert (lookup.gaps, [skip.why for skip in lookup.skips]) == ((), [ocr.PICTURE])
 
 
 @pytest.mark.parametrize(
