@@ -13,6 +13,21 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_FEW_FLAGS = 15  # need no headings in the help
+_COMMON = {"model", "root", "labels", "column", "out", "max_cost"}
+_SELDOM = {"no_sandbox", "detach", "allow_paths"}  # of those that are no row of the table
+_HEADINGS = {
+    "common": "Options",
+    "reading": "Reading files",
+    "arguments": "For the program",
+    "models": "Models",
+    "limits": "Limits and prices",
+    "routing": "Who may read the text",
+    "checks": "Checking answers",
+    "market": "Asking strangers on Nostr",
+    "other": "Other options",
+}
+
 
 def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
@@ -39,6 +54,7 @@ class Command(click.Command):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._declared = vars(self).pop("params")
+        self._groups: dict[click.Parameter, str] = {}
 
     @cached_property
     def params(self) -> list[click.Parameter]:  # type: ignore[override]
@@ -50,8 +66,28 @@ class Command(click.Command):
                 made.append(each)
             else:
                 rows = (r for r in all_options() if not each or {r.name, r.flag.group} & {*each})
-                made += map(_flag, rows)
+                groups: dict[click.Parameter, str] = {_flag(row): row.flag.group for row in rows}
+                self._groups |= groups
+                made += groups
         return made
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The common flags and the command's own come first, and the rest under headings."""
+        flags = (p for p in self.get_params(ctx) if isinstance(p, click.Option))
+        records = {p: r for p in flags if (r := p.get_help_record(ctx))}
+        if len(records) <= _FEW_FLAGS:
+            return super().format_options(ctx, formatter)
+        for group, heading in _HEADINGS.items():
+            if rows := [record for p, record in records.items() if self._group(p) == group]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
+
+    def _group(self, flag: click.Parameter) -> str:
+        if flag not in self._groups:
+            return "other" if flag.name in _SELDOM else "common"
+        if flag.name in _COMMON:
+            return "common"
+        return self._groups[flag] if self._groups[flag] in _HEADINGS else "other"
 
 
 def _flag(option: "Option") -> click.Option:

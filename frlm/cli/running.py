@@ -31,7 +31,7 @@ _estimate = click.option(
     "--program",
     metavar="NAME",
     shell_complete=completing.words(*NAMES),
-    help="A built-in or published program, instead of the root loop.",
+    help="A built-in or published program, in place of the one that frlm would choose.",
 )
 @options.follows
 @options.of_a_run()
@@ -42,8 +42,8 @@ _estimate = click.option(
 def ask(question: str, paths: tuple[str, ...], **given: Any) -> int:
     """Answer a question about files and folders.
 
-    With --root, that model writes the program. Without, the built-in `qa` searches and reads,
-    and with --labels or --gold, `classify` labels each row.
+    With --root, that model writes the program. Without, the question chooses a built-in one:
+    `qa` searches and reads, and with --labels or --gold, `classify` labels each row.
 
     \b
     Examples:
