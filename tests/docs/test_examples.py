@@ -29,6 +29,7 @@ NOT_RUN = {
     "docker compose": "needs a container engine",
     "export FRLM_API_KEYS": "only sets a variable, for servers that are made up",
     "--workspace": "needs a git repository and user namespaces",
+    "frlm console": "serves until Ctrl-C; see tests/e2e/test_console.py",
     "kubectl": "needs a cluster",
     "firecracker": "needs Firecracker; see tests/worker/pods",
     "s3://": "needs a bucket; see tests/conductor/contexts/test_buckets.py",
