@@ -76,7 +76,8 @@ class Command(click.Command):
         flags = (p for p in self.get_params(ctx) if isinstance(p, click.Option))
         records = {p: r for p in flags if (r := p.get_help_record(ctx))}
         if len(records) <= _FEW_FLAGS:
-            return super().format_options(ctx, formatter)
+            super().format_options(ctx, formatter)
+            return
         for group, heading in _HEADINGS.items():
             if rows := [record for p, record in records.items() if self._group(p) == group]:
                 with formatter.section(heading):

@@ -33,19 +33,19 @@ def test_help_has_an_example_that_parses(name, command):
 
 
 def flags_in_help(command):
-    return command.get_help(click.Context(command, **frlm.context_settings)).split("\nOptions:")[1]
+    return command.get_help(click.Context(command)).split("\nOptions:")[1]
 
 
 @pytest.mark.parametrize(("name", "command"), list(tree()))
 def test_help_lists_each_flag_once(name, command):
-    listed = re.findall(r"^  (--[\w-]+)", flags_in_help(command), re.M)
+    listed = re.findall(r"^  (--(?!help)[\w-]+)", flags_in_help(command), re.M)
     flags = [p for p in command.params if isinstance(p, click.Option) and not p.hidden]
     assert sorted(listed) == sorted(p.opts[0] for p in flags)
 
 
 def test_the_common_flags_of_ask_come_first():
     first, *rest = flags_in_help(frlm.commands["ask"]).split("\n\n")
-    common = re.findall(r"^  (--[\w-]+)", first, re.M)
+    common = re.findall(r"^  (--(?!help)[\w-]+)", first, re.M)
     assert {"--model", "--labels", "--out", "--estimate"} < set(common)
     assert len(common) <= 10
     assert any(each.startswith("Checking answers:\n  --verify") for each in rest)
