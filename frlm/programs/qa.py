@@ -454,7 +454,8 @@ except SubQueryError as error:
             read_for_list()
         read_all(found[:PASSAGES])
         finish(None, [], found[:PASSAGES])
-    if error.kind in ("refused", "too_long"):  # the tools judge only short questions
+    # The tools judge only short questions, and no validator can attest their scores.
+    if error.kind in ("refused", "too_long", "unverified"):
         read_best(found[:PASSAGES_FOR_SMALL_MODEL], sure=False)
     raise
 if ASKS_FOR_WORK.search(query):

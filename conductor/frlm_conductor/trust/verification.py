@@ -442,7 +442,9 @@ class Verification:
         route = route or pool.validators(None, author)
         if not route and pool.fleet.regathering_until is not None:
             route = pool.routes.validators(None)  # the job waits for one to come back
-        if not route or (self._request.model or "").startswith(TOOL_PREFIX):
+        if (self._request.model or "").startswith(TOOL_PREFIX):
+            return Verdict("unchecked", "no validator can attest a tool's result")
+        if not route:
             return Verdict("unchecked", _NO_VALIDATOR)
         review, verdict = yield from self._examine(route, answer, vote)
         if vote:

@@ -142,3 +142,16 @@ async def test_samples_that_differ_cost_no_reputation(league):
     await league.workers(honest, honest, liar)
     await league.run(batch(20, arguments="temperature=1"), verify="redundant")
     assert (await league.status())["c"].reputation >= 0.75
+
+
+async def test_qa_does_without_a_tool_whose_scores_cannot_be_attested(league):
+    def read(request):
+        return "yes" if request.labels else "The rent is 900 a month."
+
+    await league.worker("reader", read)
+    await league.worker("ranker", lambda _: "5", model="tool:relevance")
+    await league.validator(read)
+    result = await league.client.ask(
+        "What is the rent?", text="The rent is 900 a month.", verify="attested"
+    )
+    assert (result.status, result.answer) == ("complete", "The rent is 900 a month.")

@@ -3,6 +3,7 @@
 from msgspec import Struct, json
 
 from frlm_protocol.attestations import Attestation
+from frlm_protocol.embeddings import EMBEDDER, SEPARATOR
 from frlm_traces.analysis.reading import (
     ATTEMPT,
     CALL,
@@ -99,10 +100,10 @@ def explain(spans: Spans, run_number: int, span_id: int) -> Explanation:
         parent=span.parent,
         ms=duration_ms(span),
         error=span.error,
-        prompt=text_of(spans, span, "prompt"),
+        prompt=_readable(spans, span, "prompt"),
         fragment=text_of(spans, span, "fragment"),
         fragment_id=span.attributes.get("frlm.fragment") or None,
-        answer=text_of(spans, span, "answer"),
+        answer=_readable(spans, span, "answer"),
         worker=span.attributes.get("frlm.worker.name"),
         spend=Spend(),
         texts={name: text for name in _OTHER_TEXTS if (text := text_of(spans, span, name))},
@@ -161,6 +162,13 @@ def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:
     return spend
 
 
+def _readable(spans: Spans, span: StoredSpan, name: str) -> str | None:
+    text = text_of(spans, span, name)
+    if text and span.attributes.get("gen_ai.request.model") == EMBEDDER:
+        return text.replace(SEPARATOR, "\n") if name == "prompt" else "(embeddings)"
+    return text
+
+
 def _attempt(spans: Spans, span: StoredSpan, accepted: int | None) -> Attempt:
     figures = span.attributes
     return Attempt(
@@ -171,7 +179,7 @@ def _attempt(spans: Spans, span: StoredSpan, accepted: int | None) -> Attempt:
         venue=figures.get("frlm.venue", ""),
         ms=duration_ms(span),
         spend=spend_of(span),
-        reply=text_of(spans, span, "reply"),
+        reply=_readable(spans, span, "reply"),
         error=span.error,
         confidence=figures.get("frlm.confidence"),
         hedge=figures.get("frlm.hedge", False),
