@@ -26,6 +26,7 @@ from frlm_traces.verdicts import Status, read_verdicts
 _OTHER_TEXTS = (
     *("labels", "schema", "claimed", "query", "code", "output", "error", "final"),
     *("key", "value", "rows"),
+    *("command", "stdout", "stderr", "patch"),
 )
 
 
