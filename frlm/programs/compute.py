@@ -42,6 +42,14 @@ COMPARISONS = {
     "over|above|more than|greater than|higher than": operator.gt,
     "under|below|less than|lower than": operator.lt,
 }
+MONTHS = "january february march april may june july august september october november december"
+PERIODS = {
+    "in|on|during": operator.eq,
+    "before": operator.lt,
+    "after": operator.gt,
+    "since": operator.ge,
+}
+VERB = "is|are|was|were|has|have|had"
 MENTIONS = r"(?:mention(?:s|ing)?|contain(?:s|ing)?|include) (?:the (?:word|phrase) |an? |the )?"
 TOPIC = re.compile(rf"(?i)\b(?:({MENTIONS})|(?:(?:talk|ask|complain)s? )?about |concern )(.+?)\W*$")
 NUMBER = re.compile(r"(?i)(-?)(?:[$€£¥] ?)?(-?[\d.,' ]*\d) ?[$€£¥%]?")
@@ -56,7 +64,8 @@ def decline(why: str) -> NoReturn:
 
 def plain(text: str) -> str:
     """Its words in lower case and in the singular, each with a space on both sides."""
-    words = re.findall(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\W_]+|[<>%+]", text.casefold())
+    text = re.sub(r"n['\u2019]t\b", " not", text.casefold())
+    words = re.findall(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\W_]+|[<>%+≠≤≥]|!=", text)
     return f" {' '.join(map(singular, words))} "
 
 
@@ -109,15 +118,22 @@ def listing(items: Sequence[str]) -> str:
     return "\n".join(items[:MAX_LISTED]) + more
 
 
-def mentioning(words: str) -> re.Pattern[str]:
-    if re.search(r"(?i) (and|or|but|not|in|by|per) |,", words) and words[0] not in "\"'“":
+def check_one_thing(words: str, joiners: str) -> None:
+    """Words that follow the thing to look for may be a further condition, unless all are quoted."""
+    more = rf"(?i)(?<!\S)({joiners}|{VERB}|before|after|since) |,"
+    if re.search(more, words) and not re.fullmatch('["\'“][^"”]+', words):
         decline(f"{words!r} is more than one thing to look for")
+
+
+def mentioning(words: str) -> re.Pattern[str]:
+    check_one_thing(words, "and|or|but|not?|in|by|per|from|for|with|on|at|last|this")
     wanted = map(singular, words.strip("\"'“”").casefold().split())
     spelt = (re.sub("y$", "(?:y|ie)", re.escape(word)) + "(?:e?s)?" for word in wanted)
     return re.compile(r"(?i)(?<!\w)" + r"\s+".join(spelt) + r"(?!\w)")
 
 
 def estimate(texts: Iterable[str], subject: str, noun: str) -> NoReturn:
+    check_one_thing(subject, "but|per")
     labels, texts = {"yes": f"it is about {subject}", "no": ""}, list(texts)
     count = llm_count(texts, f"Is this about {subject}?", labels, margin=MARGIN)["yes"]
     if count["high"] - count["low"] >= len(texts) > 0:
@@ -139,9 +155,31 @@ def answer_about_files() -> NoReturn:
     FINAL(f"There are {len(names):,} files.\n{listing(names)}")
 
 
-def take_conditions() -> tuple[list[Row], list[str]]:
+def take_periods(kept: list[Row]) -> tuple[list[Row], list[str]]:
+    """As in "opened in March 2025". Only dates in ISO form can be read one way alone."""
+    said, months = [], MONTHS.split()
+    period = rf"(?:({'|'.join(months)})(?: (\d{{4}}))?|(\d{{4}})(?: (\d\d))?(?: (\d\d))?)"
+    dated = [key for key, column in columns.items() if is_dates(column)]
+    for key in dated:
+        name = f"(?:{key} )?" if len(dated) == 1 else f"{key} "
+        for words, compare in PERIODS.items():
+            if not (found := take(f"{name}({words}) {period}")):
+                continue
+            cells = [(cell, row) for row in kept if (cell := row.get(columns[key], "").strip())]
+            wanted = "-".join(filter(None, found.groups()[3:]))
+            if found[2]:
+                years = {row.get(columns[key], "").strip()[:4] for row in table} - {""}
+                if not found[3] and len(years) > 1:
+                    decline(f"it does not say which year's {found[2].title()}")
+                wanted = f"{found[3] or years.pop()}-{months.index(found[2]) + 1:02}"
+            kept = [row for cell, row in cells if compare(cell[: len(wanted)], wanted)]
+            said.append(f"{columns[key]} is {found[1]} {wanted}")
+    return kept, said
+
+
+def take_conditions(among: Sequence[Row], nouns: set[str]) -> tuple[list[Row], list[str]]:
     """The rows that meet the question's comparisons and have the values that it names."""
-    kept, said = list(table), []
+    kept, said = take_periods(list(among))
     for words, compare in COMPARISONS.items():
         bound = rf"({words}) (-?\d+(?:,\d{{3}})*(?:\.\d+)?)"
         for key, column in columns.items():
@@ -157,17 +195,22 @@ def take_conditions() -> tuple[list[Row], list[str]]:
                     homes[value.strip()].append(column)
     used = set()
     for value in sorted(homes, key=lambda value: (-len(value), value)):
+        spelt = re.escape(value)
         beside = (
-            column
+            (column, found)
             for key, column in columns.items()
-            if column in homes[value] and take(f"{key}(?: is| of)? {re.escape(value)}")
+            if column in homes[value] and (found := take(f"{key}(?: is| of)?( not| !=)? {spelt}"))
         )
-        column = next(beside, "")
+        column, found = next(beside, ("", None))
         if not column:
             # A bare number, or a word that any question has, needs its column's name before it.
-            if value in FILLER or value in columns or (value[-1].isdigit() and " " not in value):
+            if value in FILLER or (value[-1].isdigit() and " " not in value):
                 continue
-            if not take(re.escape(value)):
+            # "Are closed" and "closed tickets" name a value, even beside a column of that name.
+            describes = rf" (?:{VERB}|not) {spelt} $| {spelt} (?:{'|'.join(nouns)}) "
+            if value in columns and not re.search(describes, rest):
+                continue
+            if not (found := take(f"(not (?:from |in )?)?{spelt}")):
                 continue
             named = [each for each in homes[value] if plain(each) in rest]
             column, *others = named or homes[value]
@@ -177,10 +220,31 @@ def take_conditions() -> tuple[list[Row], list[str]]:
         if column in used:
             decline(f"it names two values of {column!r}")
         used.add(column)
-        kept = [row for row in kept if plain(row.get(column, "")).strip() == value]
+        is_wanted = not (found and found[1])
+        kept = [row for row in kept if (plain(row.get(column, "")).strip() == value) == is_wanted]
         spelling = next(r[column] for r in table if plain(r.get(column, "")).strip() == value)
-        said.append(f"{column} is {spelling.strip()}")
+        said.append(f"{column} is {'' if is_wanted else 'not '}{spelling.strip()}")
     return kept, said
+
+
+def answer_share(nouns: set[str]) -> NoReturn:
+    """In "What share of A are B?", the whole is A."""
+    global rest
+    verb = re.search(rf" of .*?(?= (?:{VERB}) )", rest)
+    rest, tail = (rest[: verb.end()] + " ", rest[verb.end() :]) if verb else ("", rest)
+    if re.search(" (that|which|who|where|whose) ", rest):
+        decline("it is unclear what it asks for a share of")
+    whole, of = take_conditions(table, nouns)
+    check_understood(nouns)
+    rest = tail
+    part, said = take_conditions(whole, nouns)
+    check_understood(nouns)
+    if topic or not (said and whole) or (len(said) > 1 and not verb):
+        decline("it is unclear what it asks for a share of")
+    share = shown(round(Decimal(100 * len(part)) / len(whole), 1))
+    among = f" where {' and '.join(of)}" if of else ""
+    figures = f"{len(part):,} of {len(whole):,}{among}, or {share}%"
+    FINAL(f"The rows where {' and '.join(said)} are {figures}.")
 
 
 def answer_about_table() -> NoReturn:
@@ -193,7 +257,9 @@ def answer_about_table() -> NoReturn:
         check_understood({*nouns, "field", "heading", "header", "and", "called"})
         names = ", ".join(columns.values())
         FINAL(f"There are {len(table):,} rows, and {len(columns):,} columns: {names}.")
-    kept, said = take_conditions()
+    if take("(?:share|percent|percentage|proportion|fraction)(?= (?:of|is|are) )"):
+        answer_share(nouns)
+    kept, said = take_conditions(table, nouns)
     if topic and topic[1]:
         pattern = mentioning(topic[2])
         kept = [row for row in kept if pattern.search(text_of(row))]
@@ -201,11 +267,8 @@ def answer_about_table() -> NoReturn:
     where = f" where {' and '.join(said)}" if said else ""
     is_count = bool(re.search(" how (many|big|large|long) | number of |^ count ", rest))
     take("in total|total(?= number of)|(?<=how )(?:big|large|long)")
-    if said and not topic and take("share|percent|percentage|proportion|fraction"):
-        check_understood(nouns)
-        share = shown(round(Decimal(100 * len(kept)) / len(table), 1))
-        FINAL(f"The rows{where} are {len(kept):,} of {len(table):,}, or {share}%.")
     keys = "|".join(map(re.escape, columns))
+    counts_column = re.search(f" (?:how many|number of|count)(?: of| the|(?: ~))* ({keys}) ", rest)
     by = take(f"(?:per|by|(?:for |in |of )?each) ({keys})")
     named = []
     while found := take(keys):
@@ -225,6 +288,10 @@ def answer_about_table() -> NoReturn:
         group = named.pop(0)
     if len(named) > 1 or (how and not named) or (end and not (named or group)):
         decline("it is unclear which column to compute")
+    if end and not (named or end[2] or is_count or nouns & {*rest.split()}):
+        decline(f"the values of {group!r} have no order")
+    if is_count and named and not (counts_column or is_distinct or how or end):
+        decline(f"it does not say which values of {named[0]!r} to count")
     if not (how or end or is_count or group or named):
         decline("it asks for no figure")
 
@@ -249,14 +316,19 @@ def answer_about_table() -> NoReturn:
     what = f"{kind} {named[0]}" if named else "number of rows"
     if not group:
         value = figure(kept)
+        if end and not (how or is_distinct) and re.match(" (which|who|whose) ", rest):
+            holders = (row for number, row in numbers(named[0], kept) if number == value)
+            lines = [", ".join(f"{k}: {v}" for k, v in row.items() if v.strip()) for row in holders]
+            FINAL(f"The {what}{where} is in:\n{listing(lines) or 'none'}")
         FINAL(f"The {what}{where} is {shown(value)}." if value is not None else f"No row{where}.")
     groups, spellings = defaultdict[str, list[Row]](list), dict[str, str]()
-    for row in kept:
+    wanted = set(map(id, kept))
+    for row in table if end and best is min else kept:  # the fewest may be none
         cell = row.get(group, "").strip() or "(empty)"
-        groups[spellings.setdefault(cell.casefold(), cell)].append(row)
+        groups[spellings.setdefault(cell.casefold(), cell)] += [row] * (id(row) in wanted)
     figures = {name: each for name, some in groups.items() if (each := figure(some)) is not None}
     ranked = sorted(figures, key=lambda name: -figures[name])
-    if end and figures:
+    if end and figures and not by:
         extreme = best(figures.values())
         ranked = [name for name in ranked if figures[name] == extreme]
     lines = [f"{name}: {shown(figures[name])}" for name in ranked]
@@ -265,6 +337,12 @@ def answer_about_table() -> NoReturn:
 
 def is_label(column: str) -> bool:
     return not all(NUMBER.fullmatch(c) for row in table if (c := row.get(column, "").strip()))
+
+
+def is_dates(column: str) -> bool:
+    cells = (cell for row in table if (cell := row.get(column, "").strip()))
+    is_iso = re.compile(r"\d{4}-\d\d-\d\d(?!\d)").match
+    return bool(is_iso(next(cells, ""))) and all(map(is_iso, cells))
 
 
 def is_text(column: str) -> bool:

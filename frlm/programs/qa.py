@@ -10,6 +10,7 @@ A question may ask for every match, as a list or a count. A larger model makes a
 passages that have a word of the question. Wherever matching passages go unread, they are a gap.
 """
 
+import calendar
 import math
 import re
 from collections import Counter
@@ -129,6 +130,11 @@ ASKS_FOR_WORK = re.compile(
     r"|\b(?:contradict|inconsisten)\w*|\bover time\b|\b(?:across|in) all\b"
 )
 ASKS_FOR_JUDGEMENT = re.compile(r"(?i)\W*(?:will|should|why|is there an?)\b")
+COMPARES_ROWS = re.compile(
+    r"(?i)\b(?:first|last|(?:old|new|earli|lat|long|short)est|most|top|no|not|never|without)\b"
+    r"|n['\u2019]t\b"
+)
+NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}\b")
 COUNTS_PARTS = re.compile(r"(?i)^\W*count\b|\b(?:mention\w*|about|times|contain)\b")
 # Short words that tell English from German, French, Spanish, Italian, Portuguese and Dutch.
 ENGLISH = (FILLER | ASKING | {"for", "with", "can", "and"}) - {"a", "an", "in", "was", "do"}
@@ -189,9 +195,31 @@ def finish(answer: str | None, quotes: list[Quote], read: list[Fragment]) -> NoR
         leave_unread([p for p in unread if p.id in relevant or shared <= stems(p)])
     if answer is None and scored and wants_count and COUNTS_PARTS.search(query):
         needs_root()
+    # That no row reads like an answer does not show that the table lacks one.
+    if answer is None and scored and is_tables() and (names_column() or compares_rows):
+        needs_root()
     for passage, quote in quotes:
         cite(passage, quote)
     FINAL(answer)
+
+
+def is_tables() -> bool:
+    return 0 < len(table_columns()) == len(files)
+
+
+def names_column() -> bool:
+    names = " ".join(name for columns in table_columns().values() for name in columns)
+    return bool(stems(names.replace("_", " ")) & stems(" ".join(topic)))
+
+
+def names_a_stranger() -> bool:
+    """Whether it has a name that no file has. The embedded models would answer of another."""
+    if query.istitle() or not is_english():
+        return False
+    names = set(NAME.findall(query)) - {*calendar.month_name, *calendar.day_name}
+    starts = {name[:4].lower() for name in names}  # so that "Italian" finds "Italy"
+    starts = {start for start in starts if not any(start in path.lower() for path in files)}
+    return any(not grep(f"(?i){start}", 1) for start in sorted(starts))
 
 
 def ranked(passages: list[Fragment]) -> list[tuple[float, Fragment]]:
@@ -264,7 +292,7 @@ def quote_row() -> None:
     codes = {
         code for code in re.findall(r"\w+(?:[-/]\w+)*", query.casefold()) if re.search(r"\d", code)
     }
-    if not (codes and len(table_columns()) == len(files)):
+    if not (codes and is_tables()):
         return
     matches, asked = [], stems(query)
     for row in rows():
@@ -435,6 +463,7 @@ def every_match() -> list[Fragment]:
 topic = sorted(words(query) - ASKING - LISTING or words(query))
 wants_count = bool(ASKS_FOR_COUNT.search(query))
 wants_list = bool(ASKS_FOR_LIST.search(query)) and not wants_count
+compares_rows = bool(COMPARES_ROWS.search(query))
 wants_every_match = wants_list or wants_count
 scored: list[tuple[float, Fragment]] = []
 found = every_match() if wants_every_match else best_matches()
@@ -461,6 +490,10 @@ except SubQueryError as error:
 if ASKS_FOR_WORK.search(query):
     needs_root()
 quote_row()
+if compares_rows and is_tables() and names_column():
+    needs_root()
+if names_a_stranger():
+    finish(None, [], [])
 if not scored or scored[0][0] < HOPELESS:
     if table_columns() and ASKS_FOR_JUDGEMENT.match(query):
         needs_root()

@@ -7,11 +7,11 @@ from frlm_protocol.errors import UsageError
 from tests.support.model_server import model_server
 
 SALES = (
-    "sale_id;city;status;amount;note\n"
-    "1;Oslo;open;1.200,50;The customer lost a card on the train\n"
-    "2;Oslo;closed;10,00;Two cards came late in the post\n"
-    "3;Porto;open;;The parcel came back to us unopened\n"
-    "4;New York;open;30,25;Wrote on cardboard to say thank you\n"
+    "sale_id;city;status;amount;note;made;closed\n"
+    "1;Oslo;open;1.200,50;The customer lost a card on the train;2024-03-05;\n"
+    "2;Oslo;closed;10,00;Two cards came late in the post;2024-03-05;2024-03-09\n"
+    "3;Porto;open;;The parcel came back to us unopened;2023-03-01;\n"
+    "4;New York;open;30,25;Wrote on cardboard to say thank you;2024-04-01;\n"
 )
 COLUMNS = ["sale_id", "city", "amount"]
 
@@ -45,7 +45,19 @@ async def test_a_table_s_figures_are_computed_or_declined_with_a_next_step(local
         "How many open sales mention a card?": "is open and the text has 'card' is 1.",
         "Average amount per city": "by city:\nOslo: 605.25\nNew York: 30.25",
         "What share of sales are open?": "75%",
-        "How many sales are not open?": None,
+        "How many sales are not open?": "where status is not open is 1.",
+        "How many sales have status != closed?": "is 3.",
+        "What share of Oslo sales are open?": "1 of 2 where city is Oslo, or 50%",
+        "How many sales are closed?": "where status is closed is 1.",
+        "How many sales were made on 2024-03-05?": "The number of rows where made is on",
+        "How many sales were made after March 2024?": "is after 2024-03 is 1.",
+        "Highest amount per city": "Oslo: 1,200.5\nNew York: 30.25",
+        "Which sale has the lowest amount?": "sale_id: 2,",
+        "Which city has the fewest closed sales?": "Porto: 0\nNew York: 0",
+        "How many sales were made in March?": None,
+        "How many sales were made?": None,
+        "What is the highest status?": None,
+        "How many sales mention a card from Oslo?": None,
     }
     with model_server(lambda request: "7") as server:
         async with local.connect() as client:
@@ -70,3 +82,15 @@ async def test_examples_give_the_labels_and_are_shown_to_a_larger_model(local):
         path.write_text("text,team\nit broke,bug\n")
         with pytest.raises(UsageError, match="needs a table with a column 'label'"):
             await local.ask("Which team?", model=server.spec(), **given)
+
+
+async def test_the_embedded_models_do_not_answer_of_another_name_or_deny_a_table(local):
+    notes = "The budget of project Heron is 500 euros."
+    with model_server(lambda request: "-9" if "Porto" in request.prompt else "5") as server:
+        models = [server.spec(), server.spec("tool:relevance")]
+        for name, answer in (("Heron", notes), ("Stork", None)):
+            result = await local.ask(f"What is the budget of {name}?", text=notes, model=models)
+            assert (result.status, result.answer) == ("complete", answer)
+        for question in ("When was the last sale made?", "Who has not paid in Porto?"):
+            result = await local.ask(question, text={"s.csv": SALES}, model=models)
+            assert "needs a root model" in result.error

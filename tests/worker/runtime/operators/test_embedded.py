@@ -154,3 +154,12 @@ fields = {'notice_days': {'type': 'integer'}, 'date': {'format': 'date'}, 'law':
     assert "thirty days" in out["notice_days"]["quote"]
     assert [each["value"] for each in out["date"]["conflict"]] == ["2024-03-04", "2024-04-03"]
     assert gaps[-1].what == "the field is_fair"
+
+
+def test_a_total_is_told_from_what_is_left_after_a_payment(run):
+    out, _ = run("""
+text = 'INVOICE A-17\\nGrand total $90.00\\nDeposit $30.00\\nAmount due $60.00'
+fields = {'properties': {'invoice_number': {}, 'total': {}, 'balance_due': {}}}
+found = llm_extract([text, text.replace('Grand t', 'T')], fields)
+out = [[each[name]['value'] for name in fields['properties']] for each in found]""")
+    assert out == [["A-17", "90.00", "60.00"]] * 2

@@ -5,6 +5,7 @@ A field and a heading are compared as sets of ideas, so that `due_date` finds "F
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
@@ -54,6 +55,7 @@ _OTHER = {
 }
 _FILLER = {"the", "of", "a", "an", "s", "name", "value"}
 _MONEY = {"total", "amount", "payable", "subtotal", "tax", "price", "cost", "fee", "balance"}
+_PAID = {"paid", "deposit", "prepaid", "prepayment", "received", "anzahlung", "acompte"}
 _DATED = {"date", "invoice", "made", "signed", "entered"}
 _SALUTATION = re.compile(r"(?m)^Dear (?!Sir|Madam|Customer)([A-Z][^\n,:]{1,60})[,:]?$")
 _ISSUERS = ({"issuer"}, {"company"}, {"store"}, {"shop"}, {"invoice", "issuer"})
@@ -168,7 +170,22 @@ class Form:
                 scores[span] = bool(mentions.number(written, "")), is_money, score
             elif not is_total and is_money and wanted <= heading and len(heading - field.ideas) < 3:
                 scores[span] = True, True, 0
+        if is_total and (paid := self._payment(scores)):
+            # The total comes before a payment, and what is left to pay comes after it.
+            if "payable" in field.ideas:
+                scores = {span: score for span, score in scores.items() if span > paid}
+            elif "total" in field.ideas:
+                scores = {span: score for span, score in scores.items() if span < paid}
         return max(scores, key=scores.__getitem__, default=None)
+
+    def _payment(self, amounts: Collection[Span]) -> Span | None:
+        """A sum already paid, between a total and a balance."""
+        totals = [span for span in amounts if "total" in self._over(span)]
+        balances = [span for span in amounts if "payable" in self._over(span)]
+        if not (totals and balances):
+            return None
+        first, last = min(totals), max(balances)
+        return next((s for s in self.numbers if first < s < last and self._over(s) & _PAID), None)
 
     def _defined(self, field: Field) -> Span | None:
         """As a contract has it: Acme Ltd, of 1 High Street (the "Supplier")."""
@@ -188,6 +205,8 @@ class Form:
             head, colon, rest = cell[0].partition(":")
             if not colon and field.ideas & {"number", "iban"}:  # as in "Invoice no. 17"
                 head, rest = re.split(r"(?=(?<![^\s#°])[^\s#°]{0,20}\d)|$", head, maxsplit=1)
+                if re.fullmatch(r"\w[\w/-]{2,}\s*", rest) and not any(mentions.dates(rest)):
+                    head += " number" * (ideas(head) in ({"invoice"}, {"order"}))  # "Invoice A17"
             if len(head) > MAX_VALUE_CHARS or not self._is_heading(field, ideas(head)):
                 continue
             places = [Span(cell.end() - len(rest), cell.end())]
