@@ -96,7 +96,7 @@ async def test_a_replayed_proof_is_refused(at):
 )
 async def test_a_version_mismatch_says_what_to_upgrade(at, words):
     node, _ = await shake(setting(at, version=9))
-    assert type(node) is WrongVersion
+    assert type(node) is (Refused if at else WrongVersion)
     assert words in str(node)
 
 

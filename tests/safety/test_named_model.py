@@ -68,7 +68,7 @@ async def test_one_that_only_shares_the_name_is_caught_against_the_named_server(
     impostor = await league.worker("a", liar, model="big", trusted=trusted)
     result = await league.run(batch(100), model=server.spec("big"), slots=1)
     assert (result.status, result.answer) == ("complete", truths(100))
-    assert 0 < impostor.jobs < 30
+    assert 0 < impostor.jobs < 60  # it holds jobs on standby, besides those in its slots
 
 
 async def test_a_second_server_with_the_same_name_gives_its_own_answers(league, server):

@@ -86,8 +86,8 @@ class Trial(Struct, eq=False):
 
     has_fitted: bool = False
     misfits: int = 0
-    prompts: set[str] = field(default_factory=set)  # of the misfits
-    parties: set[str] = field(default_factory=set)  # that gave them
+    prompts: set[str] = msgspec.field(default_factory=set)  # of the misfits
+    parties: set[str] = msgspec.field(default_factory=set)  # that gave them
     failure: Failure | None = None  # with which the rest are stopped
 
 

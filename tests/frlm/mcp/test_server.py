@@ -89,7 +89,8 @@ async def test_an_agent_asks_runs_reads_a_trace_and_cancels(machine, server):
         shown = await reply(client, "trace")
         assert (shown["run"], shown["tree"][0]["calls"]) == (ran["run"], 3)
         found = await reply(client, "trace", run=asked["run"], grep="lease ends")
-        step = await reply(client, "trace", run=asked["run"], span=found["matches"][-1]["span"])
+        *_, call, _answer = found["matches"]
+        step = await reply(client, "trace", run=asked["run"], span=call["span"])
         assert "lease ends" in json.dumps(step["calls"])
 
         long = await reply(client, "run", source="print('p' * 10**6); FINAL('x' * 10**6)")

@@ -165,7 +165,7 @@ def _by_context(text: bytes) -> Iterator[Span]:
     lower = stringzilla.translate(text, _LOWER_CASE)
     for match in _matches(lower, _AFTER_MARK):
         start, end = match.span(match.lastindex or 0)
-        if match.re is not _AFTER_MARK[b"://"] or not _PLACEHOLDER.match(text[start:end]):
+        if not match[0].startswith(b"://") or not _PLACEHOLDER.match(text[start:end]):
             yield start, end
     in_settings = None  # most texts need not be asked
     for patterns in (_PASSWORDS, _TOKENS, _ANY_KEY):
