@@ -1,4 +1,4 @@
-"""`frlm worker` and `frlm validator`, each a process of its own with live pods."""
+"""`frlm worker`, `frlm validator` and `frlm doctor`, each a process of its own with live pods."""
 
 from random import Random
 
@@ -69,3 +69,9 @@ async def test_a_run_and_its_check_go_through_pods(tmp_path, frlm, monkeypatch):
     assert {figures["frlm.sandbox"] for figures in started} == {"firecracker"}
     assert {"pod-worker", "pod-validator"} <= {reader.worker for reader in result.seen_by}
     assert not jails_and_cgroups()
+
+
+def test_the_doctor_boots_a_guest(frlm):
+    report = frlm("", "doctor", "--json").json(WAIT_S)
+    (found,) = [each for each in report["checks"] if each["check"] == "pods"]
+    assert found["ok"], found
