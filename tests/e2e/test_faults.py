@@ -15,6 +15,7 @@ from tests.support.swarm import batch, echoes, start_workers, workers
 ONE = "FINAL(llm_query_batched(['p'])[0] or None)"
 
 
+@pytest.mark.slow
 def test_six_bad_requests_in_a_row_do_not_open_the_breaker(machine):
     bad = echoes(1000)[500:506]
     with model_server(lambda r: error(400) if r.prompt in bad else r.prompt) as server:
@@ -115,6 +116,7 @@ def test_killing_one_worker_and_freezing_another_loses_nothing(machine):
         assert sum(worker["completed"] for worker in workers(machine).values()) == 1000
 
 
+@pytest.mark.slow
 def test_a_hedge_wins_and_the_loser_is_cancelled_at_its_server(machine):
     asked = Counter()
 

@@ -31,6 +31,7 @@ def host(machine, name, kinds):
     return machine.worker("--name", name, "--sandbox", kinds, code=machine.invite("--trusted"))
 
 
+@pytest.mark.slow
 def test_a_program_answers_the_same_when_hosted_and_outlives_its_host(machine):
     hanging, at_last_call = set(), []
 

@@ -32,6 +32,7 @@ def asked_twice(server):
 
 
 @pytest.mark.parametrize("resident", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_detach_cancel_resume_and_attach(machine, resident):
     gate = Gate(6)
     with model_server(gate) as server:
@@ -76,6 +77,7 @@ def test_ctrl_c_prints_the_command_that_goes_on(machine, resident):
 
 
 @pytest.mark.parametrize("own_worker", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_after_kill_9_only_the_calls_in_flight_are_asked_again(machine, own_worker):
     gate = Gate(120)
     with model_server(gate) as server:
@@ -188,6 +190,7 @@ def fill_then_resume(machine, server, make_room, *options):
     assert len(asked_twice(server)) < asked
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_a_run_that_resumes(machine):
     machine.home.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", machine.home]
@@ -205,6 +208,7 @@ def test_a_full_disk_gives_a_clear_error_and_a_run_that_resumes(machine):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+@pytest.mark.slow
 def test_a_conductor_outlives_a_store_that_cannot_grow(machine):
     with model_server(bulky, delay_s=0.01) as server:
         conductor = machine.conductor("--model", server.spec(), "--slots", 4)

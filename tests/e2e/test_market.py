@@ -1,10 +1,13 @@
 """Asking prices and `--finish-within`, on real processes."""
 
+import pytest
+
 from tests.support.model_server import model_server
 
 BATCH = "FINAL(len(llm_query_batched([f'{query} {n}' for n in range(20)])))"
 
 
+@pytest.mark.slow
 def test_a_worker_is_paid_what_it_asks_if_it_is_needed_and_within_the_ceiling(machine):
     program = machine.write("batch.py", BATCH)
     with model_server(delay_s=0.02) as free, model_server() as fair, model_server() as greedy:

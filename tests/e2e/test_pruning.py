@@ -87,6 +87,7 @@ def on_disk(home):
     return sum(path.stat().st_size for path in home.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_pruning_takes_the_oldest_gives_space_back_and_keeps_the_totals(used):
     totals = used.json("receipts", "--by", "run")
     assert [row["payable_nanos"] > 0 for row in totals] == [True] * 3

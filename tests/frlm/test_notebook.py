@@ -67,6 +67,7 @@ def kernel(machine, tmp_path_factory):
         manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_in_a_real_kernel(kernel, machine):
     machine.write("p.py", "cite(chunks()[0]); FINAL(llm_query(query))")
     with model_server(lambda asked: Answer("in May", hang="hang" in asked.prompt)) as server:

@@ -41,6 +41,7 @@ async def test_calls_that_a_quorum_cancels_are_too(local):
     assert result.usage.cost < 1.5 * len(server.requests)
 
 
+@pytest.mark.slow
 def test_three_kills_keep_their_reservations(tmp_path):
     with long_replies() as server, Machine(tmp_path) as machine:
         program = machine.write("p.py", f"{CALLS % 100}; FINAL(0)")
@@ -73,6 +74,7 @@ def test_a_crash_costs_a_quota_what_was_in_flight_which_is_less_than_half(tmp_pa
             assert nanos(3.5) <= Quotas(store).limits(client)[0].spent <= nanos(4)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_prices_when_the_conductor_restarts_without_them(tmp_path):
     with model_server() as server, Machine(tmp_path) as machine:
         conductor = machine.conductor("--model", server.spec(), "--price", "job=0.01")

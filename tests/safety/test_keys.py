@@ -160,6 +160,7 @@ def test_a_runs_bare_key_does_not_follow_it_to_another_server(machine, heard):
     assert b"sk-one" not in heard[two.port]
 
 
+@pytest.mark.slow
 def test_the_owners_key_does_not_go_to_the_server_of_a_clients_run(machine, heard):
     machine.conductor()
     machine.env["FRLM_API_KEY"] = "sk-owner"

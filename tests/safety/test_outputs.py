@@ -74,6 +74,7 @@ def start_held(machine, labeller, out, live):
     return process
 
 
+@pytest.mark.slow
 def test_every_command_keeps_a_file_that_is_not_its_own(machine, labeller):
     assert machine(*labeller.command()).returncode == 0
     labeller.server.requests.clear()
@@ -94,6 +95,7 @@ def test_every_command_keeps_a_file_that_is_not_its_own(machine, labeller):
     assert not list(machine.folder.glob(".*"))
 
 
+@pytest.mark.slow
 def test_an_input_is_never_replaced(machine, labeller):
     source = machine.folder / machine.write("in/t.csv", TICKETS)
     (machine.folder / "soft.csv").symlink_to(source)
@@ -150,6 +152,7 @@ def test_a_job_run_again_with_the_server_down_keeps_the_good_file(machine, label
     assert (machine.folder / "out.csv").read_bytes() == good
 
 
+@pytest.mark.slow
 def test_a_run_that_lacks_results_does_not_blank_a_good_file(machine, labeller):
     out, spare = machine.folder / "out.csv", machine.folder / "out.partial-2.csv"
     mine = machine.folder / machine.write("out.partial.csv", "precious\n")

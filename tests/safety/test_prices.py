@@ -143,6 +143,7 @@ def test_what_an_untrusted_worker_calls_its_model_never_raises_its_pay():
             assert price(name, hosted, *rules, "edge:job=1") == Price(job=nanos(1))
 
 
+@pytest.mark.slow
 def test_an_invited_worker_has_the_list_price_only_if_it_is_trusted(machine, gateway):
     machine.conductor()
     machine.worker("--model", gateway.spec("gpt-4o"))

@@ -50,6 +50,7 @@ def sent(server):
     return "\n".join(request.prompt for request in server.requests)
 
 
+@pytest.mark.slow
 def test_no_credential_file_reaches_a_model_under_any_name(machine):
     planted = plant(machine.folder / "d")
     machine.write("d/app.log", f"{LINE}2024-05-01 12:00:01 WARN retrying with {TOKEN} now\n")

@@ -19,6 +19,7 @@ def statuses(machine):
     return {run["run"]: run["status"] for run in machine.json("trace", "list")}
 
 
+@pytest.mark.slow
 def test_after_a_crash_only_the_run_that_was_stopped_stays_stopped(machine, tmp_path_factory):
     is_open = False
     with (

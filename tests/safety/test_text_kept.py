@@ -111,6 +111,7 @@ def test_a_command_that_is_ended_while_reading_keeps_no_text(machine, how):
     assert not holding(machine.home)
 
 
+@pytest.mark.slow
 def test_a_joined_client_is_told_who_has_its_text_and_can_delete_it(machine, tmp_path_factory):
     with (
         model_server() as server,

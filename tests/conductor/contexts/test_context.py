@@ -31,6 +31,7 @@ def text_of(context, extent):
     derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
 )
 @given(texts=st.lists(TEXTS, max_size=3), max_tokens=st.integers(1, 6))
+@pytest.mark.slow
 def test_fragments_cover_the_text_once_and_know_their_lines(
     context_of, monkeypatch, texts, max_tokens
 ):

@@ -130,6 +130,7 @@ def test_a_question_that_cannot_stand_alone_joins_the_one_before(question, whole
     assert whole_question("What was the revenue of Acme in 2022?", question) == whole
 
 
+@pytest.mark.slow
 def test_a_chat_without_a_root_searches_with_the_earlier_question(machine):
     for year in range(2000, 2024):
         machine.write(f"text/revenue{year}.txt", f"The revenue in {year} was {year % 100} crowns.")

@@ -61,6 +61,7 @@ async def run(league, folder, arguments="", **options):
     return await league.client.run(path, folder, **options)
 
 
+@pytest.mark.slow
 async def test_only_a_model_that_sees_gets_one_and_it_is_cached_and_replayed(tmp_path, folder):
     async with open_league(tmp_path) as league:
         blind = await league.worker("blind", trusted=True)
@@ -91,6 +92,7 @@ async def test_its_answer_is_checked_by_models_that_see(tmp_path, folder, policy
         assert (result.answer, blind.jobs) == (RIGHT, 0)
 
 
+@pytest.mark.slow
 async def test_a_file_that_cannot_be_shown_costs_only_its_own_sub_query(tmp_path, folder):
     (folder / "c.jpg").write_bytes(b"damaged")
     write_pdf(folder / "d.pdf", f"The deploy used {TOKEN} again.", ["red"])

@@ -20,6 +20,7 @@ def subject(stand_in):
     return checks.Subject(Home(), Options(), print)
 
 
+@pytest.mark.slow
 def test_a_healthy_machine_and_its_links(machine, stand_in):
     stand_in("timedatectl", "echo yes")
     machine.conductor()

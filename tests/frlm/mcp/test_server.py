@@ -118,6 +118,7 @@ async def test_an_agent_asks_runs_reads_a_trace_and_cancels(machine, server):
         await server.until(lambda: not server.active)
 
 
+@pytest.mark.slow
 async def test_an_agent_keeps_to_what_the_user_allowed(machine, local, server):
     private = machine.folder / machine.write("private/pay.txt", "salaries")
     machine.write("docs/.env", "salaries")

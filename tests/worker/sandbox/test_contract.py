@@ -75,6 +75,7 @@ async def test_a_program_has_its_libraries_threads_and_time_zones(sandboxes):
     assert output.splitlines() == ["4950 1.0", "['λόγος']", "CEST"]
 
 
+@pytest.mark.slow
 async def test_a_program_has_scipy_and_scikit_learn(sandboxes):
     async with open_session(sandboxes) as session:
         if session.sandbox.kind == "process" and not find_spec("sklearn"):

@@ -128,6 +128,7 @@ async def test_without_landlock_only_the_flag_starts_a_program(monkeypatch, tmp_
         assert await session.output(f"print(open({str(tmp_path / 'file')!r}).read())") == "text"
 
 
+@pytest.mark.slow
 async def test_a_thread_that_burns_cpu_after_its_cell_is_stopped(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 0.005)
     async with open_sandboxes() as sandboxes, open_session(sandboxes) as session:

@@ -79,6 +79,7 @@ def test_html_gives_its_visible_text(read):
     assert found.texts["deep.htm"] == "z\n"
 
 
+@pytest.mark.slow
 def test_a_reader_that_crashes_or_hangs_costs_only_its_own_file(monkeypatch):
     converters = isolation.Converters()
     # Calls into C that stand for a parser: one dies, and one never returns.

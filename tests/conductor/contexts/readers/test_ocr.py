@@ -22,6 +22,7 @@ from tests.support.model_server import model_server
 NOTICE = "Notice is ninety days."
 
 
+@pytest.mark.slow
 def test_scans_are_read_in_their_places_and_remembered(read):
     document = docx.Document()
     document.add_picture(io.BytesIO(saved(printed("Rent is 900."))), Inches(2))
@@ -82,6 +83,7 @@ def test_words_that_neither_the_font_nor_ocr_gives_are_a_gap(glyphs, whys):
     assert (text.data, [gap.why for gap in gaps]) == (seen + b"\n", whys)
 
 
+@pytest.mark.slow
 def test_a_page_that_is_unsure_is_a_gap(read):
     blurred = printed(*[NOTICE] * 4).filter(ImageFilter.GaussianBlur(1)).resize((72, 28))
     found = read({"a.pdf": drawn("Typed", blurred.resize((360, 140)))})
@@ -105,6 +107,7 @@ def test_an_inventory_counts_scans_and_does_not_read_them(tmp_path):
     assert ([(f.pages, f.scans) for f in inventory.files], inventory.gaps) == ([(3, 2)], [])
 
 
+@pytest.mark.slow
 def test_a_lookup_reads_loose_pictures_only_if_the_other_files_do_not_say(machine):
     machine.write("d/lease.txt", "The rent is 900 a month.")
     (machine.folder / "d/letter.png").write_bytes(saved(printed(NOTICE)))

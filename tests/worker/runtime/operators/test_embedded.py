@@ -79,6 +79,7 @@ def run(shared):
     return run
 
 
+@pytest.mark.slow
 def test_rows_that_resemble_a_name_get_it_without_the_chat_model(run, shared):
     code = "found = llm_label([*pets, ' '], 'Which?', ['cat', 'dog'])\n"
     out, _ = run(code + "out = [[l or l.kind for l in found], found[0].confidence, found.figures]")

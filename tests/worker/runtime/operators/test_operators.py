@@ -137,6 +137,7 @@ FINAL([best, [item for item, _ in best.failed]])""")
     assert len(conductor.calls) < 80
 
 
+@pytest.mark.slow
 def test_a_join_names_the_pairs_that_it_did_not_ask_about(connect):
     def model(request):
         left, right = re.findall(r"\d+", request.fragment)

@@ -76,6 +76,7 @@ def test_recall_shows_the_model_the_rows_that_fit_and_few_others():
     assert (teacher.labels == UNASKED).mean() > 0.6
 
 
+@pytest.mark.slow
 def test_intervals_keep_to_the_margin_and_a_student_makes_the_sample_smaller():
     calls = []
     for cued in ((0, 1), ()):
@@ -102,6 +103,7 @@ def test_a_join_with_recall_finds_pairs_that_search_cannot():
     assert len(pairing.join(left, right, ask, 0.9, random).pairs) >= 270
 
 
+@pytest.mark.slow
 def test_a_label_that_the_proofs_sample_lacks_is_looked_for():
     texts, labels = table([0.7, 0.297, 0.003], size=20_000)
     for seed in range(4):
