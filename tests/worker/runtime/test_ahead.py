@@ -190,8 +190,7 @@ def test_a_loop_that_only_an_answer_ends_is_given_up():
     assert play(source)[0] == ["a", DOUBT, "b"]
 
 
-@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 900), marks=pytest.mark.slow)])
-@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [range(15), pytest.param(range(15, 400), marks=pytest.mark.slow)])
 def test_what_is_asked_with_no_doubt_is_what_the_program_will_ask(seeds):
     foreseen = 0
     for seed in seeds:

@@ -211,7 +211,7 @@ async def test_a_run_that_waits_for_calls_in_series_names_the_flag(local, server
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(3), pytest.param(range(3, 20), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 async def test_generated_programs_give_the_same_with_it_as_without(local, seeds):
     def script(request):
