@@ -6,9 +6,9 @@
     python benchmarks/documents.py growth
 
 FOLDER has the test files of pandoc (test/docx), py-pdf/sample-files and markitdown, in folders of
-those names. Whether a reading is right takes a look at the page, so FOLDER/verdicts.json holds a
-verdict for each file, with the hash of the reading that was judged. A reading that has changed
-since counts as not judged; `--show` prints those. PYTHON has markitdown[pdf,docx] installed.
+those names. Whether a reading is right takes a look at the page, so documents-verdicts.json holds a
+model-labelled verdict for each file, with the hash of the reading that was judged. A reading that
+has changed since counts as not judged; `--show` prints those. PYTHON has markitdown[pdf,docx].
 """
 
 import argparse
@@ -69,7 +69,7 @@ def reading(path: Path) -> tuple[str, list[str]]:
 
 
 def misreads(folder: Path, show: bool) -> None:
-    verdicts = json.loads((folder / "verdicts.json").read_text())
+    verdicts = json.loads(Path(__file__).with_name("documents-verdicts.json").read_text())
     counts = Counter[str]()
     for path in sorted(path for source in SOURCES for path in (folder / source).iterdir()):
         text, gaps = reading(path.resolve())
