@@ -1,5 +1,6 @@
 """Writes a file so that a reader, or a crash, finds the old content or the new, never a part."""
 
+import fcntl
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -73,3 +74,14 @@ def read_or_create(path: Path, create: Callable[[], bytes]) -> bytes:
         raise StorageError(
             f"cannot keep a key in {path}: {error.strerror}; fix that, or set FRLM_HOME"
         ) from error
+
+
+@contextmanager
+def locked_folder(folder: Path, mode: int) -> Iterator[None]:
+    """Holds `flock` on the folder itself. `mode` is that function's."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)

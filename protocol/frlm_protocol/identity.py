@@ -1,26 +1,15 @@
 """A node's key: BIP-340 Schnorr on secp256k1, so the same key also serves on Nostr."""
 
-import atexit
 import hashlib
 import re
 import secrets
-import warnings
 from pathlib import Path
 from typing import Self
 
+from btclib_secp256k1 import ssa, xonly
+
 from frlm_protocol.atomic import read_or_create
 from frlm_protocol.errors import StorageError
-
-# Its wrapper warns as it is imported and as Python ends, and crashes if that warning is an error.
-with warnings.catch_warnings(action="ignore"):
-    from btclib_secp256k1 import ssa, xonly
-
-
-@atexit.register
-def _ignore_wrappers_warning() -> None:
-    warnings.filterwarnings("ignore", "builtin type swig")
-    warnings.warn("builtin type swig", stacklevel=1)  # an ending Python keeps the last filters used
-
 
 FILE_HEADER = "frlm-node-key-1"
 # One spelling for each key, so that a revoked key cannot return in capitals.

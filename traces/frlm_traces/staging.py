@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from frlm_protocol.atomic import locked_folder
 from frlm_protocol.errors import StorageError, UsageError
 from frlm_traces.blobs import INSERT_BLOBS, Blobs, hash_of
 from frlm_traces.store import Store, insert
@@ -112,7 +113,7 @@ def remove_unused(home: Path) -> None:
     """Removes each staging folder that no process has open, such as one that a crash left."""
     with suppress(OSError), _taking_turns(home / FOLDER):
         for folder in list((home / FOLDER).iterdir()):
-            with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            with suppress(OSError), locked_folder(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 _remove(folder)
 
 
@@ -124,15 +125,5 @@ def _remove(folder: Path) -> None:
 @contextmanager
 def _taking_turns(parent: Path) -> Iterator[None]:
     parent.mkdir(mode=0o700, exist_ok=True)
-    with _locked(parent, fcntl.LOCK_EX):
+    with locked_folder(parent, fcntl.LOCK_EX):
         yield
-
-
-@contextmanager
-def _locked(folder: Path, mode: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, mode)
-        yield
-    finally:
-        os.close(descriptor)

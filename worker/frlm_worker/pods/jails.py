@@ -1,18 +1,18 @@
 """The folder that holds one worker's jails and snapshots, and that never outlasts the worker."""
 
 import fcntl
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import trio
 
+from frlm_protocol.atomic import locked_folder
 from frlm_worker.pods import janitor
 
 _PREFIX = "run-"
@@ -30,10 +30,10 @@ class JailDirectory:
 @asynccontextmanager
 async def open_jail_directory(folder: Path) -> AsyncIterator[JailDirectory]:
     with ExitStack() as stack:
-        with _locked(folder, fcntl.LOCK_EX):
+        with locked_folder(folder, fcntl.LOCK_EX):
             _sweep(folder)
             path = Path(tempfile.mkdtemp(dir=folder, prefix=_PREFIX))
-            stack.enter_context(_locked(path, fcntl.LOCK_EX))
+            stack.enter_context(locked_folder(path, fcntl.LOCK_EX))
         stack.callback(shutil.rmtree, path, ignore_errors=True)
         process = await trio.lowlevel.open_process(
             [sys.executable, "-I", "-S", janitor.__file__, path],
@@ -58,16 +58,6 @@ def _sweep(folder: Path) -> None:
     for path in folder.glob(f"{_PREFIX}*"):
         with (
             suppress(BlockingIOError, FileNotFoundError),
-            _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB),
+            locked_folder(path, fcntl.LOCK_EX | fcntl.LOCK_NB),
         ):
             janitor.clear(path)
-
-
-@contextmanager
-def _locked(folder: Path, mode: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, mode)
-        yield
-    finally:
-        os.close(descriptor)
