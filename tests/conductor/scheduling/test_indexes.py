@@ -1,5 +1,6 @@
 """The fleet's indexes agree with a look at every lane, and spare a job that look."""
 
+import gc
 import sys
 from collections import Counter
 
@@ -67,12 +68,14 @@ def calls_made(size, job_for):
         join(number)
     ask()
     events = []
+    gc.disable()  # a collection calls others' code: finalizers, and a callback of Hypothesis
     sys.setprofile(lambda frame, event, _: events.append(event))
     try:
         join(size // 2)
         commands = ask()
     finally:
         sys.setprofile(None)
+        gc.enable()
     assert len(commands) == 1
     return len(events)
 
