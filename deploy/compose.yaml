@@ -2,7 +2,7 @@
 name: frlm
 
 x-node: &node
-  image: frlm:0.1.0
+  image: frlm:0.2.0
   build:
     context: ..
     dockerfile: deploy/Containerfile

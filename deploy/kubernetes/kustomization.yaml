@@ -10,7 +10,7 @@ resources:
 images:
   - name: frlm
     newName: registry.example/frlm
-    newTag: 0.1.0
+    newTag: 0.2.0
 configMapGenerator:
   - name: frlm
     literals:

@@ -3,9 +3,12 @@
 The git URL installs the last commit, and the wheel the working tree.
 """
 
+import json
 import os
 import shutil
 import subprocess
+import tomllib
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -75,6 +78,29 @@ def test_an_install_that_failed_does_not_break_the_next(checkout, tmp_path):
     subprocess.run([tmp_path / ".venv/bin/python", "-I", "-c", "import frlm"], check=True)
 
 
+def assert_serves_the_console(machine, model):
+    """Each file of the page comes whole, and the link signs in to a list with the one run."""
+    anywhere = "--http", "127.0.0.1:0", "--listen", "127.0.0.1:0"
+    console = machine.start("console", "--no-browser", *anywhere, "--model", model)
+    url, _, code = console.wait_for("signs you in").out.strip().partition("#code=")
+    cookies = urllib.request.HTTPCookieProcessor()
+    browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), cookies)
+
+    def fetch(path, method="GET", headers=()):
+        request = urllib.request.Request(url + path, headers=dict(headers), method=method)
+        with browser.open(request) as response:
+            return response.read()
+
+    files = {"": ROOT / "frlm/console/index.html"}
+    files |= {f"console/{each.name}": each for each in ROOT.glob("frlm/console/*.*")}
+    files |= {f"console/viewer/{each.name}": each for each in ROOT.glob("traces/*/viewer/static/*")}
+    assert {"console/main.js", "console/viewer/dom.js"} <= files.keys()
+    for path, source in files.items():
+        assert fetch(path) == source.read_bytes(), path
+    key = json.loads(fetch("v1/session", "POST", {"Authorization": f"Bearer {code}"}))["key"]
+    assert b"When does it end?" in fetch("v1/runs", headers={"Frlm-Session-Key": key})
+
+
 @pytest.mark.parametrize("version", ["3.14", "3.11"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.parametrize("installer", ["uv", "pip"])
@@ -101,11 +127,14 @@ def test_it_installs_and_answers(machine, installer, source, version):
         run(python, "-m", "venv", folder)
         run(folder / "bin/pip", "install", "--no-compile", package)
 
-    frlm = folder / "bin/frlm"
+    frlm = machine.frlm = folder / "bin/frlm"
+    released = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert run(frlm, "--version").split()[-1] == released
     machine.write("notes/a.txt", "The lease ends in May.")
     with model_server(lambda _: "It ends in May.") as server:
         arguments = ("--program", "summarize", "--model", server.spec())
         assert "It ends in May." in run(frlm, "ask", "When does it end?", "notes", *arguments)
+        assert_serves_the_console(machine, server.spec())
     run(frlm, "trace", "export", "--out", "run.html")  # which takes the viewer's data files
     assert "<script" in (folder / "run.html").read_text()
 

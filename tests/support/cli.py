@@ -54,8 +54,8 @@ class Process(subprocess.Popen):
 class Machine:
     """One FRLM_HOME and a working folder. Leaving the block ends every process that it started."""
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, frlm=FRLM):
+        self.folder, self.frlm = Path(folder), frlm
         self.folder.mkdir(parents=True, exist_ok=True)
         self.home = self.folder / "home"
         self.env = {
@@ -87,7 +87,7 @@ class Machine:
 
     def __call__(self, *arguments, timeout_s=WAIT_S, **options):
         return subprocess.run(
-            [FRLM, *map(str, arguments)],
+            [self.frlm, *map(str, arguments)],
             cwd=self.folder,
             env=self.env,
             capture_output=True,
@@ -103,7 +103,7 @@ class Machine:
         return json.loads(done.stdout)
 
     def start(self, *arguments, prefix=()):
-        return self._spawn([*prefix, FRLM, *arguments], self.folder)
+        return self._spawn([*prefix, self.frlm, *arguments], self.folder)
 
     def start_module(self, module, *arguments):
         """One of the tests' or the benchmarks' own."""
