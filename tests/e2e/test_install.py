@@ -7,12 +7,12 @@ import json
 import os
 import shutil
 import subprocess
-import tomllib
 import urllib.request
 from pathlib import Path
 
 import pytest
 
+from tests.promises.releases import VERSION
 from tests.support.model_server import model_server
 
 ROOT = Path(__file__).parents[2]
@@ -128,8 +128,7 @@ def test_it_installs_and_answers(machine, installer, source, version):
         run(folder / "bin/pip", "install", "--no-compile", package)
 
     frlm = machine.frlm = folder / "bin/frlm"
-    released = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert run(frlm, "--version").split()[-1] == released
+    assert run(frlm, "--version").split()[-1] == VERSION
     machine.write("notes/a.txt", "The lease ends in May.")
     with model_server(lambda _: "It ends in May.") as server:
         arguments = ("--program", "summarize", "--model", server.spec())

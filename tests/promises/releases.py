@@ -1,22 +1,24 @@
-"""A home and a run file from each release, which every later one must open.
+"""A home, a run file and a swarm's homes from each release, which every later one must open.
 
 `python -m tests.promises.releases` makes this version's, with real processes and scripted models.
-Those of a release are never made again. Their keys and token guard nothing.
+Once it is released, they are never made again. Their keys, invites and token guard nothing.
 """
 
 import json
 import shutil
 import tarfile
 import tempfile
-from importlib.metadata import version
+import tomllib
 from pathlib import Path
 
-from tests.support.cli import Machine
+from tests.promises.swarms import MACHINES, cut_off
+from tests.support.cli import FRLM, Machine
 from tests.support.model_server import model_server
 from tests.support.roots import cell, question_of
 
 _FOLDER = Path(__file__).with_name("releases")
 RELEASES = sorted(_FOLDER.glob("*"), key=lambda path: tuple(map(int, path.name.split("."))))
+VERSION = tomllib.loads((_FOLDER.parents[2] / "pyproject.toml").read_text())["project"]["version"]
 
 NODES = ("studio", "laptop", "checker")
 QUESTION = "Which outages were caused by DNS?"
@@ -46,9 +48,18 @@ def script(request):
 
 def unpack(release, folder):
     """Leaves its home in `folder`/home, and gives what the release reported of it."""
-    with tarfile.open(release / "home.tar.gz") as archive:
+    return _extract(release / "home.tar.gz", folder, release / "reported.json")
+
+
+def unpack_swarm(release, folder):
+    """Leaves a folder for each of `MACHINES`, and gives what `cut_off` did."""
+    return _extract(release / "swarm.tar.gz", folder, release / "swarm.json")
+
+
+def _extract(packed, folder, reported):
+    with tarfile.open(packed) as archive:
         archive.extractall(folder, filter="data")
-    return json.loads((release / "reported.json").read_text())
+    return json.loads(reported.read_text())
 
 
 def use(machine, server):
@@ -79,9 +90,7 @@ def anonymous(entry):
     return None if entry.name.endswith(".lock") else entry
 
 
-if __name__ == "__main__":
-    release = _FOLDER / version("frlm")
-    release.mkdir(parents=True)
+def store_home(release):
     with tempfile.TemporaryDirectory() as scratch:
         with model_server(script) as server, Machine(scratch) as machine:
             reported = use(machine, server)
@@ -89,3 +98,18 @@ if __name__ == "__main__":
             archive.add(machine.home, "home", filter=anonymous)
         shutil.copy(machine.folder / "run.frlm", release)
     (release / "reported.json").write_text(json.dumps(reported, indent=1) + "\n")
+
+
+def store_swarm(release, frlm=FRLM):
+    with tempfile.TemporaryDirectory() as scratch:
+        reported = cut_off(Path(scratch), frlm)
+        with tarfile.open(release / "swarm.tar.gz", "w:gz") as archive:
+            for name in MACHINES:
+                archive.add(Path(scratch, name, "home"), f"{name}/home", filter=anonymous)
+    (release / "swarm.json").write_text(json.dumps(reported, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    (release := _FOLDER / VERSION).mkdir()
+    store_home(release)
+    store_swarm(release)

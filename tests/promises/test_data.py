@@ -4,6 +4,7 @@ import urllib.request
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 import frlm
 from frlm import settings
@@ -15,7 +16,8 @@ from frlm_protocol.invites import InviteCode
 from frlm_protocol.links.tls import Certificate
 from frlm_traces.catalog import Catalog
 from frlm_traces.store import Store
-from tests.promises.releases import FILES, RELEASES, script, unpack
+from tests.promises.releases import FILES, RELEASES, script, unpack, unpack_swarm
+from tests.promises.swarms import MACHINES, machines
 from tests.support.model_server import model_server
 from tests.support.tracing import Tracer
 
@@ -56,15 +58,16 @@ def test_its_run_file_is_imported_and_replays(release, machine, tmp_path_factory
 
 
 async def test_its_stopped_run_resumes(release, local):
-    *_, stopped = unpack(release, local.folder)["runs"]
+    *_, (stopped, then) = unpack(release, local.folder)["runs"].items()
     with model_server(script) as server:
         async with frlm.connect(home=local.home) as client:
             resumed = await client.resume(stopped, max_calls=10, model=server.spec())
             assert sorted(request.prompt for request in server.requests) == list("ghij")
             again = await client.run(local.program(FILES["ten.py"]), model=server.spec())
     assert resumed.answer == again.answer == list("ABCDEFGHIJ")
-    # Its cache entries do not say which server gave them, so only the resume's are reused.
-    assert sorted(request.prompt for request in server.requests[4:]) == list("abcdef")
+    # Its cache entries are another server's, unless this one happens to have the same port.
+    if release.name == "0.1.0" or server.url not in [each["server"] for each in then["seen_by"]]:
+        assert sorted(request.prompt for request in server.requests[4:]) == list("abcdef")
 
 
 def test_its_keys_settings_and_token_hold(release, machine):
@@ -111,3 +114,42 @@ def test_its_token_and_clients_become_users_with_their_runs(release, machine):
     with Store(machine.home) as store:
         holder = admit_token(store, "key", Hello("client", "front", then["token"].encode()))
         assert [each.run for each in Catalog(store).newest_first(holder.client)] == [run]
+
+
+def test_its_runs_are_listed_and_shown_however_they_ended(release, tmp_path):
+    runs = unpack_swarm(release, tmp_path)["runs"]
+    tracer = Tracer(tmp_path / "conductor/home")
+    listed = {each["run"]: each["status"] for each in tracer.json("list")}
+    ends = {"finished": "complete", "cancelled": "failed", "unfinished": "interrupted"}
+    assert listed == {runs[name]: status for name, status in ends.items()}
+    for name, step in ("finished", "b → B"), ("cancelled", "d → D"), ("unfinished", "f → F"):
+        assert step in tracer("show", runs[name])
+
+
+@pytest.mark.slow
+def test_its_swarm_goes_on_where_it_was_cut_off(release, tmp_path):
+    then = unpack_swarm(release, tmp_path)
+    with model_server(script) as server, machines(tmp_path, (*MACHINES, "new")) as made:
+        conductor, worker, client, new = made
+        assert_same(conductor.json("receipts", "--by", "run"), then["receipts"])
+        conductor.conductor("--listen", "127.0.0.1:0")  # its old port may be taken here
+        here = {"addresses": Home(conductor.home).listening().addresses}
+        Home(client.home).join(replace(Home(client.home).joined(), **here))
+        codes = {
+            name: replace(InviteCode.decode(code), **here).encode()
+            for name, code in then["invites"].items()
+        }
+        model, runs = ("--model", server.spec()), then["runs"]
+
+        # The used invite admits no second key, so this is the key that it had.
+        worker.worker("--name", "laptop", *model, code=codes["used"])
+        assert "used up" in new("worker", codes["used"], *model).stderr
+        assert "revoked" in worker("worker", codes["revoked"], "--name", "gone", *model).stderr
+
+        assert client.json("attach", runs["unfinished"])["answer"] == list("EFZ")
+        assert client.json("resume", runs["cancelled"])["answer"] == list("CDX")
+        assert client.json("trace", "replay", runs["finished"])["answer"] == list("AB")
+        assert [request.prompt for request in server.requests] == ["z", "x"]
+        new.worker(*model, code=codes["unused"])
+    for run in runs.values():
+        assert Tracer(conductor.home).json("verify", run)["intact"]

@@ -17,7 +17,7 @@ from tests.promises.releases import RELEASES
 from tests.promises.wire import fingerprint, shape
 
 # From `python -m tests.promises.wire`. Each release's wire version, and all of its messages:
-RELEASED = {"0.1.0": (1, "d15650dcceb1")}
+RELEASED = {"0.1.0": (1, "d15650dcceb1"), "0.2.0": (2, "4297b314e4df")}
 # A worker signs the request as it understands it, so that is pinned between releases too.
 REQUESTS = {1: "71adfa0dfdc5", 2: "95cfa945567c"}
 RAISE = "raise WIRE_VERSION, so that an older node is told to upgrade; see docs/architecture.md"
