@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ import msgspec
 from frlm.home import Home
 from frlm.mask_terms import read_terms
 from frlm_protocol.errors import StorageError, UsageError
-from frlm_protocol.options import Options
+from frlm_protocol.options import DURATION_UNITS, Options, parse_amount
 
 log = logging.getLogger("frlm.conductor")
 
@@ -21,7 +20,8 @@ VERSION = 1
 _CONDUCTORS: dict[str, Any] = {"listen": str, "http": str, "relay": str | tuple[str, ...]}
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Options)}
 _UNITS = {
-    "trace_max_age": {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400},
+    # 6m could be meant as months, and as minutes it would delete nearly every run.
+    "trace_max_age": {unit: size for unit, size in DURATION_UNITS.items() if unit != "m"},
     "trace_max_size": {
         f"{prefix}{kind}B": base**power
         for kind, base in (("", 1000), ("i", 1024))
@@ -96,10 +96,8 @@ def _settings(home: Home) -> dict[str, tuple[Any, str]]:
 
 
 def _amount(name: str, value: object, origin: str) -> int:
-    """A unit is needed, since a guess at it could delete every run."""
-    units = {unit.lower(): size for unit, size in _UNITS[name].items()}
-    match = re.fullmatch(r" *([0-9]{1,12}(?:\.[0-9]+)?) *([a-z]+) *", str(value).lower())
-    if not match or (amount := int(float(match[1]) * units.get(match[2], 0))) < 1:
+    """A bare number is refused, since taking it in the wrong unit could delete every run."""
+    if (amount := int(parse_amount(str(value), _UNITS[name]) or 0)) < 1:
         raise UsageError(
             f"{origin} cannot be {value!r}: give a number above 0 and one of the units "
             f"{', '.join(_UNITS[name])}"

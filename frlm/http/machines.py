@@ -11,7 +11,7 @@ from starlette.responses import Response
 from frlm.http.callers import Caller
 from frlm.http.replies import Problem, invalid, reply
 from frlm.inviting import check_relayed, invite_code
-from frlm_conductor.clients.status import describe_node, visible_nodes
+from frlm_conductor.clients.status import describe_nodes, visible_nodes
 from frlm_conductor.nodes.admission import create_invite
 from frlm_conductor.people import credentials
 from frlm_protocol.calls import Venue
@@ -66,13 +66,15 @@ async def listing(request: Request, caller: Caller) -> Response:
     totals, services = await caller.front.receipt_totals(), caller.front.registry.services
     earnings, names = await caller.in_thread(lambda: (totals.earnings(), user_names(caller.store)))
     queued, machines = services.dispatcher.scheduler.queued(), []
-    for node in visible_nodes(caller.front.registry, caller.user):
+    nodes = visible_nodes(caller.front.registry, caller.user)
+    described = describe_nodes(nodes, queued, services)
+    for node in nodes:
         times = [lane.latency_s for lane in node.lanes if lane.latency_s is not None]
         is_theirs = caller.is_owner or node.user == caller.user
         earned = earnings[node.operator, node.name] / NANOS_PER_USD
         machines.append(
             Machine(
-                **asdict(describe_node(node, queued, services)),
+                **asdict(described[node.id]),
                 role="validator" if node.validator else "worker",
                 trusted=node.trusted,
                 is_drained=node.drained,

@@ -5,6 +5,7 @@ The Python keywords are for type checkers, so `scripts/keywords` writes them out
 """
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
@@ -18,12 +19,22 @@ Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Dollars = Annotated[float, Meta(ge=0, le=10**9)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Texts = tuple[str, ...]
-_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+DURATION_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 # In the order of `--help`. A command takes whole groups, or single options by name.
 Group = Literal[
     "models", "routing", "market", "checks", "limits", "reading", "arguments", "output", "other"
 ]
+
+
+def parse_amount(text: str, units: Mapping[str, int]) -> float | None:
+    """The sum of numbers with units, as in `1h 30m` or `2GB`. None if the text is not one."""
+    sizes = {unit.lower(): size for unit, size in units.items()}
+    text = text.lower().replace(" ", "")
+    parts = re.findall(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)([a-z]+|$)", text)
+    if "".join(map("".join, parts)) != text or any(unit not in sizes for _, unit in parts):
+        return None
+    return sum(float(number) * sizes[unit] for number, unit in parts)
 
 
 class Flag(Struct, frozen=True):
@@ -130,10 +141,7 @@ class Options(Struct, frozen=True):
     def finish_within_s(self) -> float | None:
         if self.finish_within is None:
             return None
-        text = self.finish_within.lower().replace(" ", "")
-        parts = re.findall(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms]|$)", text)
-        seconds = sum(float(number) * _UNIT_S[unit or "s"] for number, unit in parts)
-        if not seconds or "".join(map("".join, parts)) != text:
+        if not (seconds := parse_amount(self.finish_within, DURATION_UNITS | {"": 1})):
             raise UsageError(
                 f"--finish-within cannot be {self.finish_within!r}: it is a time above 0, "
                 "such as 90s, 20m, 1h30m or 2d"

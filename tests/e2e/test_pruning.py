@@ -113,7 +113,9 @@ def test_a_live_run_is_never_pruned(used):
     assert "still over the size" in done.stderr
 
 
-@pytest.mark.parametrize("flags", [[], ["--max-age", "30"], ["--max-size", "0GB"]])
+@pytest.mark.parametrize(
+    "flags", [[], ["--max-age", "30"], ["--max-age", "6m"], ["--max-size", "0GB"]]
+)
 def test_a_bound_that_is_missing_or_unclear_deletes_nothing(used, flags):
     assert (used("trace", "prune", *flags).returncode, left(used)) == (2, used.runs)
 
@@ -125,7 +127,7 @@ def test_settings_prune_after_a_run_but_not_that_run_nor_on_a_look(used, server)
 
 
 def test_a_resident_conductor_prunes_by_its_settings(used):
-    used.env["FRLM_TRACE_MAX_AGE"] = "2w"
+    used.env["FRLM_TRACE_MAX_AGE"] = "1w 7d"
     used.conductor().wait_for("pruned 2")
     assert left(used) == used.runs[2:]
 

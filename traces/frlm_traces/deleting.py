@@ -14,7 +14,7 @@ from frlm_traces.holdings import Holdings, holdings_of
 from frlm_traces.pins import Pin
 from frlm_traces.receipts import keep_sums
 from frlm_traces.run_lock import RunLock
-from frlm_traces.spans import DAMAGE, span_key
+from frlm_traces.spans import DAMAGE, key_range
 from frlm_traces.staging import remove_unused
 from frlm_traces.store import Store
 
@@ -64,7 +64,7 @@ def delete_runs(
             keep_sums(store, db, keep_sums_of or "", billed)
             db.execute("PRAGMA secure_delete = ON")
             for entry in entries:
-                keys = span_key(entry.number, 0), span_key(entry.number + 1, 0) - 1
+                keys = key_range(entry.number)
                 for table, column in (("spans", "key"), ("digests", "key"), ("cache", "span")):
                     db.execute(f"DELETE FROM {table} WHERE {column} BETWEEN ? AND ?", keys)
                 for table, column in (("seals", "run"), ("origins", "run"), ("runs", "number")):
@@ -99,11 +99,11 @@ def any_is_live(store: Store) -> bool:
 
 def _held_by_all_but(store: Store, entries: Sequence[Entry]) -> Holdings:
     """The runs that go are not read, so a damaged one is erased as fully as any other."""
-    kept, catalog, going = Holdings(), Catalog(store), {entry.run for entry in entries}
-    for (run,) in store.query("SELECT id FROM runs ORDER BY number DESC"):
+    kept, going = Holdings(), {entry.run for entry in entries}
+    for run, number in store.query("SELECT id, number FROM runs ORDER BY number DESC"):
         if run not in going:
             try:
-                held = holdings_of(store, catalog.find(run))
+                held = holdings_of(store, run, number)
             except DAMAGE:
                 raise UsageError(
                     f"run {run} is damaged, so the texts that it needs are unknown; delete it too"

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from frlm_protocol.codec import Decoder
 from frlm_protocol.contexts import Document, Manifest
 from frlm_traces.blobs import Blobs
-from frlm_traces.catalog import Catalog, Entry
+from frlm_traces.catalog import Catalog
 from frlm_traces.spans import pages_of
 from frlm_traces.store import Store
 
@@ -19,10 +19,10 @@ class Holdings(Struct):
     documents: set[Document] = field(default_factory=set)
 
 
-def holdings_of(store: Store, entry: Entry) -> Holdings:
-    held = Holdings(documents=set(Catalog(store).spec(entry.run).manifest.stored()))
+def holdings_of(store: Store, run: str, number: int) -> Holdings:
+    held = Holdings(documents=set(Catalog(store).spec(run).manifest.stored()))
     manifests: set[bytes | str] = set()
-    for rows in pages_of(store, "SELECT key, payloads FROM spans", entry.number, _PAGE_ROWS):
+    for rows in pages_of(store, "SELECT key, payloads FROM spans", number, _PAGE_ROWS):
         for _, packed in rows:
             payloads = msgpack.unpackb(packed)
             held.blobs.update(value for value in payloads.values() if isinstance(value, str))

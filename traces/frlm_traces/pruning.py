@@ -7,7 +7,7 @@ from frlm_traces.blobs import Blobs
 from frlm_traces.catalog import Catalog, Entry
 from frlm_traces.holdings import holdings_of
 from frlm_traces.run_lock import RunLock
-from frlm_traces.spans import DAMAGE, span_key
+from frlm_traces.spans import DAMAGE, key_range
 from frlm_traces.store import Store
 
 # For pruning that nobody asked for just now. A run's caller may still be reading it; and since a
@@ -53,7 +53,9 @@ def runs_to_prune(
 def _last_active(store: Store, entry: Entry) -> float:
     if entry.ended:
         return entry.ended
-    last = store.query(f"SELECT start_ns / 1e9 {_SPANS} ORDER BY key DESC LIMIT 1", *_keys(entry))
+    last = store.query(
+        f"SELECT start_ns / 1e9 {_SPANS} ORDER BY key DESC LIMIT 1", *key_range(entry.number)
+    )
     return last[0][0] if last else entry.started
 
 
@@ -68,15 +70,11 @@ def _sizes(store: Store, entries: list[Entry]) -> list[int]:
     for entry in entries:
         blobs: set[str] = set()
         with suppress(*DAMAGE):
-            blobs = holdings_of(store, entry).blobs
-        ((spans,),) = store.query(f"SELECT total({lengths}) {_SPANS}", *_keys(entry))
+            blobs = holdings_of(store, entry.run, entry.number).blobs
+        ((spans,),) = store.query(f"SELECT total({lengths}) {_SPANS}", *key_range(entry.number))
         ((spec,),) = store.query("SELECT length(spec) FROM runs WHERE id = ?", entry.run)
         row_bytes.append(spans + spec + sum(in_rows.pop(digest, 0) for digest in blobs))
         file_bytes.append(sum(in_files.pop(digest, 0) for digest in blobs))
     # Indexes, cache entries and the slack in pages are shared out in proportion.
     scale = store.used_bytes() / sum(row_bytes)
     return [int(rows * scale) + files for rows, files in zip(row_bytes, file_bytes, strict=True)]
-
-
-def _keys(entry: Entry) -> tuple[int, int]:
-    return span_key(entry.number, 0), span_key(entry.number + 1, 0) - 1

@@ -30,6 +30,11 @@ def split_key(key: int) -> tuple[int, int]:
     return divmod(key, 1 << _ID_BITS)
 
 
+def key_range(run_number: int) -> tuple[int, int]:
+    """The first and the last key that a run's spans can have."""
+    return span_key(run_number, 0), span_key(run_number + 1, 0) - 1
+
+
 def keys_around(run_number: int, after_id: int = 0) -> tuple[int, int]:
     """The keys of a run's later spans lie strictly between these two."""
     return span_key(run_number, after_id), span_key(run_number + 1, 0)

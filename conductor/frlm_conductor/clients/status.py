@@ -1,6 +1,6 @@
 """What `frlm status` shows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from frlm_conductor.money.ledger import unpriced
 from frlm_conductor.money.prices import conductors_price, parse_prices, price_of, spelt
@@ -10,7 +10,7 @@ from frlm_conductor.runs.services import Services
 from frlm_conductor.scheduling.fleet import OWNER, Lane, Route, Worker
 from frlm_conductor.scheduling.routing import condition, trouble
 from frlm_protocol.control import RunStatus, Status, WorkerStatus
-from frlm_protocol.money import FREE
+from frlm_protocol.money import FREE, Price
 from frlm_protocol.names import NAMES
 
 
@@ -18,12 +18,9 @@ def status(registry: RunRegistry, client: str) -> Status:
     """A client sees the shared workers, and only its own runs."""
     nodes = visible_nodes(registry, client)
     queued = registry.services.dispatcher.scheduler.queued()
-    workers = [
-        describe_node(node, queued, registry.services) for node in nodes if not node.validator
-    ]
-    validators = [
-        describe_node(node, queued, registry.services) for node in nodes if node.validator
-    ]
+    described = describe_nodes(nodes, queued, registry.services)
+    workers = [described[node.id] for node in nodes if not node.validator]
+    validators = [described[node.id] for node in nodes if node.validator]
     runs = []
     for entry in registry.entries(client, unfinished=True):
         if progress := registry.progress(entry):
@@ -36,7 +33,7 @@ def status(registry: RunRegistry, client: str) -> Status:
 
 
 def _shown(worker: Worker) -> list[Lane]:
-    """Every conductor's own worker finds names, which is no reason to list it."""
+    """Leaves out the model that finds names for --mask, which every conductor has."""
     return [lane for lane in worker.lanes if lane.info.name != NAMES]
 
 
@@ -51,7 +48,17 @@ def visible_nodes(registry: RunRegistry, client: str) -> list[Worker]:
     ]
 
 
-def describe_node(worker: Worker, queued: Mapping[Route, int], services: Services) -> WorkerStatus:
+def describe_nodes(
+    nodes: Iterable[Worker], queued: Mapping[Route, int], services: Services
+) -> dict[str, WorkerStatus]:
+    """By each node's id."""
+    prices = parse_prices(services.prices)
+    return {node.id: _describe(node, queued, services, prices) for node in nodes}
+
+
+def _describe(
+    worker: Worker, queued: Mapping[Route, int], services: Services, prices: dict[str, Price]
+) -> WorkerStatus:
     lanes, reputation = _shown(worker), worker.reputation
     rates = reputation.rates()
     dispute = (
@@ -74,16 +81,16 @@ def describe_node(worker: Worker, queued: Mapping[Route, int], services: Service
         or worker.paused
         or next(filter(None, map(trouble, lanes)), None)
         or ("it gets no new work until its audits are back" if reputation.held_back else None)
-        or _asking(lanes[0], services.prices),
+        or _asking(lanes[0], prices),
         record={name: round(rates[name], 3) for name in rates if name in reputation.counts},
         queued=sum(n for route, n in queued.items() if any(lane.serves(route) for lane in lanes)),
     )
 
 
-def _asking(lane: Lane, rules: list[str]) -> str | None:
+def _asking(lane: Lane, prices: dict[str, Price]) -> str | None:
+    """For a worker that names its own price: how that compares with the conductor's."""
     if lane.asking is None:
         return None
-    prices = parse_prices(rules)
     most = spelt(conductors_price(lane, prices) or FREE)
     if price_of(lane, prices):
         return f"it asks {spelt(lane.asking)}, of at most {most}"

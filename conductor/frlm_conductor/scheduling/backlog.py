@@ -66,12 +66,14 @@ class Backlog:
         """About how many jobs are queued, of those that do not give way."""
         return sum(len(line) for key, line in self._lines.items() if not key[4])
 
-    def depths(self) -> Counter[Route]:
+    def depths(self, runs: Container[str] | None = None) -> Counter[Route]:
+        """How many jobs are queued on each route, of those runs or of all. It reads each job."""
         depths: Counter[Route] = Counter()
         for key, line in self._lines.items():
-            depths[key[0]] += sum(
-                job.ticket == ticket and job.state is State.QUEUED for ticket, job in line
-            )
+            if runs is None or key[0].run in runs:
+                depths[key[0]] += sum(
+                    job.ticket == ticket and job.state is State.QUEUED for ticket, job in line
+                )
         return depths
 
     def turns(self, blocked: Container[Job], openings: Openings) -> list[tuple[Job, Line]]:

@@ -202,7 +202,7 @@ class Scheduler:
         self.fleet.wake(now)
         while any([self._reconsider(job, now) for job in self._backlog.heads()]):  # noqa: C419
             pass
-        queued = self._backlog.depths() if self.finish_within else Counter()
+        queued = self._backlog.depths(self.finish_within)
         for run, deadline in self.finish_within.items():
             heads = (job for job in self._backlog.heads(run) if job.rationing)
             deadline.revise(self.fleet, heads, queued, self.attempts.values(), now)

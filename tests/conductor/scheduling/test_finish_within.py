@@ -46,7 +46,15 @@ def test_a_deadline_that_cannot_be_met_is_told_early():
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("90", 90), ("1.5m", 90), ("1H 30m", 5400), ("2d", 172_800)]
+    ("text", "seconds"),
+    [
+        ("90", 90),
+        ("1.5m", 90),
+        ("1H 30m", 5400),
+        ("2d", 172_800),
+        ("20 min", 1200),
+        ("1w", 604_800),
+    ],
 )
 def test_durations(text, seconds):
     assert Options(finish_within=text).finish_within_s() == seconds

@@ -37,7 +37,7 @@ def _records(store: Store, entry: Entry, key: NodeKey) -> Iterator[frames.Record
     yield _head(store, entry, key)
     yield from map(frames.SpanRows, _pages(store, "spans", entry.number))
     yield from map(frames.Digests, _pages(store, "digests", entry.number))
-    yield from _texts(Blobs(store), sorted(holdings_of(store, entry).blobs))
+    yield from _texts(Blobs(store), sorted(holdings_of(store, entry.run, entry.number).blobs))
 
 
 def _head(store: Store, entry: Entry, key: NodeKey) -> frames.Head:

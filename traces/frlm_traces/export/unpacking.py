@@ -79,7 +79,10 @@ def _fill(store: Store, records: Iterator[frames.Record], client: str) -> Entry:
     entry = Catalog(store).find(head.run)
     # A file that only names a text must not get at the copy that another run has here.
     given = {digest for (digest,) in store.query("SELECT hash FROM blobs")}
-    _require(holdings_of(store, entry).blobs == given, "its texts are not the ones that it names")
+    _require(
+        holdings_of(store, entry.run, entry.number).blobs == given,
+        "its texts are not the ones that it names",
+    )
     return entry
 
 
