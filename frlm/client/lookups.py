@@ -4,16 +4,15 @@ OCR takes seconds for each picture. A lookup that the other files answer does no
 list, a count or a program does.
 """
 
-import re
-
 from frlm.client.inputs import built_in
 from frlm.client.routing import choose
 from frlm.result import Result
 from frlm_conductor.contexts import ocr
+from frlm_protocol.patterns import deferred
 from frlm_protocol.runs import Options, Program
 
 # In doubt a question counts as one of these, which costs only time.
-_MAY_WANT_MANY = re.compile(
+_MAY_WANT_MANY = deferred(
     r"(?i)\b(?:all|any|every\w*|each|list|enumerate|count|total|sum|average|most|least|\w{3,}est"
     r"|how many(?! (?:\S+ ){1,3}(?:is|was|do|does|did|can|must|will)\b)"
     r"|(?:which|what|who) (?:are|were|of)"

@@ -6,18 +6,19 @@ Reading is lenient about form and strict about meaning: in doubt, there is no an
 import re
 
 from frlm_protocol.calls import Failure, Kind, Request
+from frlm_protocol.patterns import deferred
 
 MAX_LABEL_REPLY_CHARS = 2000
 QUOTED_CHARS = 80
 
 _WRAPPING = " \t\r\n*_`\"'\u201c\u201d\u2018\u2019[](){}<>.!"
-_LEAD_IN = re.compile(r"^(#+ |- )?((final )?(label|answer|category|class)[ *_\"]*: ?)?")
-_ENDS_A_CLAUSE = re.compile(r"[*_`\"'\u201d\u2019\])]*($|[.,:;!\n]| ?[(\u2013\u2014]| - )")
-_NEGATION = re.compile(
+_LEAD_IN = deferred(r"^(#+ |- )?((final )?(label|answer|category|class)[ *_\"]*: ?)?")
+_ENDS_A_CLAUSE = deferred(r"[*_`\"'\u201d\u2019\])]*($|[.,:;!\n]| ?[(\u2013\u2014]| - )")
+_NEGATION = deferred(
     r"\b(no|not|non|none|never|neither|nor|nothing|cannot|without|hardly|false|isnt|except"
     r"|(other|rather) than|instead of|far from|anything but|opposite)\b|n['\u2019]t\b"
 )
-_DOUBT = re.compile(
+_DOUBT = deferred(
     r"\?|\b(maybe|perhaps|might|could|whether|if|unless|unsure|unclear|unlikely|uncertain|unable"
     r"|doubt|sorry|not sure|or not|(cannot|can['\u2019]t) (tell|say)|n['\u2019]t know)\b"
 )

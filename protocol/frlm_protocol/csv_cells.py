@@ -2,12 +2,14 @@
 
 import re
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+from frlm_protocol.patterns import deferred
+
+_FORMULA = deferred(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _CURRENCY = "$\xa2-\xa5\u0e3f\u20a0-\u20cf"
 _SPACE = " \xa0\u202f"
 # No letter comes before a bracket, and there is no `!`, `|` or `"`. So none of these can call a
 # function, start a program or reach another file.
-_FIGURE = re.compile(
+_FIGURE = deferred(
     rf"""
     [ ]*+ [+-]++
     (?: [A-Z]{{1,3}} (?: \$?[ ](?=\d) | \$(?=\d++[.,]) ) )?         # -USD 5, -R$ 5, -US$5.00

@@ -9,18 +9,19 @@ from typing import NamedTuple
 import msgspec
 
 from frlm_protocol.contexts import Table
+from frlm_protocol.patterns import deferred
 
 MAX_CELL_CHARS = 2**31 - 1
 MAX_OPEN_QUOTE_CHARS = 64 * 2**20  # a cell of several lines that is longer never closed its quote
 
-_FENCE = re.compile(r"\s*```\w*\s*")
+_FENCE = deferred(r"\s*```\w*\s*")
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 # A string, then what Python and people write although JSON forbids it.
-_LOOSE_JSON = re.compile(
+_LOOSE_JSON = deferred(
     rb'("(?:[^"\\]++|\\.)*+"?)|(NaN|-?Infinity)|,(?=\s*+(?:[}\]]|\Z))', re.DOTALL
 )
 # A pair of surrogates or another escape, then half of a pair, as is left of a cut emoji.
-_HALF_PAIR = re.compile(rb"(?i)(\\ud[89ab]..\\ud[c-f]..|\\[^u])|\\ud[89a-f][0-9a-f]{2}", re.DOTALL)
+_HALF_PAIR = deferred(rb"(?i)(\\ud[89ab]..\\ud[c-f]..|\\[^u])|\\ud[89a-f][0-9a-f]{2}", re.DOTALL)
 
 
 class Record(NamedTuple):

@@ -7,9 +7,11 @@ import re
 
 import msgspec
 
-_RUNS_CODE = re.compile(r"python|repl|exec|run|code|cell|eval|interpreter|jupyter", re.IGNORECASE)
+from frlm_protocol.patterns import deferred
+
+_RUNS_CODE = deferred(r"python|repl|exec|run|code|cell|eval|interpreter|jupyter", re.IGNORECASE)
 _CODE_ARGUMENTS = ("code", "source", "script", "cell")
-_FENCED = re.compile(r"\s*(`{3,})[\w+-]*\n(.*)\n\s*\1\s*", re.DOTALL)
+_FENCED = deferred(r"\s*(`{3,})[\w+-]*\n(.*)\n\s*\1\s*", re.DOTALL)
 
 
 def as_cell(name: str, arguments: str) -> str:

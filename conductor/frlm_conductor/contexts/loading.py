@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from frlm_conductor.contexts import binaries, ocr
 from frlm_conductor.contexts.buckets import is_url
-from frlm_conductor.contexts.containers import DAMAGE, damaged, files_in
 from frlm_conductor.contexts.decoding import as_utf8, codec_named, has_cr_line_ends, with_lf
 from frlm_conductor.contexts.folders import SECRET, is_log, skip
 from frlm_conductor.contexts.in_place import fingerprint
@@ -201,6 +200,8 @@ class Loader:
         return [*found, *self._inside(file, attached)] if attached else found
 
     def _inside(self, parent: File, members: Iterable[Member]) -> list[Found]:
+        from frlm_conductor.contexts.containers import DAMAGE, damaged, files_in
+
         found: list[Found] = []
         for entry in list(files_in(parent, members)):
             try:

@@ -6,19 +6,20 @@ from msgspec.structs import replace
 
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_protocol.errors import UsageError
+from frlm_protocol.patterns import deferred
 from frlm_protocol.runs import MAX_REMEMBERED_CHARS, Exchange, RunSpec
 
 MAX_EXCHANGES = 200
 _WORDS_OF_A_WHOLE_QUESTION = 4
 
-_REFERS_BACK = re.compile(
+_REFERS_BACK = deferred(
     r"(?i)^\W*(and|but|also|or|(what|how) about)\b"
     r"|\b(it|its|they|them|their|he|she|his|her|those|these|then|that one|same)\b"
 )
-_YEAR = re.compile(r"(?a)\b(?:19|20)\d\d\b")
-_NUMBER = re.compile(r"(?a)\b(?!(?:19|20)\d\d\b)\d+(?:[.,]\d+)*\b")
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")  # Thai, Japanese and Chinese
-_NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+\b")
+_YEAR = deferred(r"(?a)\b(?:19|20)\d\d\b")
+_NUMBER = deferred(r"(?a)\b(?!(?:19|20)\d\d\b)\d+(?:[.,]\d+)*\b")
+_UNSPACED = deferred("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")  # Thai, Japanese and Chinese
+_NAME = deferred(r"(?<=[\w,] )[A-Z][a-z]+\b")
 
 
 async def follow_up(registry: RunRegistry, client: str, run_id: str, spec: RunSpec) -> RunSpec:

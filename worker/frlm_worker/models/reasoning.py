@@ -14,12 +14,15 @@ MARKS = {
     "<|channel>thought": "<channel|>",  # Gemma
     "<|channel|>": "<|channel|>final<|message|>",  # gpt-oss, whose answer is its last channel
 }
+_ANY_MARK = re.compile(f"[{re.escape(''.join(mark[0] for mark in MARKS))}]")  # a first character
 _GPT_OSS_TURN = "<|start|>assistant"
 # As their makers advise. At 0 these models tend to repeat themselves until the cap.
 _TEMPERATURES = {"qwen-?3|qwq|deepseek-r1|smollm3": 0.6, "magistral": 0.7, "gpt-?oss": 1.0}
 
 
 def without_thinking(text: str, request: Request) -> str:
+    if not _ANY_MARK.search(text):
+        return text
     for opening, closing in MARKS.items():
         if text.lstrip().startswith(opening):
             return text.partition(closing)[2].lstrip()

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from frlm_protocol.embeddings import SMALL_MODEL
 from frlm_protocol.errors import UsageError
+from frlm_protocol.patterns import deferred
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 
 MAX_NAME_CHARS = 256
@@ -55,9 +56,9 @@ _SCHEMES = {
     "tool": _Scheme("frlm_worker.models.encoder.embedding", EMBEDDING, remote=False),
 }
 
-_BEFORE_URL = re.compile(r"@(?=https?://)", re.IGNORECASE)
+_BEFORE_URL = deferred(r"@(?=https?://)", re.IGNORECASE)
 # A mistyped server must not pass for part of a name: the text would go to the provider instead.
-_LIKE_A_SERVER = re.compile(
+_LIKE_A_SERVER = deferred(
     r"://|@(https?\b|localhost|\[|\d+(\.\d+){3}|[\w.-]+(:\d+|\.[a-z]{2,})(/|$)|.*/v1/?$|$)",
     re.IGNORECASE,
 )

@@ -7,7 +7,6 @@ the jobs change size, and a wrong turn lasts only until the next probe.
 """
 
 import math
-from statistics import fmean, median
 
 from msgspec import Struct, field
 
@@ -44,11 +43,11 @@ class _Round(Struct):
     def measure(self, now: float) -> tuple[float, float]:
         """Mean logs of calls in flight and of latency."""
         # A call that is still open counts as a usual one, until it has taken longer than that.
-        usual_s = median(latency_s for _, latency_s in self.done)
+        usual_s = sorted(latency_s for _, latency_s in self.done)[len(self.done) // 2]
         calls = self.done + [(call, max(now - call.started, usual_s)) for call in self.open]
         return (
-            fmean(math.log(call.in_flight) for call, _ in calls),
-            fmean(math.log(latency_s) for _, latency_s in calls),
+            sum(math.log(call.in_flight) for call, _ in calls) / len(calls),
+            sum(math.log(latency_s) for _, latency_s in calls) / len(calls),
         )
 
 

@@ -6,8 +6,9 @@ from itertools import islice, tee
 
 from frlm_protocol import records
 from frlm_protocol.contexts import Table
+from frlm_protocol.patterns import deferred
 
-_CREDENTIAL = re.compile(
+_CREDENTIAL = deferred(
     r"""(?ix) (?:.*[_ -])?
     (?: pass(?:word|wd|phrase)(?:[_ ]?(?:hash|digest|salt|value))? | pwd | secret(?:[_ ]?key)?
       | (?:api|private|access)[_ ]?key | (?:api|auth|access|refresh|session|reset)[_ ]?token
@@ -15,7 +16,7 @@ _CREDENTIAL = re.compile(
 )
 # A column such as `has_password` says only whether there is one.
 _NO_SECRET = {"", "0", "1", "y", "n", "yes", "no", "true", "false", "none", "null", "n/a", "-"}
-_HIDDEN = re.compile(r'[^"\s]')
+_HIDDEN = deferred(r'[^"\s]')
 
 
 def is_credential_column(name: str) -> bool:

@@ -1,3 +1,4 @@
+import socket
 from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
@@ -5,7 +6,7 @@ import trio
 
 from frlm_protocol.tasks import background
 from frlm_worker.models.backend import ModelOptions, ModelSpec
-from frlm_worker.models.remote.http import MAX_HEAD_BYTES, Broken, Client
+from frlm_worker.models.remote.http import MAX_HEAD_BYTES, SAME_ADDRESS_S, Broken, Client
 from frlm_worker.models.remote.servers import choose_server
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
@@ -33,7 +34,7 @@ async def answering(response, *, then_close=False):
 
 
 async def get(client):
-    async with client.request("/") as response:
+    with await client.request("/") as response:
         return response.status, await response.read()
 
 
@@ -73,3 +74,33 @@ async def test_a_broken_response_is_never_a_body(response, why):
     async with answering(response, then_close=True) as (client, _):
         with pytest.raises(Broken, match=why):
             await get(client)
+
+
+class Resolver(trio.abc.HostnameResolver):
+    """Gives every name the port that `port` holds, on loopback."""
+
+    port = lookups = 0
+
+    async def getaddrinfo(self, *_, **__):
+        self.lookups += 1
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", self.port))]
+
+    async def getnameinfo(self, *_):
+        raise NotImplementedError
+
+
+async def test_a_burst_of_connections_looks_the_name_up_once_and_follows_a_move(mock_clock):
+    trio.socket.set_custom_hostname_resolver(resolver := Resolver())
+    server = choose_server(ModelSpec("openai", "m", "http://models.test"), ModelOptions(), {})
+    with closing(Client(server, {})) as client, socket.create_server(("127.0.0.1", 0)) as second:
+        with socket.create_server(("127.0.0.1", 0)) as first:
+            resolver.port = first.getsockname()[1]
+            for _ in range(3):
+                await client.warm_up()
+            assert resolver.lookups == 1
+            mock_clock.jump(SAME_ADDRESS_S)
+            await client.warm_up()
+            assert resolver.lookups == 2
+        resolver.port = second.getsockname()[1]
+        await client.warm_up()
+        assert resolver.lookups == 3

@@ -10,8 +10,8 @@ import os
 import select
 import ssl
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
 
 import httptools
 import trio
@@ -23,6 +23,7 @@ from frlm_worker.models.remote.servers import Server
 CONNECT_TIMEOUT_S = 10
 MAX_IDLE_S = 30  # routers forget a quiet connection without telling either end
 MAX_IDLE_CONNECTIONS = 1024
+SAME_ADDRESS_S = 5  # connections that open in a burst share one look-up of the server's name
 MAX_HEAD_BYTES = 128 * 2**10
 MAX_BODY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20  # a stream spends some hundreds of bytes on each token
@@ -36,6 +37,12 @@ class Unreachable(Exception):
 
 class Broken(Exception):
     """The response stopped early, is malformed or is too large."""
+
+
+class _Address(NamedTuple):
+    family: int
+    address: Any
+    until: float
 
 
 class _Connection:
@@ -63,31 +70,50 @@ class _Connection:
 
 
 class Response:
-    """What comes back for one request. The `on_` methods are the parser's."""
+    """What comes back for one request. The `on_` methods are the parser's.
 
-    def __init__(self, connection: _Connection) -> None:
-        self.connection = connection
+    Leaving its `with` block before the body's end closes the connection, which tells the server to
+    stop. After a clean end, the connection is passed to `keep`.
+    """
+
+    def __init__(self, connection: _Connection, keep: Callable[[_Connection], None]) -> None:
+        self._connection = connection
+        self._keep = keep
         self.status = 0  # until the head has come
         self.headers: dict[str, str] = {}
         self.received_bytes = 0
-        self.leaves_connection_open = False
+        self._leaves_connection_open = False
         self._parser = httptools.HttpResponseParser(self)
         self._pieces: list[bytes] = []
         self._ended = False
         self._fault: str | None = None  # raised once the pieces before it have been taken
 
-    async def begin(self, request: bytes) -> None:
-        """Sends the request, and waits for the head."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._leaves_connection_open:
+            self._keep(self._connection)
+        else:
+            self._connection.close()
+
+    async def begin(self, request: bytes) -> Self:
+        """Sends the request, and waits for the head. If that fails, the connection is closed."""
         sent = True
         try:
-            await self.connection.send(request)
-        except trio.BrokenResourceError:
-            sent = False  # a server may refuse a large request and close without reading it all
-        while not self.status:
-            if self.received_bytes > MAX_HEAD_BYTES:
-                raise Broken(f"the response's head is over {MAX_HEAD_BYTES:,} bytes")
-            await self._receive_more()
-        self.leaves_connection_open &= sent
+            try:
+                await self._connection.send(request)
+            except trio.BrokenResourceError:
+                sent = False  # a server may refuse a large request, and close with it half read
+            while not self.status:
+                if self.received_bytes > MAX_HEAD_BYTES:
+                    raise Broken(f"the response's head is over {MAX_HEAD_BYTES:,} bytes")
+                await self._receive_more()
+        except BaseException:
+            self._connection.close()
+            raise
+        self._leaves_connection_open &= sent
+        return self
 
     @property
     def has_more(self) -> bool:
@@ -112,7 +138,7 @@ class Response:
         if self._fault:
             raise Broken(self._fault)
         try:
-            data = await self.connection.receive()
+            data = await self._connection.receive()
         except trio.BrokenResourceError as error:
             raise Broken("the connection was lost") from error
         self.received_bytes += len(data)
@@ -122,7 +148,7 @@ class Response:
             try:
                 self._parser.feed_data(data)
             except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-                self._fault, self.leaves_connection_open = "it is not HTTP", False
+                self._fault, self._leaves_connection_open = "it is not HTTP", False
         elif self.status and self.headers.keys().isdisjoint(_FRAMING):
             self._ended = True
         else:
@@ -145,7 +171,7 @@ class Response:
 
     def on_message_complete(self) -> None:
         if self.status:
-            self._ended, self.leaves_connection_open = True, self._parser.should_keep_alive()
+            self._ended, self._leaves_connection_open = True, self._parser.should_keep_alive()
             del self._parser  # which refers back to this, so only a collection would free them
 
 
@@ -159,14 +185,13 @@ class Client:
             f"{name}: {text}\r\n" for name, text in {**usual, **headers}.items()
         )
         self._idle: deque[_Connection] = deque()
+        self._found: _Address | None = None
         self._closed = False
 
-    @asynccontextmanager
-    async def request(self, path: str, json: bytes = b"") -> AsyncIterator[Response]:
-        """A POST of `json`, or else a GET. Raises Unreachable or Broken.
+    async def request(self, path: str, json: bytes = b"") -> Response:
+        """A POST of `json`, or else a GET. Use it in a `with` block. Raises Unreachable or Broken.
 
         A POST is sent once: a server that closes without a word may still have run and billed it.
-        Leaving before the body's end closes the connection, which tells the server to stop.
         """
         query = self.server.query
         target = f"{path}{'&' if '?' in path else '?'}{query}" if query else path
@@ -175,23 +200,14 @@ class Client:
             head += f"content-type: application/json\r\ncontent-length: {len(json)}\r\n"
         request = f"{head}\r\n".encode() + json
         pooled = self._take_idle()
-        response = Response(pooled or await self._connect())
+        response = Response(pooled or await self._connect(), self._keep)
         try:
-            try:
-                await response.begin(request)
-            except Broken:
-                if json or not pooled or response.received_bytes:
-                    raise
-                # The server closed the idle connection just as we took it.
-                pooled.close()
-                response = Response(await self._connect())
-                await response.begin(request)
-            yield response
-        finally:
-            if response.leaves_connection_open:
-                self._keep(response.connection)
-            else:
-                response.connection.close()
+            return await response.begin(request)
+        except Broken:
+            if json or not pooled or response.received_bytes:
+                raise
+        # The server closed the idle connection just as we took it.
+        return await Response(await self._connect(), self._keep).begin(request)
 
     async def warm_up(self) -> None:
         """Connects, and keeps the connection for the next request. Raises Unreachable."""
@@ -222,9 +238,8 @@ class Client:
         through = f"through HTTPS_PROXY, {proxy.host}:{proxy.port}: " if proxy else ""
         try:
             with trio.fail_after(CONNECT_TIMEOUT_S):
-                connection = _Connection(await trio.open_tcp_stream(hop.host, hop.port))
+                connection = _Connection(await self._open_stream(hop.host, hop.port))
                 try:
-                    self.peer_address = connection.tcp.socket.getpeername()[0]
                     if proxy:
                         await _tunnel(connection, proxy.tunnel_request(origin.host, origin.port))
                     if origin.tls:
@@ -244,14 +259,34 @@ class Client:
             raise Unreachable(through + _root_cause(error)) from error
         return connection
 
+    async def _open_stream(self, host: str, port: int) -> trio.SocketStream:
+        if (found := self._found) and trio.current_time() < found.until:
+            socket = trio.socket.socket(found.family)
+            try:
+                await socket.connect(found.address)
+                return trio.SocketStream(socket)
+            except BaseException as error:
+                socket.close()
+                self._found = None  # the name may have other addresses
+                if not isinstance(error, OSError):
+                    raise
+        stream = await trio.open_tcp_stream(host, port)
+        try:
+            address = stream.socket.getpeername()
+        except OSError:
+            stream.socket.close()
+            raise
+        self._found = _Address(stream.socket.family, address, trio.current_time() + SAME_ADDRESS_S)
+        self.peer_address = address[0]
+        return stream
+
     @functools.cached_property
     def _tls_context(self) -> ssl.SSLContext:
         return public_context()
 
 
 async def _tunnel(connection: _Connection, request: bytes) -> None:
-    response = Response(connection)
-    await response.begin(request)
+    response = await Response(connection, lambda _: None).begin(request)
     if response.status >= 300:
         raise Broken(f"the proxy answered {response.status}")
 

@@ -46,7 +46,7 @@ class NativeBackend(ABC):
         try:
             while True:
                 body = msgspec.json.encode(self._body(request) | ({} if turned_down else enforcing))
-                async with self._client.request(server.path + self.path, body) as response:
+                with await self._client.request(server.path + self.path, body) as response:
                     if response.status == 200:
                         if turned_down and request.schema not in self._unwanted_schemas:
                             self._unwanted_schemas.append(request.schema)

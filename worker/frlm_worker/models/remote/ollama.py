@@ -149,7 +149,7 @@ async def _ask(client: Client, path: str, *, model: str | None = None) -> bytes:
     question = msgspec.json.encode({"model": model}) if model else b""
     try:
         with trio.fail_after(ASK_TIMEOUT_S):
-            async with client.request(server.path + path, question) as response:
+            with await client.request(server.path + path, question) as response:
                 body = await response.read()
     except trio.TooSlowError:
         raise _not_ollama(client, f"no answer to {path} within {ASK_TIMEOUT_S} s") from None

@@ -17,6 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from frlm_protocol.calls import Failure, Kind, Outcome, Request, Usage, estimate_tokens
+from frlm_protocol.patterns import deferred
 from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
 from frlm_worker.models.cut_off import STREAMED
 from frlm_worker.models.reasoning import thinking_temperature
@@ -43,7 +44,7 @@ _OPTIONAL = {
     "temperature": "temperature",
     "stream": "stream",
 }
-_ABOUT_THE_VALUE = re.compile(
+_ABOUT_THE_VALUE = deferred(
     r"too large|at most|at least|less than|greater than|valid range|maximum (allowed|value)"
 )
 
@@ -85,7 +86,7 @@ class OpenAIBackend:
                 body = self._body(request, unwanted)
                 if streamed := STREAMED.get():
                     streamed.stoppable = "stream" in body
-                async with self._client.request(path, msgspec.json.encode(body)) as response:
+                with await self._client.request(path, msgspec.json.encode(body)) as response:
                     if response.status == 200:
                         self._remember(request, unwanted)
                         self._most_tokens = lowered or self._most_tokens

@@ -1,12 +1,12 @@
 """Which models take pictures, where their server does not say, and how a picture is sent."""
 
 import base64
-import re
 
 from frlm_protocol.calls import Request
+from frlm_protocol.patterns import deferred
 
 MEDIA_TYPE = "image/jpeg"
-_SEEING = re.compile(
+_SEEING = deferred(
     r"(?<![a-z])vlm?(?![a-z])|vision|llava|pixtral|smolvlm|internvl|gemma-?[34](?!\W*(1b|270m))"
     r"|llama-?4|claude|gemini|grok-[4-9]|gpt-?(4o|4\.[1-9]|4-turbo|[5-9])|(?<![\w-])o(3|4-mini)$"
 )

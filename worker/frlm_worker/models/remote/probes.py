@@ -38,7 +38,7 @@ async def probe(
     """
     try:
         with trio.fail_after(PROBE_TIMEOUT_S + wait_s):
-            async with client.request(path) as response:
+            with await client.request(path) as response:
                 body = await response.read()
         if response.status == 200:
             found = msgspec.json.decode(body)

@@ -119,7 +119,7 @@ class Completion(ABC):
             call.arguments.append(arguments)
 
     def _count(self, *written: str | None) -> None:
-        size_bytes = sum(len(text.encode()) for text in written if text)
+        size_bytes = len("".join(filter(None, written)).encode())
         if size_bytes and (streamed := STREAMED.get()):
             streamed.note(size_bytes)
         self._written_bytes += size_bytes
