@@ -13,7 +13,7 @@ from frlm.frames import EmittedRows
 from frlm.printable import inert, one_line
 from frlm_protocol.contexts import Gap, Skip, Source
 from frlm_protocol.money import dollars, nanos
-from frlm_protocol.plurals import plural
+from frlm_protocol.plurals import first_few, plural
 from frlm_protocol.runs import Reader, RunResult, RunUsage
 
 _BRIEF = reprlib.Repr()
@@ -158,8 +158,9 @@ def remarks(result: Result) -> Iterator[str]:
     unread = [skip for skip in result.skipped if skip.may_hold_answer]
     if unread and _found_nothing(result):
         names = [f"{one_line(skip.what, 200)} ({one_line(skip.why, 100)})" for skip in unread]
+        listed = first_few(names, _MAX_NAMED)
         yield (
-            f"The answer may be in what was skipped: {_listed(names)}. Name an ignored file or "
+            f"The answer may be in what was skipped: {listed}. Name an ignored file or "
             "a picture as a path to have it read. Convert another binary file to text first."
         )
     if result.blanked:
@@ -188,12 +189,8 @@ def _found_nothing(result: Result) -> bool:
 
 def _counted(answers: Mapping[str, int]) -> str:
     ranked = sorted(answers.items(), key=lambda pair: -pair[1])
-    return _listed([f"{one_line(name, 200)} ({plural(count, 'answer')})" for name, count in ranked])
-
-
-def _listed(items: list[str]) -> str:
-    more = f", and {len(items) - _MAX_NAMED:,} more" if len(items) > _MAX_NAMED else ""
-    return ", ".join(items[:_MAX_NAMED]) + more
+    counts = [f"{one_line(name, 200)} ({plural(count, 'answer')})" for name, count in ranked]
+    return first_few(counts, _MAX_NAMED)
 
 
 def _as_html(result: Result) -> str:

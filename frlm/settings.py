@@ -59,6 +59,8 @@ def conductor_flags(home: Home) -> dict[str, Any]:
                 flags[name] = msgspec.convert(value, _CONDUCTORS[name])
             except msgspec.ValidationError as error:
                 raise UsageError(f"{name} in {path} cannot be {value!r}: {error}") from None
+    if isinstance(flags.get("relay"), str):
+        flags["relay"] = (flags["relay"],)
     return flags
 
 

@@ -49,8 +49,7 @@ def conductor(
     chosen = settings.resolve(home, given)
     flags = settings.conductor_flags(home)
     listen, http = listen or flags.get("listen"), http or flags.get("http")
-    if not relays:
-        relays = (urls,) if isinstance(urls := flags.get("relay", ()), str) else urls
+    relays = relays or flags.get("relay", ())
     log_to_stderr("frlm.conductor", "frlm.worker", "frlm.relay")
     with Display() as display:
         until_signalled(

@@ -58,7 +58,6 @@ def console(
     chosen, flags = settings.resolve(home, given), settings.conductor_flags(home)
     if not (chosen.model or chosen.root):
         chosen = replace(chosen, model=(EMBEDDED,))
-    relays = (urls,) if isinstance(urls := flags.get("relay", ()), str) else urls
     address = http or os.environ.get("FRLM_HTTP") or flags.get("http") or _usual_address(home)
 
     def on_ready() -> None:
@@ -71,7 +70,7 @@ def console(
             lambda: serve_conductor(
                 home,
                 listen or os.environ.get("FRLM_LISTEN") or flags.get("listen"),
-                relays,
+                flags.get("relay", ()),
                 chosen,
                 display.preparing,
                 confined=not no_sandbox,
@@ -96,11 +95,8 @@ def _usual_address(home: "Home") -> str:
 
 
 def _open(home: "Home", no_browser: bool) -> None:
-    import threading
-    import webbrowser
-
+    from frlm.cli.browser import open_in_browser
     from frlm_conductor.people.sign_ins import CODE_S, create_code
-    from frlm_protocol.atomic import write_private
     from frlm_traces.store import Store
 
     if not ((listening := home.listening()) and listening.http):
@@ -112,10 +108,4 @@ def _open(home: "Home", no_browser: bool) -> None:
     show(link)
     say(f"That link signs you in once, within {CODE_S // 60} minutes.")
     if not no_browser:
-        # Other users can see a browser's arguments, so it gets the code from a file.
-        page = home.keys / "console.html"
-        write_private(page, f'<meta http-equiv="refresh" content="0; url={link}">'.encode())
-        # Some browsers return only when they are closed.
-        opening = threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True)
-        opening.start()
-        opening.join(_BROWSER_WAIT_S)
+        open_in_browser(link, home.keys / "console.html", _BROWSER_WAIT_S)

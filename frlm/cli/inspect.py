@@ -7,7 +7,7 @@ import click
 from frlm.cli import completing, options
 from frlm.cli.terminal import json_flag, show, show_json, table
 from frlm.printable import one_line
-from frlm_protocol.plurals import plural
+from frlm_protocol.plurals import first_few, plural
 
 if TYPE_CHECKING:
     from frlm_conductor.contexts.inventory import Inventory
@@ -62,10 +62,8 @@ def inspect(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:
     for skip in found.skipped:
         skipped.setdefault(skip.why, []).append(one_line(skip.what, 200))
     for why, names in skipped.items():
-        shown = names if why == SECRET else names[:_MAX_LISTED_SKIPS]
-        more = len(names) - len(shown)
-        listed = ", ".join(shown) + f" and {more:,} more" * (more > 0)
-        show(f"Skipped, {why}: {listed}")
+        most = len(names) if why == SECRET else _MAX_LISTED_SKIPS
+        show(f"Skipped, {why}: {first_few(names, most)}")
     for file in found.files:
         if file.blanked:
             show(f"Blanked in {one_line(file.name, 200)}: {plural(file.blanked, 'secret')}")

@@ -10,7 +10,7 @@ from frlm.cli.terminal import say, show, table
 from frlm.printable import one_line
 from frlm.result import PLACE_AND_QUOTE, Result, are_matches, place, remarks, totals
 from frlm_protocol.contexts import Source
-from frlm_protocol.plurals import plural
+from frlm_protocol.plurals import first_few, plural
 
 _MAX_LISTED = 20
 _MAX_DEPTH = 3
@@ -79,10 +79,7 @@ def _seen_by(result: Result) -> str:
         f"{reader.worker} (through {reader.server})" if reader.server else reader.worker: None
         for reader in result.seen_by
     }
-    more = f", and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return (
-        f"Text was sent to: {', '.join(one_line(n, 200) for n in list(names)[:_MAX_LISTED])}{more}"
-    )
+    return f"Text was sent to: {first_few([one_line(name, 200) for name in names], _MAX_LISTED)}"
 
 
 def _summary(result: Result, display: Display) -> str:

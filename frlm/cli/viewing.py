@@ -23,11 +23,10 @@ def view(run: str, no_browser: bool, port: int) -> None:
       frlm trace view last
     """
     import tempfile
-    import threading
-    import webbrowser
 
     import trio
 
+    from frlm.cli.browser import open_in_browser
     from frlm.cli.stores import open_run
     from frlm_protocol.tasks import open_nursery
     from frlm_traces.store import Store
@@ -39,11 +38,7 @@ def view(run: str, no_browser: bool, port: int) -> None:
             show(address)
             say("The viewer is at that address until you press Ctrl-C.")
             if not no_browser:
-                # Other users can see a browser's arguments, so it gets the token from a file.
-                page = private / "viewer.html"
-                page.write_text(f'<meta http-equiv="refresh" content="0; url={address}">')
-                # Some browsers return only when they are closed.
-                threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+                open_in_browser(address, private / "viewer.html")
 
     with (
         open_run(run) as (store, _),

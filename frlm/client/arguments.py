@@ -14,6 +14,7 @@ from frlm.client.inputs import built_in, is_built_in
 from frlm_protocol.columns import shared_columns
 from frlm_protocol.contexts import Manifest
 from frlm_protocol.errors import UsageError
+from frlm_protocol.plurals import first_few
 from frlm_protocol.runs import Arguments, Options, Program
 from frlm_worker.models.specs import is_spec, parse_spec
 
@@ -130,9 +131,8 @@ def _column(flag: str, asked: str | None, names: list[str]) -> str | None:
             f"--{flag} needs a table (CSV, TSV, xlsx or JSON Lines); none was read. "
             "If a .txt file is one, end its name in .tsv or .csv."
         )
-    listed = ", ".join(map(repr, names[:_MAX_NAMED_COLUMNS]))
-    more = f" and {len(names) - _MAX_NAMED_COLUMNS:,} more" * (len(names) > _MAX_NAMED_COLUMNS)
-    raise UsageError(f"--{flag} {asked!r} is not a column. Choose from: {listed}{more}.")
+    listed = first_few([*map(repr, names)], _MAX_NAMED_COLUMNS)
+    raise UsageError(f"--{flag} {asked!r} is not a column. Choose from: {listed}.")
 
 
 def _params(given: object) -> dict[str, str]:

@@ -84,15 +84,9 @@ def read_context(
 
 async def upload(line: Line, run: str, context: Context, on_event: OnEvent) -> Manifest:
     """Sends what the conductor lacks, and gives the manifest as it will know it."""
-    documents = [
-        document
-        if document.blob
-        else replace(
-            document, blob=await _hash(context, index), path=None, version=None, blank_on_read=False
-        )
-        for index, document in enumerate(context.manifest.documents)
-    ]
-    indexes = {document.blob or "": index for index, document in enumerate(documents)}
+    documents = context.manifest.documents
+    hashes = [each.blob or await _hash(context, index) for index, each in enumerate(documents)]
+    indexes = {blob: index for index, blob in enumerate(hashes)}
     blobs, missing = list(indexes), []
     for start in range(0, len(blobs), control.MAX_BLOBS_PER_ORDER):
         order = control.Have(run, blobs[start : start + control.MAX_BLOBS_PER_ORDER])
@@ -118,13 +112,8 @@ async def upload(line: Line, run: str, context: Context, on_event: OnEvent) -> M
         if full or index == missing[-1]:
             await exchange(line, control.Put(small), control.Done)
             small, small_bytes = [], 0
-    return replace(
-        context.manifest,
-        documents=tuple(documents),
-        gaps=context.manifest.gaps + context.late_gaps,
-        blanked=context.blanked,
-        pictures=tuple(Document(each.name, 0) for each in context.manifest.pictures),
-    )
+    pictures = tuple(Document(each.name, 0) for each in context.manifest.pictures)
+    return replace(context.copied_to(hashes), pictures=pictures)
 
 
 async def _piece(context: Context, index: int, start: int) -> bytes:

@@ -17,6 +17,7 @@ from frlm.client.orders import Line, exchange, open_line
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm.outputs.output import Output, is_lock
+from frlm.result import PLACE_AND_QUOTE
 from frlm.tables.outfile import OutFile
 from frlm_protocol import control
 from frlm_protocol.contexts import Manifest, Skip
@@ -35,7 +36,6 @@ _LONGEST_POLL_S = 2.0  # while no row comes
 _RETRY_S = 0.5
 _LAST_ROWS_WAIT_S = 3
 _NO_RESULT = "no result for "  # how the gap of a failed sub-query begins
-_MATCH_COLUMNS = ("file", "page", "lines", "quote")
 
 
 @contextmanager
@@ -134,7 +134,7 @@ class Copier:
         """The table of a program that emitted nothing."""
         match answer:
             case {"count": 0, "unverified": int(), "matches": []}:  # from `extract`
-                self._out.name_columns(_MATCH_COLUMNS)
+                self._out.name_columns(PLACE_AND_QUOTE)
             case None | {"rows": 0, "empty": 0} | {"rows": int(), "kept": 0, "first": []}:
                 pass  # the last two from the built-in programs that give rows
             case {"documents": 0, "records": []}:  # from `fields`

@@ -1,4 +1,4 @@
-"""The routes that the console added to `/v1`. Any client may use them."""
+"""The rest of the table in `routes`: sessions, uploads, tables, machines, users and spending."""
 
 from functools import partial
 

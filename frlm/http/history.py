@@ -17,7 +17,6 @@ from frlm.http.bodies import parameters
 from frlm.http.callers import Caller
 from frlm.http.replies import Problem, reply
 from frlm.http.runs import Progress
-from frlm.http.uploads import pieces
 from frlm.result import Result, result_of
 from frlm_conductor.contexts.context import Context
 from frlm_protocol.codec import encode
@@ -235,7 +234,7 @@ def _passage(context: Context, index: int, source: Source, around: int) -> Passa
 
 def _line_start(context: Context, index: int, lines_before: int) -> int:
     offset = 0
-    for piece in pieces(context, index):
+    for piece in context.pieces(index):
         if (count := piece.count(b"\n")) >= lines_before:
             return offset + len(piece) - len(piece.split(b"\n", max(0, lines_before))[-1])
         offset, lines_before = offset + len(piece), lines_before - count

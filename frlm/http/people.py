@@ -136,22 +136,37 @@ async def spending(request: Request, caller: Caller) -> Response:
 
     def add_up() -> Spending:
         names = user_names(caller.store)
-        calls, costs = ([Counter[str]() for _ in range(4)] for _ in range(2))
-        for (day, client, team, model), made, cost in totals.spending():
+        by_user, by_team, by_model, by_day = _Sums(), _Sums(), _Sums(), _Sums()
+        for (day, client, team, model), calls, cost in totals.spending():
             if day >= days[0] and caller.only_user in (None, client):
-                for place, name in enumerate((names.get(client, client), team, model, day)):
-                    calls[place][name] += made
-                    costs[place][name] += cost
-        orders = [
-            sorted(c, key=lambda n: (-c[n], -k[n])) for c, k in zip(costs, calls, strict=True)
-        ]
-        user, team_, model_, day_ = (
-            [Spent(name, calls[place][name], costs[place][name] / NANOS_PER_USD) for name in order]
-            for place, order in enumerate((*orders[:3], days))
+                by_user.add(names.get(client, client), calls, cost)
+                by_team.add(team, calls, cost)
+                by_model.add(model, calls, cost)
+                by_day.add(day, calls, cost)
+        daily = [by_day.of(day) for day in days]
+        return Spending(
+            by_user.ranked(), by_team.ranked(), by_model.ranked(), daily, totals.is_whole
         )
-        return Spending(user, team_, model_, day_, totals.is_whole)
 
     return reply(await caller.in_thread(add_up))
+
+
+class _Sums:
+    """Calls and their cost, by name."""
+
+    def __init__(self) -> None:
+        self._calls, self._nanos = Counter[str](), Counter[str]()
+
+    def add(self, name: str, calls: int, cost_nanos: int) -> None:
+        self._calls[name] += calls
+        self._nanos[name] += cost_nanos
+
+    def of(self, name: str) -> Spent:
+        return Spent(name, self._calls[name], self._nanos[name] / NANOS_PER_USD)
+
+    def ranked(self) -> list[Spent]:
+        """The dearest first."""
+        return sorted(map(self.of, self._calls), key=lambda each: (-each.cost, -each.calls))
 
 
 def _nanos(usd: float | UnsetType | None) -> int | UnsetType | None:

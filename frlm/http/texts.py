@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from frlm.http.callers import Caller, Stage
 from frlm.http.replies import invalid
 from frlm.http.uploaded import Upload
-from frlm.http.uploads import pieces
 from frlm_conductor.contexts.context import Context
 from frlm_protocol.contexts import Manifest
 from frlm_traces.blobs import MAX_ROW_BYTES, Blobs
@@ -46,17 +45,10 @@ async def stored_text(
 
 
 def _copy(context: Context, blobs: Blobs) -> Manifest:
-    documents = []
+    stored: list[str] = []
     for index, each in enumerate(context.manifest.documents):
         if each.size_bytes > MAX_ROW_BYTES:
-            blob = blobs.put_stream(pieces(context, index))
+            stored.append(blobs.put_stream(context.pieces(index)))
         else:
-            (blob,) = blobs.put([b"".join(pieces(context, index))])
-        documents.append(replace(each, blob=blob, path=None, version=None, blank_on_read=False))
-    return replace(
-        context.manifest,
-        documents=tuple(documents),
-        gaps=context.manifest.gaps + context.late_gaps,
-        blanked=context.blanked,
-        pictures=(),
-    )
+            stored += blobs.put([b"".join(context.pieces(index))])
+    return replace(context.copied_to(stored), pictures=())

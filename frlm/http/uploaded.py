@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from frlm.http.replies import Problem, invalid
 from frlm_conductor.contexts import extractions
 from frlm_conductor.contexts.context import Context
+from frlm_conductor.contexts.folders import VERSION_CONTROL
 from frlm_conductor.contexts.gather import gather
 from frlm_conductor.contexts.inventory import take_inventory
 from frlm_conductor.people.credentials import users_with_access
@@ -35,7 +36,6 @@ MAX_FILES = 10_000
 MAX_UPLOADS = 8  # of one user; a new one takes the place of the one longest unused
 KEPT_S = 86_400
 _MAX_NAME_BYTES, _MAX_PART_BYTES, _MAX_PARTS = 512, 255, 32
-_HISTORIES = {".git", ".hg", ".svn"}  # Git would take its settings from these
 
 
 class Reading(msgspec.Struct):
@@ -76,7 +76,8 @@ class Upload:
                 f"of at most {_MAX_NAME_BYTES} bytes",
                 "name",
             )
-        if _HISTORIES & {part.casefold() for part in parts}:
+        # Git would take its settings from these.
+        if VERSION_CONTROL & {part.casefold() for part in parts}:
             raise invalid(f"{name!r:.80} is version control's own, and is never read", "name")
         return self._files / name
 

@@ -1,7 +1,6 @@
 """`/v1/uploads`: files of any kind that frlm reads, sent as they are."""
 
 import secrets
-from collections.abc import Iterator
 from typing import Annotated
 
 import trio
@@ -13,12 +12,9 @@ from frlm.http.bodies import next_piece, parameters
 from frlm.http.callers import Caller
 from frlm.http.replies import Problem, reply
 from frlm.http.uploaded import MAX_FILES, MAX_UPLOAD_BYTES, Upload
-from frlm_conductor.contexts.context import Context
 from frlm_conductor.contexts.inventory import count_rows
 from frlm_protocol.calls import BYTES_PER_TOKEN
 from frlm_protocol.contexts import Gap, Skip
-
-_PIECE_BYTES = 4 * 2**20
 
 
 class FileName(Struct):
@@ -126,13 +122,6 @@ async def delete(request: Request, caller: Caller) -> Response:
     return Response(status_code=204)
 
 
-def pieces(context: Context, index: int) -> Iterator[bytes]:
-    """A document's text, in pieces of a size that suits memory."""
-    size_bytes = context.manifest.documents[index].size_bytes
-    for start in range(0, size_bytes, _PIECE_BYTES):
-        yield context.read(index, start, min(start + _PIECE_BYTES, size_bytes))
-
-
 async def _find(request: Request, caller: Caller) -> Upload:
     name: str = request.path_params["upload"]
     return await caller.in_thread(caller.front.uploads.find, caller.user, name)
@@ -152,7 +141,7 @@ def _contents(upload: Upload) -> UploadContents:
                 -(-each.size_bytes // BYTES_PER_TOKEN),
                 len(each.pages) or None,
                 each.table.columns if each.table else None,
-                count_rows(pieces(context, index), each.table)[1] if each.table else None,
+                count_rows(context.pieces(index), each.table)[1] if each.table else None,
                 each.blanked,
             )
             for index, each in enumerate(manifest.documents)

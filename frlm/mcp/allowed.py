@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from frlm_conductor.contexts.folders import Filters
+from frlm_conductor.contexts.folders import Filters, why_own
 from frlm_conductor.contexts.sources import Unchosen
 from frlm_protocol.errors import UsageError
 
@@ -51,5 +51,4 @@ def _real(path: Path) -> Path | None:
 
 
 def _why_own(real: Path) -> str | None:
-    is_own = any(os.path.lexists(each / "journal.lock") for each in (real, *real.parents))
-    return "frlm's own" if is_own else None
+    return next(filter(None, map(why_own, (real, *real.parents))), None)

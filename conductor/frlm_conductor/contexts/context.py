@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 import stringzilla
@@ -22,6 +22,7 @@ from frlm_traces.store import Store
 
 MAX_PAGE_FRAGMENTS = 4096
 MAX_PAGE_BYTES = 64 * 2**20
+_PIECE_BYTES = 4 * 2**20
 _LINE_MARK_BYTES = 2**20
 _FRAGMENT_ID = re.compile(r"([0-9]{1,15}):([0-9]{1,15})-([0-9]{1,15})")
 
@@ -100,6 +101,24 @@ class Context:
                 f"the stored copy of {source.name} is damaged; a new run over that file mends it"
             )
         return data
+
+    def pieces(self, index: int) -> Iterator[bytes]:
+        """A document's whole text, in pieces of a size that suits memory."""
+        size_bytes = self.manifest.documents[index].size_bytes
+        for start in range(0, size_bytes, _PIECE_BYTES):
+            yield self.read(index, start, min(start + _PIECE_BYTES, size_bytes))
+
+    def copied_to(self, blobs: Sequence[str]) -> Manifest:
+        """The manifest of a copy that has each document's text in that blob.
+
+        Reading finds gaps and secrets, so call this once every document has been read.
+        """
+        documents = tuple(
+            replace(each, blob=blob, path=None, version=None, blank_on_read=False)
+            for each, blob in zip(self.manifest.documents, blobs, strict=True)
+        )
+        gaps = self.manifest.gaps + self.late_gaps
+        return replace(self.manifest, documents=documents, gaps=gaps, blanked=self.blanked)
 
     def _read_in_place(self, source: Document, start: int, end: int) -> bytes:
         assert source.path is not None

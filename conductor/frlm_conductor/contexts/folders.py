@@ -24,7 +24,7 @@ IGNORED = "ignored by Git's rules"
 _HISTORY = "version control's own"
 _EXCLUDED = "matched by --exclude"
 _HERE = PurePath()
-_HISTORIES = {".git", ".hg", ".svn"}
+VERSION_CONTROL = {".git", ".hg", ".svn"}
 # Ignored folders are searched for logs, but for these, which tools fill with files of their own.
 _INSTALLED = {"node_modules", "site-packages", "__pycache__"}
 _INSTALLED_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
@@ -165,7 +165,7 @@ class _Walk:
     ) -> Iterator[Skip]:
         relative = f"{parent.relative}{name}/"
         ignored = parent.ignored or (relative if parent.ignores.match(f"{name}/") else None)
-        if why := _why_private(relative) or _why_own(real) or self._why_filtered(relative):
+        if why := _why_private(relative) or why_own(real) or self._why_filtered(relative):
             if not parent.ignored:
                 yield skip(self._name(relative), why)
         elif ignored and _is_installed(real):
@@ -221,7 +221,7 @@ class _Walk:
         inside = real.relative_to(self._real_root)
         relative = f"{inside}{slash}"
         if own := next(
-            filter(None, (_why_own(self._real_root / p) for p in inside.parents[:-1])), None
+            filter(None, (why_own(self._real_root / p) for p in inside.parents[:-1])), None
         ):
             return own
         return _why_private(relative) or (
@@ -245,14 +245,15 @@ class _Walk:
 
 
 def _why_private(relative: str) -> str | None:
-    if not _HISTORIES.isdisjoint(relative.split("/")):
+    if not VERSION_CONTROL.isdisjoint(relative.split("/")):
         return _HISTORY
     if relative.rpartition("/")[2].startswith(("~$", ".~lock.")):
         return "an office program's lock file"
     return SECRET if has_credential_name(relative) else None
 
 
-def _why_own(folder: Path) -> str | None:
+def why_own(folder: Path) -> str | None:
+    """The reason to skip a folder that is an FRLM_HOME, and None for any other."""
     return "frlm's own" if os.path.lexists(folder / "journal.lock") else None
 
 

@@ -15,6 +15,7 @@ from itertools import islice
 
 from frlm_protocol.calls import estimate_tokens
 from frlm_protocol.contexts import Document
+from frlm_protocol.plurals import first_few
 
 MAX_FOLDERS = 16
 MAX_NAMES = 36  # over all the folders
@@ -72,10 +73,9 @@ def _folders(documents: Sequence[Document]) -> Iterator[str]:
     yield f"A key of `files` is {_name(top) + ' + ' if top else ''}a folder + a name:"
     most = max(2, MAX_NAMES // len(folders))
     for folder, inside in islice(folders.items(), MAX_FOLDERS):
-        names = [_name(each.name.removeprefix(top + folder)) for each in inside[:most]]
-        more = f" and {len(inside) - most:,} more" if len(inside) > most else ""
+        names = first_few([_name(each.name.removeprefix(top + folder)) for each in inside], most)
         size_bytes = sum(each.size_bytes for each in inside)
-        yield f"{_name(folder)} ({size_bytes:,} bytes): {', '.join(names)}{more}"
+        yield f"{_name(folder)} ({size_bytes:,} bytes): {names}"
     if len(folders) > MAX_FOLDERS:
         yield f"and {len(folders) - MAX_FOLDERS:,} more folders"
 
@@ -99,9 +99,8 @@ def _sample(
 ) -> Iterator[str]:
     name, size = _name(document.name), document.size_bytes
     if table := document.table:
-        columns = ", ".join(map(_name, table.columns[:MAX_COLUMNS]))
-        more = len(table.columns) - MAX_COLUMNS
-        yield f"{name} is a table. Columns: {columns}" + f" and {more:,} more" * (more > 0)
+        columns = first_few([*map(_name, table.columns)], MAX_COLUMNS)
+        yield f"{name} is a table. Columns: {columns}"
         rows = text(table.start, room_bytes).splitlines(keepends=True)[:TABLE_ROWS]
         if masked and table.delimiter:
             rows.insert(0, f"\n{table.delimiter.join(table.columns)}\n")

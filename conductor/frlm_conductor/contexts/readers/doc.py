@@ -9,6 +9,7 @@ from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
 from frlm_conductor.contexts.readers.pages import notation, symbols
 from frlm_conductor.contexts.readers.pages.counters import numeral
 from frlm_conductor.contexts.readers.pages.flows import BELOW, BESIDE, Flow
+from frlm_conductor.contexts.readers.pages.notation import PAGE_BREAK
 from frlm_conductor.contexts.readers.pages.word_binary import (
     STYLE,
     VERTICAL_MERGE,
@@ -31,7 +32,6 @@ _LEVEL, _LIST = 0x260A, 0x460B
 _CONTROLS = re.compile("([\0-\x08\x0c-\x1d])")
 _PLAIN = str.maketrans({"\x0b": "\n", "\x1e": "-", "\x1f": ""})
 _NOTES = {"footnote": 2, "endnote": 2, "comment": 30}  # the size of each one's entry for its mark
-_PAGE = "\ufde8"
 _DEFAULT = 25  # as a form field's result
 
 scanned = docx.scanned
@@ -41,7 +41,7 @@ def convert(data: bytes) -> Iterator[Converted]:
     """Programs save RTF, HTML and the newer format under this extension too."""
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         walk = _Walk(File(data))
-        pages = walk.document().split(_PAGE)
+        pages = walk.document().split(PAGE_BREAK)
         if "[picture]" in pages[0] and not "".join(pages).replace("[picture]", "").strip():
             raise Unreadable("only pictures, which frlm cannot open in a .doc; save it as .docx")
         yield notation.document(pages, has_pages=len(pages) > 1)
@@ -131,16 +131,14 @@ class _Walk:
 
     def _shown(self, text: str, look: Properties) -> str:
         if _CONTROLS.match(text):
-            return {"\x01": "[picture]", "\x0c": _PAGE, "\x0e": "\n"}.get(text, "")
+            return {"\x01": "[picture]", "\x0c": PAGE_BREAK, "\x0e": "\n"}.get(text, "")
         font = look.get(_FONT, b"\xff\xff")
         if symbol := look.get(_SYMBOL):
             text, font = chr(number(symbol, 2)) * len(text), symbol
         text = symbols.typed_in(self._file.fonts.get(number(font), ""), text.translate(_PLAIN))
         shift = {1: 4, 2: -4}.get(number(look.get(_SCRIPT, b"")))
         shift = shift or number(look.get(_POSITION, b""), signed=True)
-        return (
-            text if abs(shift) < 4 else (notation.raised if shift > 0 else notation.lowered)(text)
-        )
+        return text if abs(shift) < 4 else notation.shifted(text, shift)
 
     def _end(self, flow: Flow, mark: str, paragraph: Properties) -> None:
         if mark == "\x07" and number(paragraph.get(_ENDS_ROW, b"")):
@@ -151,7 +149,7 @@ class _Walk:
             str(number(paragraph.get(_LIST, b""))), number(paragraph.get(_LEVEL, b""))
         )
         if any(each.strip() for each in flow.line):
-            flow.line.insert(flow.line[0] == _PAGE, label)
+            flow.line.insert(flow.line[0] == PAGE_BREAK, label)
         if mark == "\x07":
             flow.end_cell()
         else:

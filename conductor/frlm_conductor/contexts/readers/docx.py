@@ -171,8 +171,7 @@ class _Walk:
             elif name in ("t", "sym"):
                 typed = each.text or chr(int(attribute(each, "char") or "0", 16))
                 shown = symbols.typed_in(attribute(each, "font") or look.font, typed)
-                shift = notation.raised if look.shift > 0 else notation.lowered
-                text += shift(shown) if look.shift else shown
+                text += notation.shifted(shown, look.shift)
             else:
                 text += self._in_run(name, each)
         return text

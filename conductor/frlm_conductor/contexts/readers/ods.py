@@ -11,7 +11,7 @@ from openpyxl.utils import get_column_letter
 
 from frlm_conductor.contexts.readers.archives import office_package
 from frlm_conductor.contexts.readers.cell_formats import code_for, shown
-from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
+from frlm_conductor.contexts.readers.outcomes import ENCRYPTED, Converted, Unreadable
 from frlm_conductor.contexts.readers.pages.notation import finished, lowered, raised
 from frlm_conductor.contexts.readers.sheets import (
     Cell,
@@ -42,7 +42,7 @@ def convert(data: bytes) -> Iterator[Converted]:
 def sheets(data: bytes) -> Iterator[Sheet]:
     package = office_package(data)
     if _is_encrypted(package):
-        raise Unreadable("encrypted; save a copy with no password")
+        raise Unreadable(ENCRYPTED)
     styles: Styles = {None: {}}
     sheet, columns, number, cells = Sheet(""), list[str | None](), 0, 0
     tags = [f"{_STYLE}style", *(_TABLE + tag for tag in ("table", "table-column", "table-row"))]

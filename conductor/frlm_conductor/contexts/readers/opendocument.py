@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
+from frlm_conductor.contexts.readers.outcomes import ENCRYPTED, Converted, Unreadable
 from frlm_conductor.contexts.readers.pages import notation, slides, symbols
 from frlm_conductor.contexts.readers.pages.counters import BULLET, numeral, whole
 from frlm_conductor.contexts.readers.pages.equations import math_ml
+from frlm_conductor.contexts.readers.pages.notation import PAGE_BREAK
 from frlm_conductor.contexts.readers.pages.package import (
     Element,
     Package,
@@ -25,7 +26,6 @@ _UNSEEN = {
     "script",
 }
 _SHAPES = {"frame", "custom-shape", "rect", "ellipse", "circle", "g", "caption", "connector"}
-_PAGE = "\ufde8"
 _WHITE = re.compile(r"[ \t\r\n]+")
 _INCHES = {"cm": 1 / 2.54, "mm": 1 / 25.4, "in": 1.0, "pt": 1 / 72, "pc": 1 / 6, "px": 1 / 96}
 _SMALL_PICTURE, _PAGE_PICTURE = 3, 40  # square inches
@@ -37,7 +37,7 @@ def convert(data: bytes) -> Iterator[Converted]:
     package = Package(data)
     manifest = "META-INF/manifest.xml"
     if package.has(manifest) and b"encryption-data" in package.read(manifest):
-        raise Unreadable("encrypted; save a copy with no password")
+        raise Unreadable(ENCRYPTED)
     walk = _Walk(package)
     if (deck := child(walk.body, "presentation")) is not None:
         yield notation.document([walk.slide(page) for page in children(deck, "page")])
@@ -114,7 +114,9 @@ class _Walk:
             )
             for kind in ("header", "footer")
         )
-        return (head + re.sub(f"{_PAGE}+", _PAGE, body.lstrip(_PAGE)) + foot).split(_PAGE)
+        return (head + re.sub(f"{PAGE_BREAK}+", PAGE_BREAK, body.lstrip(PAGE_BREAK)) + foot).split(
+            PAGE_BREAK
+        )
 
     def slide(self, page: Element) -> str:
         if not self._slide_area:
@@ -163,14 +165,14 @@ class _Walk:
         text = symbols.typed_in(self._styles.fonts.get(font, font), _WHITE.sub(" ", text))
         position = look.get("text-position", "0").split()[0].removesuffix("%")
         shift = {"super": 1, "sub": -1}.get(position) or whole(position.partition(".")[0])
-        return (notation.raised if shift > 0 else notation.lowered)(text) if shift else text
+        return notation.shifted(text, shift)
 
     def _text(self, element: Element) -> str:
         match name := name_of(element):
             case "p" | "h":
                 return self._paragraph(element)
             case "s" | "tab" | "line-break" | "soft-page-break":
-                return {"s": " ", "tab": "\t", "line-break": "\n"}.get(name, _PAGE)
+                return {"s": " ", "tab": "\t", "line-break": "\n"}.get(name, PAGE_BREAK)
             case "list":
                 return self._list(element)
             case "table":
@@ -205,7 +207,7 @@ class _Walk:
         """A note or a box takes nothing from the paragraph that it hangs on."""
         outer = self._look, self._label, self._open
         self._look, self._label, self._open = {}, "", []
-        text = self._inside(element).replace(_PAGE, "")
+        text = self._inside(element).replace(PAGE_BREAK, "")
         self._look, self._label, self._open = outer
         return text
 
@@ -222,8 +224,8 @@ class _Walk:
         text = self._inline(element, "paragraph").strip(" ")
         after, self._after = self._after, outer
         settings = self._styles.settings("paragraph", attribute(element, "style-name"))
-        turns = _PAGE * (settings.get("break-before") == "page" or text.startswith(_PAGE))
-        text = text.removeprefix(_PAGE)
+        turns = PAGE_BREAK * (settings.get("break-before") == "page" or text.startswith(PAGE_BREAK))
+        text = text.removeprefix(PAGE_BREAK)
         line = f"{label}{text}\n" if text or not after else ""
         return turns + (line if text else line[len(label) :]) + "".join(after)
 
@@ -261,9 +263,9 @@ class _Walk:
                 )
             before = row.getprevious()
             if cells and before is not None and name_of(before) == "soft-page-break":
-                cells[0] = cells[0]._replace(text=_PAGE + cells[0].text)
+                cells[0] = cells[0]._replace(text=PAGE_BREAK + cells[0].text)
             rows.append(cells)
-        return re.sub(f"(?m)^\\| {_PAGE}", f"{_PAGE}| ", notation.table(rows))
+        return re.sub(f"(?m)^\\| {PAGE_BREAK}", f"{PAGE_BREAK}| ", notation.table(rows))
 
     def _shape(self, element: Element) -> str:
         if (embedded := child(element, "object")) is not None:

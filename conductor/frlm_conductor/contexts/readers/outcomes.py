@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from frlm_protocol.contexts import Gap, Skip, Table
+from frlm_protocol.plurals import first_few
 
 NEEDS_EXTRA = "needs the files extra"  # in the gap of a file that can be read once that is there
+ENCRYPTED = "encrypted; save a copy with no password"
 _MAX_LISTED_PAGES = 20
 
 
@@ -54,9 +56,7 @@ Converted = Text | Attachment | Gap | Skip
 
 
 def listed_pages(pages: list[int]) -> str:
-    more = len(pages) - _MAX_LISTED_PAGES
-    numbers = ", ".join(map(str, pages[:_MAX_LISTED_PAGES]))
-    return f"page{'s' * (len(pages) > 1)} {numbers}" + f" and {more:,} more" * (more > 0)
+    return f"page{'s' * (len(pages) > 1)} {first_few([*map(str, pages)], _MAX_LISTED_PAGES)}"
 
 
 def not_a_table(name: str, cause: Unreadable) -> Gap:

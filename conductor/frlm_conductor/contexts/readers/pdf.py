@@ -11,7 +11,7 @@ from itertools import groupby
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable, listed_pages
+from frlm_conductor.contexts.readers.outcomes import ENCRYPTED, Converted, Unreadable, listed_pages
 from frlm_conductor.contexts.readers.pages import hyphens, notation, pdf_glyphs, symbols
 from frlm_conductor.contexts.readers.pages.layout import Layout
 from frlm_conductor.contexts.readers.pages.pdf_annotations import Annotations
@@ -84,7 +84,7 @@ def _opened(data: bytes) -> pdfium.PdfDocument:
         document = pdfium.PdfDocument(data)
     except pdfium.PdfiumError as error:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-            raise Unreadable("encrypted; save a copy with no password") from None
+            raise Unreadable(ENCRYPTED) from None
         raise Unreadable("damaged, or not a PDF; fetch or save it again") from None
     document.init_forms()
     return document

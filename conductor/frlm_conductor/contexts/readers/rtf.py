@@ -9,6 +9,7 @@ from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
 from frlm_conductor.contexts.readers.pages import notation, symbols
 from frlm_conductor.contexts.readers.pages.counters import BULLET
 from frlm_conductor.contexts.readers.pages.flows import BELOW, BESIDE, Flow
+from frlm_conductor.contexts.readers.pages.notation import PAGE_BREAK
 from frlm_protocol.contexts import Gap
 
 _TOKEN = re.compile(
@@ -59,7 +60,6 @@ _CODE_PAGES = {
     222: 874,
     238: 1250,
 }
-_PAGE = "\ufde8"
 _MAX_DEPTH = 10_000
 
 
@@ -137,7 +137,7 @@ class _Reader:
             self.gaps.append(Gap("", "it is cut short; fetch or save it again"))
             self._flush()
         head, foot = ("".join(f"{text}\n" for text in m if text) for m in self._margins.values())
-        return (head + self._body.text().rstrip("\n") + "\n" + foot).split(_PAGE)
+        return (head + self._body.text().rstrip("\n") + "\n" + foot).split(PAGE_BREAK)
 
     def _control(self, name: str, number: int | None, is_optional: bool) -> None:
         group, flow = self._group, self._group.flow
@@ -187,7 +187,7 @@ class _Reader:
             case "pard" | "intbl":
                 group.in_table = name == "intbl"
             case "page" if flow is self._body:
-                flow.line.append(_PAGE)
+                flow.line.append(PAGE_BREAK)
             case "trowd":
                 flow.edges = []
             case "clvmrg" | "clmrg":
@@ -232,8 +232,7 @@ class _Reader:
                 )
             if is_typed:
                 text = symbols.typed_in(self._fonts.get(group.font, ""), text)
-            shift = notation.raised if group.shift > 0 else notation.lowered
-            line.append(shift(text) if group.shift else text)
+            line.append(notation.shifted(text, group.shift))
 
     def _place(self, inner: Flow) -> None:
         """Puts the text of a group that was read apart where it belongs."""

@@ -12,7 +12,7 @@ from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
 
 from frlm_conductor.contexts.readers import xlsx
 from frlm_conductor.contexts.readers.cell_formats import shown
-from frlm_conductor.contexts.readers.outcomes import Converted, Unreadable
+from frlm_conductor.contexts.readers.outcomes import ENCRYPTED, Converted, Unreadable
 from frlm_conductor.contexts.readers.pages.notation import finished, lowered, raised
 from frlm_conductor.contexts.readers.sheets import Cell, Sheet, as_tables, struck
 
@@ -36,7 +36,7 @@ def sheets(data: bytes) -> Iterator[Sheet]:
         )
     except xlrd.XLRDError as error:
         if "encrypted" in str(error):
-            raise Unreadable("encrypted; save a copy with no password") from None
+            raise Unreadable(ENCRYPTED) from None
         raise
     for source in book.sheets():
         sheet = Sheet(source.name, is_hidden=bool(source.visibility))

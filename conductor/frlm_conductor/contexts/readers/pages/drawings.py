@@ -73,7 +73,7 @@ def _runs(element: Element) -> str:
             font = attribute(child(settings, "sym"), "typeface") or "Symbol"
             text = re.sub("[\uf020-\uf0ff]", lambda found: symbols.typed_in(font, found[0]), text)
             shift = whole((attribute(settings, "baseline") or "").removesuffix("%"))
-            return (notation.raised if shift > 0 else notation.lowered)(text) if shift else text
+            return notation.shifted(text, shift)
     return "".join(map(_runs, element))
 
 

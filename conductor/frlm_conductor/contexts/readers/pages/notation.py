@@ -11,6 +11,7 @@ from typing import NamedTuple
 from frlm_conductor.contexts.readers.outcomes import Scan, Text, Unreadable
 
 TICKED, UNTICKED = "☒", "☐"
+PAGE_BREAK = "\ufde8"  # for a reader that splits its text into pages at the end
 MAX_COLUMNS = 1000  # that one cell may span, as in HTML
 _MAX_REPEATED_CHARS = 200  # of a merged cell, in each further row
 _MAX_HEADING_CHARS = 40
@@ -52,6 +53,11 @@ def raised(text: str) -> str:
 
 def lowered(text: str) -> str:
     return _DOWN + text + _LEVEL if text.strip() else text
+
+
+def shifted(text: str, shift: int) -> str:
+    """Raised if `shift` is above 0, and lowered if it is below."""
+    return raised(text) if shift > 0 else lowered(text) if shift else text
 
 
 def level(text: str) -> str:

@@ -157,4 +157,4 @@ def _strikes(across: Rules, left: float, right: float, baseline: float, size: fl
 def _marked(text: str, shift: int, is_struck: bool) -> str:
     if is_struck:
         return f" [struck out: {text}] "
-    return (notation.raised if shift > 0 else notation.lowered)(text) if shift else text
+    return notation.shifted(text, shift)

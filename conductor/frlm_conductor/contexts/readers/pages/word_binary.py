@@ -10,7 +10,7 @@ from itertools import pairwise
 import olefile
 from lxml import etree
 
-from frlm_conductor.contexts.readers.outcomes import Unreadable
+from frlm_conductor.contexts.readers.outcomes import ENCRYPTED, Unreadable
 from frlm_conductor.contexts.readers.pages.package import Element
 
 Properties = dict[int, bytes]  # each operand, by its Sprm
@@ -64,13 +64,13 @@ class File:
     def __init__(self, data: bytes) -> None:
         with olefile.OleFileIO(io.BytesIO(data)) as container:
             if container.exists("EncryptedPackage"):
-                raise Unreadable("encrypted; save a copy with no password")
+                raise Unreadable(ENCRYPTED)
             self._main: bytes = container.openstream("WordDocument").read()
             flags = number(self._main, 0x0A)
             if number(self._main, 2) < _FIRST_WORD_97:
                 raise Unreadable("from Word 95 or earlier; save it as .docx")
             if flags & 0x100:
-                raise Unreadable("encrypted; save a copy with no password")
+                raise Unreadable(ENCRYPTED)
             self._table: bytes = container.openstream(f"{flags >> 9 & 1}Table").read()
             self.data: bytes = (
                 container.openstream("Data").read() if container.exists("Data") else b""

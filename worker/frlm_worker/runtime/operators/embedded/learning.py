@@ -1,13 +1,11 @@
 """Labels from examples, with confidences and an accuracy that come from cross-validation."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, softmax
-from sklearn.svm import LinearSVC
 
-from frlm_worker.runtime.operators.saving.student import Array
+from frlm_worker.runtime.operators.saving.student import Array, fit_linear
 
 WORD_WEIGHT = 1.2
 FOLDS = 10
@@ -18,26 +16,17 @@ class Learner:
     def __init__(self, points: Any, labels: Array, label_count: int) -> None:
         """The last `label_count` points are the labels' own names, so that each has an example."""
         labels = np.concatenate([labels, np.arange(label_count)])
-        self._weights = _fit(points, labels)
+        self._weights = fit_linear(points, labels)
         examples = np.argsort(labels[:-label_count], kind="stable")
         self.tried = np.zeros((len(examples), label_count))
         """Each example's scores, from a classifier that had not seen it."""
         for fold in range(min(FOLDS, len(examples))):
             unseen = examples[fold::FOLDS]
             seen = np.setdiff1d(np.arange(len(labels)), unseen)
-            self.tried[unseen] = _scores(points[unseen], _fit(points[seen], labels[seen]))
+            self.tried[unseen] = _scores(points[unseen], fit_linear(points[seen], labels[seen]))
 
     def scores(self, points: Any) -> Array:
         return _scores(points, self._weights)
-
-
-def _fit(points: Any, labels: Array) -> tuple[Array, Array]:
-    # liblinear's dual solver uses no BLAS, so a replay on another processor learns the same.
-    learner = LinearSVC(C=1, dual=True, class_weight="balanced", tol=0.01, random_state=0)
-    with warnings.catch_warnings(action="ignore"):  # an unfinished fit is tested like any other
-        learner.fit(points, labels)
-    sides = np.array([-1, 1]) if len(learner.classes_) == 2 else 1
-    return learner.coef_.T * sides, learner.intercept_ * sides
 
 
 def _scores(points: Any, weights: tuple[Array, Array]) -> Array:

@@ -60,6 +60,16 @@ class Features:
         return sparse.vstack(parts, format="csr")
 
 
+def fit_linear(points: Any, labels: Array) -> tuple[Array, Array]:
+    """A linear classifier's weights and offsets, with a column for each label that occurs."""
+    # liblinear's dual solver uses no BLAS, so a replay on another processor learns the same.
+    learner = LinearSVC(C=1, dual=True, class_weight="balanced", tol=0.01, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # an unfinished fit is tested like any other
+        learner.fit(points, labels)
+    sides = np.array([-1, 1]) if len(learner.classes_) == 2 else 1
+    return learner.coef_.T * sides, learner.intercept_ * sides
+
+
 class Student:
     def __init__(self, features: Features, rows: Array, labels: Array, label_count: int) -> None:
         """Learns the `labels` of these `rows`, which are in rising order."""
@@ -72,13 +82,7 @@ class Student:
         if len(seen) < 2:
             self._offsets[seen] = 1
             return
-        # liblinear's dual solver uses no BLAS, so a replay on another processor learns the same.
-        learner = LinearSVC(C=1, dual=True, class_weight="balanced", tol=0.01, random_state=0)
-        with warnings.catch_warnings(action="ignore"):  # an unfinished fit is tested like any other
-            learner.fit(taught[:, self._known], labels)
-        sides = np.array([-1, 1]) if len(seen) == 2 else 1
-        self._weights[:, seen] = learner.coef_.T * sides
-        self._offsets[seen] = learner.intercept_ * sides
+        self._weights[:, seen], self._offsets[seen] = fit_linear(taught[:, self._known], labels)
 
     def guess(self) -> tuple[Array, Array]:
         """Each row's label, and by how much its score beats the next label's."""
