@@ -22,7 +22,7 @@ from frlm_protocol.calls import Reply, Request, Usage
 from tests.support.league import League, batch, honest, liar, open_league, truth, truths
 
 CALLS = 2000
-TARGET_CALLS = 10_000
+MANY_CALLS = 10_000
 WARM_UP_CALLS = 20_000
 TRUSTED_AFTER_JOBS = 250
 WINDOW_JOBS = 100
@@ -130,10 +130,10 @@ async def redundant() -> None:
     for name, script in liars.items():
         async with fresh_league() as league:
             history = await seat(league, script)
-            result = await league.run(batch(TARGET_CALLS), agree="2/3")
+            result = await league.run(batch(MANY_CALLS), agree="2/3")
             print(
-                f"redundant 2/3, lying {name}: {errors(result.answer)} in {TARGET_CALLS:,}, at "
-                f"{result.usage.calls / TARGET_CALLS:.3f} calls each; the liar took "
+                f"redundant 2/3, lying {name}: {errors(result.answer)} in {MANY_CALLS:,}, at "
+                f"{result.usage.calls / MANY_CALLS:.3f} calls each; the liar took "
                 f"{sum(history.to_cheat):,} jobs; quarantined: {await quarantined(league)}"
             )
 
@@ -156,7 +156,7 @@ async def constant_liar() -> None:
 async def settled() -> None:
     async with fresh_league() as league:
         await league.workers(*[honest] * 4, slots=4)
-        for name, size in (("new", WARM_UP_CALLS), ("settled", TARGET_CALLS)):
+        for name, size in (("new", WARM_UP_CALLS), ("settled", MANY_CALLS)):
             result = await league.run(batch(size, name))
             print(f"audits of a {name} swarm: {result.usage.calls / size - 1:.1%} of {size:,}")
 

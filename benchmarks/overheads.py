@@ -34,8 +34,8 @@ def million(machine: Machine) -> str:
     (small_s, small_bytes), (large_s, large_bytes) = found.values()
     return (
         f"a call takes {large_s * 1e6:.0f} µs in a batch of a million, {large_s / small_s:.2f} "
-        f"times the {small_s * 1e6:.0f} µs in 100,000 (target 1.2); the conductor's peak is "
-        f"{large_bytes / 1e6:.0f} MB against {small_bytes / 1e6:.0f} MB (target under 500)"
+        f"times the {small_s * 1e6:.0f} µs in 100,000; the conductor's peak is "
+        f"{large_bytes / 1e6:.0f} MB against {small_bytes / 1e6:.0f} MB"
     )
 
 
@@ -59,7 +59,7 @@ def child(machine: Machine) -> str:
         ]
     assert len(waits_ms) == count
     median, p95 = statistics.median(waits_ms), statistics.quantiles(waits_ms, n=20)[-1]
-    return f"a child's sandbox starts in {median:.0f} ms, and {p95:.0f} ms at p95 (target 50)"
+    return f"a child's sandbox starts in {median:.0f} ms, and {p95:.0f} ms at p95"
 
 
 def tracing(machine: Machine) -> str:
@@ -93,7 +93,7 @@ def tracing(machine: Machine) -> str:
     on_s, off_s = map(statistics.median, taken_s.values())
     return (
         f"{size} calls of 100 ms on {slots} slots take {on_s:.2f} s traced and {off_s:.2f} s not, "
-        f"{on_s / off_s - 1:+.1%} (target under 2%), and store {each_bytes:,.0f} bytes each"
+        f"{on_s / off_s - 1:+.1%}, and store {each_bytes:,.0f} bytes each"
     )
 
 

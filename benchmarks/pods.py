@@ -26,8 +26,6 @@ from frlm_worker.pods.pod import Deadlines, ask
 from frlm_worker.pods.pool import Pods, open_pods
 from frlm_worker.sandbox.process import DEFAULT_MEMORY_BYTES
 
-TARGETS_MS = {"restore": 100, "spawn": 200}
-
 
 def is_emulated() -> bool:
     """QEMU names its software processor, and systemd tells it from QEMU on KVM."""
@@ -71,14 +69,12 @@ async def spawn(pods: Pods) -> float:
 
 async def main(rounds: int) -> None:
     async with open_pods(Home().pods, ready=0) as pods:
-        print("| What | p50 | p95 | Target at p95 |\n|---|---|---|---|")
+        print("| What | p50 | p95 |\n|---|---|---|")
         for measure in (cold_boot, restore, spawn):
             times_ms = [1000 * await measure(pods) for _ in range(rounds)]
             p50 = statistics.median(times_ms)
             p95 = statistics.quantiles(times_ms, n=20, method="inclusive")[-1]
-            name, target = measure.__name__.replace("_", " "), TARGETS_MS.get(measure.__name__)
-            verdict = f"{target} ms, {'met' if p95 < target else 'missed'}" if target else "none"
-            print(f"| {name} | {p50:.0f} ms | {p95:.0f} ms | {verdict} |")
+            print(f"| {measure.__name__.replace('_', ' ')} | {p50:.0f} ms | {p95:.0f} ms |")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def batch(machine: Machine) -> str:
         direct_s, relay_s = either_way(machine, server, lambda: run_s(machine, 1000))
     return (
         f"1,000 calls of 100 ms on 32 slots take {relay_s / direct_s:.2f} times as long by relay "
-        f"({relay_s:.1f} s against {direct_s:.1f} s; target 1.5)"
+        f"({relay_s:.1f} s against {direct_s:.1f} s)"
     )
 
 
@@ -79,7 +79,7 @@ def loss(machine: Machine) -> str:
         calm_s, lost_s = longest_pause_s(lambda: None), longest_pause_s(first.kill)
     return (
         f"losing one of two relays, the model waits at most {lost_s:.2f} s for its next call "
-        f"(against {calm_s:.2f} s with both; target 1 s)"
+        f"(against {calm_s:.2f} s with both)"
     )
 
 

@@ -95,10 +95,10 @@ def main() -> None:
     if "reading" in parts:
         with tempfile.TemporaryDirectory() as sample, model_server() as server:
             size_bytes = write_sample(folders, Path(sample))
-            print(f"Reading {FILES:,} files of {size_bytes / 1e6:.0f} MB; target 1.3 times")
+            print(f"Reading {FILES:,} files of {size_bytes / 1e6:.0f} MB")
             compare(old, "run", "program.py", sample, "--model", server.spec(), program=COUNT_FILES)
     if "first-command" in parts:
-        print("The README's first command; target the same answer, and no slower")
+        print("The README's first command")
         compare(old, "ask", FIRST_QUESTION, DOCS)
 
 

@@ -58,7 +58,7 @@ def speedup(
     When 64 wake together, the conductor and the model server each get a 66th of the processor,
     which on machines of their own they would not share. `nice` lets those two go first.
     """
-    lines = [f"workers of {SLOTS} slots, {calls} calls of {call_s:g} s a slot (target 95%)"]
+    lines = [f"workers of {SLOTS} slots, {calls} calls of {call_s:g} s a slot"]
     with model_server(delay_s=call_s, record=False) as server:
         machine.conductor()
         code, joined, one_s = machine.invite("--uses", max(sizes)), 0, None
@@ -91,7 +91,7 @@ def crowd(
     nice: int = 0,
 ) -> str:
     """One-slot workers, each with an invite of its own, so that they audit one another."""
-    lines = [f"{calls} calls of {call_s:g} s a slot (targets for 1,000: 90% busy, under 500 MB)"]
+    lines = [f"{calls} calls of {call_s:g} s a slot"]
     for size in sizes:
         with Machine(machine.folder / str(size)) as fresh:
             lines += _time_crowd(fresh, size, call_s, size * calls, audit, nice)

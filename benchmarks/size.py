@@ -103,7 +103,7 @@ def at_size(machine: Machine, model: str, gigabytes: float) -> dict[str, Taken]:
     size_bytes = log.stat().st_size
     kept_bytes = home_bytes(machine)
     figures = {"open": run(machine, model, "FINAL(context[:4])", 2026)}
-    print(f"{gigabytes:g} GB\n  open: {figures['open']}; target 1 s", flush=True)
+    print(f"{gigabytes:g} GB\n  open: {figures['open']}", flush=True)
     for name, pattern in (("grep, literal", LITERAL), ("grep, regex", REGEX)):
         gnu = measured(machine, "grep", "-nE", pattern, log)
         if [int(line.partition(":")[0]) for line in gnu.out.splitlines()] != rare:
@@ -116,7 +116,7 @@ def at_size(machine: Machine, model: str, gigabytes: float) -> dict[str, Taken]:
             flush=True,
         )
     figures["chunks"] = run(machine, model, "FINAL(sum(map(len, chunks())))", size_bytes)
-    print(f"  chunks: {figures['chunks']}; target 500 MB", flush=True)
+    print(f"  chunks: {figures['chunks']}", flush=True)
     print(
         f"  frlm's home grew by {(home_bytes(machine) - kept_bytes) / size_bytes:.2%} of the logs"
     )

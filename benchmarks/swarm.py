@@ -60,7 +60,7 @@ def frozen(machine: Machine) -> str:
         killed_s, frozen_s = with_fault(signal.SIGKILL), with_fault(signal.SIGSTOP)
     return (
         f"a frozen worker delays 1,000 calls by {frozen_s - killed_s:.1f} s "
-        f"({frozen_s:.1f} s against {killed_s:.1f} s if it dies; target under 5 s)"
+        f"({frozen_s:.1f} s against {killed_s:.1f} s if it dies)"
     )
 
 
@@ -74,7 +74,7 @@ def uneven(machine: Machine) -> str:
     ideal_s = size / (9 * slots / fast_s + slots / slow_s)
     return (
         f"with 1 worker in 10 ten times slower, {size:,} calls take {taken_s / ideal_s:.2f} times "
-        f"the ideal ({taken_s:.1f} s against {ideal_s:.1f} s; target 1.25)"
+        f"the ideal ({taken_s:.1f} s against {ideal_s:.1f} s)"
     )
 
 
@@ -114,7 +114,7 @@ def plain_batch(machine: Machine) -> str:
     ideal_s = size * delay_s / (2 * slots)
     return (
         f"{size:,} calls of 100 ms on two workers of {slots} slots take {taken_s:.1f} s, "
-        f"{taken_s / ideal_s:.2f} times the ideal (target under 5 s)"
+        f"{taken_s / ideal_s:.2f} times the ideal"
     )
 
 
@@ -122,7 +122,7 @@ def help_page(machine: Machine) -> str:
     taken_s = statistics.median(
         timed(lambda: machine("--help").check_returncode()) for _ in range(REPEATS)
     )
-    return f"frlm --help takes {taken_s:.2f} s (target under 0.2 s)"
+    return f"frlm --help takes {taken_s:.2f} s"
 
 
 CASES = {
