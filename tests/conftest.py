@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,15 @@ import pytest
 
 from tests.support.cli import Machine
 from tests.support.local import Local
+
+
+def pytest_collection_finish():
+    """A full collection of all that the tests import would stop a test for about half a second.
+
+    That is long enough for a conductor in this process to hedge a call, or to time one out.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -17,7 +17,8 @@ from tests.support.cli import Machine
 from tests.support.dialects import Ollama
 from tests.support.manual import ROOT, blocks
 from tests.support.model_server import model_server
-from tests.support.relays import free_port, shared_relay
+from tests.support.ports import free_port
+from tests.support.relays import shared_relay
 from tests.support.roots import cell
 
 # A block that holds one of these is only parsed.

@@ -49,12 +49,19 @@ def test_kill_9_leaves_no_copy_and_the_run_resumes(machine, tmp_path):
         run = machine.start("run", machine.write("p.py", PROGRAM), *flags)
         server.wait_until(lambda: server.requests)
         family = psutil.Process(run.pid).children
-        wait_until(lambda: "sleep" in [each.name() for each in family(recursive=True)])
+        wait_until(lambda: "sleep" in map(name_of, family(recursive=True)))
         started = family(recursive=True)
         run.kill()
         wait_until(lambda: not any(map(is_alive, started)) and not any(temporary.iterdir()))
         stamp, returncode, later = machine.json("resume", "last", "--cell-timeout", 3)["answer"]
     assert (returncode, later) == (124, f"{stamp}5\n")
+
+
+def name_of(process):
+    try:
+        return process.name()
+    except psutil.NoSuchProcess:
+        return None
 
 
 def is_alive(process):

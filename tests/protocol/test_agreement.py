@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from frlm_protocol.agreement import MAX_COMPARED_CHARS, compare
 from frlm_protocol.calls import Request
+from tests.support.properties import steady
 
 TEXT, LABELS, VALUE = Request("q"), Request("q", labels=("a", "A")), Request("q", schema="{}")
 LONG = (
@@ -111,7 +112,7 @@ PIECES = st.sampled_from(
 )
 
 
-@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@settings(steady, max_examples=200)
 @given(st.lists(PIECES).map("".join) | st.text(), st.lists(PIECES).map("".join))
 def test_any_texts_can_be_compared(a, b):
     assert verdict(TEXT, a, a) == "agree"

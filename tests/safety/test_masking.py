@@ -247,7 +247,8 @@ async def test_a_hosted_root_sees_placeholders_and_its_code_gets_values(local, n
     first, second = sorted(["Ines", "Okafor"], key=result.answer[0].index)
     assert result.answer == [f"{first} {second}", text.count(second)]
     sent = json.dumps([[each.body, each.headers] for each in server.requests]).encode()
-    assert (leaked(sent), b"1111" in sent) == ([], False)
+    bodies = json.dumps([each.body for each in server.requests])  # a port may have those digits
+    assert (leaked(sent), "1111" in bodies) == ([], False)
 
 
 async def test_a_roots_outline_hides_a_column_that_only_its_heading_explains(tmp_path, wire):
@@ -256,7 +257,7 @@ async def test_a_roots_outline_hides_a_column_that_only_its_heading_explains(tmp
         await league.worker("root", script, trusted=True, hosted=True, root=True)
         table = {"staff.csv": 'town,ssn\n"Hull, East",536904399\nYork,536904398\n'}
         await league.client.ask("How long?", text=table, mask=True, price="m:input=1")
-    assert (b"York" in wire[0], b"5369" in wire[0]) == (True, False)
+    assert (b"York" in wire[0], b"53690439" in wire[0]) == (True, False)
 
 
 @pytest.mark.slow

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -13,6 +12,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+
+from tests.support.ports import free_port
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -56,8 +57,7 @@ def seeing_server():
 @contextlib.contextmanager
 def serving(command, **options):
     """Runs a llama-server command on a free port, and gives that once the model has loaded."""
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+    port = free_port()
     command = [*command, "--host", "127.0.0.1", "--port", str(port)]
     options |= {"stdin": subprocess.DEVNULL, "start_new_session": True}
     with subprocess.Popen(command, **options) as process:

@@ -13,11 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from tests.support.cli import wait_until
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+from tests.support.ports import free_port
 
 
 class _Relay:

@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from frlm_conductor.contexts import context as contexts
@@ -12,6 +12,7 @@ from frlm_conductor.contexts.cutting import cut
 from frlm_conductor.contexts.gather import MAX_COPIED_BYTES, gather
 from frlm_protocol.errors import UsageError
 from frlm_traces.blobs import MAX_ROW_BYTES, Blobs
+from tests.support.properties import steady
 
 TEXTS = st.lists(st.sampled_from(["a", "word ", ". ", "\n", "\r\n", "é", "語", "🙂"])).map("".join)
 
@@ -27,9 +28,7 @@ def text_of(context, extent):
     return context.read(extent.document, extent.start, extent.end).decode()
 
 
-@settings(
-    derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
-)
+@steady
 @given(texts=st.lists(TEXTS, max_size=3), max_tokens=st.integers(1, 6))
 @pytest.mark.slow
 def test_fragments_cover_the_text_once_and_know_their_lines(

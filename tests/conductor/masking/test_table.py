@@ -10,6 +10,7 @@ from frlm_conductor.masking.table import Table
 from frlm_protocol.calls import Kind, Request, Turn
 from frlm_protocol.masks import restore
 from frlm_protocol.names import NameWord
+from tests.support.properties import steady
 
 
 def finished(request, table=None, names="Okafor|José"):
@@ -115,7 +116,7 @@ PARTS = ["Okafor", "a@x.example", "[NAME_1]", "NAME_1", "\\[EMAIL_1\\]", "[", "]
 PARTS += [" ", "\n", "_", "1", "b", "202-555-0143", "\\u00e9", "\u200b", "e\u0301", "phone ", "'"]
 
 
-@settings(max_examples=300, derandomize=True, database=None, deadline=None)
+@settings(steady, max_examples=300)
 @given(st.lists(st.sampled_from(PARTS), max_size=8).map("".join))
 def test_any_text_comes_back_as_it_was(text):
     assert "a@x.example" not in sent(text)

@@ -74,7 +74,9 @@ async def test_calls_that_were_cut_off_are_asked_again(local, stop):
                 if getattr(event, "done", 0) == 9 and not cancelling:
                     cancelling.append(nursery.start_soon(client.cancel, event.run))
 
-            how = {"on_event": cancel_at_nine} if stop == "cancel" else {"timeout": 1}
+            how = {"on_event": cancel_at_nine} if stop == "cancel" else {"timeout": 2}
+            # So that the time is not spent on starting the first sandbox.
+            await client.run(local.program("pass"), **uncached(server))
             first = await client.run(local.program(TEN), **how, **uncached(server))
             assert first.status == ("failed" if stop == "cancel" else "partial")
             stuck.clear()

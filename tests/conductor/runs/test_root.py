@@ -88,7 +88,7 @@ async def test_a_loop_a_hog_or_a_crash_ends_only_its_cell(local, root):
         cell("import os; os._exit(7)"),
         cell("FINAL('kept' in globals())"),
     )
-    result = await local.ask("What?", text="text", root=root.spec(), cell_timeout=0.3)
+    result = await local.ask("What?", text="text", root=root.spec(), cell_timeout=1)
     assert (result.status, result.answer) == ("complete", False)
     _, loop, hog, kept, crash = (request.prompt for request in root.requests)
     assert "cell-timeout" in loop

@@ -8,6 +8,7 @@ from frlm_protocol.calls import Failure, Kind
 from frlm_protocol.tasks import background
 from tests.support.league import batch, honest, open_league, truths
 from tests.support.model_server import error, model_server
+from tests.support.ports import free_port
 
 
 async def until(condition):
@@ -80,7 +81,7 @@ async def test_a_run_ends_when_its_own_server_dies_and_resumes_when_it_is_back(l
     results = []
     async with local.connect() as client:
         async with trio.open_nursery() as nursery:
-            with model_server(delay_s=0.2) as server:
+            with model_server(delay_s=0.2, port=free_port()) as server:
 
                 async def run():
                     results.append(await client.run(program, model=server.spec(), slots=8))

@@ -22,11 +22,11 @@ async def test_the_server_does_what_its_description_says(front, tmp_path):
         *(SCHEMATHESIS, "run", f"http://127.0.0.1:{front.port}/v1/openapi.json"),
         *("--header", f"Authorization: Bearer {front.token}"),
         *("--seed", "1", "--max-examples", "5", "--phases", "examples,fuzzing"),
+        *("--suppress-health-check", "too_slow"),
         # A body can fit its schema and still be refused, as a limit above the conductor's is.
         *("--checks", "all", "--exclude-checks", "positive_data_acceptance"),
     ]
-    done = await trio.run_process(
-        command, cwd=tmp_path, env={"NO_COLOR": "1"}, capture_stdout=True, check=False
-    )
+    env = {"NO_COLOR": "1", "PYTHONHASHSEED": "0"}
+    done = await trio.run_process(command, cwd=tmp_path, env=env, capture_stdout=True, check=False)
     assert done.returncode == 0, done.stdout.decode()
     assert f"Tested: {len(OPERATIONS)}" in done.stdout.decode()

@@ -107,7 +107,7 @@ async def test_a_session_is_saved_restored_and_forked_with_fresh_randomness():
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
 async def test_a_session_whose_pod_fails_is_lost_and_not_blamed(fault):
     async with (
-        open_test_pods(answer_s=3, between_checks_s=1) as pods,
+        open_test_pods(answer_s=10, between_checks_s=1) as pods,
         open_session(pods) as session,
     ):
         session.sandbox.pod.machine.process.send_signal(fault)

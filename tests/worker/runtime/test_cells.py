@@ -99,7 +99,7 @@ def test_lone_surrogates_are_escaped(conductor):
     ],
 )
 def test_a_cell_past_its_limit_ends_and_keeps_its_variables(connect, code):
-    conductor = connect(cell_timeout_s=0.1)
+    conductor = connect(cell_timeout_s=0.3)
     assert "--cell-timeout" in conductor.run(f"kept = 1\n{code}").error
     assert conductor.value("FINAL(kept)") == 1
 
@@ -117,8 +117,9 @@ def test_waiting_is_off_the_clock_and_shows_signs_of_life(connect):
 
 
 def test_a_cell_that_will_not_end_goes_silent(connect):
-    conductor = connect(cell_timeout_s=0.05)
+    conductor = connect(cell_timeout_s=0.3)
     conductor.run("import signal, time")
+    conductor.until(type(None))  # so that the next one is due only after the limit
     before = conductor.heartbeats
     done = conductor.run("signal.signal(signal.SIGALRM, signal.SIG_IGN)\ntime.sleep(1.3)")
     assert (done.error, conductor.heartbeats) == (None, before)

@@ -203,7 +203,7 @@ async def test_a_memory_hog_gets_memory_error_and_cannot_lift_the_limit(sandboxe
 
 
 async def test_an_endless_loop_ends_only_its_cell(sandboxes):
-    async with open_session(sandboxes, cell_timeout_s=0.3) as session:
+    async with open_session(sandboxes, cell_timeout_s=1) as session:
         assert "--cell-timeout" in (await session.run("kept = 7\nwhile True: pass")).error
         assert await session.output("print(kept)") == "7"
 

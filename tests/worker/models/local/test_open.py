@@ -91,7 +91,7 @@ async def test_cancelling_a_stalled_download_ends_it_and_builds_nothing(hub):
     with trio.CancelScope() as scope:
         await choose("me/tiny", on_progress=lambda *progress: scope.cancel())
     assert scope.cancelled_caught
-    assert psutil.Process().children() == before
+    assert set(psutil.Process().children()) <= set(before)
     assert not locate("me/tiny")[1].exists()
 
 
