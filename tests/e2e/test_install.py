@@ -7,7 +7,9 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -76,6 +78,28 @@ def test_an_install_that_failed_does_not_break_the_next(checkout, tmp_path):
     assert checkout().returncode == 0
     assert not half.exists()
     subprocess.run([tmp_path / ".venv/bin/python", "-I", "-c", "import frlm"], check=True)
+
+
+def test_an_install_that_is_killed_as_it_clears_the_last_does_not_break_the_next(
+    checkout, tmp_path
+):
+    assert checkout().returncode == 0
+    assert checkout("no such extra!").returncode != 0
+    (dying := tmp_path / "python").write_text(
+        f'#!/bin/sh\n[ "$2" = venv ] || exec {sys.executable} "$@"\n'
+        'rm -r "$4/unfinished" "$4/lib"\nkill -KILL $PPID\n'
+    )
+    dying.chmod(0o755)
+    assert checkout(PYTHON=str(dying)).returncode == -9
+    assert checkout().returncode == 0
+    subprocess.run([tmp_path / ".venv/bin/python", "-I", "-c", "import frlm"], check=True)
+
+
+def test_of_two_installs_at_once_one_waits_and_has_nothing_to_do(checkout):
+    with ThreadPoolExecutor() as pool:
+        both = [*pool.map(lambda _: checkout(), range(2))]
+    assert [each.returncode for each in both] == [0, 0]
+    assert sorted("Installing" in each.stderr for each in both) == [False, True]
 
 
 def assert_serves_the_console(machine, model):
