@@ -12,21 +12,29 @@ from frlm.cli.users import conductors_store, quota_flags, quota_of, user_flag
 @click.command()
 @user_flag
 @quota_flags
+@click.option("--metrics", is_flag=True, help="For a scraper: it reads /metrics and nothing else.")
 @click.option("--list", "listing", is_flag=True, help="Show the ids of the valid tokens.")
 @click.option("--revoke", metavar="ID", help="Revoke a token at once.")
 @json_flag
-def token(listing: bool, revoke: str | None, as_json: bool, **quota: Any) -> None:
+def token(metrics: bool, listing: bool, revoke: str | None, as_json: bool, **quota: Any) -> None:
     """Print a new bearer token for `frlm conductor --http`. It cannot be shown again.
 
     \b
     Example:
       curl -H "Authorization: Bearer $(frlm token --quota 5)" http://127.0.0.1:7466/v1/runs
     """
-    from frlm_conductor.nodes.tokens import create_token, find_token, identify, list_tokens
+    from frlm_conductor.nodes.tokens import (
+        create_scrapers_token,
+        create_token,
+        find_token,
+        identify,
+        list_tokens,
+    )
 
-    if listing + (revoke is not None) + any(value is not None for value in quota.values()) > 1:
+    is_users = any(value is not None for value in quota.values())
+    if metrics + listing + (revoke is not None) + is_users > 1:
         raise click.UsageError(
-            "Give only one of --list, --revoke and a new token's user or quotas."
+            "Give only one of --metrics, --list, --revoke and a new token's user or quotas."
         )
     with conductors_store(changes=quota["team_quota"] is not None) as store:
         if listing:
@@ -38,7 +46,10 @@ def token(listing: bool, revoke: str | None, as_json: bool, **quota: Any) -> Non
                 show_json({"revoked": [found]})
             say(f"Revoked the token {found}.")
         else:
-            new = create_token(store, quota_of(**quota), user=quota["user"])
+            if metrics:
+                new = create_scrapers_token(store)
+            else:
+                new = create_token(store, quota_of(**quota), user=quota["user"])
             if as_json:
                 show_json({"id": identify(store, new.encode()), "token": new})
             else:

@@ -14,7 +14,7 @@ from frlm.http import pages, sessions
 from frlm.http.bodies import DiscardUnread
 from frlm.http.callers import Caller, Front
 from frlm.http.health import Health
-from frlm.http.metrics import Metrics
+from frlm.http.metrics import metrics
 from frlm.http.openapi import description
 from frlm.http.replies import Problem, as_problem, busy, reply
 from frlm.http.routes import OPERATIONS
@@ -40,7 +40,7 @@ def make_app(front: Front) -> ASGIApp:
         Route("/", pages.console),
         Route(_CONSOLE + "{file}", pages.console),
         Route(_CONSOLE + "viewer/{file}", pages.shared_with_viewer),
-        Route("/metrics", Metrics(front.registry).respond),
+        Route("/metrics", metrics),
         Route("/v1/openapi.json", lambda _request: reply(description())),
         *map(_route, dict.fromkeys(each.path for each in OPERATIONS)),
     ]

@@ -16,8 +16,10 @@ from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
+from frlm.http.callers import Caller
 from frlm_conductor.clients.status import status
 from frlm_conductor.nodes.meter import ANSWERED, LATENCY_BOUNDS_S
+from frlm_conductor.nodes.tokens import SCRAPER
 from frlm_conductor.runs.registry import RunRegistry
 from frlm_conductor.scheduling.fleet import OWNER
 from frlm_protocol.calls import Venue
@@ -26,15 +28,19 @@ from frlm_protocol.money import NANOS_PER_USD
 _ROLES = ("worker", "validator")
 
 
-class Metrics(Collector):
-    def __init__(self, registry: RunRegistry) -> None:
+async def metrics(request: Request) -> Response:
+    """Async, so that it reads the scheduler on the loop that changes it."""
+    caller: Caller = request.auth
+    encode, content_type = choose_encoder(request.headers.get("accept", ""))
+    shown = _Metrics(caller.front.registry, with_spending=caller.user in (OWNER, SCRAPER))
+    return Response(encode(shown), headers={"Content-Type": content_type})
+
+
+class _Metrics(Collector):
+    def __init__(self, registry: RunRegistry, *, with_spending: bool) -> None:
+        self._with_spending = with_spending
         self._registry = registry
         self._dispatcher = registry.services.dispatcher
-
-    async def respond(self, request: Request) -> Response:
-        """Async, so that it reads the scheduler on the loop that changes it."""
-        encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(self), headers={"Content-Type": content_type})
 
     def collect(self) -> Iterator[Metric]:
         yield from self._nodes()
@@ -89,4 +95,5 @@ class Metrics(Collector):
             tokens.add_metric((venue, "input"), totals.input_tokens)
             tokens.add_metric((venue, "output"), totals.output_tokens)
             cost.add_metric([venue], totals.cost_nanos / NANOS_PER_USD)
-        return [attempts, latency, tokens, cost]
+        # Spending is everyone's together, so no user is shown it.
+        return [attempts, latency, tokens, cost] if self._with_spending else [attempts, latency]

@@ -16,7 +16,7 @@ from starlette.responses import Response
 
 from frlm.http.callers import Caller, Front
 from frlm.http.replies import Problem, reply, unauthorized
-from frlm_conductor.nodes.tokens import identify
+from frlm_conductor.nodes.tokens import SCRAPER, identify
 from frlm_conductor.people import sign_ins
 from frlm_conductor.people.sign_ins import Holder
 from frlm_conductor.people.users import find_user
@@ -47,6 +47,8 @@ def admit(front: Front, request: HTTPConnection) -> Caller:
     if (secret := _bearer(request)) is not None:
         token = identify(store, secret)
         holder = sign_ins.holder_of(store, token) if token else None
+        if holder and holder.user == SCRAPER and request.scope["path"] != "/metrics":
+            raise Problem(403, "metrics_only", "that token reads only /metrics")
         if (request.scope["method"], request.scope["path"]) == ("POST", PATH):
             holder = _signing_in(front, request, secret, holder)
         if not holder:

@@ -16,6 +16,7 @@ from frlm_protocol.handshake import Hello
 from frlm_protocol.invites import invite_id
 from frlm_traces.store import Store
 
+SCRAPER = "(metrics)"  # in place of a user's id, for a token that reads only /metrics
 _VALID = "tokens JOIN invites USING (id) WHERE NOT revoked"
 
 
@@ -24,9 +25,21 @@ def create_token(store: Store, quota: Quota | None = None, *, user: str | None =
     secret = create_invite(
         store, "client", "edge", trusted=False, uses=0, lifetime_s=0, user=user, quota=quota
     )
+    return _token_for(store, invite_id(secret))
+
+
+def create_scrapers_token(store: Store) -> str:
+    """Its invite has a role that no node can ask for."""
+    with store.transaction() as db:
+        row = (invite := invite_id(secrets.token_bytes(16))), time.time(), SCRAPER
+        db.execute("INSERT INTO invites VALUES (?,'metrics','edge',0,0,0,0,?,?)", row)
+    return _token_for(store, invite)
+
+
+def _token_for(store: Store, invite: str) -> str:
     token = f"frlm_{secrets.token_urlsafe(32)}"
     with store.transaction() as db:
-        row = invite_id(secret), _hash(token.encode()), time.time()
+        row = invite, _hash(token.encode()), time.time()
         db.execute("INSERT INTO tokens VALUES (?,?,?)", row)
     return token
 
@@ -50,7 +63,7 @@ def admit_token(store: Store, key: str, hello: Hello) -> Member:
 
 def list_tokens(store: Store) -> dict[str, tuple[float, str]]:
     """When each was created, and its user's name, by its id."""
-    name = "(SELECT name FROM users WHERE users.id = user)"
+    name = "coalesce((SELECT name FROM users WHERE users.id = user), user)"
     rows = store.query(f"SELECT id, tokens.created, {name} FROM {_VALID} ORDER BY tokens.created")
     return {token: (created, user) for token, created, user in rows}
 

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from frlm.http import health
 from frlm.http.server import bind
-from frlm_conductor.nodes.tokens import create_token, find_token
+from frlm_conductor.nodes.tokens import create_scrapers_token, create_token, find_token
 from frlm_protocol.errors import UsageError
 from tests.support.league import batch
 
@@ -39,7 +39,7 @@ async def test_all_but_healthz_needs_a_token_that_is_not_revoked(front):
 
 
 async def test_metrics_follow_a_run(front, held):
-    token = front.token
+    token = create_scrapers_token(front.store)
     await front.worker('secret "name"', held, trusted=True, model="secret-model")
     async with trio.open_nursery() as nursery:
         nursery.start_soon(lambda: front.run(batch(10, "secret"), price="job=0.01"))
@@ -57,6 +57,13 @@ async def test_metrics_follow_a_run(front, held):
     assert after["frlm_attempt_seconds_bucket +Inf edge"] == 10
     assert after["frlm_tokens_total input edge"] >= 10
     assert after["frlm_cost_usd_total edge"] == pytest.approx(0.1)
+
+    hidden = after.keys() - await scrape(front, front.token)
+    assert {name.split()[0] for name in hidden} == {"frlm_tokens_total", "frlm_cost_usd_total"}
+    for path, body in [("/v1/runs", None), ("/v1/runs", {"query": "?"}), ("/v1/session", "")]:
+        assert (await front.call(path, body, token))[0] == 403
+    await front.client.revoke(find_token(front.store, token))
+    assert (await front.get("/metrics", token))[0] == 401
 
 
 async def test_healthz_fails_when_the_store_is_gone_or_the_scheduler_stands(front, monkeypatch):
