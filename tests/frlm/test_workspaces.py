@@ -103,6 +103,18 @@ async def test_the_patch_loses_no_file_and_meets_none_that_stayed_behind(
     assert changed == {str(repo / name) for name in names}
 
 
+async def test_a_command_cannot_keep_a_change_out_of_the_patch(local, repo):
+    program = """
+        shell("mkdir -p /.frlm/git/info; echo one > /.frlm/git/info/exclude; touch one")
+        shell("echo two > /tmp/rules; git config --system core.excludesFile /tmp/rules; touch two")
+    """
+    with model_server() as server:
+        async with local.connect() as client:
+            result = await client.run(local.program(program), workspace=repo, model=server.spec())
+    git(repo, "apply", given=result.files["workspace.patch"])
+    assert git(repo, "status", "--short") == b"?? one\n?? two\n"
+
+
 @pytest.mark.parametrize(("flags", "commits"), [([], b"1\n"), (["--sparse"], b"0\n")])
 def test_a_partial_clone_is_copied_and_nothing_is_fetched(tmp_path, flags, commits):
     source = repository(tmp_path / "source", {"a": b"old", "lib/b": b"b"})

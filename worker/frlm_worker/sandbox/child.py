@@ -112,8 +112,8 @@ def _prepare_workspace(scratch: str, memory_bytes: int) -> Callable[[socket.sock
     from frlm_worker.sandbox.workspace import serving
 
     own = {*frlm_worker.__path__, *frlm_protocol.__path__}
-    serving.prepare([path for path in libraries() if path not in own], scratch)
-    return functools.partial(serving.serve, memory_bytes=memory_bytes)
+    hidden = serving.prepare([path for path in libraries() if path not in own], scratch)
+    return functools.partial(serving.serve, memory_bytes=memory_bytes, hidden=hidden)
 
 
 def _confine(terms: Terms, scratch: str) -> None:

@@ -39,8 +39,11 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _PR_SET_DUMPABLE = 4
 
 
-def enter(libraries: list[str], empty_folder: str) -> None:
-    """Returns in a new process, which is number 1 there. This one only waits for it."""
+def enter(libraries: list[str], empty_folder: str) -> int:
+    """Returns in a new process, which is number 1 there. This one only waits for it.
+
+    Gives the descriptor of a folder to which no path leads, so that no command can reach it.
+    """
     machine = linux.architecture()
     # The kernel does not count root's processes, so root's commands run as another user.
     user, group = (os.geteuid(), os.getegid()) if os.geteuid() else (_NOBODY, _NOBODY)
@@ -51,6 +54,7 @@ def enter(libraries: list[str], empty_folder: str) -> None:
             os._exit(1 if os.waitpid(first, 0)[1] else 0)
         os.umask(0o022)
         _furnish(Path(empty_folder), libraries, user, group)
+        hidden = _hidden_folder(Path(empty_folder, ".hidden"), user, group)
     except OSError as error:
         raise SandboxError(
             f"a workspace needs user namespaces, which this machine refuses ({error}). "
@@ -74,6 +78,7 @@ def enter(libraries: list[str], empty_folder: str) -> None:
     call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)  # so that no command can trace this process
     linux.die_with_parent()
     linux.restrict_calls(seccomp.build_command_filter(machine))
+    return hidden
 
 
 def _unshare(user: int, group: int) -> None:
@@ -117,6 +122,14 @@ def _furnish(root: Path, libraries: list[str], user: int, group: int) -> None:
     (root / "etc/passwd").write_text(f"frlm:x:{user}:{group}::{HOME}:/bin/sh\n")
     (root / "etc/group").write_text(f"frlm:x:{group}:\n")
     (root / "etc/hosts").write_text("127.0.0.1 localhost workspace\n::1 localhost\n")
+
+
+def _hidden_folder(path: Path, user: int, group: int) -> int:
+    path.mkdir()
+    os.chown(path, user, group)
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    call("mount", b"tmpfs", bytes(path), b"tmpfs", _READ_ONLY | _NO_SUID, None)
+    return descriptor
 
 
 def _visible(libraries: list[str]) -> list[Path]:

@@ -22,19 +22,22 @@ _SNAPSHOT = Path(OWN, "snapshot")
 # The patch comes from a repository of frlm's own, so a command may do as it likes with `.git`.
 _TRACKER = Path(OWN, "git")
 _OWN_GIT = Path(COPY, ".git")
+# A command can write in /etc.
+_GIT_VARIABLES = {"PATH": PATH, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
 _AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
 
 
-def prepare(libraries: list[str], empty_folder: str) -> None:
-    """Raises SandboxError or OSError."""
-    namespaces.enter(libraries, empty_folder)
+def prepare(libraries: list[str], empty_folder: str) -> int:
+    """Gives `hidden`, for `serve`. Raises SandboxError or OSError."""
+    hidden = namespaces.enter(libraries, empty_folder)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a first process gets only signals it handles
     if not shutil.which("git", path=PATH):
         raise SandboxError("a workspace needs git, in /usr/bin or /usr/local/bin")
+    return hidden
 
 
-def serve(channel: socket.socket, memory_bytes: int) -> None:
-    copy = _Copy(memory_bytes)
+def serve(channel: socket.socket, memory_bytes: int, hidden: int) -> None:
+    copy = _Copy(memory_bytes, hidden)
     channel.set_inheritable(False)
     with channel.makefile("rb") as stream:
         while header := stream.read(LENGTH.size):
@@ -50,7 +53,8 @@ def serve(channel: socket.socket, memory_bytes: int) -> None:
 
 
 class _Copy:
-    def __init__(self, memory_bytes: int) -> None:
+    def __init__(self, memory_bytes: int, hidden: int) -> None:
+        self._hidden = hidden
         self._memory_bytes = memory_bytes
         self._first_tree = ""
 
@@ -70,10 +74,19 @@ class _Copy:
                     _git("apply", "--whitespace=nowarn", given=patch)
             case Command():
                 before = changes.listing()
-                done = commands.run(order, self._memory_bytes)
+                done = self._run(order)
                 made = changes.between(before, changes.listing())
                 return done if made == b"" else replace(done, changes=made, patch=self._patch())
         return Done()
+
+    def _run(self, command: Command) -> Done:
+        """The tracker is out of its reach meanwhile."""
+        os.rename(_TRACKER, _TRACKER.name, dst_dir_fd=self._hidden)
+        try:
+            return commands.run(command, self._memory_bytes)
+        finally:
+            shutil.rmtree(_TRACKER, ignore_errors=True)  # whatever it put in that place
+            os.rename(_TRACKER.name, _TRACKER, src_dir_fd=self._hidden)
 
     def _unpack(self) -> None:
         with _SNAPSHOT.open("rb") as archive:
@@ -142,7 +155,7 @@ def _git(*arguments: str, given: bytes = b"", repository: Path = _TRACKER) -> by
         input=given,
         capture_output=True,
         cwd=COPY,
-        env={"PATH": PATH, "GIT_DIR": str(repository), "GIT_WORK_TREE": COPY},
+        env={**_GIT_VARIABLES, "GIT_DIR": str(repository), "GIT_WORK_TREE": COPY},
         check=False,
     )
     if done.returncode:
