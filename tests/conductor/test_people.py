@@ -15,6 +15,7 @@ from frlm_protocol.invites import invite_id
 from frlm_traces.receipts import each_line, pruned_lines, sums
 from tests.support.http import until
 from tests.support.league import batch, honest, open_league, truths
+from tests.support.model_server import model_server
 
 USD = 10**9
 
@@ -89,6 +90,16 @@ async def test_runs_cache_and_quota_follow_the_user(league):
     assert (you.name, you.quota, you.spent) == ("ana", 3, 3)
     change_user(league.store, "ana", Quota(None))
     assert (await new.resume(again.run)).answer == truths(4)
+
+
+async def test_a_clients_own_model_is_in_its_runs_limit_and_in_no_quota_or_bill(league):
+    add_user(league.store, "ana", Quota(team="red", team_nanos=2 * USD))
+    with model_server() as server:
+        own = {"model": server.spec(), "max_cost": 4}
+        result = await league.run(batch(5), client=laptop(league, "ana"), **own)
+    assert (result.stopped_by, result.usage.cost) == ("max-cost", 4)
+    assert find_user(league.store, "ana").team_spent == 0
+    assert not [*each_line(league.store, league.public, None, print)]
 
 
 async def test_a_cache_is_shared_only_in_a_team_that_chose_it(league):

@@ -48,7 +48,7 @@ class Recording:
         self.forgotten: set[str] = set()  # places with a result that counts as never given
         self.last_id = self.last_order = self.sub_queries = 0
         self._masked: list[int] = []  # the keys of the calls that were masked
-        self.unused_calls = self.unused_nanos = 0
+        self.unused_calls = self.unused_nanos = self.unused_tokens = 0
         barred: set[str] = set()
         unused: set[int | None] = set()  # guesses, and the spans under them
         # By (operator, model, server): calls, input tokens, output tokens and nanos.
@@ -67,6 +67,8 @@ class Recording:
                 unused.add(span.id)
                 self.unused_calls += "gen_ai.usage.input_tokens" in figures
                 self.unused_nanos += figures.get("frlm.cost_nanos", 0)
+                self.unused_tokens += figures.get("gen_ai.usage.input_tokens", 0)
+                self.unused_tokens += figures.get("gen_ai.usage.output_tokens", 0)
             if span.name == "SubQuery.Execute":
                 self._count(figures)
             elif "placeholders" in span.payloads:

@@ -69,6 +69,7 @@ class Account:
         self.client = client
         self._quotas = quotas
         self._on_stop = on_stop
+        self._is_owners = sets_prices
         self._given_prices = parse_prices(options.price)
         self._own_prices = {**prices, **self._given_prices}
         self._shared_prices = self._own_prices if sets_prices else prices
@@ -98,6 +99,11 @@ class Account:
                 limit.spent += tokens if limit.in_tokens else cost
         self.readers.update(recording.readers)
         self._count_unused(recording.unused_calls, recording.unused_nanos)
+        # A provider's limit counts all of them, since the sum does not say whose they were.
+        for limit in self._limits_for({*self._provider_limits}):
+            limit.at_risk.amount += (
+                recording.unused_tokens if limit.in_tokens else recording.unused_nanos
+            )
 
     def budget(self) -> CallBudget:
         """For one call, with all of its retries, replicas and checks."""
@@ -108,6 +114,10 @@ class Account:
 
     def price(self, lane: Lane) -> Price | None:
         return self._terms_of(lane)[0]
+
+    def is_billed(self, lane: Lane) -> bool:
+        """What a client's own models cost is between it and their provider."""
+        return self._is_owners or not lane.worker.run
 
     def usage(self) -> RunUsage:
         cost, unconfirmed = self.cost_nanos / NANOS_PER_USD, self.unconfirmed_nanos / NANOS_PER_USD
@@ -158,6 +168,8 @@ class Account:
 
     def issue(self, attempt: Attempt, *, payable: bool, checked: bool = False) -> None:
         lane, usage = attempt.lane, attempt.usage
+        if not self.is_billed(lane):
+            return
         who = lane.worker.operator, lane.worker.name, lane.info.identity
         amounts = usage.input_tokens, usage.output_tokens, attempt.cost_nanos
         self._unsigned.append(Receipt(attempt.span_id, *who, *amounts, payable, checked))
@@ -191,4 +203,5 @@ class Account:
         ]
 
     def _limits(self, lane: Lane) -> list[SpendingLimit]:
-        return self._terms_of(lane)[1] + self._quotas.limits(self.client)
+        limits = self._terms_of(lane)[1]
+        return limits + self._quotas.limits(self.client) if self.is_billed(lane) else limits

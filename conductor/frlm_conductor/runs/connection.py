@@ -309,6 +309,9 @@ class SandboxConnection:
         with self._children[asked.id]:
             value = await self._run_child(asked, key, parent, files)
         del self._children[asked.id]
+        if (batch := self._batches.get(asked.batch)) and batch.unsent:
+            batch.unsent -= 1  # it is no longer a call to come
+            self._run.state.asked -= 1
         self.limited |= isinstance(value, Failure) and value.kind is Kind.LIMIT
         self._send([result := sessions.Result(asked.id, self._run.state.next_order(), value)])
         if self._alone_since is not None:

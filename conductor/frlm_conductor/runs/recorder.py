@@ -213,7 +213,7 @@ class Recorder:
         if attempt.reserved_nanos:
             span.event("Budget.Reserve", {"frlm.cost_nanos": attempt.reserved_nanos})
             self._days[attempt] = day = today()
-            self._spending[day] += attempt.reserved_nanos
+            self._spend(attempt, day, attempt.reserved_nanos)
         span.show()
         self.journal.when_durable(send)
 
@@ -244,7 +244,7 @@ class Recorder:
         elif attempt.reserved_tokens:
             del figures[UNCONFIRMED_NANOS], figures[UNCONFIRMED_TOKENS]
             if day is not None:
-                self._spending[day] += attempt.cost_nanos - attempt.reserved_nanos
+                self._spend(attempt, day, attempt.cost_nanos - attempt.reserved_nanos)
                 span.event("Budget.Settle", {"frlm.cost_nanos": attempt.cost_nanos})
         if isinstance(outcome, Reply) or usage.input_tokens or usage.output_tokens:
             self.account.spend(attempt)
@@ -269,6 +269,10 @@ class Recorder:
             if outcome.kind is Kind.LOST and attempt.lane.worker.run:
                 figures["frlm.cut_off"] = True  # a run's own worker goes only with its client
             span.end(outcome.message)
+
+    def _spend(self, attempt: Attempt, day: int, amount_nanos: int) -> None:
+        if self.account.is_billed(attempt.lane):
+            self._spending[day] += amount_nanos
 
     @property
     def has_priced_attempts(self) -> bool:

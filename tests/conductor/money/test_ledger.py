@@ -4,11 +4,17 @@ from random import Random
 
 import pytest
 
+from frlm_conductor.money.account import Account
 from frlm_conductor.money.ledger import TEMPLATE_TOKENS, CallBudget, SpendingLimit
-from frlm_conductor.scheduling.fleet import Lane, Route, Worker
+from frlm_conductor.money.prices import parse_prices
+from frlm_conductor.money.quotas import Quotas
+from frlm_conductor.scheduling.fleet import OWNER, Lane, Route, Worker
 from frlm_conductor.scheduling.jobs import Attempt, Job
 from frlm_protocol.calls import Failure, Kind, ModelInfo, Reply, Request, Usage
 from frlm_protocol.money import FREE, Price, nanos
+from frlm_protocol.runs import Options
+from frlm_traces.recording import Recording
+from frlm_traces.store import Store
 
 PRICES = [
     FREE,
@@ -90,3 +96,19 @@ def test_the_last_call_gets_a_shorter_reply_and_being_cut_short_names_the_limit(
     failure = attempt.job.budget.settle(attempt, Failure(Kind.CUT_SHORT, "", Usage(90, 100)), 1.0)
     assert failure.kind is Kind.LIMIT
     assert "--max-total-tokens 548" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("usd", "tokens", "may_ask"), [(0, 0, True), (0.1, 0, False), (0, 10**5, False)]
+)
+def test_a_resumed_run_keeps_count_of_what_unused_calls_took(tmp_path, usd, tokens, may_ask):
+    options = Options(max_cost=1, max_total_tokens=10**6)
+    with Store(tmp_path) as store:
+        recording = Recording(store, 1, ())
+        recording.unused_nanos, recording.unused_tokens = nanos(usd), tokens
+        prices = parse_prices(["job=0.01"])
+        account = Account(options, OWNER, prices, Quotas(store), print, sets_prices=True)
+        account.carry_over(recording)
+        guess = job_for(account.budget())
+        guess.gives_way = True
+        assert bool(start(guess)) == may_ask

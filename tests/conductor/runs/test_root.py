@@ -3,6 +3,7 @@
 import json
 
 from frlm_conductor.root import loop
+from frlm_conductor.runs.connection import SandboxConnection
 from frlm_worker.sandbox import process
 from tests.support.roots import cell, in_turn, question_of
 
@@ -62,6 +63,20 @@ async def test_more_children_than_seats_each_get_their_own_context(local, root):
     root.script = lambda request: cell(top if question_of(request) == "top" else "FINAL(context)")
     result = await local.ask("top", text="text", root=root.spec())
     assert result.answer == [str(n) for n in range(40)]
+
+
+async def test_a_child_that_has_ended_is_no_call_to_come(local, root, monkeypatch):
+    to_come, end_batch = [], SandboxConnection._end_batch
+
+    def noting(connection, batch):
+        to_come.append(connection._run.state.asked - connection._run.state.admitted)
+        end_batch(connection, batch)
+
+    monkeypatch.setattr(SandboxConnection, "_end_batch", noting)
+    top = "FINAL(rlm_query_batched(['child'] * 3))"
+    root.script = lambda request: cell(top if question_of(request) == "top" else "FINAL(context)")
+    await local.ask("top", text="text", root=root.spec())
+    assert to_come == [0]
 
 
 async def test_a_root_that_never_finishes_gets_one_last_turn(local, root):
