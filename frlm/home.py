@@ -42,6 +42,7 @@ class Listening(msgspec.Struct):
     relays: tuple[str, ...] = ()
     confined: bool = True  # false with --no-sandbox
     http: str | None = None  # where this machine reaches its HTTP front, as HOST:PORT
+    models: tuple[str, ...] = ()  # some that it has had since it started, and are not embedded
     version: int = VERSION
 
     @property

@@ -5,14 +5,18 @@ import logging
 import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from frlm.home import DEFAULT_PORT, Home, Listening, split_address
 from frlm.nodes.conductor import open_local
 from frlm.nodes.worker import OnPreparing, open_models
 from frlm.pruning import prune_by_settings
-from frlm_protocol.errors import UsageError
+from frlm_protocol.calls import TOOL_PREFIX
+from frlm_protocol.embeddings import SMALL_MODEL
+from frlm_protocol.errors import StorageError, UsageError
 from frlm_protocol.runs import Options
 from frlm_protocol.tasks import background
 from frlm_traces.staging import remove_unused
@@ -58,6 +62,7 @@ async def serve_conductor(
             open_local(home, store, sandboxes, models, options.price) as (conductor, access),
             background() as nursery,
         ):
+            conductor.on_models = partial(_note_models, home)
             if front:
                 log.info("serving http://%s", _join(*front.getsockname()[:2]))
             log.info("listening on %s, with its state in %s", _join(host, port), home.path)
@@ -79,6 +84,16 @@ async def serve_conductor(
                 )
             nursery.start_soon(trio.to_thread.run_sync, on_ready)
             await serve(listeners, certificate, conductor.attend)
+
+
+def _note_models(home: Home, names: list[str]) -> None:
+    """So that, once this conductor is down, the embedded models do not answer in their place."""
+    others = tuple(
+        name for name in names if name != SMALL_MODEL and not name.startswith(TOOL_PREFIX)
+    )
+    with suppress(OSError, StorageError):  # a full disk must not turn a worker away
+        if others and (listening := home.listening()) and not listening.models:
+            home.record(replace(listening, models=others))
 
 
 async def _keep_pruning(home: Home) -> None:

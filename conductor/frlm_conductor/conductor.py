@@ -43,6 +43,8 @@ class Conductor:
         self._admission = Admission(services.store, key.public)
         self._nursery = nursery
         self.registry = RunRegistry(services, nursery, export)
+        # Told the names of the models that a worker brings for every run.
+        self.on_models: Callable[[list[str]], None] = lambda names: None
         self._clients: dict[ClientChannel, Member] = {}
         self._revoked = credentials.revoked_invites(services.store)
         self._drain(credentials.drained_nodes(services.store))
@@ -58,7 +60,12 @@ class Conductor:
             else:
                 async with open_channel(link, work.FromWorker) as channel:
                     await attend_worker(
-                        channel, member, services.dispatcher, services.hosts, services.reputations
+                        channel,
+                        member,
+                        services.dispatcher,
+                        services.hosts,
+                        services.reputations,
+                        self.on_models,
                     )
         except PeerError:
             await link.aclose()

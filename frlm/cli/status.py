@@ -28,12 +28,12 @@ def status(once: bool, as_json: bool) -> None:
       frlm status --json
     """
     from frlm.home import Home
-    from frlm.services import check_no_service
+    from frlm.services import check_no_conductor
 
     home = Home()
     has_conductor = home.has_conductor() or home.joined()
     if not has_conductor:
-        check_no_service(home)
+        check_no_conductor(home)
     if has_conductor and sys.stdout.isatty() and not (once or as_json):
         with suppress(click.Abort):
             with_client(_keep_showing)

@@ -180,9 +180,14 @@ def remove(name: str, as_json: bool) -> None:
     """
     from frlm_conductor.people.users import remove_user
 
-    with conductors_store(changes=False) as store:
+    # A conductor drops the answers of those who are revoked while it runs, so it starts first.
+    async def remove_and_reload(client: "Client") -> "User":
         user = remove_user(store, name)
-    with_client(_reload, here=True)
+        await _reload(client)
+        return user
+
+    with conductors_store(changes=False) as store:
+        user = with_client(remove_and_reload, here=True)
     if as_json:
         show_json({"removed": user.name, "id": user.id})
     say(f"Removed {user.name}, whose tokens and invites no longer work.")

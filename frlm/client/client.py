@@ -129,7 +129,7 @@ class Client:
         files, _ = await take_frames(paths, options)
         earlier = await self._follow(options, files)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
-        self._check_service(given.get("model"))
+        self._check_not_down(given.get("model"))
         self._consent(given)  # a dry run publishes nothing
         run = new_run_id()
         async with (
@@ -161,7 +161,7 @@ class Client:
         consent = self._consent(given)
         options = settings.override(found.options, given)
         if self._where is Where.THIS_PROCESS and not (options.model or options.root):
-            self._check_service(None)
+            self._check_not_down(None)
             raise UsageError(_no_model(found))
         order = control.Resume(found.summary.run, options, retry_failed, allow_paths)
         with out_file(out, self._home, found.files, overwrite=overwrite) as file:
@@ -299,7 +299,7 @@ class Client:
         added = {"tools": describe_tools(tools), "follows": earlier and earlier.summary.run}
         out, overwrite = options.pop("out", None), options.pop("overwrite", None)
         on_event, given = options.pop("on_event", None) or ignore, dict(options)
-        self._check_service(given.get("model"))
+        self._check_not_down(given.get("model"))
         consent = self._consent(given)
         with out_file(
             out, self._home, earlier.files if earlier else paths, overwrite=overwrite
@@ -357,15 +357,15 @@ class Client:
             (options.get("on_event") or ignore)(Notice(told, at_once=True))
             return self._open_here
 
-    def _check_service(self, model: object) -> None:
-        """Raises LinkClosed, where the embedded model would take the place of a service's."""
+    def _check_not_down(self, model: object) -> None:
+        """Raises LinkClosed, where the embedded model would take the place of a conductor's."""
         if (
             self._where is Where.THIS_PROCESS
             and not settings.resolve(self._home, {"model": model}).model
         ):
-            from frlm.services import check_no_service
+            from frlm.services import check_no_conductor
 
-            check_no_service(self._home)
+            check_no_conductor(self._home)
 
     async def _program(self, given: PathLike) -> Program:
         if is_name(given):

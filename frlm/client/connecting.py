@@ -28,7 +28,7 @@ async def connect(
     """A client of the conductor that is running in FRLM_HOME or was joined, or else of a new one.
 
     With `no_sandbox`, a new one runs programs unconfined. With `here`, a joined one is not used.
-    While the conductor that was joined, or is a service, is down, only a run with a `model` starts.
+    While a conductor that you rely on is down, only a run with a `model` starts.
     """
     if not trio.lowlevel.in_trio_task():
         raise UsageError(

@@ -18,7 +18,7 @@ from frlm import settings
 from frlm.client.connecting import connect
 from frlm.home import Home
 from frlm.nodes.worker import OnPreparing, open_models
-from frlm.services import check_no_service
+from frlm.services import check_no_conductor
 from frlm_protocol.codec import Decoder, encode
 from frlm_protocol.errors import FrlmError, LinkClosed, UsageError
 from frlm_protocol.identity import NodeKey
@@ -209,7 +209,7 @@ async def model(spec: str, subject: Subject) -> str:
 
 async def conductor(subject: Subject) -> str:
     if not (subject.home.has_conductor() or subject.home.joined()):
-        check_no_service(subject.home)
+        check_no_conductor(subject.home)
         return "none is running in this home; `ask` and `run` start their own"
     with trio.move_on_after(ANSWER_TIMEOUT_S):
         async with connect(home=subject.home.path) as client:

@@ -18,7 +18,7 @@ def system_manager(*, system: bool = False) -> Manager:
     return Launchd()
 
 
-def check_no_service(home: Home) -> None:
+def check_no_conductor(home: Home) -> None:
     """For a home with no conductor running. Raises LinkClosed if it is meant to have one."""
     managers = [Launchd()] if sys.platform == "darwin" else [Systemd(), Systemd(system=True)]
     for manager in managers:
@@ -27,3 +27,9 @@ def check_no_service(home: Home) -> None:
                 f"the conductor that is installed as a service in {home.path} is down; "
                 f"see `{manager.logs('conductor')}`. A run that names a --model needs no conductor"
             )
+    if (last := home.listening()) and last.models:
+        raise LinkClosed(
+            f"the conductor in {home.path}, which had {last.models[0]!r:.80}, is down. Start "
+            "`frlm conductor`, or name a --model. To go back to the embedded models, delete "
+            f"{home.path / 'conductor.json'}"
+        )

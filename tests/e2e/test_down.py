@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from frlm_traces.store import Store
 from tests.support.cli import Machine
 from tests.support.model_server import model_server
 
@@ -36,6 +37,35 @@ def test_on_a_machine_that_has_it_as_a_service(machine, tmp_path):
     unit.parent.mkdir(parents=True)
     unit.write_text(machine("service", "install", "conductor", "--print").stdout)
     check_only_a_named_model_runs(machine)
+
+
+@pytest.mark.parametrize("has_worker", [False, True])
+def test_on_a_machine_where_it_was_started_by_hand(machine, has_worker):
+    with model_server() as server:
+        model = "--model", server.spec()
+        conductor = machine.conductor(*() if has_worker else model)
+        if has_worker:
+            machine.worker(*model)
+        machine.json("run", machine.write("one.py", "FINAL(llm_query('x'))"))
+        conductor.kill()
+        conductor.wait()
+    check_only_a_named_model_runs(machine)
+    (machine.home / "conductor.json").unlink()
+    machine.json("status")
+
+
+def test_a_user_who_is_removed_meanwhile_leaves_no_cached_answer(machine):
+    conductor = machine.conductor()
+    machine.json("users", "add", "ana")
+    with model_server() as server:
+        machine.worker("--model", server.spec(), code=machine.invite("--user", "ana"))
+        machine.json("run", machine.write("p.py", "FINAL(llm_query('x'))"))
+    conductor.terminate()
+    conductor.wait()
+    with Store(machine.home) as store:
+        assert store.query("SELECT 1 FROM cache")
+        machine.json("users", "remove", "ana")
+        assert not store.query("SELECT 1 FROM cache")
 
 
 def test_a_revoked_worker_ends_with_the_status_that_stops_its_service(machine):

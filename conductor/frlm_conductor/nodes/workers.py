@@ -1,6 +1,7 @@
 """The conductor's side of one worker's link."""
 
 import logging
+from collections.abc import Callable
 
 import trio
 
@@ -29,6 +30,7 @@ async def attend_worker(
     dispatcher: Dispatcher,
     hosts: Hosts,
     reputations: Reputations,
+    on_models: Callable[[list[str]], None],
 ) -> None:
     """A validator is attended to as a worker is. Its lanes serve only checks."""
     scheduler = dispatcher.scheduler
@@ -76,6 +78,8 @@ async def attend_worker(
                                 worker.name,
                                 names or "no model",
                             )
+                        if not (worker.run or worker.validator):
+                            on_models([served.info.name for served in message.models])
                         scheduler.offer(worker, message)
                         if message.sessions and not (worker.run or worker.validator):
                             hosts.open(worker, channel, message.sessions, message.service)
