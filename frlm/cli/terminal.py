@@ -85,7 +85,7 @@ def show_json(value: object) -> None:
 
 
 def has_shown_json() -> bool:
-    """A second value would make the whole of stdout no JSON."""
+    """Whether stdout has its JSON value already. A second one would make it invalid."""
     return _json_shown.is_set()
 
 

@@ -121,7 +121,7 @@ class Caller:
 
     @asynccontextmanager
     async def noticing_revocation(self) -> AsyncIterator[None]:
-        """Revoking a token closes its links, which must not pass for a conductor that is away."""
+        """Reports a link that closed because the token was revoked as a refusal, not an outage."""
         try:
             yield
         except LinkClosed:
@@ -203,7 +203,7 @@ class Caller:
         try:
             allowed = settings.resolve(self.front.home, {})
         except UsageError as error:
-            raise StorageError(str(error)) from None  # the operator's to mend, not the caller's
+            raise StorageError(str(error)) from None  # the owner's to mend, not the caller's
         for name in _LIMITS:
             asked, most = options.get(name), getattr(allowed, name)
             if asked is not None and most is not None and asked > most:

@@ -156,7 +156,7 @@ class Upload:
 
 
 class Uploads:
-    """The methods block."""
+    """All users' uploads. The methods block, so call them from a thread."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -30,7 +30,7 @@ class Output:
     def __init__(
         self, name: PathLike, home: Path, *, overwrite: bool = False, is_spare: bool = False
     ) -> None:
-        """A spare has a name that frlm chose, and takes the place only of another spare."""
+        """`is_spare`: frlm chose this name, so the file may replace only another such file."""
         self.name = os.fspath(name)
         self._records = Records(home)
         self._overwrite = overwrite

@@ -16,7 +16,7 @@ def read_corrections(store: Store, run_number: int) -> Corrected:
 
 
 def correct(store: Store, run_number: int, row: int, name: str, value: str | None) -> None:
-    """None takes a correction back."""
+    """Records the user's value for a cell. A value of None removes the correction."""
     place = run_number, row, name
     with store.transaction() as db:
         if value is None:

@@ -17,10 +17,10 @@ from frlm_protocol.identity import verify
 from frlm_protocol.masks import Masked
 from frlm_traces.origins import MAX_REUSES, Origins
 from frlm_traces.receipts import read_receipts
-from frlm_traces.recording import CLAIM, GUESS
+from frlm_traces.recording import CLAIM, EARLY_CALL
 from frlm_traces.spans import Spans, StoredSpan, span_key, split_key
 
-_CALLS = ("SubQuery.Submit", "Run.Decode", GUESS)
+_CALLS = ("SubQuery.Submit", "Run.Decode", EARLY_CALL)
 _REUSES = ("Memory.CacheHit", CLAIM)
 _MAX_CHECK_DEPTH = 4  # spans between an attempt and its call
 _KEPT_SPANS = 4096

@@ -20,9 +20,9 @@ from frlm_traces.store import Store
 
 REFUSED: Final = "Run.Limit"  # the span of the first step of a session that a limit refused
 BARRED: Final = "Verify.Barred"  # the event in which a run caught an operator, for that run alone
-GUESS: Final = "SubQuery.Ahead"  # the span of a call that was asked before the program reached it
+EARLY_CALL: Final = "SubQuery.Ahead"  # the span of a call that --look-ahead asked
 CLAIM: Final = "SubQuery.Claim"  # the event in which the program's call took that one's answer
-UNUSED: Final = "frlm.unused"  # on a guess that no call claimed
+UNUSED: Final = "frlm.unused"  # on an early call that no call claimed
 # On an attempt whose end nobody saw: the most that it could have come to.
 UNCONFIRMED_NANOS: Final = "frlm.unconfirmed_nanos"
 UNCONFIRMED_TOKENS: Final = "frlm.unconfirmed_tokens"
@@ -50,7 +50,7 @@ class Recording:
         self._masked: list[int] = []  # the keys of the calls that were masked
         self.unused_calls = self.unused_nanos = self.unused_tokens = 0
         barred: set[str] = set()
-        unused: set[int | None] = set()  # guesses, and the spans under them
+        unused: set[int | None] = set()  # early calls, and the spans under them
         # By (operator, model, server): calls, input tokens, output tokens and nanos.
         self.usage: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(
             lambda: [0] * 4

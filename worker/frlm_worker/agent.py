@@ -230,7 +230,7 @@ class Agent:
         served = tuple(model.served(trio.current_time(), self._price) for model in self._models)
         if self._sandboxes is None:
             return work.Offer(served, paused=self._paused)
-        return work.Offer(served, self._sandboxes.seats, self._paused, self._sandboxes.service)
+        return work.Offer(served, self._sandboxes.slots, self._paused, self._sandboxes.service)
 
     def _sign_some(self) -> work.Results:
         count = size = 0

@@ -11,7 +11,7 @@ _PIECE_BYTES = 4 * 2**20
 
 
 class Downloads:
-    """One link's."""
+    """The run file that one client's link is fetching."""
 
     def __init__(self, services: Services) -> None:
         self._services = services

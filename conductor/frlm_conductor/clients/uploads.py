@@ -16,7 +16,7 @@ _COPY_BYTES = 2**20
 
 
 class Uploads:
-    """One link's. A hash alone gives a client no right to a text that another has stored."""
+    """One link's uploads. Knowing a hash gives a client no right to another client's text."""
 
     def __init__(self, store: Store, client: str) -> None:
         self._store = store

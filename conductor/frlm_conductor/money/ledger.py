@@ -48,7 +48,7 @@ class SpendingLimit(Struct, eq=False):
         return self.reserved + need <= (left * self.share if self.reserved else left)
 
     def can_spare(self, need: int) -> bool:
-        """For a job that gives way. It also leaves half of what may be reserved at once."""
+        """Whether an early call may reserve this much. Half of what may be reserved stays free."""
         if self.share == 1:  # the limit is its call's own
             return self.has_room(need)
         if self.at_risk.amount + need > self.amount * AT_RISK_SHARE:

@@ -58,7 +58,7 @@ def parse_asking_price(text: str) -> Price:
 
 
 def spelt(asking: Price) -> str:
-    """As --price takes it."""
+    """The price as text, in the form that --price takes."""
     amounts = {unit: amount for unit in _ASKING_UNITS if (amount := getattr(asking, unit))}
     terms = (f"{unit}={Decimal(amount) / NANOS_PER_USD:f}" for unit, amount in amounts.items())
     return ",".join(terms) or "job=0"
@@ -92,7 +92,7 @@ def price_of(lane: Lane, prices: dict[str, Price]) -> Price | None:
 
 
 def conductors_price(lane: Lane, prices: dict[str, Price]) -> Price | None:
-    """The narrowest rule holds."""
+    """What the conductor pays at most for a lane, by the narrowest rule that matches it."""
     info = lane.info
     for who in priced_as(lane):
         if who in prices:

@@ -208,7 +208,7 @@ class Hosts:
 
     @asynccontextmanager
     async def workspace(self, beside: HostedSandbox) -> AsyncIterator[HostedSandbox]:
-        """It shares that sandbox's host and slot."""
+        """Opens a workspace on the same host as that sandbox. It takes no slot of its own."""
         host = self._hosts.get(beside.worker.id)
         if host is None:
             raise SandboxLost(_GONE)

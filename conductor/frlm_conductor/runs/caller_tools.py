@@ -21,7 +21,7 @@ class _OpenCall(Struct):
 
 
 class CallerTools:
-    """One run's calls."""
+    """One run's calls of the caller's functions."""
 
     def __init__(self, tools: Sequence[Tool] = ()) -> None:
         self._gone = {tool.name for tool in tools if tool.is_gone}

@@ -5,7 +5,7 @@ of its own. Call the event methods, then carry out what is in `commands`.
 
     NEW
     FOLLOWING    it waits for an identical call, perhaps of another run
-    CLAIMING     it waits for the guess that --look-ahead made of it, and shares that one's fate
+    CLAIMING     it waits for its early call, which --look-ahead asked, and ends as that one does
     VERIFYING    its jobs are with workers or validators
     COMMITTING   it has its answer, which identical calls get from it until the cache has it
     ENDED
@@ -69,7 +69,7 @@ class Caller(Struct, eq=False):
 
 
 class Ahead(Struct, eq=False):
-    """The rest of a guess: a call that is budgeted, but has no journal key."""
+    """What only an early call has. Such a call is budgeted, but has no journal key."""
 
     is_needed: bool = False  # a program waits for it, so its jobs no longer give way
     jobs: list[Job] = field(default_factory=list)  # that gave way
@@ -88,8 +88,8 @@ class Call(Struct, eq=False):
     cache_key: bytes | None = None  # None: no other call's answer will do
     phase: Phase = Phase.NEW
     verification: Verification | None = None
-    ahead: Ahead | None = None  # if it is a guess
-    guess: Self | None = None  # the one that it claims
+    ahead: Ahead | None = None  # if it is an early call
+    early_call: Self | None = None  # the one that it claims
 
     def become(self, phase: Phase) -> None:
         assert phase in _NEXT[self.phase], f"{self.phase} cannot become {phase}"
@@ -155,8 +155,8 @@ class Calls(Generic[C]):
     def start(self, call: C, cached: Answer | None = None) -> None:
         self._open[call] = None
         call.caller.open_calls += 1
-        if call.guess:
-            self._claim(call, call.guess)
+        if call.early_call:
+            self._claim(call, call.early_call)
         elif cached:
             self._end(call, cached)
         elif failure := check_request(call.request) or call.caller.refusal:
@@ -186,8 +186,8 @@ class Calls(Generic[C]):
         elif call.phase is Phase.FOLLOWING:
             del self._coalesced[_identity(call)].followers[call]
             self._end(call, failure)
-        elif call.phase is Phase.CLAIMING and call.guess:
-            self.cancel(call.guess, failure)
+        elif call.phase is Phase.CLAIMING and call.early_call:
+            self.cancel(call.early_call, failure)
 
     def cancel_all(self, caller: Caller, failure: Failure = CANCELLED) -> None:
         calls = [call for call in self._open if call.caller is caller]
@@ -200,14 +200,14 @@ class Calls(Generic[C]):
             if request.leader.caller is caller:
                 self.committed(request.leader)
 
-    def _claim(self, call: C, guess: C) -> None:
-        assert guess.ahead
+    def _claim(self, call: C, early_call: C) -> None:
+        assert early_call.ahead
         call.become(Phase.CLAIMING)
-        self._need(guess)
-        if guess.ahead.value is None:
-            guess.ahead.claimant = call
+        self._need(early_call)
+        if early_call.ahead.value is None:
+            early_call.ahead.claimant = call
         else:
-            self._end(call, _as_claimed(guess.ahead.value, guess))
+            self._end(call, _as_claimed(early_call.ahead.value, early_call))
 
     def _need(self, call: C) -> None:
         if call.ahead and not call.ahead.is_needed:
@@ -309,9 +309,9 @@ class Calls(Generic[C]):
                 self._end(cast(C, claimant), _as_claimed(value, call))
 
 
-def _as_claimed(value: Answer | Failure, guess: Call) -> Answer | Failure:
+def _as_claimed(value: Answer | Failure, early_call: Call) -> Answer | Failure:
     if isinstance(value, Answer) and value.reused_from is None:
-        return replace(value, guessed_in=guess.span_key)
+        return replace(value, asked_early_in=early_call.span_key)
     return value
 
 

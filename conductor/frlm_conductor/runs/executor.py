@@ -158,7 +158,7 @@ class JobExecutor:
 def find_cached(store: Store, calls: Sequence[TracedCall]) -> dict[TracedCall, Answer]:
     by_route: defaultdict[Route, dict[TracedCall, bytes]] = defaultdict(dict)
     for call in calls:
-        if call.cache_key and not (call.earlier or call.guess):
+        if call.cache_key and not (call.earlier or call.early_call):
             by_route[call.route][call] = call.cache_key
     found: dict[TracedCall, Answer] = {}
     for route, keys in by_route.items():

@@ -174,7 +174,7 @@ class Lookups:
         return Found(0, data=(outcome,))
 
     def save(self, name: str, data: bytes, cell: Span) -> str | None:
-        """Says why, if it cannot."""
+        """Keeps a file that the program saves. Gives the reason if it is refused."""
         files = self._run.state.files
         try:
             check_file(name, len(data), files.values())

@@ -12,7 +12,7 @@ from frlm_conductor.money.account import Account
 from frlm_conductor.money.prices import parse_prices
 from frlm_conductor.nodes.dispatcher import TICK_S
 from frlm_conductor.people.users import cache_owner
-from frlm_conductor.runs.ahead.guesses import Guesses
+from frlm_conductor.runs.ahead.early_calls import EarlyCalls
 from frlm_conductor.runs.breakpoints import BreakpointPrompt
 from frlm_conductor.runs.cache import cache_key
 from frlm_conductor.runs.caller_tools import CallerTools
@@ -112,7 +112,7 @@ class RunParts:
             self.masker = Masker(services.dispatcher, terms)
             self._masking = hashlib.sha256(encode(terms)).digest()
         looks_ahead = options.look_ahead and not (replay.is_replay or unserved)
-        self.guesses = Guesses[TracedCall]() if looks_ahead else None
+        self.early_calls = EarlyCalls[TracedCall]() if looks_ahead else None
         self.is_throwaway = False
         self._abandon = abandon
         self._cache_owner = cache_owner(services.store, route.client)
@@ -220,9 +220,11 @@ class RunParts:
             for span, answer in answers.items():
                 keyed[span].earlier = answer
             calls = [*map(keyed.__getitem__, answers), *(c for c in calls if not c.earlier)]
-        if self.guesses and self.guesses.waiting:
+        if self.early_calls and self.early_calls.waiting:
             for call in calls:
-                call.guess = self.guesses.claim(str(call.span.figures.get("frlm.place")), call)
+                call.early_call = self.early_calls.claim(
+                    str(call.span.figures.get("frlm.place")), call
+                )
         self.executor.start(calls)
 
     async def ask(self, request: Request, route: Route, span: Span) -> Record:
@@ -279,18 +281,20 @@ class RunParts:
 
     # --look-ahead.
 
-    def may_guess(self, request: Request | None = None, policy: Policy | None = None) -> bool:
+    def may_ask_early(self, request: Request | None = None, policy: Policy | None = None) -> bool:
         """Whether a call may be asked ahead. The ledger has its own say, about each attempt."""
-        assert self.guesses
+        assert self.early_calls
         likely = self.account.cost_nanos
         if request and self.spec.options.confirm_above is not None:
             likely += (self.caller.open_calls + 1) * jobs_for(policy) * self._likely_cost(request)
-        return self.guesses.has_room and self.state.admits_guess(self.guesses.unclaimed, likely)
+        return self.early_calls.has_room and self.state.admits_early_call(
+            self.early_calls.unclaimed, likely
+        )
 
     def throwaway(self, executor: Executor) -> "RunParts":
         """A copy in which nothing is kept or counted, and no tool of the caller's is called."""
         run, journal = copy.copy(self), Journal(None)
-        run.executor, run.journal, run.guesses, run.is_throwaway = executor, journal, None, True
+        run.executor, run.journal, run.early_calls, run.is_throwaway = executor, journal, None, True
         run.spec = replace(self.spec, options=replace(self.spec.options, confirm_above=None))
         run.state, run.replay, run.tools = RunState(run.spec), Replay(Mode.LIVE), CallerTools()
         run.recorder = Recorder(journal, self.account, self.services.key, self.routes.usual.run)

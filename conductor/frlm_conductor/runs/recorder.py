@@ -23,7 +23,7 @@ from frlm_traces.journal import Journal
 from frlm_traces.recording import (
     BARRED,
     CLAIM,
-    GUESS,
+    EARLY_CALL,
     REFUSED,
     UNCONFIRMED_NANOS,
     UNCONFIRMED_TOKENS,
@@ -68,7 +68,7 @@ class Recorder:
             span.payloads["claimed"] = asked.claimed.encode()
         return span
 
-    def open_guess(self, cell: Span, request: Request) -> Span:
+    def open_early_call(self, cell: Span, request: Request) -> Span:
         """It has no key, so no replay reads it. The call that claims it has a span of its own."""
         attributes = {
             "gen_ai.request.model": request.model,
@@ -76,12 +76,12 @@ class Recorder:
             "gen_ai.request.temperature": request.temperature,
         }
         given = {name: value for name, value in attributes.items() if value is not None}
-        return self.open_call(cell, GUESS, cast("Attributes", given), request)
+        return self.open_call(cell, EARLY_CALL, cast("Attributes", given), request)
 
-    def leave_unused(self, guess: Span, tally: Tally) -> None:
+    def leave_unused(self, early_call: Span, tally: Tally) -> None:
         self.account.leave_unused(tally)
-        guess.set({UNUSED: True})
-        guess.show()  # again, if it has ended
+        early_call.set({UNUSED: True})
+        early_call.show()  # again, if it has ended
 
     def open_call(
         self, parent: Span, name: SpanName, attributes: Attributes, request: Request
@@ -115,8 +115,8 @@ class Recorder:
             figures["frlm.answered_by"] = accepted.vote.attempt.span_id
         if value.reused_from is not None:
             span.event("Memory.CacheHit", {"frlm.source": value.reused_from})
-        if value.guessed_in is not None:
-            span.event(CLAIM, {"frlm.source": value.guessed_in})
+        if value.asked_early_in is not None:
+            span.event(CLAIM, {"frlm.source": value.asked_early_in})
         if worker:
             figures["frlm.worker.name"] = worker
         if model:

@@ -472,7 +472,7 @@ class Session:
             )
             sandbox.post(self._opened)
             ahead = None
-            if run.guesses:
+            if run.early_calls:
                 from frlm_conductor.runs.ahead.look_ahead import LookAhead
 
                 about = run, self._path, self._context, self._opened

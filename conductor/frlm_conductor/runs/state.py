@@ -59,7 +59,7 @@ class Answer(Struct):
     provenance: Provenance
     reused_from: int | None = None  # the key of the span of the call that first got it
     confidence: float | None = None  # of a label that was scored
-    guessed_in: int | None = None  # the key of the span in which it was asked ahead
+    asked_early_in: int | None = None  # the key of the span in which it was asked ahead
 
 
 class SessionCounts(Struct):
@@ -138,7 +138,7 @@ class RunState:
             return self._refuse("max-calls")
         return self._refuse(self._exhausted) if self._exhausted else None
 
-    def admits_guess(self, unclaimed: int, likely_nanos: int) -> bool:
+    def admits_early_call(self, unclaimed: int, likely_nanos: int) -> bool:
         """Whether one more call may be asked ahead. It counts only once it is claimed.
 
         `likely_nanos` is what the run will have spent once its open calls and that one have ended.

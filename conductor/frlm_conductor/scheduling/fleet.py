@@ -251,7 +251,7 @@ class Fleet:
             self.relist(earlier)
 
     def drain(self, ids: set[str]) -> None:
-        """These, and no others."""
+        """Marks these workers as drained, and all others as not."""
         self.drained = ids
         for worker in self.workers.values():
             if worker.drained != (worker.id in ids):

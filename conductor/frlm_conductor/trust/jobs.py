@@ -134,7 +134,7 @@ class VerificationJobs:
         self._answers.clear()
 
     def issue_receipts(self, accepted: Vote | None) -> None:
-        """Only an answer that stood is payable."""
+        """Gives each attempt a receipt. It is payable if it passed, or was accepted unchecked."""
         for vote in self.votes:
             payable = vote.passed is True or (vote is accepted and vote.passed is None)
             self._command(IssueReceipt(vote.attempt, payable, vote.confirmed))

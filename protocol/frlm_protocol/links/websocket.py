@@ -121,13 +121,13 @@ async def _arrivals(listener: trio.SocketListener) -> AsyncGenerator[trio.Socket
     `listener.accept` takes one for each turn of the event loop, which would leave a crowd waiting
     on a conductor whose turns are long.
     """
-    with fromfd(listener.socket.fileno(), listener.socket.family, listener.socket.type) as door:
-        door.setblocking(False)
+    with fromfd(listener.socket.fileno(), listener.socket.family, listener.socket.type) as raw:
+        raw.setblocking(False)
         while True:
-            await trio.lowlevel.wait_readable(door)
+            await trio.lowlevel.wait_readable(raw)
             try:
                 for _ in range(ACCEPT_BURST):
-                    yield trio.SocketStream(trio.socket.from_stdlib_socket(door.accept()[0]))
+                    yield trio.SocketStream(trio.socket.from_stdlib_socket(raw.accept()[0]))
             except (BlockingIOError, ConnectionError):  # nobody is waiting, or the peer has left
                 pass
             except OSError:  # out of descriptors or memory, which closing links will free

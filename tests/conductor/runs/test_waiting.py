@@ -34,7 +34,7 @@ async def test_a_server_that_refuses_everything_is_set_aside_and_status_says_why
 
 
 async def test_a_run_that_waits_for_a_sandbox_says_so_and_then_gets_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("frlm_worker.sandbox.process._ProcessSandboxes.seats", 1)
+    monkeypatch.setattr("frlm_worker.sandbox.process._ProcessSandboxes.slots", 1)
     release, events = trio.Event(), []
 
     async def held(_):

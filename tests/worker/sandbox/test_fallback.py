@@ -11,7 +11,7 @@ from frlm_worker.sandbox.fallback import Fallback
 
 
 class Kind:
-    seats = 4
+    slots = 4
 
     def __init__(self, name, delay_s=0, refusal=None):
         self.name, self.delay_s, self.refusal = name, delay_s, refusal

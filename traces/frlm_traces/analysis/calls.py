@@ -8,7 +8,7 @@ from frlm_traces.analysis.reading import (
     ATTEMPT,
     CALL,
     CHECKS,
-    GUESS,
+    EARLY_CALL,
     TURN,
     Spend,
     cache_source,
@@ -113,7 +113,7 @@ def explain(spans: Spans, run_number: int, span_id: int) -> Explanation:
         told.cached_from, first = _origin(spans, span)
         if first:
             _add_work(spans, first, told)
-    elif span.name in (CALL, GUESS, TURN):
+    elif span.name in (CALL, EARLY_CALL, TURN):
         told.spend = _add_work(spans, span, told)
     elif span.name == ATTEMPT:
         told.attempts, told.spend = [_attempt(spans, span, None)], spend_of(span)
@@ -135,8 +135,8 @@ def _origin(spans: Spans, call: StoredSpan) -> tuple[CacheSource, StoredSpan | N
 
 def _add_work(spans: Spans, call: StoredSpan, told: Explanation) -> Spend:
     run_number = split_key(call.key)[0]
-    if guess := claim_source(call):
-        call = span_at(spans, run_number, split_key(guess)[1]) or call
+    if early_call := claim_source(call):
+        call = span_at(spans, run_number, split_key(early_call)[1]) or call
     accepted = call.attributes.get("frlm.answered_by")
     checks: dict[int | None, Check] = {}
     spend, parents, verdicts = Spend(), [call.id], read_verdicts(spans, call)

@@ -17,7 +17,7 @@ from frlm_traces.analysis.reading import (
     CALL,
     CELL,
     CHECKS,
-    GUESS,
+    EARLY_CALL,
     SESSION,
     TURN,
     asked_in,
@@ -42,7 +42,7 @@ _OWN_TIME = {
     CELL: "code",
     BATCH: "code",
     CALL: "waiting for a worker",
-    GUESS: "waiting for a worker",
+    EARLY_CALL: "waiting for a worker",
     TURN: "waiting for a worker",
 }
 
@@ -217,7 +217,7 @@ def _money(roots: list[Step], steps: list[Step]) -> Finding | None:
         for child in step.children:
             if child.name == ATTEMPT:
                 by_model[child.model] += child.cost_nanos
-            elif child.name in (CALL, GUESS, TURN) and child.cost_nanos:
+            elif child.name in (CALL, EARLY_CALL, TURN) and child.cost_nanos:
                 own[child if child.name == TURN else step] += child.cost_nanos
                 for attempt in child.attempts():
                     by_use[_use(attempt, child)] += attempt.cost_nanos
@@ -229,7 +229,9 @@ def _money(roots: list[Step], steps: list[Step]) -> Finding | None:
     details = [f"by model: {_shares(by_model)}"] if len(by_model) > 1 else []
     for step, cost in dearest:
         calls = [
-            child for child in step.children if child.name in (CALL, GUESS) and child.cost_nanos
+            child
+            for child in step.children
+            if child.name in (CALL, EARLY_CALL) and child.cost_nanos
         ]
         calls = calls or [step]
         read = sum(call.input_tokens for call in calls) // len(calls)

@@ -11,7 +11,7 @@ from frlm_traces.analysis.reading import (
     BATCH,
     CALL,
     CELL,
-    GUESS,
+    EARLY_CALL,
     SEARCH,
     SESSION,
     TURN,
@@ -83,7 +83,7 @@ def _unfolded(tops: Sequence[Step]) -> dict[Step, Sequence[Step]]:
 
 
 def _under(step: Step) -> Sequence[Step]:
-    if isinstance(step, _Fold) or step.name in (CALL, GUESS, TURN):
+    if isinstance(step, _Fold) or step.name in (CALL, EARLY_CALL, TURN):
         return step.children if isinstance(step, _Fold) else ()
     by_name = defaultdict(list)
     for child in step.children:
@@ -147,7 +147,7 @@ def _text(spans: Spans, span: StoredSpan, step: Step, resumed: bool) -> str:
         return f"batch of {size:,}{fewer}"
     if is_embedding(span):
         return f"embeds {plural(figures.get('frlm.size', 0), 'text')}"
-    if span.name in (CALL, GUESS) and "answer" in span.payloads:
+    if span.name in (CALL, EARLY_CALL) and "answer" in span.payloads:
         asked = " ".join(start_of("fragment" if "fragment" in span.payloads else "prompt").split())
         return f"{asked[:24]}{'…' * (len(asked) > 24)} → {start_of('answer')}"
     if span.name == TURN:

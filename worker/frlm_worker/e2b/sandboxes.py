@@ -66,7 +66,7 @@ async def open_e2b(
 
 
 class E2BSandboxes:
-    seats = 20  # as many as E2B's smallest plan allows
+    slots = 20  # as many as E2B's smallest plan allows
 
     def __init__(self, service: str | None, name: str, runtime: bytes, memory_bytes: int) -> None:
         self.service = service

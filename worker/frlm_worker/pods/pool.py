@@ -56,7 +56,7 @@ async def open_pods(
 
 
 class Pods:
-    seats = 32
+    slots = 32
     service = None
 
     def __init__(

@@ -62,7 +62,7 @@ class Channel:
             self._unsent.notify()
 
     def send_when_room(self, message: wire.FromSandbox) -> None:
-        """For messages that nothing else bounds."""
+        """Waits while the queue is full. It is for messages whose number has no other limit."""
         self.wait(lambda: len(self._outbox) < MAX_UNSENT_MESSAGES)
         self.send(message)
 

@@ -16,7 +16,7 @@ class Fallback:
         """`unusable` says why each kind that the user put first is not among `kinds`."""
         self._kinds = kinds
         self._unusable = unusable
-        self.seats = max(kind.seats for kind in kinds.values())
+        self.slots = max(kind.slots for kind in kinds.values())
 
     @property
     def service(self) -> str | None:
@@ -46,5 +46,5 @@ class Fallback:
             yield sandbox
 
     def start_workspace(self) -> AbstractAsyncContextManager[Sandbox]:
-        """Only processes have them, and those always come last."""
+        """Only the process sandbox has workspaces, and it is always the last kind."""
         return [*self._kinds.values()][-1].start_workspace()

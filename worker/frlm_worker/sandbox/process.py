@@ -147,7 +147,7 @@ class _Zygote:
 
 
 class _ProcessSandboxes:
-    seats = 32
+    slots = 32
     service = None
 
     def __init__(self, confined: bool, memory_bytes: int) -> None:

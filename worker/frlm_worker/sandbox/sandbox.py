@@ -27,7 +27,7 @@ class Sandbox(Protocol):
 
 
 class Sandboxes(Protocol):
-    seats: int  # how many there may be at once
+    slots: int  # how many there may be at once
 
     @property
     def service(self) -> str | None:

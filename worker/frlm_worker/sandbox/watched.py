@@ -71,7 +71,7 @@ class WatchedSandbox(ABC):
             await self._end()
 
     async def destroy(self, cause: str | None = None) -> None:
-        """The first cause given stands."""
+        """Ends the sandbox. If it is called twice, the first cause is the one reported."""
         with trio.CancelScope(shield=True):
             async with self._destroying:
                 self._ended = self._ended or await self._dispose(cause)

@@ -1,1 +1,1 @@
-"""--look-ahead: calls that are asked before the program reaches them. Each is called a guess."""
+"""--look-ahead: calls that are asked before the program reaches them. Each is an early call."""

@@ -1,8 +1,8 @@
-"""Asks one cell's guesses as calls of the run, and gives up those that the cell never claims."""
+"""Starts one cell's early calls, and gives up those that the cell never claims."""
 
 from collections.abc import Callable, Sequence
 
-from frlm_conductor.runs.ahead.guesses import only_asks
+from frlm_conductor.runs.ahead.early_calls import only_asks
 from frlm_conductor.runs.calls import CANCELLED, Ahead, Caller, Calls, Record
 from frlm_conductor.runs.executor import TracedCall
 from frlm_conductor.runs.parts import RunParts
@@ -14,9 +14,9 @@ from frlm_traces.tracing import Span
 
 class Asking:
     def __init__(self, run: RunParts, cell: Span) -> None:
-        assert run.guesses
+        assert run.early_calls
         self.run = run
-        self.guesses = run.guesses
+        self.early_calls = run.early_calls
         self._cell = cell
         self._keys: list[str] = []
 
@@ -31,29 +31,29 @@ class Asking:
         on_end: Callable[[TracedCall, Record], None] = lambda call, record: None,
     ) -> None:
         run = self.run
-        span = run.recorder.open_guess(self._cell, request)
-        guess = run.new_call(
+        span = run.recorder.open_early_call(self._cell, request)
+        early_call = run.new_call(
             request, request.digest(), route, span, on_end, policy, shareable=shareable
         )
-        guess.ahead = Ahead()
-        self.guesses.add(key, guess)
+        early_call.ahead = Ahead()
+        self.early_calls.add(key, early_call)
         self._keys.append(key)
-        run.executor.start([guess])
+        run.executor.start([early_call])
 
     def close(self) -> None:
         # The last first, or one that follows an identical one would take its place.
-        for guess in filter(None, map(self.guesses.drop, reversed(self._keys))):
-            assert guess.ahead
-            if not guess.ahead.is_needed:
-                self.run.recorder.leave_unused(guess.span, guess.ahead.tally)
-                self.run.executor.cancel(guess)
+        for early_call in filter(None, map(self.early_calls.drop, reversed(self._keys))):
+            assert early_call.ahead
+            if not early_call.ahead.is_needed:
+                self.run.recorder.leave_unused(early_call.span, early_call.ahead.tally)
+                self.run.executor.cancel(early_call)
 
 
-class GuessingExecutor:
-    """For a child run that is tried ahead of its time: each of its calls is asked as a guess.
+class EarlyExecutor:
+    """For a child run that is tried ahead of its time: each of its calls is asked as an early call.
 
     The trial itself is thrown away. The real child runs in its turn, and claims the answers.
-    A call that may not be guessed gets no answer, so the trial goes no further.
+    A call that may not be asked early gets no answer, so the trial goes no further.
     """
 
     def __init__(self, asking: Asking) -> None:
@@ -83,6 +83,6 @@ class GuessingExecutor:
         pass
 
     def _may_ask(self, key: str, call: TracedCall) -> bool:
-        if self.is_over or key in self._asking.guesses.waiting or call.claimed is not None:
+        if self.is_over or key in self._asking.early_calls.waiting or call.claimed is not None:
             return False
-        return only_asks(call.request) and self._asking.run.may_guess(call.request, call.policy)
+        return only_asks(call.request) and self._asking.run.may_ask_early(call.request, call.policy)

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from frlm_conductor.contexts.context import Context
 from frlm_conductor.nodes.hosts import HostedSandbox, SandboxDied, SandboxLost
-from frlm_conductor.runs.ahead.asking import Asking, GuessingExecutor
-from frlm_conductor.runs.ahead.guesses import only_asks
+from frlm_conductor.runs.ahead.asking import Asking, EarlyExecutor
+from frlm_conductor.runs.ahead.early_calls import only_asks
 from frlm_conductor.runs.ahead.history import MAX_BYTES, History
 from frlm_conductor.runs.ahead.reach import Reach
 from frlm_conductor.runs.ahead.scout import Scout, Step
@@ -41,7 +41,7 @@ class _Cell:
     reach: Reach = field(default_factory=Reach)
     scout: trio.CancelScope = field(default_factory=trio.CancelScope)
     scout_started: float | None = None  # None once it has caught up
-    trials: dict[str, tuple[trio.CancelScope, GuessingExecutor]] = field(default_factory=dict)
+    trials: dict[str, tuple[trio.CancelScope, EarlyExecutor]] = field(default_factory=dict)
     missed: tuple[str, float] | None = None  # the step that the program waits for, and since when
 
 
@@ -92,12 +92,12 @@ class LookAhead:
         self._history.results[key] = None
         self._stepped.unpark_all()
         _end_trial(cell, key)
-        return cell.reach.asked(key) or key in cell.asking.guesses.waiting
+        return cell.reach.asked(key) or key in cell.asking.early_calls.waiting
 
     def waits_for(self, key: str) -> None:
         """That step was not foreseen, and the program has no other under way."""
         run, cell = self._run, self._cell
-        if not (self._history and cell and run.may_guess()) or run.replay.is_rebuilding:
+        if not (self._history and cell and run.may_ask_early()) or run.replay.is_rebuilding:
             return
         if self._nursery.cancel_scope.cancel_called:
             return  # the session is ending, and its nursery may have closed
@@ -122,7 +122,7 @@ class LookAhead:
     # Scouts.
 
     async def _scout(self, cell: _Cell, history: History, scope: trio.CancelScope) -> None:
-        run, span = self._throwaway(GuessingExecutor(cell.asking), cell)
+        run, span = self._throwaway(EarlyExecutor(cell.asking), cell)
         lookups = Lookups(run, self._path, self._context)
         with scope:
             cell.scout_started = trio.current_time()
@@ -149,8 +149,8 @@ class LookAhead:
             cell.reach.caught_up(trio.current_time() - cell.scout_started)
             cell.scout_started = None
         run = self._run
-        if guess := cell.asking.guesses.waiting.get(key):
-            if guess.ahead and isinstance(value := guess.ahead.value, Answer):
+        if early_call := cell.asking.early_calls.waiting.get(key):
+            if early_call.ahead and isinstance(value := early_call.ahead.value, Answer):
                 worker = value.provenance.worker
                 return sessions.Result(0, _AFTER_ALL, value.text, worker, value.confidence)
             return None
@@ -158,9 +158,9 @@ class LookAhead:
             return None
         while key not in history.results:
             if isinstance(step, sessions.Recurse):
-                has_room = run.may_guess()
+                has_room = run.may_ask_early()
             else:
-                has_room = run.may_guess(step.request, run.policy(step.policy))
+                has_room = run.may_ask_early(step.request, run.policy(step.policy))
             if cell.reach.may_send(key, in_doubt=in_doubt, has_room=has_room):
                 self._send(cell, step, key)
                 return None
@@ -178,7 +178,7 @@ class LookAhead:
 
     def _send(self, cell: _Cell, step: Step, key: str) -> None:
         if isinstance(step, sessions.Recurse):
-            cell.trials[key] = trial = trio.CancelScope(), GuessingExecutor(cell.asking)
+            cell.trials[key] = trial = trio.CancelScope(), EarlyExecutor(cell.asking)
             self._nursery.start_soon(self._try, cell, step, key, *trial)
         else:
             route, policy, shareable = self._run.terms(step)
@@ -190,7 +190,7 @@ class LookAhead:
         asked: sessions.Recurse,
         key: str,
         scope: trio.CancelScope,
-        executor: GuessingExecutor,
+        executor: EarlyExecutor,
     ) -> None:
         run, span = self._throwaway(executor, cell)
         with scope, suppress(FrlmError):
@@ -198,7 +198,7 @@ class LookAhead:
                 nursery.start_soon(run.journal.keep_committing)
                 await self._try_child(run, self._texts, asked, key, span)
 
-    def _throwaway(self, executor: GuessingExecutor, cell: _Cell) -> tuple[RunParts, Span]:
+    def _throwaway(self, executor: EarlyExecutor, cell: _Cell) -> tuple[RunParts, Span]:
         run = self._run.throwaway(executor)
         trace = Trace(split_key(cell.span.key)[0], run.journal)
         return run, trace.start("Run.Init", {})

@@ -1,9 +1,9 @@
 """How far ahead of one cell its scout may ask, and when a new scout should start. It does no I/O.
 
-Each guess costs one credit, and earns two when the program uses it. So the reach doubles with each
-round of guesses that are used, and one that is not used lowers it for good. Guesses that a loop
-goes on where it might end have their own credit, which starts below nothing: those left unused are
-always fewer than the calls that the loop made.
+Each early call costs one credit, and earns two when the program uses it. So the reach doubles with
+each round that is used, and an unused call lowers it for good. A call past a point where its loop
+might end is "in doubt". Those have their own credit, which starts below zero, so the unused ones
+are always fewer than the calls that the loop made.
 """
 
 FIRST_REACH = 4
@@ -14,12 +14,12 @@ _STEP_S = 0.0005
 
 class Reach:
     def __init__(self) -> None:
-        self._credit = {False: FIRST_REACH, True: -1}  # by whether the guess is in doubt
+        self._credit = {False: FIRST_REACH, True: -1}  # by whether the early call is in doubt
         self._sent: dict[str, tuple[bool, int]] = {}  # by key: in doubt or not, and by which scout
         self._held: tuple[str, bool] | None = None  # what the scout waits to send
         self._is_busy = False  # the scout is running the program
         self._scouts = 0
-        self._fruitless = 0  # scouts in a row of which no guess was used
+        self._fruitless = 0  # scouts in a row of which no early call was used
         # Since the scout started.
         self._misses = 0  # times that the program waited for a step that was not foreseen
         self._lost_s = 0.0  # in those waits
@@ -77,5 +77,5 @@ class Reach:
         return True
 
     def waited(self, taken_s: float) -> None:
-        """For a step that it `missed`."""
+        """Notes how long the program waited for a step that was not foreseen."""
         self._lost_s += taken_s

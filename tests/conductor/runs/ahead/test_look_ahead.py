@@ -1,6 +1,6 @@
 """--look-ahead, with real sandboxes.
 
-Where a test needs a guess to be made, the model holds back an earlier answer until it has been.
+Where a test needs an early call, the model holds back an earlier answer until that is made.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Operators over rows and documents. They are built from sub-queries alone.
+"""The bulk functions, from `llm_label` to `llm_rank`. They are built from sub-queries alone.
 
 Items are strings, fragments or rows. Each function imports its module when it is first called,
 since a sandbox must start quickly and scikit-learn takes a second to load.

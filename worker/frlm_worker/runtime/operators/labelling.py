@@ -120,7 +120,7 @@ class Task:
     def __init__(self, instruction: str, labels: Choices, how: How, condition: str = "") -> None:
         if unknown := how.keys() - How.__annotations__.keys():
             known = ", ".join(How.__annotations__)
-            raise TypeError(f"this operator has no option {min(unknown)!r}; it has {known}")
+            raise TypeError(f"this function has no option {min(unknown)!r}; it has {known}")
         given: dict[str, Any] = {name: value for name, value in how.items() if value is not None}
         for name in ("fidelity", "escalate", "pack"):
             given.setdefault(name, getattr(current().opened.arguments, name))

@@ -1,4 +1,4 @@
-"""What operators give back."""
+"""What the bulk functions give back."""
 
 from collections.abc import Iterable
 from typing import Any, Self, TypeVar

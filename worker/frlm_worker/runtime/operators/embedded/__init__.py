@@ -1,4 +1,4 @@
-"""What the operators do when the model is the embedded one, which labels and copies badly.
+"""What the bulk functions do when the only model is the embedded one, which labels badly.
 
 Labels    labelling → vectors, guessing (from names) or learning (from examples)
 Themes    grouping → vectors

@@ -45,7 +45,7 @@ def embed(texts: Sequence[str]) -> tuple[Array, dict[int, Failed]]:
 
 
 def embed_all(texts: Sequence[str]) -> Array:
-    """For texts without which nothing can be done."""
+    """Like `embed`, but raises if any text gets no vector."""
     vectors, failed = embed(texts)
     for failure in failed.values():
         raise SubQueryError(failure.kind, failure.message)
