@@ -43,7 +43,7 @@ class ReceiptTotals:
         self.is_whole = False  # until all have been read once
 
     def refresh(self) -> None:
-        """Does nothing while another thread is at it."""
+        """Reads the new receipts, unless another thread is doing so."""
         if not self._reading.acquire(blocking=False):
             return
         try:

@@ -8,7 +8,6 @@ from frlm_traces.analysis.reading import (
     ATTEMPT,
     CALL,
     CHECKS,
-    EARLY_CALL,
     TURN,
     Spend,
     cache_source,
@@ -20,6 +19,7 @@ from frlm_traces.analysis.reading import (
     text_of,
 )
 from frlm_traces.origins import MAX_REUSES, Origins
+from frlm_traces.recording import EARLY_CALL
 from frlm_traces.spans import Spans, StoredSpan, split_key
 from frlm_traces.verdicts import Status, read_verdicts
 

@@ -17,7 +17,6 @@ from frlm_traces.analysis.reading import (
     CALL,
     CELL,
     CHECKS,
-    EARLY_CALL,
     SESSION,
     TURN,
     asked_in,
@@ -26,6 +25,7 @@ from frlm_traces.analysis.reading import (
 )
 from frlm_traces.analysis.steps import Step
 from frlm_traces.catalog import Entry
+from frlm_traces.recording import EARLY_CALL
 from frlm_traces.spans import Spans
 from frlm_traces.store import Store
 

@@ -14,7 +14,6 @@ CELL: Final = "Env.Exec"
 DONE: Final = "Run.Done"
 BATCH: Final = "SubQuery.Collect"
 CALL: Final = "SubQuery.Submit"
-EARLY_CALL: Final = "SubQuery.Ahead"  # a call that was asked before the program reached it
 ATTEMPT: Final = "SubQuery.Execute"
 SEARCH: Final = "Env.SelectFragments"
 LOAD: Final = "Env.LoadFragment"

@@ -11,7 +11,6 @@ from frlm_traces.analysis.reading import (
     BATCH,
     CALL,
     CELL,
-    EARLY_CALL,
     SEARCH,
     SESSION,
     TURN,
@@ -20,6 +19,7 @@ from frlm_traces.analysis.reading import (
     require_span,
 )
 from frlm_traces.analysis.steps import Step
+from frlm_traces.recording import EARLY_CALL
 from frlm_traces.spans import Spans, StoredSpan
 
 MAX_LINES = 32

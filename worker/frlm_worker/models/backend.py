@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 from msgspec import Struct
 
 from frlm_protocol.calls import Failure, ModelInfo, Outcome, Request, Usage
+from frlm_protocol.errors import UsageError
 
 # Told (what, done, total) as slow preparation goes on, perhaps from another thread.
 Progress = Callable[[str, int, int], None]
@@ -24,6 +25,14 @@ class ModelOptions(Struct, frozen=True):
     beside: tuple[ModelSpec, ...] = ()  # the command's models, for any of which a key may be meant
     on_progress: Progress = lambda what, done, total: None
     root: bool = False  # it will take root turns
+
+
+def check_window(name: str, longest: int | None, asked: int | None) -> None:
+    """Refuses a `--window` above the model's own, where that is known."""
+    if asked and longest and asked > longest:
+        raise UsageError(
+            f"--window is {asked:,}, but {name} reads at most {longest:,} tokens; lower it"
+        )
 
 
 class Backend(Protocol):

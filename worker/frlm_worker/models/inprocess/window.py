@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Failure, Kind, Request, Usage
-from frlm_protocol.errors import UsageError
+from frlm_worker.models.backend import check_window
 from frlm_worker.models.inprocess.encoding import ChatEncoder
 
 MAX_LABEL_TOKENS = 128
@@ -13,10 +13,7 @@ Spelling = tuple[int, ...]
 
 def choose_window(name: str, longest: int | None, asked: int | None) -> int:
     """The window in tokens, from the model's own, if it is known, and from `--window`."""
-    if asked and longest and asked > longest:
-        raise UsageError(
-            f"--window is {asked:,}, but {name} reads at most {longest:,} tokens; lower it"
-        )
+    check_window(name, longest, asked)
     return asked or min(longest or DEFAULT_WINDOW_TOKENS, DEFAULT_WINDOW_TOKENS)
 
 

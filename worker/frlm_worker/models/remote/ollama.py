@@ -11,9 +11,9 @@ import trio
 from msgspec import Struct
 
 from frlm_protocol.calls import DEFAULT_WINDOW_TOKENS, Count, Kind, ModelInfo, Request
-from frlm_protocol.errors import ModelError, UsageError
+from frlm_protocol.errors import ModelError
 from frlm_protocol.makers import closed_model
-from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec
+from frlm_worker.models.backend import Backend, ModelOptions, ModelSpec, check_window
 from frlm_worker.models.reasoning import thinking_temperature
 from frlm_worker.models.remote.faults import ErrorBody, rejected
 from frlm_worker.models.remote.http import Broken, Client, Unreachable
@@ -119,10 +119,7 @@ async def _show(client: Client, name: str) -> _Shown:
 async def _choose_window(client: Client, name: str, shown: _Shown, options: ModelOptions) -> int:
     facts, asked = shown.model_info or {}, options.window_tokens
     longest = positive(facts.get(f"{facts.get('general.architecture')}.context_length"))
-    if asked and longest and asked > longest:
-        raise UsageError(
-            f"--window is {asked:,}, but {name} reads at most {longest:,} tokens; lower it"
-        )
+    check_window(name, longest, asked)
     written = int(float(_parameter(shown, "num_ctx") or 0))
     window_tokens = (
         asked

@@ -2,7 +2,7 @@
 
 An expression that needs an unknown value is unknown. A statement that needs one, such as an `if`
 on an answer, is skipped whole, and all that it might have changed becomes unknown. So no request
-is made that depends on an answer. There is one guess: that a loop does not end early.
+is made that depends on an answer. It assumes one thing: that a loop does not end early.
 """
 
 import ast

@@ -1,4 +1,7 @@
-"""What a rewritten program calls, to keep track of what is unknown. See `rewriting`."""
+"""What a rewritten program calls, to keep track of what is unknown.
+
+`rewriting` names these methods in strings, so search there for their callers.
+"""
 
 import builtins
 from collections.abc import Callable, Iterable, Iterator
@@ -161,7 +164,7 @@ class Tracker:
         self._left.update(loops)
 
     def goes_on(self, loop: int) -> bool:
-        """Whether to guess that a loop does not end here, where it might.
+        """Whether to assume that a loop does not end here, where it might.
 
         One that has ended early before, such as a retry for each item, is likely to do so again.
         """

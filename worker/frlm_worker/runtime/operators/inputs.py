@@ -24,7 +24,7 @@ _NO_COLUMN = Failed("no_column", "its table lacks the column that --column names
 
 
 class InputTable(Sequence[Row]):
-    """What is left out of it is named as a gap."""
+    """The rows of the run's tables, or else its lines. Whatever is left out becomes a gap."""
 
     def __init__(self) -> None:
         session = current()

@@ -28,7 +28,7 @@ Key = Callable[[Any], object] | None
 
 
 def listed(items: Iterable[T], name: str = "items") -> Sequence[T]:
-    """Rows that are read afresh for each pass stay so."""
+    """The items as a sequence. Rows that stream from a file are not loaded into a list."""
     checked_items(name, items)
     if hasattr(items, "columns") and hasattr(items, "to_dict"):  # a DataFrame yields its headings
         return list(items.to_dict("records"))

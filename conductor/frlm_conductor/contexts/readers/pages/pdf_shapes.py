@@ -29,9 +29,6 @@ class Box(NamedTuple):
     def within(self, other: "Box") -> "Box":
         return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
-    def holds(self, x: float, y: float) -> bool:
-        return self.left <= x <= self.right and self.bottom <= y <= self.top
-
 
 class Fill(NamedTuple):
     box: Box
