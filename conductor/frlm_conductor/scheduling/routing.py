@@ -8,7 +8,7 @@ from itertools import chain
 
 from frlm_conductor.scheduling.fleet import Fleet, Lane, Route
 from frlm_conductor.scheduling.jobs import Job
-from frlm_protocol.calls import MARKET, Failure, Kind
+from frlm_protocol.calls import MARKET, TOOL_PREFIX, Failure, Kind
 from frlm_protocol.names import NAMES
 
 OPERATOR_GRACE_S = 15.0
@@ -25,7 +25,8 @@ def hopeless(fleet: Fleet, job: Job, now: float) -> Failure | None:
     if not lanes:
         if job.route.model == MARKET:
             return _no_market(fleet, job.route)
-        return None if job.route.patient else _unserved(fleet, job.route)
+        may_wait = job.route.patient or _is_before_any_worker(fleet, job.route)
+        return None if may_wait else _unserved(fleet, job.route)
     if not job.fits(lanes[0]) and (failure := _unfit(job, lanes)):
         return failure
     if not job.apart:
@@ -34,6 +35,19 @@ def hopeless(fleet: Fleet, job: Job, now: float) -> Failure | None:
     if not any(lane.worker.left is None for lane in lanes):
         return None
     return _refusal(job, (lane for lane in fitting(fleet, job) if is_expected(lane, now)))
+
+
+def _is_before_any_worker(fleet: Fleet, route: Route) -> bool:
+    """A program learns from a tool which models it has, and an empty swarm cannot yet tell it."""
+    if route.validator or route.model == NAMES or not (route.model or "").startswith(TOOL_PREFIX):
+        return False
+    return not any(
+        lane.info.name != NAMES
+        for worker in fleet.workers.values()
+        if not worker.validator and (not worker.run or worker.run == route.run)
+        if worker.left is None or worker.left > route.started
+        for lane in worker.lanes
+    )
 
 
 def fitting(fleet: Fleet, job: Job) -> Iterator[Lane]:

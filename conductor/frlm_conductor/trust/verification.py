@@ -38,8 +38,8 @@ _BEST_EFFORT = Policy()
 _PASSED = Verdict("passed", "")
 _ASK_AGAIN = "`frlm resume --retry-failed` asks again"
 _NO_VALIDATOR = (
-    "no validator can check it, and nobody validates their own work; start `frlm validator`, "
-    "or name another model with --root or --model"
+    "no validator can check it, and nobody validates their own work; start `frlm validator` "
+    "with the workers' --model, or name another model with --root or --model"
 )
 
 
@@ -473,7 +473,7 @@ class Verification:
             elif not policy.function:
                 verdict = _PASSED
             elif not (checkers := self._pool.validators(CHECKER, None)):
-                verdict = Verdict("unchecked", "no validator replays check functions")
+                verdict = Verdict("unchecked", "no validator runs check functions")
             else:
                 check = Function(answer, policy.function)
                 verdict = yield from self._jobs.validate(checkers, {}, review, check)

@@ -139,3 +139,13 @@ def test_a_root_turn_is_never_hedged(stage):
     stage.submit("turn", route=replace(ROUTE, root=True))
     stage.wait(10)
     assert stage.said() == ["turn goes to ann"]
+
+
+def test_a_tool_s_job_waits_for_the_first_worker_and_no_longer(stage):
+    stage.submit("served", route=replace(ROUTE, model="tool:a", patient=False))
+    stage.submit("other", route=replace(ROUTE, model="tool:b", patient=False))
+    stage.wait(1)
+    assert stage.said() == []
+    stage.join("ann", model="tool:a")
+    stage.wait(1)
+    assert sorted(stage.said()) == ["other failed: no_worker", "served goes to ann"]
