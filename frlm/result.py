@@ -172,7 +172,7 @@ def remarks(result: Result) -> Iterator[str]:
     if result.unaudited:
         yield (
             f"Nobody could audit these untrusted workers: {_counted(result.unaudited)}. "
-            "A validator, or a trusted worker, with the same model would allow it."
+            "A validator, or a trusted worker, with the same model can audit all but embeddings."
         )
 
 

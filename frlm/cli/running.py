@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from frlm.client.events import Event, OnEvent
     from frlm.result import Result
 
-NO_ANSWER = "The text does not say."
+NO_ANSWER = "No answer was found."
 _EXIT_STATUS = {"complete": 0, "failed": 1, "partial": 3}
 
 _estimate = click.option(

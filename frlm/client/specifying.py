@@ -21,7 +21,7 @@ from frlm.client.examples import with_examples
 from frlm.client.inputs import PathLike, built_in, is_built_in, read_context, upload
 from frlm.client.lookups import is_lookup
 from frlm.client.orders import Where, open_line
-from frlm.client.routing import program_that_answers
+from frlm.client.routing import program_that_answers, schema_named_in
 from frlm.home import Home
 from frlm.nodes.access import Access
 from frlm_conductor.contexts.context import Context
@@ -121,6 +121,8 @@ class Specifier:
         workspace = given.pop("workspace", None)
         arguments = take_arguments(given)
         options = resolve_options(self._home, given)
+        if program == built_in("fields") and not arguments.schema:
+            arguments = replace(arguments, schema=schema_named_in(query, for_fields=True))
         program = program_for(arguments, program, has_root=bool(options.root))
         query = query.encode(errors="replace").decode()
         if len(query.encode()) > MAX_QUERY_BYTES:

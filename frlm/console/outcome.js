@@ -84,7 +84,7 @@ export function answer({ run, program, result, saved }) {
   if (!result) return null;
   const { status, answer: value, sources, skipped } = result;
   const unread = skipped.filter((each) => each.may_hold_answer).map((each) => each.what);
-  const nothing = status === "complete" ? "The files do not say." : "No answer in what was read.";
+  const nothing = status === "complete" ? "No answer was found." : "No answer in what was read.";
   const link = ([name, bytes]) =>
     button(`${name} (${size(bytes)})`, () => download(`/runs/${run}/file`, { name }), {
       kind: "small",

@@ -22,7 +22,7 @@ from frlm.result import Result, remarks
 from frlm_protocol.errors import UsageError
 from frlm_protocol.runs import Program
 
-NO_ANSWER = "The text does not say."
+NO_ANSWER = "No answer was found."
 
 _PROGRAM = Program("chat.py", Path(__file__).with_name("chat_program.py").read_text("utf-8"))
 _CONVERSATION = Program(

@@ -13,6 +13,7 @@ from frlm_protocol.invites import InviteCode
 from frlm_protocol.runs import Options
 from frlm_validator import validator_agent
 from frlm_worker.agent import Agent
+from frlm_worker.models.specs import EMBEDDED
 from frlm_worker.sandbox.process import open_sandboxes
 from frlm_worker.sandbox.sandbox import Sandboxes
 
@@ -53,8 +54,12 @@ async def open_validator(
         except SandboxError as error:
             if not models:
                 raise
-            log.warning("this validator replays no check functions: %s", error)
+            log.warning("this validator runs no check functions: %s", error)
             usable = None
         if not models:
-            log.info("with no --model, this validator only replays check functions")
+            log.info(
+                "with no --model, this validator only runs check functions; "
+                "to check workers that have the embedded models, add --model %s",
+                EMBEDDED,
+            )
         yield validator_agent(key, conductor, models, usable)

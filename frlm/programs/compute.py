@@ -1,4 +1,4 @@
-"""Works out the answer to a question about a table or a set of files: sizes, counts, sums.
+"""Works out the answer to a question about a table or a set of files: counts, sums, lists of rows.
 
 It reads English, and answers only if it can account for every word of the question. So it never
 gives the figure for a simpler question than the one that was asked.
@@ -12,7 +12,7 @@ from decimal import Decimal
 from statistics import mean, median
 from typing import Any, NoReturn
 
-from frlm.env import FINAL, Row, arguments, files, llm_count, query, rows, table_columns
+from frlm.env import FINAL, Row, arguments, emit, files, llm_count, query, rows, table_columns
 
 MAX_VALUES = 10_000  # of a column whose cells are looked for in the question
 MAX_VALUE_WORDS = 6
@@ -26,6 +26,7 @@ FILLER = set(
     "value contain hold altogether overall across marked labelled labeled as where whose s name "
     "appear occur get got".split()
 )
+FILLER_UNLESS_A_VALUE = {"find", "any", "still", "currently", "now"}
 ROWS = {"row", "record", "entry", "line", "item"}
 ROWS_OF_PROSE = {"message", "ticket", "review", "comment", "response", "post"}
 FILES = {"file", "document"}
@@ -49,6 +50,7 @@ PERIODS = {
     "after": operator.gt,
     "since": operator.ge,
 }
+LISTS = "which|what|who|list|show|find|give|get|are there|is there|any"
 VERB = "is|are|was|were|has|have|had"
 MENTIONS = r"(?:mention(?:s|ing)?|contain(?:s|ing)?|include) (?:the (?:word|phrase) |an? |the )?"
 TOPIC = re.compile(rf"(?i)\b(?:({MENTIONS})|(?:(?:talk|ask|complain)s? )?about |concern )(.+?)\W*$")
@@ -84,7 +86,8 @@ def take(pattern: str) -> re.Match[str] | None:
 
 
 def check_understood(nouns: Iterable[str]) -> None:
-    if unknown := [word for word in rest.split() if word not in {"~", *FILLER, *nouns}]:
+    known = {"~", *FILLER, *FILLER_UNLESS_A_VALUE, *nouns}
+    if unknown := [word for word in rest.split() if word not in known]:
         decline(f"{' '.join(unknown)!r} names no column or value, and nothing that is computed")
 
 
@@ -204,7 +207,7 @@ def take_conditions(among: Sequence[Row], nouns: set[str]) -> tuple[list[Row], l
         column, found = next(beside, ("", None))
         if not column:
             # A bare number, or a word that any question has, needs its column's name before it.
-            if value in FILLER or (value[-1].isdigit() and " " not in value):
+            if value in {*FILLER, "no"} or (value[-1].isdigit() and " " not in value):
                 continue
             # "Are closed" and "closed tickets" name a value, even beside a column of that name.
             describes = rf" (?:{VERB}|not) {spelt} $| {spelt} (?:{'|'.join(nouns)}) "
@@ -221,6 +224,10 @@ def take_conditions(among: Sequence[Row], nouns: set[str]) -> tuple[list[Row], l
             decline(f"it names two values of {column!r}")
         used.add(column)
         is_wanted = not (found and found[1])
+        if is_wanted and " still " in rest:  # "In progress" may be as open as "Open"
+            cells = {row.get(column, "").strip() for row in kept}
+            if unlike := sorted(cell for cell in cells if plain(cell).strip() not in ("", value)):
+                print(f"Not included: rows where {column} is {' or '.join(unlike[:MAX_LISTED])}.")
         kept = [row for row in kept if (plain(row.get(column, "")).strip() == value) == is_wanted]
         spelling = next(r[column] for r in table if plain(r.get(column, "")).strip() == value)
         said.append(f"{column} is {'' if is_wanted else 'not '}{spelling.strip()}")
@@ -247,10 +254,20 @@ def answer_share(nouns: set[str]) -> NoReturn:
     FINAL(f"The rows where {' and '.join(said)} are {figures}.")
 
 
+def list_rows(kept: list[Row], where: str) -> NoReturn:
+    for row in kept:
+        emit(row)
+    lines = [" | ".join(" ".join(row.get(c, "").split()) for c in columns.values()) for row in kept]
+    header = f"\n{' | '.join(columns.values())}\n" if kept else ""
+    more = "; --out FILE writes them all" * (len(kept) > MAX_LISTED)
+    FINAL(f"The rows{where} are {len(kept):,} of {len(table):,}.{header}{listing(lines)}{more}")
+
+
 def answer_about_table() -> NoReturn:
     nouns = {*ROWS, *(word for name in tables for word in plain(name.split("/")[-1]).split())}
-    nouns |= {key.removesuffix(" id") for key in columns if key.endswith(" id")}
-    nouns |= ROWS_OF_PROSE if prose else set()
+    nouns |= {found[1] for key in columns if (found := re.fullmatch("(.+) (id|no|number)", key))}
+    is_list = bool(re.match(f" (please )?({LISTS}) ", rest))
+    nouns |= ROWS_OF_PROSE if prose or is_list else set()
     if re.search(" (column|field|heading|header) ", rest) and not any(
         f" {key} " in rest for key in columns
     ):
@@ -262,7 +279,10 @@ def answer_about_table() -> NoReturn:
     kept, said = take_conditions(table, nouns)
     if topic and topic[1]:
         pattern = mentioning(topic[2])
-        kept = [row for row in kept if pattern.search(text_of(row))]
+        # A name that the prose never has may be in another column.
+        is_in_prose = arguments["column"] or any(pattern.search(text_of(row)) for row in table)
+        texts = (text_of(row) if is_in_prose else " ".join(row.values()) for row in kept)
+        kept = [row for row, text in zip(kept, texts, strict=True) if pattern.search(text)]
         said.append(f"the text has {topic[2]!r}")
     where = f" where {' and '.join(said)}" if said else ""
     is_count = bool(re.search(" how (many|big|large|long) | number of |^ count ", rest))
@@ -270,6 +290,8 @@ def answer_about_table() -> NoReturn:
     keys = "|".join(map(re.escape, columns))
     counts_column = re.search(f" (?:how many|number of|count)(?: of| the|(?: ~))* ({keys}) ", rest)
     by = take(f"(?:per|by|(?:for |in |of )?each) ({keys})")
+    # "Which customers…" asks for that column, and "Which tickets have a refund?" does not.
+    asked_for = re.match(f"(?: (?:~|find|any|{'|'.join(sorted(FILLER))}))* ({keys}) ", rest)
     named = []
     while found := take(keys):
         named.append(columns[found[0].strip()])
@@ -292,8 +314,14 @@ def answer_about_table() -> NoReturn:
         decline(f"the values of {group!r} have no order")
     if is_count and named and not (counts_column or is_distinct or how or end):
         decline(f"it does not say which values of {named[0]!r} to count")
-    if not (how or end or is_count or group or named):
-        decline("it asks for no figure")
+    is_figure = how or end or is_count or group
+    # "Which meals contain nuts?" is not about that word, and a word that no row has may be an idea.
+    if topic and not is_figure and not (kept and re.search("(?i)mention|word|phrase", topic[1])):
+        decline(f"it may not mean the very words {topic[2]!r}")
+    if not (is_figure or named):
+        if is_list and said and not is_distinct:
+            list_rows(kept, where)
+        decline("it asks for no figure, and names no value that rows have")
 
     def figure(some: Sequence[Row]) -> Decimal | int | None:
         if not named:
@@ -308,6 +336,11 @@ def answer_about_table() -> NoReturn:
         if group or (is_count and not is_label(named[0])):
             decline(f"it does not say whether to add up {named[0]!r}; ask for its total or average")
         if not is_count:
+            is_other_kind = rest.startswith(" who ") and (
+                is_dates(named[0]) or not is_label(named[0])
+            )
+            if not asked_for or is_other_kind:
+                decline(f"it does not say which values of {named[0]!r} to look for")
             found_values = Counter(row.get(named[0], "").strip() for row in kept)
             FINAL(f"{named[0]}{where}:\n{listing([v for v in found_values if v]) or 'none'}")
     if end and end[1] in ("most", "least", "fewest", "top") and group and named and not how:

@@ -45,6 +45,7 @@ Copy the passage that it stands for, word for word. If there is none, give an em
 SENTENCE = re.compile(
     r"(?s)\S(?:.{30,600}?(?:[.?!](?=\s)|\u3002|(?=\n[\n\d\[{])|\Z)|.{0,600}(?=\n)|.{0,600})"
 )
+NAMES = re.compile(r"(?:[\w-]+:? ){0,4}[\w-]+(?:,(?: [\w-]+){1,4}?)+(?: and(?: [\w-]+){1,7})?\W*")
 NUMBER_OR_CHARACTER = re.compile(r"\d+|\S")
 QUOTE_MARKS = "['\"\u2018\u2019\u201c\u201d]"
 
@@ -220,6 +221,11 @@ for _, group in groupby(
     pieces += [Span(starts[i], min(starts[i + 1] + OVERLAP_CHARS, end)) for i in run]
 
 if can_score():
+    if not wanted and NAMES.fullmatch(query):
+        raise SystemExit(
+            "This names fields, and extract finds passages. Ask again with --program fields, or "
+            """name them in a --schema, as in '{"properties": {"total": {"type": "number"}}}'"""
+        )
     matches, unverified = (by_document if asks_only_for_fields() else by_scoring)(stretches), 0
 else:
     matches, unverified = by_quoting(pieces)

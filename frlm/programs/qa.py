@@ -24,6 +24,7 @@ from frlm.env import (
     SubQueryError,
     TooLargeToIndex,
     add_gap,
+    arguments,
     chunks,
     cite,
     files,
@@ -47,6 +48,7 @@ SHORT_CHARS = 8000  # so little is read whole if it has none of the question's w
 SHORT_FOR_LIST_CHARS = 64_000  # a list may need passages that have none of them
 MAX_EMBEDDED_CHARS = 1_000_000  # a longer text is not searched by meaning
 MAX_QUOTES = 3
+HEADER_CHARS = 2000
 COMMON_LINES = 5000  # words that are on this many lines between them are not all rare
 
 # The tool's scores run from about -11 to 11.
@@ -88,6 +90,12 @@ Question: {query}
 
 Does the text state the answer to the question?"""
 
+RESTATE = """Question: {query}
+
+Answer: {answer}
+
+Give that answer as JSON, and add no facts to it."""
+
 DECLINES = re.compile(r"(?i)\W*(unanswerable|the (text|passages?) (does|do)( not|n't) )")
 # Such a question can be answered in its own words.
 OFFERS_CHOICE = re.compile(r"(?i)^(is|are|was|were|do|does|did|has|have|can|will|should)\b| or ")
@@ -101,6 +109,9 @@ STANDS_ALONE = re.compile(
 # Chinese, Japanese and Korean are compared a character at a time.
 WORD = re.compile(r"[\u3040-\ud7a3]|[^\W\u3040-\ud7a3]+")
 NAME_OR_NUMBER = re.compile(r"(?<=[\w,] )[A-Z]\w+|\b\d+\b")
+SUBJECT = re.compile(r"(?im)^Subject: ((?:(?:re|aw): *)*)(.+)")
+NOT_THE_SENDER_S = re.compile(r"(?m)^(?:>|(?:From|To|Cc|Date|Sent|Subject):).*")
+HEADINGS = re.compile(r"(?:[^\n,:;]{1,30}\n)+(?=[A-Z][a-z]*[ -][a-z])")
 FILLER = {"a", "an", "the", "is", "are", "was", "were", "has", "have", "do", "does", "of", "that"}
 
 ASKING = {"how", "what", "when", "where", "which", "who", "why", "did", "many", "much", "to", "in"}
@@ -115,7 +126,8 @@ PLURAL = rf"(?!{NOT_PLURAL})(?:[\w-]+s|people|children|staff|women|men)\b"
 ASKS_FOR_LIST = re.compile(
     r"(?i)\b(?:(?<!at )all|every|each(?! other)|everything|everyone|enumerate)\b"
     r"|(?:^\W*|[.:,] |\b(?:please|you|and|me an?) )list\b|\b(?:which|what|who) (?:are|were|of)\b"
-    rf"|^\W*(?:find|name|show|give|identify)(?: me)?(?: the)? (?:\S+ )?{PLURAL}"
+    rf"|^\W*(?:find|name|show|give|identify)(?: me)?(?: the)? "
+    rf"(?:(?!wh|how|{AUXILIARY}|of\b|for\b)\S+ ){{0,3}}{PLURAL}"
     rf"|\bwhich {PLURAL}|\bwhat {PLURAL} (?!{AFTER_VERB})"
     rf"|\b(?:which|what) (?:(?!{AUXILIARY}|{AFTER_VERB})\S+ ){{1,2}}{PLURAL}(?! {AFTER_VERB})"
 )
@@ -129,6 +141,8 @@ ASKS_FOR_WORK = re.compile(
     r"|rewrite|plot|chart|predict|forecast|analy[sz]e|evaluate|recommend|suggest|calculate)\b"
     r"|\b(?:contradict|inconsisten)\w*|\bover time\b|\b(?:across|in) all\b"
 )
+ASKS_TO_EXTRACT = re.compile(r"(?i)\W*(?:please )?(?:extract|pull out)\b")
+ASKS_FOR_ROWS = re.compile(r"(?i)\W*(?:please )?(?:which|list|show|find|give|name|who)\b")
 ASKS_FOR_JUDGEMENT = re.compile(r"(?i)\W*(?:will|should|why|is there an?)\b")
 COMPARES_ROWS = re.compile(
     r"(?i)\b(?:first|last|(?:old|new|earli|lat|long|short)est|most|top|no|not|never|without)\b"
@@ -184,6 +198,14 @@ def leave_unread(passages: list[Fragment]) -> None:
         add_gap(what, why, len(passages))
 
 
+def answer_with(answer: str | None) -> NoReturn:
+    if answer and (schema := arguments["schema"]):
+        if "properties" in schema:  # or the embedded model gives the schema itself back
+            schema = {"additionalProperties": False} | schema
+        FINAL(llm_query(RESTATE.format(query=query, answer=answer), schema=schema))
+    FINAL(answer)
+
+
 def finish(answer: str | None, quotes: list[Quote], read: list[Fragment]) -> NoReturn:
     """Ends a run that read only the best passages."""
     if wants_every_match:
@@ -198,9 +220,29 @@ def finish(answer: str | None, quotes: list[Quote], read: list[Fragment]) -> NoR
     # That no row reads like an answer does not show that the table lacks one.
     if answer is None and scored and is_tables() and (names_column() or compares_rows):
         needs_root()
+    if answer and scored and (reply := reply_to(quotes)):
+        answer, quotes = f'{answer}\nA reply says: "{" ".join(reply[1].split())}"', [*quotes, reply]
     for passage, quote in quotes:
         cite(passage, quote)
-    FINAL(answer)
+    answer_with(answer)
+
+
+def reply_to(quotes: list[Quote]) -> Quote | None:
+    """What a reply to the quoted message says on the question, since it may be a correction."""
+    subjects = {p.file: SUBJECT.search(files[p.file][:HEADER_CHARS]) for _, p in scored}
+    quoted = {passage.file for passage, _ in quotes}
+    threads = {subject[2] for name in quoted if (subject := subjects.get(name))}
+    sentences = [
+        (passage, text.strip())
+        for _, passage in scored
+        if passage.file not in quoted and (subject := subjects[passage.file])
+        if subject[1] and subject[2] in threads
+        for text in SENTENCE_END.split(NOT_THE_SENDER_S.sub("", passage))
+        if text.strip() and text.strip() in passage
+        if not any(words(text) <= words(files[name][:SHORT_CHARS]) for name in quoted)
+    ]
+    scores = scored_by(RELEVANCE, [text for _, text in sentences]) if sentences else []
+    return sentences[scores.index(max(scores))] if scores and max(scores) >= PLAIN else None
 
 
 def is_tables() -> bool:
@@ -310,7 +352,7 @@ def quote_row() -> None:
         for line in grep("(?i)" + "|".join(map(re.escape, sorted(codes))), COMMON_LINES):
             if line.file == row.file and line.lines[0] == row.lines[0]:
                 cite(line)
-        FINAL("\n".join(f"{name}: {cell}" for name, cell in row.items() if cell.strip()))
+        answer_with("\n".join(f"{name}: {cell}" for name, cell in row.items() if cell.strip()))
 
 
 def comes_from(answer: str, text: str) -> bool:
@@ -330,7 +372,8 @@ def quote_if_plain(passages: list[Fragment]) -> None:
     if parts := [text for p, text in sentences if text and (p, text) not in whole]:
         scores += scored_by(RELEVANCE, parts)
     if sum(score > best - PLAIN_LEAD for score in scores) == 1:
-        finish(" ".join(quote[1].split()), [quote], passages)
+        headings = HEADINGS.match(quote[1])
+        finish(" ".join(quote[1][headings.end() if headings else 0 :].split()), [quote], passages)
 
 
 def read_best(passages: list[Fragment], *, sure: bool) -> NoReturn:
@@ -341,6 +384,7 @@ def read_best(passages: list[Fragment], *, sure: bool) -> NoReturn:
         if scored and not wants_every_match:
             quote_if_plain(passages)
         answer = llm_query(READ_BEST.format(text=text, query=query)).strip()
+        answer = re.sub("[$€£¥]", lambda sign: sign[0] * (sign[0] in text), answer)
         if comes_from(answer, text) and not DECLINES.match(answer):
             finish(answer, quotes_for(answer, passages), passages)
     finish(None, [], passages)
@@ -404,7 +448,7 @@ def read_for_list() -> NoReturn:
     for _, quotes in parts:
         for passage, quote in quotes:
             cite(passage, quote)
-    FINAL("\n".join(dict.fromkeys(answer for answer, _ in parts)) or None)
+    answer_with("\n".join(dict.fromkeys(answer for answer, _ in parts)) or None)
 
 
 def grepped() -> list[Fragment]:
@@ -489,7 +533,19 @@ except SubQueryError as error:
     raise
 if ASKS_FOR_WORK.search(query):
     needs_root()
+if ASKS_TO_EXTRACT.match(query) and not is_tables():
+    raise SystemExit(
+        "A search cannot do this. For a value from each file, add --program fields --schema "
+        """'{"properties": {"total": {"type": "number"}}}'. For passages, add --program extract."""
+    )
 quote_row()
+if is_tables() and (ASKS_TO_EXTRACT.match(query) or (wants_list and ASKS_FOR_ROWS.match(query))):
+    raise SystemExit(
+        "The embedded models cannot list these rows. To choose by value, name it as the table "
+        'does: frlm ask "Which rows have COLUMN VALUE?" PATH... --program compute. To choose by '
+        'meaning, state the condition: frlm ask "It is about a refund" PATH... --program filter. '
+        "Or ask again with --root MODEL."
+    )
 if compares_rows and is_tables() and names_column():
     needs_root()
 if names_a_stranger():

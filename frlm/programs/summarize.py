@@ -1,15 +1,32 @@
 """Summarises each fragment, then merges the summaries in a tree. The query says what matters.
 
-A call that fails costs only its own part, and the summary ends by naming what it leaves out.
+A call that fails costs only its own part, and the summary ends by naming what it leaves out. The
+embedded model makes up what it summarises, so there the answer is some of the text's own sentences.
 """
 
-from typing import NamedTuple
+import re
+from collections import Counter
+from typing import NamedTuple, NoReturn
 
-from frlm.env import FINAL, Failed, Fragment, chunks, llm_query_batched, query
+from frlm.env import (
+    FINAL,
+    Failed,
+    Fragment,
+    SubQueryError,
+    add_gap,
+    chunks,
+    llm_query,
+    llm_query_batched,
+    query,
+)
 
 FAN_IN = 8
 MAX_NAMED = 10
 MIN_SPLIT_CHARS = 400
+SENTENCES = 12
+
+WRAP = re.compile(r"(?<=.{60})(?<![.?!|])\n|\n(?=[a-z])")  # a line's end, inside a sentence
+SENTENCE = re.compile(r"(?m)(?:^(?:[-*•] )?|(?<=[.?!] ))([A-Z][^\n|]{20,300}?[.?!])(?=\s|$)")
 
 SUMMARISE = f"""Summarise the text below in at most 150 words. Keep the names, figures and dates \
 that matter, and add nothing of your own. The reader asks: {query}"""
@@ -60,7 +77,37 @@ def place(fragment: Fragment) -> str:
     return f"{fragment.file}, {where}"
 
 
+def is_embedded() -> bool:
+    try:
+        llm_query("Any question?", "Any text.", model="tool:relevance")
+    except SubQueryError as error:
+        return error.kind in ("refused", "unverified")  # the tool is there
+    return True
+
+
+def quote_typical() -> NoReturn:
+    """From each stretch of the text, the sentence with most of the words that it often uses."""
+    found = {text: part for part in fragments for text in SENTENCE.findall(WRAP.sub(" ", part))}
+    advice = "the embedded model cannot write a true one; name a larger --model"
+    if not found:
+        raise SystemExit(f"There are no sentences to quote for a summary, and {advice}")
+    sentences = list(found)
+    words = {text: set(re.findall(r"\w{5,}", text.casefold())) for text in sentences}
+    uses = Counter(word for each in words.values() for word in each)
+    count, lines = min(SENTENCES, len(sentences)), []
+    for at in range(count):
+        stretch = sentences[at * len(sentences) // count : (at + 1) * len(sentences) // count]
+        best = max(stretch, key=lambda t: sum(map(uses.__getitem__, words[t])) / (len(t) + 100))
+        lines.append(f"- {best} ({found[best].file})")
+        for word in words[best]:  # so that the next says something else
+            uses[word] //= 2
+    add_gap("a summary", f"these are {count} of the text's own sentences, since {advice}")
+    FINAL("\n".join(lines))
+
+
 fragments = [fragment for fragment in chunks() if fragment.strip()]
+if fragments and is_embedded():
+    quote_typical()
 unread: dict[str, Fragment] = {}
 notes = condense(SUMMARISE, [[Note(each, [each])] for each in fragments], merging=False)
 while len(notes) > 1:

@@ -8,7 +8,7 @@ from frlm_protocol.calls import TOOL_PREFIX
 
 MAX_VOTERS = 15
 MAX_CHECK_CHARS = 65_536
-# The lane on which a validator replays check functions, which need no model.
+# The lane on which a validator runs check functions, which need no model.
 CHECKER = f"{TOOL_PREFIX}check"
 
 Tier = Literal["best-effort", "redundant", "attested"]

@@ -10,6 +10,6 @@ def test_it_joins_on_its_own_kind_of_invite_and_drains(machine):
     assert wrong.returncode == 2
     assert "frlm invite --role validator" in wrong.stderr
     validator = machine.start("validator", machine.invite("--role", "validator"))
-    assert "only replays check functions" in validator.wait_for("has joined").err
+    assert "only runs check functions" in validator.wait_for("has joined").err
     validator.terminate()
     assert validator.wait(30) == 0

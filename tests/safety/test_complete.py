@@ -234,7 +234,7 @@ async def test_a_row_whose_cells_may_have_slipped_is_a_gap(local):
     [
         (["system"], "Paris"),
         (["developer", "user", "assistant"], "Paris"),
-        (["system", "user"], "The text does not say."),
+        (["system", "user"], "No answer was found."),
     ],
 )
 async def test_a_chat_gets_the_models_answer_unless_it_brings_a_text(tmp_path, roles, said):

@@ -67,7 +67,7 @@ class Checker:
         self.info = ModelInfo(CHECKER, CHECKER, window_tokens, min(os.cpu_count() or 1, MAX_SLOTS))
 
     async def complete(self, request: Request) -> Outcome:
-        return Failure(Kind.REFUSED, f"{CHECKER} only replays check functions")
+        return Failure(Kind.REFUSED, f"{CHECKER} only runs check functions")
 
     async def replay(self, request: Request, check: Function) -> Opinion:
         is_json = request.schema is not None

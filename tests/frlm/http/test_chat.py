@@ -94,7 +94,7 @@ async def test_a_response_format_gives_checked_json(front):
         assert found.choices[0].message.parsed == Vault(code=7391)
         silent = [user("The vault code is lost."), user(QUESTION)]
         said = (await ask(client, silent, response_format={"type": "json_object"})).choices[0]
-        assert (said.message.content, said.message.refusal) == (None, "The text does not say.")
+        assert (said.message.content, said.message.refusal) == (None, "No answer was found.")
 
 
 @pytest.mark.slow

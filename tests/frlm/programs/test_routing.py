@@ -1,8 +1,10 @@
 """Questions that no single passage answers, and `--examples`."""
 
+import json
+
 import pytest
 
-from frlm.client.routing import choose
+from frlm.client.routing import choose, schema_named_in
 from frlm_protocol.errors import UsageError
 from tests.support.model_server import model_server
 
@@ -32,6 +34,8 @@ COLUMNS = ["sale_id", "city", "amount"]
         ("What are the main themes?", COLUMNS, "themes"),
         ("What are the main themes of Hamlet's second act?", [], "qa"),
         ("Please summarise this", [], "summarize"),
+        ("Extract the issuer, date and total", [], "fields"),
+        ("Extract the city and amount", COLUMNS, "qa"),
     ],
 )
 def test_a_question_goes_to_the_program_that_can_answer_it(question, columns, program):
@@ -94,3 +98,92 @@ async def test_the_embedded_models_do_not_answer_of_another_name_or_deny_a_table
         for question in ("When was the last sale made?", "Who has not paid in Porto?"):
             result = await local.ask(question, text={"s.csv": SALES}, model=models)
             assert "needs a root model" in result.error
+
+
+@pytest.mark.parametrize(
+    ("question", "fields"),
+    [
+        ("Extract the issuer, date and total", ["issuer", "date", "total"]),
+        ("Pull out the invoice number from each file.", ["invoice number"]),
+        ("What are the tenant, address, and rent of each lease?", ["tenant", "address", "rent"]),
+        ("What is the date and time of the meeting?", []),
+        ("Extract names, dates and amounts", []),
+        ("Extract the termination clause", []),
+        ("Extract what the tenant must do", []),
+        ("What is the purpose of each step?", []),
+    ],
+)
+def test_a_question_may_name_the_fields_of_each_file(question, fields):
+    assert list((schema_named_in(question) or {"properties": ()})["properties"]) == fields
+
+
+async def test_fields_that_the_question_names_need_no_schema(local):
+    def reply(request):
+        return json.dumps({"total": [{"quote": "Total: 12.50", "value": 12.5}], "issuer": []})
+
+    with model_server(reply) as server:
+        given = {"text": {"a.txt": "Total: 12.50"}, "model": server.spec()}
+        for question, program in (
+            ("Extract the issuer and total", None),
+            ("issuer, total", "fields"),
+        ):
+            [record] = (await local.ask(question, program=program, **given)).answer["records"]
+            assert (record["issuer"], record["total"]) == (None, 12.5)
+
+
+async def test_rows_are_listed_exactly_and_the_embedded_models_decline_the_rest(local):
+    listed = {
+        "Which sales are still open?": "134",
+        "Show open sales from Oslo": "1",
+        "List the sales with an amount over 20": "14",
+        "Which sales mention Porto?": "3",
+        "Are there any closed sales in Porto?": "",
+    }
+    declined = ("Which sales have a note?", "Which sales contain cards?", "Show late Oslo sales")
+    with model_server(lambda request: "5") as server:
+        given = {"text": {"s.csv": SALES}, "model": [server.spec(), server.spec("tool:relevance")]}
+        async with local.connect() as client:
+            for question, ids in listed.items():
+                result = await client.ask(question, **given)
+                lines = result.answer.splitlines()
+                assert (result.status, "".join(line[0] for line in lines[2:])) == ("complete", ids)
+                assert "".join(row["sale_id"] for row in result.rows) == ids
+            assert not server.requests
+            for question in declined:
+                assert "--program filter" in (await client.ask(question, **given)).error
+
+
+async def test_a_larger_model_lists_the_rows_that_are_not_computed(local):
+    with model_server(lambda request: "Sale 2 [P1]") as server:
+        result = await local.ask(
+            "Which sales were late?", text={"s.csv": SALES}, model=server.spec()
+        )
+    assert (result.status, result.answer) == ("complete", "Sale 2")
+
+
+async def test_with_no_root_the_answer_fits_the_schema(local):
+    def reply(request):
+        return '{"euros": 500}' if "as JSON" in request.prompt else "500 euros [P1]"
+
+    schema = {"type": "object", "properties": {"euros": {"type": "integer"}}}
+    with model_server(reply) as server:
+        given = {"text": "The budget is 500 euros.", "model": server.spec(), "schema": schema}
+        assert (await local.ask("What is the budget?", **given)).answer == {"euros": 500}
+
+
+async def test_the_embedded_models_do_not_pass_off_what_they_cannot_do(local):
+    sent, moved = "The kiln will come on 14 May.", "The kiln is now due on 21 May."
+    text = {"a": f"Subject: Kiln\n\n{sent}", "b": f"Subject: Re: Kiln\n\n{moved}\n\n> {sent}"}
+
+    def reply(request):
+        return sent if "one short sentence" in request.prompt else "5"
+
+    with model_server(reply) as server:
+        given = {"text": text, "model": [server.spec(), server.spec("tool:relevance")]}
+        async with local.connect() as client:
+            assert moved in (await client.ask("When will the kiln come?", **given)).answer
+            result = await client.ask("Summarise this", **given)
+            assert (result.status, result.answer) == ("partial", f"- {sent} (a)\n- {moved} (b)")
+            for question, program in ("Extract all dates", None), ("day, month, year", "extract"):
+                result = await client.ask(question, program=program, **given)
+                assert "--program fields" in result.error
