@@ -136,6 +136,10 @@ class Home:
         with _lock(self.path / "conductor.live", fcntl.LOCK_SH) as ours:
             return not ours
 
+    def uses_joined_conductor(self) -> bool:
+        """Whether runs go to another machine's conductor. One that is running here comes first."""
+        return bool(self.joined()) and not self.has_conductor()
+
     def listening(self) -> Listening | None:
         try:
             return msgspec.json.decode(_read(self.path / "conductor.json"), type=Listening)

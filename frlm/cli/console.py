@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from frlm.cli import options
+from frlm.cli.managing import conductors_store
 from frlm.cli.terminal import log_to_stderr, say, show, until_signalled
-from frlm.cli.users import conductors_store
 from frlm_protocol.errors import UsageError
 
 if TYPE_CHECKING:

@@ -118,7 +118,7 @@ def _on_the_conductor(home: "Home", runs: Sequence[str]) -> tuple[list[str], lis
     from frlm_traces.origins import Origins
     from frlm_traces.store import Store
 
-    if not home.joined() or home.has_conductor():
+    if not home.uses_joined_conductor():
         return [], []
     with Store(home.path) as store:
         away = [run for run in runs if is_elsewhere(home, store, run)]

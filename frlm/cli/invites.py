@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from frlm.cli.managing import conductors_store
 from frlm.cli.terminal import json_flag, say, show, show_json, table, until_signalled, with_client
-from frlm.cli.users import conductors_store, quota_flags, quota_of, user_flag
+from frlm.cli.users import quota_flags, quota_of, user_flag
 from frlm_protocol.errors import UsageError
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import click
 
 from frlm.cli import completing
+from frlm.cli.managing import conductors_store
 from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
-from frlm.cli.users import conductors_store
 from frlm.printable import one_line
 from frlm.programs import NAMES, source
 from frlm_protocol.errors import LinkClosed, UsageError
@@ -134,7 +134,7 @@ def _published(only: str | None = None) -> dict[str, "Published"]:
             return {name: await exchange(line, GetProgram(name), Published) for name in names}
 
     home = Home()
-    if home.joined() and not home.has_conductor() and only != "":
+    if home.uses_joined_conductor() and only != "":
         return with_client(fetch)
     with Store(home.path) as store:
         names = program_names(store) if only is None else [only]

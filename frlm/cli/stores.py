@@ -24,7 +24,7 @@ def is_elsewhere(home: Home, store: Store, run: str) -> bool:
 
 def was_run_here(run: str) -> bool:
     """Whether a joined machine made the run by itself, as it does while its conductor is down."""
-    if not (home := Home()).joined() or home.has_conductor():
+    if not (home := Home()).uses_joined_conductor():
         return False
     with Store(home.path) as store:
         if is_elsewhere(home, store, run):

@@ -1,11 +1,10 @@
-"""`frlm users`, and what the commands that change a conductor's records share."""
+"""`frlm users`, and the flags about a user that `invite` and `token` take too."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from frlm.cli.managing import conductors_store, reload
 from frlm.cli.options import together
 from frlm.cli.terminal import json_flag, say, show, show_json, table, with_client
 from frlm_protocol.errors import UsageError
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from frlm.client.client import Client
     from frlm_conductor.people.users import Quota
     from frlm_protocol.users import User
-    from frlm_traces.store import Store
 
 _NONE = "none"
 _USD = click.FloatRange(0, 10**9)
@@ -62,31 +60,6 @@ def quota_of(
         amount("--team-quota", team_quota),
         UNSET if share_cache is None else share_cache,
     )
-
-
-@contextmanager
-def conductors_store(*, changes: bool = True) -> Iterator["Store"]:
-    """This machine's, unless its conductor is another's. One that is running hears of changes."""
-    from frlm.home import Home
-    from frlm_traces.store import Store
-
-    home = Home()
-    if home.joined() and not home.has_conductor():
-        command = click.get_current_context().command_path.partition(" ")[2]
-        raise UsageError(
-            f"this machine has joined another's conductor; run `frlm {command}` on that machine"
-        )
-    with Store(home.path) as store:
-        yield store
-    if changes and home.has_conductor():
-        with_client(_reload)
-
-
-async def _reload(client: "Client") -> None:
-    from frlm.client.orders import give
-    from frlm_protocol.control import Done, Reload
-
-    await give(client._access, Reload(), Done)
 
 
 @click.group()
@@ -183,7 +156,7 @@ def remove(name: str, as_json: bool) -> None:
     # A conductor drops the answers of those who are revoked while it runs, so it starts first.
     async def remove_and_reload(client: "Client") -> "User":
         user = remove_user(store, name)
-        await _reload(client)
+        await reload(client)
         return user
 
     with conductors_store(changes=False) as store:
