@@ -51,7 +51,7 @@ class Journal:
 class Recording:
     """Reads a journal as `frlm_traces.recording.Recording` reads a stored one."""
 
-    unused_calls = unused_nanos = 0  # nothing is asked ahead
+    unused_calls = unused_nanos = unused_tokens = 0  # nothing is asked ahead
 
     def __init__(self, journal, forget, objection=lambda operators: None):
         self.entries = {
