@@ -26,6 +26,7 @@ NO_TEXT = "a picture with no text in it"
 UNSURE = "OCR could not read it with confidence; use a sharper scan, or type it out"
 FEW_UNSURE = "OCR could not read its few words"
 _PARTLY_UNSURE = "OCR could not read the words that are marked [illegible]"
+_TICK_BOXES = "OCR does not read which boxes are ticked; look at the page"
 _PASSED_OVER = "OCR found only some of its words"
 VERDICTS = (NO_TEXT, UNSURE, FEW_UNSURE)  # which another try would not change
 _UNKNOWN = "\ufffd".encode()  # stands for a character that a font does not name
@@ -77,12 +78,11 @@ class _Job(NamedTuple):
     def convert(self, data: bytes) -> list[Text | Gap]:
         from frlm_conductor.contexts.readers.pages import recognition
 
-        text, unsure_lines = recognition.read(self.kind.scanned(data, self.key))
-        if text and unsure_lines:
-            return [Text(text.encode(errors="replace")), Gap("", _PARTLY_UNSURE)]
-        if unsure_lines:
+        text, unsure_lines, has_boxes = recognition.read(self.kind.scanned(data, self.key))
+        if unsure_lines and not text:
             return [Text(b""), Gap("", UNSURE if unsure_lines > 2 else FEW_UNSURE)]
-        return [Text(text.encode(errors="replace"))]
+        whys = [_PARTLY_UNSURE] * bool(unsure_lines) + [_TICK_BOXES] * has_boxes
+        return [Text(text.encode(errors="replace")), *(Gap("", why) for why in whys)]
 
 
 class Ocr:
@@ -161,7 +161,7 @@ def read_text(kind: Format, data: bytes, text: Text, ocr: Ocr | None) -> list[Te
 
 def as_loose(found: Gap) -> Gap | Skip:
     """For a picture that was found in a folder, where a logo must not leave an answer partial."""
-    if found.why.endswith((UNSURE, _PARTLY_UNSURE)):
+    if found.why.endswith((UNSURE, _PARTLY_UNSURE, _TICK_BOXES)):
         return found
     return Skip(found.what, found.why, may_hold_answer=found.why != NO_TEXT)
 

@@ -48,7 +48,21 @@ def test_scans_are_read_in_their_places_and_remembered(read):
 @pytest.mark.parametrize("degrees", [2, 90, 180])
 def test_a_page_need_not_be_upright(degrees):
     image = printed(NOTICE, "Rent is 900.").rotate(degrees, 3, expand=True, fillcolor=255)
-    assert recognition.read(saved(image)) == (f"{NOTICE}\nRent is 900.", 0)
+    assert recognition.read(saved(image)) == (f"{NOTICE}\nRent is 900.", 0, False)
+
+
+@pytest.mark.slow
+def test_tick_boxes_are_a_gap(read):
+    image = printed(
+        "Pets are allowed:", "              Yes, cats and dogs", "              No, none at all"
+    )
+    draw = ImageDraw.Draw(image)
+    for top in (44, 74):
+        draw.rectangle([12, top, 28, top + 16], outline=0, width=2)
+    draw.line([14, 82, 20, 88, 32, 70], 0, 2)
+    found = read({"form.png": saved(image.rotate(1.5, 3, fillcolor=255))})
+    assert "Pets" in found.texts["form.png"]
+    assert "which boxes are ticked" in found.gaps["form.png"]
 
 
 def test_a_scans_strike_is_marked_and_its_table_is_read_by_its_borders():

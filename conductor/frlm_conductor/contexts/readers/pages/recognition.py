@@ -26,7 +26,7 @@ _SAMPLE_LINES = 3
 _TEXT_SHARE = 0.8  # of its box's height
 _EM_POINTS = 11  # a page is laid out at the scale at which its usual text has this size
 _STRUCK = " [part of this line is struck out]"
-_HAS_BARS = re.compile("[\u3000-\u9fff]")  # scripts whose own strokes look like a strike
+_HAS_BARS = re.compile("[\u3000-\u9fff]")  # scripts whose own strokes look like a strike or a box
 # Greek and Vietnamese. The model lacks many of their letters, and drops them with full confidence.
 _HALF_KNOWN = re.compile("[α-ω]{3}|[ơư]")
 # Pillow opens others by running programs.
@@ -47,6 +47,7 @@ def opened(data: bytes) -> Image.Image:
 class Reading(NamedTuple):
     text: str = ""  # none of it, if too much is unsure
     unsure_lines: int = 0
+    has_tick_boxes: bool = False  # which it does not read
 
 
 def read(picture: bytes) -> Reading:
@@ -74,7 +75,9 @@ def read(picture: bytes) -> Reading:
         for box, text, score in lines
     ]
     text = Layout().text(phrases, *ink.rules(pixels, tilt, em_pixels, scale))
-    return Reading(notation.finished(hyphens.rejoined([text])[0]).strip(), len(unsure))
+    text = notation.finished(hyphens.rejoined([text])[0]).strip()
+    has_boxes = not _HAS_BARS.search(text) and ink.has_tick_boxes(pixels, tilt, em_pixels)
+    return Reading(text, len(unsure), has_boxes)
 
 
 @cache
