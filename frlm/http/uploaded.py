@@ -1,6 +1,7 @@
 """Files that callers have uploaded, kept in FRLM_HOME until runs have taken their text.
 
-An upload is read as a folder is, so credentials in it are skipped and secrets blanked.
+An upload is read as a folder is, so credentials in it are skipped and secrets blanked. The
+original of such a file is then erased, and only what was read of it is kept.
 """
 
 import os
@@ -8,9 +9,11 @@ import re
 import secrets
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import trio
@@ -19,11 +22,12 @@ from msgspec.structs import replace
 from frlm.http.replies import Problem, invalid
 from frlm_conductor.contexts import extractions
 from frlm_conductor.contexts.context import Context
-from frlm_conductor.contexts.folders import VERSION_CONTROL
+from frlm_conductor.contexts.folders import IGNORED, SECRET, VERSION_CONTROL
 from frlm_conductor.contexts.gather import gather
 from frlm_conductor.contexts.inventory import take_inventory
 from frlm_conductor.people.credentials import users_with_access
 from frlm_conductor.scheduling.fleet import OWNER
+from frlm_protocol.atomic import write_private
 from frlm_protocol.contexts import Gap, Manifest, Skip
 from frlm_protocol.errors import UsageError
 from frlm_traces.blobs import Blobs
@@ -43,6 +47,14 @@ class Reading(msgspec.Struct):
     problem: str | None = None  # why there is no text
 
 
+class _Erased(msgspec.Struct):
+    """What stands for a file that held a secret."""
+
+    size_bytes: int
+    encoding: str | None  # in which it was read
+    found: Manifest
+
+
 class Upload:
     """Hold `lock` to change or read its files. The methods block."""
 
@@ -55,7 +67,13 @@ class Upload:
         self._files = self._root / "files"
         self._reading = folder / "reading.json"
         self._encoding = folder / "encoding"
-        self.sizes = {
+        self._erased_file = folder / "erased.json"
+        self._erased: dict[str, _Erased] = {}
+        with suppress(FileNotFoundError):
+            self._erased = msgspec.json.decode(
+                self._erased_file.read_bytes(), type=dict[str, _Erased]
+            )
+        self.sizes = {name: each.size_bytes for name, each in self._erased.items()} | {
             path.relative_to(self._files).as_posix(): path.stat().st_size
             for path in self._files.rglob("*")
             if path.is_file()
@@ -90,12 +108,16 @@ class Upload:
             raise invalid(f"{name!r:.80} would be both a file and a folder", "name") from None
         self.sizes[name] = path.stat().st_size
         self._reading.unlink(missing_ok=True)
+        if self._erased.pop(name, None):
+            self._save_erased()
 
     def remove(self, name: str) -> None:
         """A file, or a folder's files."""
         for each in [each for each in self.sizes if f"{each}/".startswith(f"{name}/")]:
-            (self._files / each).unlink()
+            (self._files / each).unlink(missing_ok=True)
+            self._erased.pop(each, None)
             del self.sizes[each]
+        self._save_erased()
         self._reading.unlink(missing_ok=True)
 
     @property
@@ -123,7 +145,10 @@ class Upload:
                 found = Manifest(gaps=tuple(left_out.gaps), skips=tuple(left_out.skipped))
                 named = str(self._root) in str(error) and str(self._files) not in str(error)
                 problem = "there is no text in these files" if named else self._hide(str(error))
-        reading = Reading(self._as_uploaded(found), problem)
+        found = self._as_uploaded(found)
+        whole = _joined([found, *map(self._as_read, self._erased)])
+        self._erase_secrets(found)
+        reading = Reading(whole, problem if whole.documents == found.documents else None)
         self._reading.write_bytes(msgspec.json.encode(reading))
         return reading
 
@@ -133,10 +158,45 @@ class Upload:
             yield Context(manifest, store)
 
     def workbooks(self) -> list[str]:
-        return [str(self._files / name) for name in self.sizes]
+        return [str(self._files / name) for name in self.sizes if name not in self._erased]
 
     def note_run(self, run: str) -> None:
         (self.folder / f"{run}.run").touch()
+
+    def _erase_secrets(self, found: Manifest) -> None:
+        """What Git's rules ignore goes too, since nothing has searched it."""
+        hidden = {each.what: each for each in found.skips if each.why in (SECRET, IGNORED)}
+        documents, gaps, skips = (defaultdict[str, list[Any]](list) for _ in range(3))
+        for document in found.documents:
+            documents[self._file_of(document.name)].append(document)
+        for notes, by_file in ((found.gaps, gaps), (found.skips, skips)):
+            for note in notes:
+                by_file[self._file_of(note.what)].append(note)
+        names = []
+        for name in self.sizes.keys() - self._erased.keys():
+            skips[name] += [hidden[each] for each in _holders(name)[:-1] if each in hidden]
+            blanked = sum(each.blanked for each in documents[name])
+            if blanked or any(each.what in hidden for each in skips[name]):
+                own = Manifest((*documents[name],), (*gaps[name],), (*skips[name],), blanked)
+                self._erased[name] = _Erased(self.sizes[name], self.encoding, own)
+                names.append(name)
+        self._save_erased()
+        for name in names:
+            (self._files / name).unlink()
+
+    def _file_of(self, name: str) -> str:
+        """The uploaded file that is, or holds, this sheet, attachment or the like."""
+        return next((each for each in reversed(_holders(name)) if each in self.sizes), "")
+
+    def _as_read(self, name: str) -> Manifest:
+        erased = self._erased[name]
+        if erased.found.documents and erased.encoding not in (None, self.encoding):
+            why = f"it was read as {erased.encoding}, and erased for its secrets; upload it again"
+            return Manifest(gaps=(Gap(name, why),))
+        return erased.found
+
+    def _save_erased(self) -> None:
+        write_private(self._erased_file, msgspec.json.encode(self._erased))
 
     def _as_uploaded(self, found: Manifest) -> Manifest:
         def note(each: Gap | Skip) -> dict[str, str]:
@@ -153,6 +213,20 @@ class Upload:
     def _hide(self, text: str) -> str:
         """Where the files lie is not the caller's business."""
         return text.replace(f"{self._files}{os.sep}", "")
+
+
+def _holders(name: str) -> list[str]:
+    """Its folders, archives and workbook, the outermost first, and then itself."""
+    return [name[: mark.start()] for mark in re.finditer(r"[/#]|\Z", name)]
+
+
+def _joined(parts: list[Manifest]) -> Manifest:
+    return Manifest(
+        tuple(each for part in parts for each in part.documents),
+        tuple(each for part in parts for each in part.gaps),
+        tuple({each: None for part in parts for each in part.skips}),
+        sum(part.blanked for part in parts),
+    )
 
 
 class Uploads:

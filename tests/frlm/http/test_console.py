@@ -17,6 +17,7 @@ from frlm.http.routes import OPERATIONS
 from frlm_conductor.nodes.tokens import create_token, identify
 from frlm_conductor.people import sign_ins
 from frlm_conductor.people.users import add_user
+from frlm_conductor.scheduling.fleet import OWNER
 from frlm_traces.receipt_totals import ReceiptTotals
 from frlm_traces.receipts import each_line, pruned_lines, sums
 from tests.support.http import request, until
@@ -185,6 +186,28 @@ async def test_an_upload_is_read_as_a_folder_is_and_a_source_opens_at_its_quote(
     assert passage["first_line"] == 1499
     await owner("DELETE", f"/runs/{details['run']}")
     assert await owner.send("GET", f"/uploads/{upload}") == 404
+
+
+async def test_no_secret_of_an_upload_is_kept_once_it_has_been_read(front, owner):
+    secret = b"Zq8vN3xT7pLw2KdR"
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("in/.env", b"KEY=" + secret)
+    files = {"d/.env": b"KEY=" + secret, "z.zip": packed.getvalue(), "own/x": secret}
+    files |= {"t.csv": b"name,password\nana," + secret + b"\n", ".gitignore": b"own/"}
+    upload = await owner.upload(files)
+    first = await owner("GET", f"/uploads/{upload}")
+    kept = (path for path in front.home.path.glob("uploads/**/*") if path.is_file())
+    assert [path.name for path in kept if secret in path.read_bytes()] == []
+
+    await owner("DELETE", f"/uploads/{upload}/files?name=.gitignore")
+    again = uploaded.Uploads(front.store).find(OWNER, upload).read()  # as after a restart
+    assert (again.problem, again.manifest.blanked) == (None, 1)
+    skipped = {each["what"] for each in first["skipped"]}
+    assert {each.what for each in again.manifest.skips} == skipped
+    program = "FINAL(rows()[0]['name'])"
+    assert (await owner.run(source=program, upload=upload))["result"]["answer"] == "ana"
+    await owner("PUT", f"/uploads/{upload}/files?name=t.csv", b"name,city\nbo,Oslo\n")
+    assert (await owner.run(source=program, upload=upload))["result"]["answer"] == "bo"
 
 
 async def test_an_upload_is_read_in_the_encoding_that_is_named(owner):
