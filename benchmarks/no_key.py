@@ -26,7 +26,7 @@ from pathlib import Path
 from statistics import mean
 
 import frlm
-from frlm_worker.runtime.operators.support import supports
+from frlm_worker.runtime.bulk.support import supports
 
 TREC = {
     "ABBR": ("abbreviation", "an abbreviation, or what one stands for"),

@@ -1,4 +1,4 @@
-"""BARGAIN's and LOTUS's cascades, on the students' guesses that `benchmarks.operators` gives it.
+"""BARGAIN's and LOTUS's cascades, on the students' guesses that `benchmarks.bulk` gives it.
 
 Both aim, with 95% confidence, at 95% of the whole table. LOTUS has targets only for a yes-or-no
 filter: recall 0.8 and precision 0.85 of the rarer label, which on SMS allow about as many mistakes.

@@ -72,7 +72,7 @@ class _Documents:
 
 
 def _read(context: Context, name: str, arguments: Arguments, inputs: Manifest) -> Pairs:
-    from frlm_worker.runtime.operators.items import prose_columns, text_of
+    from frlm_worker.runtime.bulk.items import prose_columns, text_of
     from frlm_worker.runtime.tables import Rows
 
     def refuse(gap: Gap) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from frlm_protocol.runs import RunSpec
 from frlm_traces.corrections import Corrected
-from frlm_worker.runtime.operators.items import text_of
+from frlm_worker.runtime.bulk.items import text_of
 
 Row = dict[str, Any]
 _LABEL_COLUMNS = {"classify.py": "label", "themes.py": "theme"}

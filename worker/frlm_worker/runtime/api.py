@@ -8,10 +8,7 @@ from frlm_protocol.columns import shared_columns
 from frlm_protocol.contexts import MAX_WHOLE_BYTES, Gap
 from frlm_protocol.sessions import MAX_SEARCH_CHARS, Buffer, Locate, Ranking, Search
 from frlm_worker.runtime.arguments import checked_count, checked_name
-from frlm_worker.runtime.chunking import chunks_of
-from frlm_worker.runtime.matching import PatternLike, collected, matching_lines
-from frlm_worker.runtime.merging import reduce
-from frlm_worker.runtime.operators import (
+from frlm_worker.runtime.bulk import (
     input_table,
     llm_count,
     llm_extract,
@@ -21,6 +18,9 @@ from frlm_worker.runtime.operators import (
     llm_label,
     llm_rank,
 )
+from frlm_worker.runtime.chunking import chunks_of
+from frlm_worker.runtime.matching import PatternLike, collected, matching_lines
+from frlm_worker.runtime.merging import reduce
 from frlm_worker.runtime.output import shortened
 from frlm_worker.runtime.pictures import Picture, pictures_of
 from frlm_worker.runtime.policies import Verdict, verify

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from frlm_protocol.contexts import Gap
 from frlm_protocol.embeddings import DIMENSIONS, EMBEDDER, MAX_TEXTS, prompt_of
-from frlm_worker.runtime.operators.items import answers
-from frlm_worker.runtime.operators.saving.student import MAX_READ_CHARS, Array, Features
+from frlm_worker.runtime.bulk.items import answers
+from frlm_worker.runtime.bulk.saving.student import MAX_READ_CHARS, Array, Features
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, SubQueryError
 

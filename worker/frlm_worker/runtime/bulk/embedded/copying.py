@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from frlm_worker.runtime.operators.embedded import mentions
-from frlm_worker.runtime.operators.embedded.forms import Field, Form
-from frlm_worker.runtime.operators.embedded.mentions import Span
-from frlm_worker.runtime.operators.items import allow_time, answers
+from frlm_worker.runtime.bulk.embedded import mentions
+from frlm_worker.runtime.bulk.embedded.forms import Field, Form
+from frlm_worker.runtime.bulk.embedded.mentions import Span
+from frlm_worker.runtime.bulk.items import allow_time, answers
 from frlm_worker.runtime.values import Failed
 
 READER, RELEVANCE = "tool:reader", "tool:relevance"

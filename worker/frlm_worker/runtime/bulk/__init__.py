@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 if TYPE_CHECKING:
-    from frlm_worker.runtime.operators.inputs import InputTable
-    from frlm_worker.runtime.operators.labelling import Choices, How, Labels
-    from frlm_worker.runtime.operators.results import Chosen
+    from frlm_worker.runtime.bulk.inputs import InputTable
+    from frlm_worker.runtime.bulk.labelling import Choices, How, Labels
+    from frlm_worker.runtime.bulk.results import Chosen
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -29,7 +29,7 @@ def llm_label(
     `labels` is a list of names, or a dict of their definitions. `each(item, label)` is called in
     order, as soon as that label is settled.
     """
-    from frlm_worker.runtime.operators import labelling
+    from frlm_worker.runtime.bulk import labelling
 
     return labelling.label(items, instruction, labels, each, how)
 
@@ -46,7 +46,7 @@ def llm_filter(
 
     With `recall`, the model reads only enough to find that share of them, with 95% confidence.
     """
-    from frlm_worker.runtime.operators import labelling
+    from frlm_worker.runtime.bulk import labelling
 
     return labelling.keep(items, condition, recall, each, how)
 
@@ -63,7 +63,7 @@ def llm_count(
 
     With `margin`, the model reads a sample that puts each within that share of the items.
     """
-    from frlm_worker.runtime.operators import labelling
+    from frlm_worker.runtime.bulk import labelling
 
     return labelling.count(items, instruction, labels, margin, how)
 
@@ -81,7 +81,7 @@ def llm_extract(
     Each of the schema's fields is None, or has its `value`, `quote`, `file`, `page` and `lines`.
     Where the text gives several values, `value` is None and `conflict` lists them.
     """
-    from frlm_worker.runtime.operators import fields
+    from frlm_worker.runtime.bulk import fields
 
     return fields.extract(items, schema, instruction, key, model)
 
@@ -98,7 +98,7 @@ def llm_group(
 
     The model names at most `groups` themes, by default 8.
     """
-    from frlm_worker.runtime.operators import themes
+    from frlm_worker.runtime.bulk import themes
 
     return themes.group(items, instruction, groups, each, how)
 
@@ -116,7 +116,7 @@ def llm_join(
     Past 10,000 pairs, only those that look alike are asked about, and the rest are a gap. `recall`
     finds that share of all true pairs instead, with 95% confidence; 1 asks about every pair.
     """
-    from frlm_worker.runtime.operators import comparing
+    from frlm_worker.runtime.bulk import comparing
 
     return comparing.join(left, right, condition, recall, model)
 
@@ -130,13 +130,13 @@ def llm_rank(
     model: str | None = None,
 ) -> "Chosen[T]":
     """The best `k` items, best first. Those that could not be compared are in its `.failed`."""
-    from frlm_worker.runtime.operators import comparing
+    from frlm_worker.runtime.bulk import comparing
 
     return comparing.rank(items, criterion, k, key, model)
 
 
 def input_table() -> "InputTable":
     """The run's rows as the built-in programs read them: those of its tables, or else its lines."""
-    from frlm_worker.runtime.operators import inputs
+    from frlm_worker.runtime.bulk import inputs
 
     return inputs.InputTable()

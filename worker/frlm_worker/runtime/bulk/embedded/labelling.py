@@ -9,11 +9,11 @@ import numpy as np
 from scipy.special import expit
 
 from frlm_protocol.contexts import Gap
-from frlm_worker.runtime.operators.embedded import guessing, learning
-from frlm_worker.runtime.operators.embedded.vectors import Space, embed, embed_all
-from frlm_worker.runtime.operators.items import Held, allow_time, answers
-from frlm_worker.runtime.operators.results import EMBEDDED, MIN_CONFIDENCE, Label
-from frlm_worker.runtime.operators.saving.student import MAX_READ_CHARS, Array
+from frlm_worker.runtime.bulk.embedded import guessing, learning
+from frlm_worker.runtime.bulk.embedded.vectors import Space, embed, embed_all
+from frlm_worker.runtime.bulk.items import Held, allow_time, answers
+from frlm_worker.runtime.bulk.results import EMBEDDED, MIN_CONFIDENCE, Label
+from frlm_worker.runtime.bulk.saving.student import MAX_READ_CHARS, Array
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, SubQueryError
 

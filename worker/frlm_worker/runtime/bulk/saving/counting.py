@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from frlm_worker.runtime.operators.saving.cascade import FAILED, FIRST_ROWS, Teacher
-from frlm_worker.runtime.operators.saving.student import Array
+from frlm_worker.runtime.bulk.saving.cascade import FAILED, FIRST_ROWS, Teacher
+from frlm_worker.runtime.bulk.saving.student import Array
 
 # The first look is planned to be enough. Each later one spends half of what is left of 5%.
 _FIRST_RISK, _LATER_RISK = 0.04, 0.01

@@ -8,10 +8,10 @@ from typing import Any
 
 from frlm_protocol.columns import shared_columns
 from frlm_protocol.contexts import Gap
+from frlm_worker.runtime.bulk.embedded import is_embedded
+from frlm_worker.runtime.bulk.items import prose_columns, text_of
+from frlm_worker.runtime.bulk.results import EMBEDDED
 from frlm_worker.runtime.matching import collected, matching_lines
-from frlm_worker.runtime.operators.embedded import is_embedded
-from frlm_worker.runtime.operators.items import prose_columns, text_of
-from frlm_worker.runtime.operators.results import EMBEDDED
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.tables import Row, read_rows
 from frlm_worker.runtime.texts import Files

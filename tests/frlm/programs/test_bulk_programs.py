@@ -1,4 +1,4 @@
-"""The built-in programs that rest on operators, and the flags that save calls."""
+"""The built-in programs that rest on bulk functions, and the flags that save calls."""
 
 import json
 import re

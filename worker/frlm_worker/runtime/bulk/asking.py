@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from frlm_worker.runtime.operators.items import Text, answers, room_bytes
-from frlm_worker.runtime.operators.results import Label
+from frlm_worker.runtime.bulk.items import Text, answers, room_bytes
+from frlm_worker.runtime.bulk.results import Label
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, size_bytes
 

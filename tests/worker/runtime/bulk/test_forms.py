@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from frlm_worker.runtime.operators.embedded import mentions
-from frlm_worker.runtime.operators.embedded.forms import Field, Form
+from frlm_worker.runtime.bulk.embedded import mentions
+from frlm_worker.runtime.bulk.embedded.forms import Field, Form
 
 INVOICE = """INVOICE
 Bill to: Harbour Lights Ltd

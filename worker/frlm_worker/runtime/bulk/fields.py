@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from frlm_protocol.contexts import Gap
 from frlm_protocol.quotes import QuotedText
-from frlm_worker.runtime.operators.embedded import is_embedded
-from frlm_worker.runtime.operators.items import Key, answers, listed, room_bytes, text_of
-from frlm_worker.runtime.operators.support import folded, supports
+from frlm_worker.runtime.bulk.embedded import is_embedded
+from frlm_worker.runtime.bulk.items import Key, answers, listed, room_bytes, text_of
+from frlm_worker.runtime.bulk.support import folded, supports
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, Fragment, checked_text, json_text, size_bytes
 
@@ -80,7 +80,7 @@ def extract(
 
 
 def _copied(items: list[_Item | Failed], fields: dict[str, Any]) -> list[Any]:
-    from frlm_worker.runtime.operators.embedded.copying import can_copy, copies
+    from frlm_worker.runtime.bulk.embedded.copying import can_copy, copies
 
     wanted = {name: field for name, field in fields.items() if can_copy(field)}
     for name in (name for name in fields if name not in wanted):

@@ -1,4 +1,4 @@
-"""The operators' ways with the embedded models, which are scripted here."""
+"""The bulk functions' ways with the embedded models, which are scripted here."""
 
 import base64
 import json
@@ -90,7 +90,7 @@ def test_rows_that_resemble_a_name_get_it_without_the_chat_model(run, shared):
 
 def test_rows_past_those_that_are_fitted_get_the_same_labels(run):
     out, _ = run("""
-from frlm_worker.runtime.operators.embedded import labelling
+from frlm_worker.runtime.bulk.embedded import labelling
 labelling.FITTED_ROWS = 25
 out = [llm_label(pets, 'Which?', ['cat', 'dog']), llm_filter(pets, 'a dog')]
 labelling.FITTED_ROWS = 5000""")

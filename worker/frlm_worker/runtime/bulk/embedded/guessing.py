@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_softmax, logsumexp, softmax
 
-from frlm_worker.runtime.operators.saving.student import Array
+from frlm_worker.runtime.bulk.saving.student import Array
 
 WORD_WEIGHT = 2.0
 TRUST = 0.4

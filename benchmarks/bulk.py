@@ -1,9 +1,9 @@
-"""Counts the calls that the operators take, and how often their guarantees hold.
+"""Counts the calls that the bulk functions take, and how often their guarantees hold.
 
-    python -m benchmarks.operators DATA_FOLDER [PART ...] [--seeds N]
+    python -m benchmarks.bulk DATA_FOLDER [PART ...] [--seeds N]
 
 The parts are calls, peers, guarantee, intervals, join and rank, and two that run the whole command:
-embedded and million. The first six drive the operators' logic with a scripted model that gives the
+embedded and million. The first six drive their logic with a scripted model that gives the
 published labels. "Noisy" gives one row in ten another label at random, and the same one each time.
 `peers` needs FRLM_PEERS, a virtual environment with `benchmarks/peers/cascades.txt` installed.
 """
@@ -24,9 +24,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from frlm_worker.runtime.operators import tournament
-from frlm_worker.runtime.operators.saving import cascade, counting, pairing
-from frlm_worker.runtime.operators.saving.cascade import NO, UNASKED, YES, Teacher
+from frlm_worker.runtime.bulk import tournament
+from frlm_worker.runtime.bulk.saving import cascade, counting, pairing
+from frlm_worker.runtime.bulk.saving.cascade import NO, UNASKED, YES, Teacher
 from tests.support.cli import Machine, wait_until
 from tests.support.model_server import model_server
 

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.cluster import AgglomerativeClustering
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from frlm_worker.runtime.operators.embedded.vectors import embed, embed_all
-from frlm_worker.runtime.operators.items import allow_time
-from frlm_worker.runtime.operators.results import EMBEDDED, Label
-from frlm_worker.runtime.operators.saving.student import MAX_READ_CHARS, Array
+from frlm_worker.runtime.bulk.embedded.vectors import embed, embed_all
+from frlm_worker.runtime.bulk.items import allow_time
+from frlm_worker.runtime.bulk.results import EMBEDDED, Label
+from frlm_worker.runtime.bulk.saving.student import MAX_READ_CHARS, Array
 from frlm_worker.runtime.values import Failed
 
 SAMPLED_ITEMS = 1000

@@ -1,6 +1,6 @@
 import pytest
 
-from frlm_worker.runtime.operators.support import supports
+from frlm_worker.runtime.bulk.support import supports
 
 
 @pytest.mark.parametrize(

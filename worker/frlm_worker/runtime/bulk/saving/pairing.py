@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
-from frlm_worker.runtime.operators.saving.cascade import NO, YES, Ask, may_miss
-from frlm_worker.runtime.operators.saving.proof import prove
-from frlm_worker.runtime.operators.saving.student import MAX_READ_CHARS, Array
+from frlm_worker.runtime.bulk.saving.cascade import NO, YES, Ask, may_miss
+from frlm_worker.runtime.bulk.saving.proof import prove
+from frlm_worker.runtime.bulk.saving.student import MAX_READ_CHARS, Array
 
 MAX_NEIGHBOURS = 200  # of each item
 _DRY_SHARE = 0.005  # a step that adds less to the pairs found is dry

@@ -1,4 +1,4 @@
-"""The operators in a real runtime, with scripted models."""
+"""The bulk functions in a real runtime, with scripted models."""
 
 import json
 import re
@@ -22,7 +22,7 @@ def parity(request):
 
 def test_nothing_of_them_is_loaded_until_one_is_called(conductor):
     loaded = conductor.value("import sys; FINAL(list(sys.modules))")
-    assert [name for name in loaded if "operators." in name or name == "numpy"] == []
+    assert [name for name in loaded if "runtime.bulk." in name or name == "numpy"] == []
 
 
 def test_a_failure_is_a_gap_and_never_a_label_or_a_no(connect):

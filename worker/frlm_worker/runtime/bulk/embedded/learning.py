@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from frlm_worker.runtime.operators.saving.student import Array, fit_linear
+from frlm_worker.runtime.bulk.saving.student import Array, fit_linear
 
 WORD_WEIGHT = 1.2
 FOLDS = 10

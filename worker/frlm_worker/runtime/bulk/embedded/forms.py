@@ -9,9 +9,9 @@ from collections.abc import Collection
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
-from frlm_worker.runtime.operators.embedded import mentions
-from frlm_worker.runtime.operators.embedded.mentions import Span
-from frlm_worker.runtime.operators.support import folded
+from frlm_worker.runtime.bulk.embedded import mentions
+from frlm_worker.runtime.bulk.embedded.mentions import Span
+from frlm_worker.runtime.bulk.support import folded
 
 Kind = Literal["date", "amount", "number", "text"]
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from frlm_worker.runtime.operators.saving.proof import forecast, looks, prove
-from frlm_worker.runtime.operators.saving.student import MAX_TRAINING_ROWS, Array, Features, Student
+from frlm_worker.runtime.bulk.saving.proof import forecast, looks, prove
+from frlm_worker.runtime.bulk.saving.student import MAX_TRAINING_ROWS, Array, Features, Student
 
 FAILED, UNASKED = -1, -2
 YES, NO = 0, 1

@@ -12,9 +12,9 @@ from frlm_worker.runtime.arguments import (
     checked_labels,
     checked_model,
 )
-from frlm_worker.runtime.operators.asking import Asker
-from frlm_worker.runtime.operators.embedded import is_embedded
-from frlm_worker.runtime.operators.items import (
+from frlm_worker.runtime.bulk.asking import Asker
+from frlm_worker.runtime.bulk.embedded import is_embedded
+from frlm_worker.runtime.bulk.items import (
     EMPTY,
     Held,
     Key,
@@ -23,14 +23,14 @@ from frlm_worker.runtime.operators.items import (
     listed,
     text_of,
 )
-from frlm_worker.runtime.operators.results import Chosen, Label
-from frlm_worker.runtime.operators.results import Labels as Labels
+from frlm_worker.runtime.bulk.results import Chosen, Label
+from frlm_worker.runtime.bulk.results import Labels as Labels
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, checked_text
 
 if TYPE_CHECKING:
-    from frlm_worker.runtime.operators.embedded.labelling import Labeller
-    from frlm_worker.runtime.operators.saving.cascade import Teacher
+    from frlm_worker.runtime.bulk.embedded.labelling import Labeller
+    from frlm_worker.runtime.bulk.saving.cascade import Teacher
 
 MIN_SAVING_ITEMS = 200  # fewer are all asked
 FITS = "Does the text below fit this condition? Condition: {}"
@@ -99,7 +99,7 @@ def count(
         labeller = task.labeller(held)
         found: list[Any] = labeller.intervals(list(labeller.labels()))
     elif margin and len(held.texts) >= MIN_SAVING_ITEMS:
-        from frlm_worker.runtime.operators.saving.counting import within_margin
+        from frlm_worker.runtime.bulk.saving.counting import within_margin
 
         teacher, random = task.teacher(held, {})
         found = [tuple(each) for each in within_margin(teacher, margin, random)]
@@ -171,7 +171,7 @@ class Task:
         return is_embedded(self._model)
 
     def labeller(self, held: Held) -> "Labeller":
-        from frlm_worker.runtime.operators.embedded.labelling import Labeller
+        from frlm_worker.runtime.bulk.embedded.labelling import Labeller
 
         # Examples in its prompt do nothing for so small a model.
         chat = Asker(
@@ -183,7 +183,7 @@ class Task:
         )
 
     def _with_student(self, held: Held, recall: float | None) -> Iterator[Label | Failed]:
-        from frlm_worker.runtime.operators.saving import cascade
+        from frlm_worker.runtime.bulk.saving import cascade
 
         said: dict[int, Label | Failed] = {}
         teacher, random = self.teacher(held, said)
@@ -211,7 +211,7 @@ class Task:
             )
         import numpy as np
 
-        from frlm_worker.runtime.operators.saving.cascade import FAILED, Teacher
+        from frlm_worker.runtime.bulk.saving.cascade import FAILED, Teacher
 
         numbers = {name: number for number, name in enumerate(self.definitions)}
 

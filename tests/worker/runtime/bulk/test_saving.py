@@ -1,10 +1,10 @@
-"""The statistics, with no sandbox. `benchmarks/operators.py` has many more seeds."""
+"""The statistics, with no sandbox. `benchmarks/bulk.py` has many more seeds."""
 
 import numpy as np
 import pytest
 
-from frlm_worker.runtime.operators.saving import cascade, counting, pairing, proof
-from frlm_worker.runtime.operators.saving.cascade import FAILED, NO, UNASKED, YES, Teacher
+from frlm_worker.runtime.bulk.saving import cascade, counting, pairing, proof
+from frlm_worker.runtime.bulk.saving.cascade import FAILED, NO, UNASKED, YES, Teacher
 
 
 def table(shares, size=3000, cued=(0, 1, 2)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-from frlm_worker.runtime.operators.support import MONTHS, NUMBER_WORDS, folded
+from frlm_worker.runtime.bulk.support import MONTHS, NUMBER_WORDS, folded
 
 MAX_HEADING_CHARS = 80
 

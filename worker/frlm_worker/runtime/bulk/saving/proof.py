@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from frlm_worker.runtime.operators.saving.student import Array
+from frlm_worker.runtime.bulk.saving.student import Array
 
 RISK = 0.05
 _SHARE_SPENT = 0.25  # of the risk that is left, at each look

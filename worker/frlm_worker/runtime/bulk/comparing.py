@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from frlm_protocol.contexts import Gap
 from frlm_worker.runtime.arguments import checked_count
-from frlm_worker.runtime.operators import tournament
-from frlm_worker.runtime.operators.items import (
+from frlm_worker.runtime.bulk import tournament
+from frlm_worker.runtime.bulk.items import (
     EMPTY,
     Key,
     allow_time,
@@ -18,7 +18,7 @@ from frlm_worker.runtime.operators.items import (
     listed,
     text_of,
 )
-from frlm_worker.runtime.operators.results import Chosen
+from frlm_worker.runtime.bulk.results import Chosen
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, Fragment
 
@@ -63,8 +63,8 @@ def join(
         allow_time(len(lefts) + len(rights) + size // 1000)
         import numpy as np
 
-        from frlm_worker.runtime.operators.saving import pairing
-        from frlm_worker.runtime.operators.saving.cascade import FAILED, NO, YES
+        from frlm_worker.runtime.bulk.saving import pairing
+        from frlm_worker.runtime.bulk.saving.cascade import FAILED, NO, YES
 
         def ask(numbers: Any) -> Any:
             codes = {"yes": YES, "no": NO}

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from frlm_worker.runtime.arguments import checked_count
-from frlm_worker.runtime.operators.embedded import is_embedded
-from frlm_worker.runtime.operators.items import (
+from frlm_worker.runtime.bulk.embedded import is_embedded
+from frlm_worker.runtime.bulk.items import (
     Held,
     Key,
     answers,
@@ -15,8 +15,8 @@ from frlm_worker.runtime.operators.items import (
     room_bytes,
     text_of,
 )
-from frlm_worker.runtime.operators.labelling import Each, How, label
-from frlm_worker.runtime.operators.results import Labels
+from frlm_worker.runtime.bulk.labelling import Each, How, label
+from frlm_worker.runtime.bulk.results import Labels
 from frlm_worker.runtime.sampling import sampled
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, SubQueryError, size_bytes
@@ -60,7 +60,7 @@ def group(
 
 
 def _by_embedding(items: Sequence[Any], most: int, each: Each, key: Key) -> Labels:
-    from frlm_worker.runtime.operators.embedded import grouping
+    from frlm_worker.runtime.bulk.embedded import grouping
 
     held, found = Held(text_of(item, key) for item in items), Labels({OTHER: _NONE_FITS})
     labels: Iterator[Any] = iter(())
