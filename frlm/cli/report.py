@@ -1,10 +1,12 @@
 """The end of a run, for a person: the answer on stdout, and all else on stderr."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from frlm import programs
 from frlm.cli.progress import Display
 from frlm.cli.terminal import say, show, table
 from frlm.printable import one_line
@@ -29,7 +31,7 @@ def report(
     if len(result.gaps) > _MAX_LISTED:
         say(f"… and {len(result.gaps) - _MAX_LISTED:,} more gaps, which --json lists")
     if result.error:
-        say(result.error.rstrip() if "\n" in result.error else f"frlm: {result.error}")
+        say(_error_text(result.error))
     if result.sample:
         say(f"This was a random sample of at most {result.sample:,} rows or fragments.")
     for notice in (*remarks(result), *display.notices):
@@ -43,6 +45,15 @@ def report(
         say(f"Go on after midnight UTC with `frlm resume {result.run}`.")
     elif result.stopped_by:
         say(f"Go on with `frlm resume {result.run} --{result.stopped_by} MORE`.")
+
+
+def _error_text(error: str) -> str:
+    """A built-in program's traceback tells its user nothing about a call that failed."""
+    files = set(re.findall(r'(?m)^  File "(.+)", line', error))
+    last = error.rstrip().rpartition("\n")[2]
+    if files and files <= {f"{name}.py" for name in programs.NAMES}:
+        error = last.split(": ", 2)[-1] if last.startswith("SubQueryError: ") else error
+    return error.rstrip() if "\n" in error else f"frlm: {error}"
 
 
 def _show_answer(result: Result, no_answer: str | None) -> None:

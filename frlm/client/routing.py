@@ -50,8 +50,9 @@ _OF_COLUMN = deferred(
     r"|highest|lowest|largest|biggest|smallest|fewest|most|least|per|each|breakdown|correlat\w+"
     r"|link|relation\w*|trend)\b"
 )
-_OF_ROWS = deferred(
-    r"(?i)^\W*(?:please )?(?:which|what|who|list|show|find|give|get|(?:are|is) there|any)\b"
+# A figure to look up, or a yes or no. A list of rows would answer neither.
+_NOT_OF_ROWS = deferred(
+    r"(?i)\bhow many\b|^\W*(?:is|are|was|were|do|does|did|has|have)\b(?!.*\b(?:there|any)\b)"
 )
 _COMPLAINTS = deferred(r"(?i)^\W*what (?:do|are) (?:the |our )?\w+ complain\w* (?:about|of)\W*$")
 _FIELDS = deferred(
@@ -85,8 +86,10 @@ def program_that_answers(question: str, manifest: Manifest) -> Program:
     program = built_in(name)
     if name == "qa":
         is_small = sum(each.size_bytes for each in documents) <= MAX_TRIED_BYTES
-        may_list = are_tables and is_small and _OF_ROWS.match(question[:MAX_QUESTION_CHARS])
-        return _after_compute(program) if may_list else program
+        may_list = are_tables and is_small and len(question) <= MAX_QUESTION_CHARS
+        return (
+            _after_compute(program) if may_list and not _NOT_OF_ROWS.search(question) else program
+        )
     opening = f"print({_SAID[name]!r}); "
     if name == "fields":
         schema = schema_named_in(question)

@@ -50,7 +50,6 @@ PERIODS = {
     "after": operator.gt,
     "since": operator.ge,
 }
-LISTS = "which|what|who|list|show|find|give|get|are there|is there|any"
 VERB = "is|are|was|were|has|have|had"
 MENTIONS = r"(?:mention(?:s|ing)?|contain(?:s|ing)?|include) (?:the (?:word|phrase) |an? |the )?"
 TOPIC = re.compile(rf"(?i)\b(?:({MENTIONS})|(?:(?:talk|ask|complain)s? )?about |concern )(.+?)\W*$")
@@ -266,7 +265,9 @@ def list_rows(kept: list[Row], where: str) -> NoReturn:
 def answer_about_table() -> NoReturn:
     nouns = {*ROWS, *(word for name in tables for word in plain(name.split("/")[-1]).split())}
     nouns |= {found[1] for key in columns if (found := re.fullmatch("(.+) (id|no|number)", key))}
-    is_list = bool(re.match(f" (please )?({LISTS}) ", rest))
+    is_list = not re.search(
+        " (how many|number of|count|share|percent\\w*|proportion|fraction) ", rest
+    )
     nouns |= ROWS_OF_PROSE if prose or is_list else set()
     if re.search(" (column|field|heading|header) ", rest) and not any(
         f" {key} " in rest for key in columns
@@ -318,6 +319,9 @@ def answer_about_table() -> NoReturn:
     # "Which meals contain nuts?" is not about that word, and a word that no row has may be an idea.
     if topic and not is_figure and not (kept and re.search("(?i)mention|word|phrase", topic[1])):
         decline(f"it may not mean the very words {topic[2]!r}")
+    is_amount = named and not is_label(named[0]) and re.match(" (whats|what (is|was|s)) ", rest)
+    if not is_figure and len(kept) > 1 and (is_amount or " how much " in rest):
+        decline("it asks for one figure of several rows; ask for a total or an average")
     if not (is_figure or named):
         if is_list and said and not is_distinct:
             list_rows(kept, where)
@@ -389,6 +393,7 @@ def text_of(row: Row) -> str:
 
 topic = TOPIC.search(query)
 rest = plain(query[: topic.start()] if topic else query)
+take("(?:can|could) you")
 tables = table_columns()
 if not tables or re.match(
     r" (how many|which|what|list|count)( the| of the)? (file|document) ", rest

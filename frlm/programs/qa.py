@@ -218,7 +218,8 @@ def finish(answer: str | None, quotes: list[Quote], read: list[Fragment]) -> NoR
     if answer is None and scored and wants_count and COUNTS_PARTS.search(query):
         needs_root()
     # That no row reads like an answer does not show that the table lacks one.
-    if answer is None and scored and is_tables() and (names_column() or compares_rows):
+    is_of_rows = answer is None and scored and is_tables()
+    if is_of_rows and (names_column() or compares_rows or names_a_cell()):
         needs_root()
     if answer and scored and (reply := reply_to(quotes)):
         answer, quotes = f'{answer}\nA reply says: "{" ".join(reply[1].split())}"', [*quotes, reply]
@@ -252,6 +253,10 @@ def is_tables() -> bool:
 def names_column() -> bool:
     names = " ".join(name for columns in table_columns().values() for name in columns)
     return bool(stems(names.replace("_", " ")) & stems(" ".join(topic)))
+
+
+def names_a_cell() -> bool:
+    return bool(NAME.search(query)) and not names_a_stranger()
 
 
 def names_a_stranger() -> bool:

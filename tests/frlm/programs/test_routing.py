@@ -134,7 +134,8 @@ async def test_fields_that_the_question_names_need_no_schema(local):
 async def test_rows_are_listed_exactly_and_the_embedded_models_decline_the_rest(local):
     listed = {
         "Which sales are still open?": "134",
-        "Show open sales from Oslo": "1",
+        "Can you show open sales from Oslo?": "1",
+        "Closed sales": "2",
         "List the sales with an amount over 20": "14",
         "Which sales mention Porto?": "3",
         "Are there any closed sales in Porto?": "",
@@ -149,6 +150,8 @@ async def test_rows_are_listed_exactly_and_the_embedded_models_decline_the_rest(
                 assert (result.status, "".join(line[0] for line in lines[2:])) == ("complete", ids)
                 assert "".join(row["sale_id"] for row in result.rows) == ids
             assert not server.requests
+            for question in ("What is the amount in Oslo?", "How much did Oslo get?"):
+                assert (await client.ask(question, program="compute", **given)).answer is None
             for question in declined:
                 assert "--program filter" in (await client.ask(question, **given)).error
 

@@ -32,7 +32,7 @@ def models(request):
             return Failure(Kind.BROKEN, "the encoder fell over")
         return base64.b64encode(b"".join(map(vector, request.prompt.split(SEPARATOR)))).decode()
     if request.model == "tool:entailment":
-        return "2" if "puppy" in request.fragment else "-7"
+        return "2" if "puppy" in request.fragment else "1.5" if "wolf" in request.fragment else "-7"
     if request.model == "tool:reader":
         at = request.fragment.find("thirty days")
         return json.dumps([[at, at + 11, 5.0 if "notice" in request.prompt else -3.0]])
@@ -95,6 +95,12 @@ labelling.FITTED_ROWS = 25
 out = [llm_label(pets, 'Which?', ['cat', 'dog']), llm_filter(pets, 'a dog')]
 labelling.FITTED_ROWS = 5000""")
     assert out == [["cat"] * 30 + ["dog"] * 10, [f"puppy {n}" for n in range(10)]]
+
+
+def test_rows_that_fit_a_condition_only_loosely_are_a_gap(run):
+    out, gaps = run("out = llm_filter(['puppy 1', 'puppy 2', 'kitten', *['a wolf'] * 3], 'a dog')")
+    assert (len(out), gaps[-1].count) == (5, 3)
+    assert "only loosely" in gaps[-1].why
 
 
 def test_the_chat_model_reads_every_row_where_only_it_can_tell(run):

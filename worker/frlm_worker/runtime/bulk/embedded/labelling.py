@@ -21,6 +21,7 @@ ENTAILMENT = "tool:entailment"
 MAX_CONDITION_CHARS = 250
 
 MAX_UNSURE_SHARE = 0.7  # of the rows; past it, the labels were not told apart
+MAX_LOOSE_SHARE = 0.2  # of the rows that are said to fit a condition; more are a gap
 MIN_KAPPA = 0.3  # the same, on the examples
 MIN_EXAMPLES = 10  # fewer are evidence for their labels, as the names are
 FITTED_ROWS = 5000  # drawn at random. The others are labelled by what those show, so many at a time
@@ -75,8 +76,9 @@ class Labeller:
 
     def labels(self) -> Iterator[Label | Failed]:
         """Its figures and gaps are final before the last label is given."""
-        size, is_any_sure = len(self._held.texts), False
+        size, is_any_sure, fitting = len(self._held.texts), False, 0
         for number, label in enumerate(self._labels(), 1):
+            fitting += self._yes is not None and label == self._names[self._yes]
             is_any_sure |= (
                 isinstance(label, Label) and not label.is_unsure and label.confidence != 1
             )
@@ -84,7 +86,16 @@ class Labeller:
                 why = f"the embedded models cannot tell them apart: {self.doubt or _MOST_UNSURE}"
                 gap = Gap("the labels", f"{why}; {_NEXT_STEP}", self.figures["unsure"])
                 current().added_gaps.add(gap)
+            elif number == size and self._possible and self._is_final:
+                self._note_loose_fits(fitting)
             yield label
+
+    def _note_loose_fits(self, fitting: int) -> None:
+        """Rows that are alike vouch for each other, so their confidences do not show this."""
+        if (loose := fitting - self._plain) > max(1, MAX_LOOSE_SHARE * fitting):
+            what = f"a check of {loose:,} of the {fitting:,} rows that fit"
+            why = f"they fit the condition only loosely; reword it, {_NEXT_STEP}"
+            current().added_gaps.add(Gap(what, why, loose))
 
     def _labels(self) -> Iterator[Label | Failed]:
         texts, size = self._held.texts, len(self._held.texts)
