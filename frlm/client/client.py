@@ -335,7 +335,8 @@ class Client:
             if may_retry and lacks_pictures(result):
                 on_event(
                     Notice(
-                        "The other files do not say, so the pictures are read too.", at_once=True
+                        "The other files gave no answer, so the pictures are read too.",
+                        at_once=True,
                     )
                 )
                 return await attempt(may_skip_pictures=False)
