@@ -74,7 +74,7 @@ def connection(home: Path, *, alone: bool = False) -> Iterator[sqlite3.Connectio
                 with path.with_suffix(".lock").open("w") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX)
                     create_private(path)
-                    db = sqlite3.connect(path, _BUSY_TIMEOUT_S, isolation_level=None)
+                    db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
                     held.enter_context(closing(db))
                     db.executescript(_SCHEMA)
                 db.executescript("PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;")
