@@ -23,7 +23,7 @@ from frlm.client.rows import Input, take_frames
 from frlm.client.specifying import Specifier
 from frlm.client.swarm import Consent, take_consent
 from frlm.client.tools import Functions, describe_tools
-from frlm.client.typed_answers import spell_out_schema, typed
+from frlm.client.typed_answers import checker, spell_out_schema, typed
 from frlm.frames import EmittedRows
 from frlm.home import Home
 from frlm.nodes.access import Access
@@ -84,11 +84,12 @@ class Client:
             raise UsageError("the question is empty; give one before the paths")
         schema, has_labels = options.get("schema"), options.get("labels") or options.get("gold")
         chosen = await named(self._access, program) if program else None
+        if not (program in (None, "", "qa") and not has_labels and isinstance(schema, type)):
+            return await self._start(question, chosen, paths, options)
+        describe_tools(tools := options.get("tools") or ())
+        options["tools"] = [*tools, checker(schema)]
         result = await self._start(question, chosen, paths, options)
-        is_bound = program in (None, "", "qa") and not has_labels
-        if is_bound and isinstance(schema, type):
-            return with_rows(typed(result, schema), result._emitted)
-        return result
+        return with_rows(typed(result, schema), result._emitted)
 
     async def run(
         self,

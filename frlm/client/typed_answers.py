@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from typing import Any, get_origin
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from frlm.client.keywords import Options
 from frlm.result import Result
 from frlm_protocol.errors import UsageError
+from frlm_protocol.runs import CHECK_ANSWER
 
 
 def spell_out_schema(options: Options) -> None:
@@ -36,15 +38,32 @@ def _schema_of(kind: Any) -> dict[str, Any]:
     return {**top, "$defs": definitions} if definitions else dict(top)
 
 
+def checker(kind: Any) -> Callable[[str], str | None]:
+    """The tool through which a root hears what the class's own checks say, and can try again."""
+
+    def check(final: str) -> str | None:
+        try:
+            _instance(kind, final)
+        except ValueError as error:
+            return f"it is not a {kind.__name__}: {error!s:.2000}"
+        return None
+
+    check.__name__ = CHECK_ANSWER
+    return check
+
+
+def _instance(kind: Any, text: str) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(text)
+    return msgspec.convert(json.loads(text), kind)
+
+
 def typed(result: Result, kind: Any) -> Result:
     """A class may check more than its schema says, and a value that it refuses is no answer."""
     if result.answer is None:
         return result
     try:
-        if hasattr(kind, "model_validate_json"):
-            answer = kind.model_validate_json(json.dumps(result.answer))
-        else:
-            answer = msgspec.convert(result.answer, kind)
+        answer = _instance(kind, json.dumps(result.answer))
     except ValueError as error:
         why = f"the answer {result.answer!r:.200} is not a {kind.__name__}: {error}"
         return dataclasses.replace(result, status="failed", answer=None, error=why)

@@ -11,6 +11,8 @@ from frlm_protocol.options import Arguments as Arguments
 from frlm_protocol.options import Options as Options
 
 RunId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{12}\Z")]
+# A tool that no program has. Given a root's final value, it says why that is refused, or null.
+CHECK_ANSWER = "_check_answer"
 MAX_MODULES = 1000
 MAX_REMEMBERED_CHARS = 8000  # of each question and answer in a conversation
 

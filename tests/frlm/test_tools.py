@@ -111,6 +111,7 @@ class Count(pydantic.BaseModel):
 
 async def test_the_answer_is_of_the_schemas_class(local):
     replies = "[context]", "{'lines': [{'text': context}]}", *["{'n': len(context)}"] * 2
+    replies += ("{'n': 2 * len(context)}",)
     with model_server(in_turn(*(cell(f"FINAL({each})") for each in replies))) as root:
         async with local.connect() as client:
             found, even, odd = [
@@ -119,7 +120,19 @@ async def test_the_answer_is_of_the_schemas_class(local):
             ]
     assert (found.answer, even.answer) == (Found([Line("ab")]), Count(n=2))
     assert even.to_dict()["answer"] == {"n": 2}
-    assert (odd.status, odd.answer, "odd" in odd.error) == ("failed", None, True)
+    assert (odd.status, odd.answer) == ("complete", Count(n=6))
+    assert "odd" in root.requests[-1].prompt
+    assert "_check_answer" not in str(root.requests[-1].messages)
+    assert (await local.replay(odd.run)).answer == {"n": 6}
+
+
+async def test_a_value_that_its_class_refuses_is_no_answer_and_a_resume_needs_no_class(local):
+    odd, even = cell("FINAL({'n': len(context)})"), cell("FINAL({'n': 2 * len(context)})")
+    with model_server(in_turn(odd, odd, even, even)) as root:
+        async with local.connect() as client:
+            cut = await client.ask("N?", text="abc", root=root.spec(), schema=Count, max_turns=1)
+            assert (cut.status, cut.answer, "odd" in cut.error) == ("failed", None, True)
+            assert (await client.resume(cut.run, max_turns=5)).answer == {"n": 6}
 
 
 class Dated(pydantic.BaseModel):

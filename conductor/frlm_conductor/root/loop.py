@@ -40,6 +40,9 @@ class RootIO(Protocol):
     async def execute(self, code: str, max_output_chars: int) -> CellDone:
         """If the sandbox died, a fresh one is there and `error` says that variables were lost."""
 
+    async def refusal(self, final: str) -> str | None:
+        """Why the caller refuses a value that fits the schema."""
+
     def limit_reached(self) -> str | None:
         """The limit, such as "--max-calls", once the run may make no more sub-queries."""
 
@@ -144,7 +147,7 @@ class _Root:
             codes.append(ending_cell(reply.ending, self._assigned, self._inputs.schema))
         cells, report = await self._run(reply, codes)
         if cells and (final := cells[-1].final) is not None:
-            outcome = self._judge(final, cells, codes[len(cells) - 1], is_last)
+            outcome = await self._judge(final, cells, codes[len(cells) - 1], is_last)
             if isinstance(outcome, Ending):
                 return outcome
             report.append(prompts.NOT_ACCEPTED + outcome)
@@ -178,14 +181,18 @@ class _Root:
             report.append(prompts.AFTER_ERROR)
         return cells, report
 
-    def _judge(self, final: str, cells: list[CellDone], code: str, is_last: bool) -> Ending | str:
+    async def _judge(
+        self, final: str, cells: list[CellDone], code: str, is_last: bool
+    ) -> Ending | str:
         """The session's ending, or else what the root is told of its final value."""
         objection = self._evidence.objection(cells, code) if self._inputs.has_text else None
         self.misfit = None
         if (schema := self._inputs.schema) and final != "null":
             fit = read_value(schema, final)
             self.misfit = (
-                fit.message.replace("the reply", "it") if isinstance(fit, Failure) else None
+                fit.message.replace("the reply", "it")
+                if isinstance(fit, Failure)
+                else await self._io.refusal(final)
             )
         self._guesses += objection is not None
         if objection and objection.is_guess and self._guesses >= MAX_GUESSES:

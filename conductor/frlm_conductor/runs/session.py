@@ -36,7 +36,7 @@ from frlm_protocol.contexts import MAX_WHOLE_BYTES, Gap, Source
 from frlm_protocol.errors import UsageError
 from frlm_protocol.functions import prompt_lines
 from frlm_protocol.money import dollars, nanos
-from frlm_protocol.runs import MAX_REMEMBERED_CHARS, Program, Reader
+from frlm_protocol.runs import CHECK_ANSWER, MAX_REMEMBERED_CHARS, Program, Reader
 from frlm_protocol.tasks import background
 from frlm_traces.blobs import Blobs
 from frlm_traces.catalog import Catalog
@@ -166,6 +166,19 @@ class Session:
             done = sessions.CellDone(error=f"{death}\n{_LOST}")
         self._seen.update(encode([cell.code, done.output, done.error]))
         return done
+
+    async def refusal(self, final: str) -> str | None:
+        """A resumed run may have no caller, so it has only the refusals that are recorded."""
+        run, call = self._run, sessions.CallTool(CHECK_ANSWER, json.encode([[final], {}]).decode())
+        is_served = any(each.name == CHECK_ANSWER and not each.is_gone for each in run.spec.tools)
+        if not is_served or len(call.arguments.encode()) > sessions.MAX_TOOL_BYTES:
+            return None
+        key = self._keys.of_action(call)
+        if run.recording and not run.recorded([key])[0]:
+            return None
+        found = await self._lookups.find(call, self._span, key)
+        why = json.decode(found.data[0]).get("value") if found.data else None
+        return why if isinstance(why, str) else None
 
     def limit_reached(self) -> str | None:
         return f"--{self._run.state.stopped_by}" if self._connection.limited else None
@@ -464,7 +477,7 @@ class Session:
                 if self._depth
                 else run.spec.arguments,
                 may_emit=not self._depth,
-                tools=run.spec.tools,
+                tools=tuple(each for each in run.spec.tools if each.name != CHECK_ANSWER),
                 modules=run.spec.program.modules if run.spec.program and not self._depth else {},
                 saves_written=self._by_root and not self._depth,
                 may_show=bool(self._context.manifest.pictures),

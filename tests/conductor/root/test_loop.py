@@ -40,6 +40,9 @@ class FakeStage:
     def limit_reached(self):
         return self.limit
 
+    async def refusal(self, final):
+        return None
+
     def budget_left(self):
         return ""
 
