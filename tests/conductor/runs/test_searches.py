@@ -75,6 +75,7 @@ async def test_a_revoked_operators_vectors_are_made_again(tmp_path, search):
 
 async def test_failures_are_plain_and_a_resume_gets_past_them(tmp_path, search):
     async with open_league(tmp_path) as league:
+        await league.worker("m")  # in an empty swarm the search would wait for a first worker
         assert "must be" in (await search(league, "meaning")).error
         failed = await search(league)
         assert "--tool embedding" in failed.error
