@@ -16,7 +16,7 @@ from frlm_protocol.contexts import Document, Gap, Skip
 from frlm_traces.blobs import Blobs, hash_of
 
 FOLDER = "extracted"  # in FRLM_HOME
-_READERS_VERSION = 8  # raise it whenever a reader would give other text for the same file
+_READERS_VERSION = 9  # raise it whenever a reader would give other text for the same file
 
 
 class _Entry(msgspec.Struct):

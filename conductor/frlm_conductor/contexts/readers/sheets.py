@@ -13,13 +13,17 @@ from zipfile import ZipFile
 
 from frlm_conductor.contexts.readers import delimited, format_of
 from frlm_conductor.contexts.readers.outcomes import Converted, Text, Unreadable, not_a_table
-from frlm_protocol.contexts import Skip
+from frlm_protocol.contexts import Gap, Skip
 from frlm_protocol.plurals import plural
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _MAX_NOTE_ROWS = 20
 _NOTES_TITLE = re.compile(r"(?i)(notes?|read ?me|about|info(rmation)?|cover|instructions?|legend)")
 _NO_NAME = re.compile(r"(?i)\W*|\W*\d.*|n/?a|n\.a\.|none|null|tb[acd]|unknown|.*\btotals?\W*|sum")
+_MERGED_AMOUNT = (
+    "a number that is merged over several rows stands in each, so a sum would count it for each; "
+    "unmerge it, and fill it in where it belongs"
+)
 
 
 class Cell(NamedTuple):
@@ -79,6 +83,7 @@ def as_tables(sheets: Iterable[Sheet]) -> Iterator[Converted]:
             yield Skip(f"#{sheet.title}", "a hidden sheet", may_hold_answer=True)
             continue
         yield from _hidden_in(sheet)
+        yield from _merged_amounts(sheet)
         found += blocks(sheet)
         if sheet.notes:
             text = "".join(f"{note}\n" for note in sheet.notes).encode(errors="replace")
@@ -207,6 +212,21 @@ def _hidden_in(sheet: Sheet) -> Iterator[Skip]:
         if count:
             what = f"#{sheet.title} ({plural(count, noun)})"
             yield Skip(what, "hidden or filtered out", may_hold_answer=True)
+
+
+def _merged_amounts(sheet: Sheet) -> Iterator[Gap]:
+    """Such a number may be each row's, or their total. In the first column it names its rows."""
+    first = min((min(row) for row in sheet.rows.values() if row), default=0)
+    lines = [
+        numbers[0] + 1
+        for column, numbers in sheet.merged
+        if column != first and column not in sheet.hidden_columns
+        if (cell := sheet.rows.get(numbers[0], {}).get(column)) and type(cell.value) in (int, float)
+        if any(sheet.rows.get(each) and each not in sheet.hidden_rows for each in numbers[1:])
+    ]
+    if lines:
+        more = f" and {len(lines) - 1:,} more" * (len(lines) > 1)
+        yield Gap(f"#{sheet.title} (row {min(lines)}{more})", _MERGED_AMOUNT, len(lines))
 
 
 def _is_notes(block: Block) -> bool:

@@ -121,6 +121,21 @@ def test_a_sheet_is_what_a_person_sees(read, name):
     assert not found.gaps
 
 
+@pytest.mark.parametrize(("total", "is_gap"), [(100, True), ("paid", False)])
+def test_an_amount_that_is_merged_over_rows_is_a_gap_but_the_key_of_those_rows_is_not(
+    read, total, is_gap
+):
+    def fill(book, sheet):
+        sheet.write_row(0, 0, ["invoice", "item", "total"])
+        sheet.write_column("B2", ["bell", "pump"])
+        sheet.merge_range("A2:A3", 1041, book.add_format())
+        sheet.merge_range("C2:C3", total, book.add_format())
+
+    found = read({"b.xlsx": xlsx(fill)})
+    assert [row["invoice"] for row in found.rows("b.xlsx")] == ["1041", "1041"]
+    assert list(found.gaps) == ["b.xlsx#S (row 2)"] * is_gap
+
+
 def test_a_damaged_workbook_costs_only_itself(read):
     files = {name: make()[:600] for name, make in SAMPLES.items()}
     found = read(files | {"export.xls": "<html><table></table></html>"})
