@@ -16,7 +16,7 @@ from frlm import settings
 from frlm.client.client import Client
 from frlm.client.events import ignore
 from frlm.client.files import fetch_files
-from frlm.client.orders import Where, give, new_run_id, open_line
+from frlm.client.orders import Where, exchange, give, new_run_id, open_line
 from frlm.client.programs import named
 from frlm.client.specifying import Specifier
 from frlm.home import Home
@@ -141,10 +141,14 @@ class Caller:
     ) -> str:
         """Gives the run's id once it is in the journal."""
         async with self.specify(query, program, texts, options, follows, stage) as (run, spec):
-            order = control.Start(run, structs.replace(spec, transient=transient))
-            await give(self._access, order, control.Progress)
-        await give(self._access, control.Detach(run), control.Done)
+            await self.detached(control.Start(run, structs.replace(spec, transient=transient)))
         return run
+
+    async def detached(self, order: control.Start | control.Resume) -> None:
+        """Follows the run until it is detached, or a busy conductor could take it for abandoned."""
+        async with open_line(self._access) as line:
+            await exchange(line, order, control.Progress)
+            await self.give(control.Detach(order.run), control.Done)
 
     @asynccontextmanager
     async def specify(

@@ -66,8 +66,7 @@ async def resume(request: Request, caller: Caller) -> Response:
     if found.options.model or found.options.root:
         raise invalid(f"run {run} brought its own models; use `frlm resume {run}` where it began")
     options = settings.override(found.options, changes)
-    await caller.give(control.Resume(run, options, retry_failed=True), control.Progress)
-    await caller.give(control.Detach(run), control.Done)
+    await caller.detached(control.Resume(run, options, retry_failed=True))
     return reply(await described(caller.client, run), 202)
 
 

@@ -165,3 +165,14 @@ async def test_a_request_may_choose_another_time_to_finish_within(front):
     (front.home.path / "frlm.toml").write_text('finish_within = "1h"')
     run = await start(front, source="FINAL(1)", options={"finish_within": "2h"})
     assert front.conductor.registry.catalog.spec(run).options.finish_within == "2h"
+
+
+async def test_a_run_is_not_taken_for_abandoned_while_it_is_being_detached(front, monkeypatch):
+    monkeypatch.setattr("frlm_conductor.runs.registry.FOLLOWER_WAIT_S", 0)
+    run = await start(front, source=EMITS)  # it waits for a worker
+    await front.call(f"/v1/runs/{run}/cancel", "")
+    assert (await front.call(f"/v1/runs/{run}/resume", {}))[0] == 202
+    await front.worker("a")
+    assert (await front.client.attach(run)).answer == "done"
+    run = await start(front, source=EMITS)
+    assert (await follow(front, run))[-1]["data"].get("answer") == "done"
