@@ -1,5 +1,7 @@
 // Requests to /v1, and polling that outlasts a restart of the conductor.
 
+import { byId, sleep } from "./viewer/dom.js";
+
 const KEY = "frlm-session-key";
 const RETRY_MS = 1000;
 const MAX_SLOWING = 10;
@@ -12,8 +14,8 @@ export class ApiError extends Error {
     Object.assign(this, { status, code });
   }
 
-  /** The conductor is away, or a proxy says that it is. */
-  get passes() {
+  /** The conductor cannot be reached, or a proxy says so. */
+  get isTemporary() {
     return [0, 502, 503, 504].includes(this.status);
   }
 }
@@ -81,19 +83,17 @@ export async function signOut() {
 // Another tab has signed in or out, so what this one shows may be someone else's.
 addEventListener("storage", ({ key }) => key === KEY && location.reload());
 
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-
 /** As `get`, but it waits for a conductor that is away. */
 export async function load(path, query, signal) {
-  const notice = document.getElementById("offline");
+  const notice = byId("offline");
   for (;;) {
     try {
       const found = await get(path, query, signal);
       notice.hidden = true;
       return found;
     } catch (error) {
-      notice.hidden = !error.passes;
-      if (!error.passes) throw error;
+      notice.hidden = !error.isTemporary;
+      if (!error.isTemporary) throw error;
     }
     await sleep(RETRY_MS);
   }
@@ -105,7 +105,7 @@ for (const name of ["pointerup", "pointercancel", "contextmenu"])
   addEventListener(name, () => (isPressed = false));
 
 /** Calls `draw` with each answer that differs, until it gives false. `now()` asks again at once. */
-export function watch(path, query, { signal, everyMs, draw }) {
+export function watch(path, { query = () => ({}), signal, everyMs, draw }) {
   let last,
     isDue = false;
   const done = (async () => {

@@ -35,9 +35,7 @@ export async function show(screen, id) {
 
 function composer(placeholder, send, ...more) {
   const box = h("textarea", { rows: 2, required: true, placeholder, "aria-label": "Question" });
-  const submit = async () => {
-    await send(box.value.trim());
-  };
+  const submit = () => send(box.value.trim());
   const row = h("div.bar", h("div", more), h("button.primary", "Ask"));
   const node = form("form.card.composer", submit, box, row);
   box.onkeydown = (event) => {

@@ -2,7 +2,7 @@
 
 import { ApiError, call, load, post } from "./api.js";
 import { button, failure, fill, h, icon, meter, note, field, select } from "./parts.js";
-import { plural, size, whole } from "./words.js";
+import { joined, plural, size, whole } from "./words.js";
 
 const AT_ONCE = 4;
 const MAX_LISTED = 200;
@@ -229,7 +229,7 @@ export class Files {
       this.#encodingChooser(),
       h(
         "div.card.files",
-        h("div.bar", h("strong", summary.filter(Boolean).join(" · ")), clear),
+        h("div.bar", h("strong", joined(summary)), clear),
         h(
           "ul",
           { tabIndex: 0, "aria-label": "What was read" },
@@ -245,11 +245,9 @@ const withoutFlag = (why) =>
   why.replace(/name its encoding, as in --encoding \S+/, "choose its encoding");
 
 const describe = ({ tokens, pages, rows, columns, blanked }) =>
-  [
+  joined([
     pages && plural(pages, "page"),
     columns && `${plural(rows, "row")}, ${plural(columns.length, "column")}`,
     plural(tokens, "token"),
     blanked && `${plural(blanked, "secret")} blanked`,
-  ]
-    .filter(Boolean)
-    .join(" · ");
+  ]);

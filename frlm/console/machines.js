@@ -2,7 +2,7 @@
 
 import { call, get, post, sentence, watch } from "./api.js";
 import * as parts from "./parts.js";
-import { dollars, duration, moment, percent, plural, whole } from "./words.js";
+import { dollars, duration, joined, moment, percent, plural, whole } from "./words.js";
 
 const { badge, button, field, fill, h, meter, select, toneOf, unseen } = parts;
 const PAGE_MACHINES = 50;
@@ -21,8 +21,11 @@ export async function show({ node, signal, session }) {
   const isOwner = !session.user;
   let latest,
     offset = 0;
-  const refilter = () => latest && draw(latest, (offset = 0));
-  const search = parts.searchBox("Search by name, model, state or user", refilter);
+  const turnTo = (first) => {
+    offset = first;
+    if (latest) draw(latest);
+  };
+  const search = parts.searchBox("Search by name, model, state or user", () => turnTo(0));
   const [summary, body] = [h("div.stack"), h("div.stack")];
   const toolbar = h("div.toolbar", { hidden: true }, search);
   const inviting = () => button("Invite a machine", () => invite(), { kind: "primary" });
@@ -96,7 +99,6 @@ export async function show({ node, signal, session }) {
     });
     if (offset >= matching.length) offset = 0;
     const shown = matching.slice(offset, offset + PAGE_MACHINES);
-    const turn = (by) => () => draw(latest, (offset += by));
     fill(summary, overview(all, found.queued));
     return fill(
       body,
@@ -104,27 +106,20 @@ export async function show({ node, signal, session }) {
         ? parts.table("Machines", columns, shown)
         : parts.empty("machines", "No machine matches", "Try fewer words."),
       matching.length > PAGE_MACHINES &&
-        parts.pager(
-          `${whole(offset + 1)} to ${whole(offset + shown.length)} of ${whole(matching.length)}`,
-          offset > 0 && turn(-PAGE_MACHINES),
-          offset + shown.length < matching.length && turn(PAGE_MACHINES),
-        ),
+        parts.offsetPager(offset, PAGE_MACHINES, matching.length, turnTo),
     );
   }
 
   const about = "The workers that answer, and the validators that check them.";
   const more = isOwner && [button("Unused invites", unusedInvites), inviting()];
   fill(node, parts.heading("Machines", about, more), summary, toolbar, body);
-  const watcher = watch("/machines", () => ({}), { signal, everyMs: POLL_MS, draw });
+  const watcher = watch("/machines", { signal, everyMs: POLL_MS, draw });
   await watcher.done;
 }
 
 const identity = ({ name, role, venue, trusted, user }) => [
   h("strong", { dir: "auto" }, name),
-  h(
-    "small",
-    [role === "validator" && role, venue, trusted && "trusted", user].filter(Boolean).join(" · "),
-  ),
+  h("small", joined([role === "validator" && role, venue, trusted && "trusted", user])),
 ];
 
 function why({ state, detail, queued }) {

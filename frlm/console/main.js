@@ -3,7 +3,7 @@
 import { load, signIn, signOut } from "./api.js";
 import { confirm, empty, failure, fill, h, icon, isAbort, toast } from "./parts.js";
 import { signInScreen } from "./sign-in.js";
-import { byId } from "./viewer/dom.js";
+import { byId, sleep } from "./viewer/dom.js";
 
 // Each has a module of its name, whose `show` is given its node, a signal that says when it is left
 // and the session, and then the rest of the path.
@@ -143,6 +143,6 @@ route();
 
 // On a screen that does not poll, this notices a revoked token, or a conductor that has stopped.
 for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, HEARTBEAT_MS));
+  await sleep(HEARTBEAT_MS);
   if (session && !document.hidden) await load("/session").catch(() => {});
 }

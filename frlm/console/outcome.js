@@ -2,7 +2,7 @@
 
 import { download, get, post, sentence, watch } from "./api.js";
 import { bars, button, dialog, field, fill, h, meter, note, prompt, table } from "./parts.js";
-import { dollars, duration, place, plural, size, whole } from "./words.js";
+import { dollars, duration, joined, place, plural, size, whole } from "./words.js";
 
 const POLL_MS = 500;
 const MAX_LISTED = 50;
@@ -26,12 +26,12 @@ export function follow(node, id, signal) {
     ];
     return fill(
       figures,
-      h("p.working", counts.filter(Boolean).join(" · ")),
+      h("p.working", joined(counts)),
       meter(done / total),
       [waiting, ...warnings].map((each) => each && h("p.doubtful", sentence(each))),
     );
   };
-  return watch(`/runs/${id}/details`, () => ({}), { signal, everyMs: POLL_MS, draw }).done;
+  return watch(`/runs/${id}/details`, { signal, everyMs: POLL_MS, draw }).done;
 }
 
 export const canResume = ({ status }) => ["interrupted", "partial", "failed"].includes(status);
@@ -120,7 +120,7 @@ export function totals({ run, result, started, ended, used_small_model }) {
   ];
   return h(
     "p.totals",
-    h("span", figures?.filter(Boolean).join(" · ")),
+    h("span", figures && joined(figures)),
     h("a", { href: `#/runs/${run}` }, "See how it ran"),
   );
 }

@@ -1,6 +1,6 @@
 // What the screens are built from. A string becomes a text node, and never markup.
 
-import { make } from "./viewer/dom.js";
+import { byId, make } from "./viewer/dom.js";
 import { percent, whole } from "./words.js";
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -55,7 +55,7 @@ export function icon(name) {
 
 let toastTimer;
 export function toast(text) {
-  const node = fill(document.getElementById("toast"), text);
+  const node = fill(byId("toast"), text);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => fill(node), TOAST_MS);
 }
@@ -234,4 +234,14 @@ export function pager(text, onBack, onNext) {
   const step = (label, act) => button(label, act ?? (() => {}), { key: label, disabled: !act });
   const steps = (onBack || onNext) && [step("Previous", onBack), step("Next", onNext)];
   return h("div.pager", h("span.quiet", text), h("div.buttons", steps));
+}
+
+/** The pager of a list of `count` items, shown `size` at a time. `turnTo` gets the new offset. */
+export function offsetPager(offset, size, count, turnTo, total = whole(count)) {
+  const end = Math.min(count, offset + size);
+  return pager(
+    `${whole(offset + 1)} to ${whole(end)} of ${total}`,
+    offset > 0 && (() => turnTo(offset - size)),
+    end < count && (() => turnTo(offset + size)),
+  );
 }

@@ -14,7 +14,11 @@ export async function show({ node, signal, session }) {
   const body = h("div.stack");
   let latest = [],
     offset = 0;
-  const search = parts.searchBox("Search people", () => draw({ users: latest }, (offset = 0)));
+  const turnTo = (first) => {
+    offset = first;
+    draw({ users: latest });
+  };
+  const search = parts.searchBox("Search people", () => turnTo(0));
   const toolbar = h("div.toolbar", { hidden: true }, search);
   const then = (act) => async () => watcher.now(await act());
   const adding = () =>
@@ -98,19 +102,12 @@ export async function show({ node, signal, session }) {
       ).values(),
     ];
     if (offset >= found.length) offset = 0;
-    const end = Math.min(found.length, offset + PAGE_USERS);
-    const turn = (by) => () => draw({ users: latest }, (offset += by));
     return fill(
       body,
       found.length
-        ? parts.table("People", columns, found.slice(offset, end))
+        ? parts.table("People", columns, found.slice(offset, offset + PAGE_USERS))
         : parts.empty("people", "Nobody matches", "Try a part of a name, or a team's."),
-      found.length > PAGE_USERS &&
-        parts.pager(
-          `${whole(offset + 1)} to ${whole(end)} of ${whole(found.length)}`,
-          offset > 0 && turn(-PAGE_USERS),
-          end < found.length && turn(PAGE_USERS),
-        ),
+      found.length > PAGE_USERS && parts.offsetPager(offset, PAGE_USERS, found.length, turnTo),
       teams.length > 0 && [h("h2.section", "Teams"), parts.table("Teams", teamColumns, teams)],
     );
   }
@@ -119,7 +116,7 @@ export async function show({ node, signal, session }) {
     ? ["People", "Each sees only their own runs and files. Quotas are for a day, in UTC."]
     : ["Account", "Your quota is for a day, in UTC. The conductor's owner can change it."];
   fill(node, parts.heading(title, about, isOwner && adding()), toolbar, body);
-  const watcher = watch("/users", () => ({}), { signal, everyMs: POLL_MS, draw });
+  const watcher = watch("/users", { signal, everyMs: POLL_MS, draw });
   await watcher.done;
 }
 

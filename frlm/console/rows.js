@@ -82,9 +82,7 @@ export async function show(screen, id) {
         canLearn && button(verb, again, { kind: "primary", key: "again" }),
       ),
     );
-    const { offset } = asked;
-    const turn = (by) => () => change({ offset: offset + by });
-    const end = offset + page.rows.length;
+    const turnTo = (offset) => change({ offset });
     fill(
       body,
       page.is_cut && note("info", `The first ${whole(total)} rows are here. A download has all.`),
@@ -94,11 +92,7 @@ export async function show(screen, id) {
           })
         : parts.empty("tables", "No row matches", "Change the search, or the chosen label."),
       matching > 0 &&
-        parts.pager(
-          `${whole(offset + 1)} to ${whole(end)} of ${plural(matching, "row")}`,
-          offset > 0 && turn(-PAGE_ROWS),
-          end < matching && turn(PAGE_ROWS),
-        ),
+        parts.offsetPager(asked.offset, PAGE_ROWS, matching, turnTo, plural(matching, "row")),
     );
   }
 

@@ -25,22 +25,22 @@ export async function show({ node, signal }, id, rival) {
   addEventListener("theme", matchTheme, { signal });
 
   const draw = (details) => {
-    const { run: whole, query, program, status, user, started } = details;
+    const { run, query, program, status, user, started } = details;
     const [href, label] = resultOf(details);
     const exported = (format, name) =>
-      button(name, () => download(`/runs/${whole}/export`, { format }), { key: format });
+      button(name, () => download(`/runs/${run}/export`, { format }), { key: format });
     const then = (act) => async () => watcher.now(await act());
-    const remove = async () => (await deleteRuns([whole])) && location.replace("#/runs");
+    const remove = async () => (await deleteRuns([run])) && location.replace("#/runs");
     fill(
       top,
       heading(
         query || program,
-        [badge(status), ` ${user} · ${moment(started)} · ${whole}`],
+        [badge(status), ` ${user} · ${moment(started)} · ${run}`],
         h("a.plain", { href, "data-key": "result" }, label),
         status === "running" &&
           button(
             "Cancel",
-            then(() => post(`/runs/${whole}/cancel`)),
+            then(() => post(`/runs/${run}/cancel`)),
           ),
         canResume(details) &&
           button(
@@ -53,11 +53,11 @@ export async function show({ node, signal }, id, rival) {
       ),
     );
     if (frame.isConnected) return;
-    frame.src = address(`/runs/${whole}/view/index.html`) + (rival ? `#diff=${rival}` : "");
+    frame.src = address(`/runs/${run}/view/index.html`) + (rival ? `#diff=${rival}` : "");
     node.append(frame);
   };
   node.classList.add("full");
   fill(node, top);
-  const watcher = watch(`/runs/${id}/details`, () => ({}), { signal, everyMs: POLL_MS, draw });
+  const watcher = watch(`/runs/${id}/details`, { signal, everyMs: POLL_MS, draw });
   await watcher.done;
 }

@@ -118,6 +118,6 @@ export async function show({ node, signal, session }) {
     ? "Everything that you have asked."
     : "Everything asked of this conductor.";
   fill(node, heading("Runs", about), toolbar, body);
-  const watcher = watch("/runs", query, { signal, everyMs: POLL_MS, draw });
+  const watcher = watch("/runs", { query, signal, everyMs: POLL_MS, draw });
   await watcher.done;
 }

@@ -67,7 +67,7 @@ export async function show({ node, signal, session }) {
   const about = `What ${session.user ? "your" : "all"} runs have cost, from their signed receipts.`;
   fill(node, heading("Spending", about, period), body);
   const query = () => ({ days: period.value });
-  const watcher = watch("/spending", query, { signal, everyMs: POLL_MS, draw });
+  const watcher = watch("/spending", { query, signal, everyMs: POLL_MS, draw });
   await watcher.done;
 }
 

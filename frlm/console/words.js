@@ -1,8 +1,6 @@
 // Figures and times, as people write them.
 
-export const whole = (number) => number.toLocaleString("en-US");
-export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const percent = (share) => `${Math.round(share * 100)}%`;
+export { joined, percent, plural, whole } from "./viewer/figures.js";
 
 export function dollars(usd) {
   if (usd > 0 && usd < 0.0001) return "<$0.0001";

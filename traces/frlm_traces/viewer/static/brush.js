@@ -38,27 +38,27 @@ export class Brush {
   }
 
   box(x, y, width, height, colour, { alpha = 1, radius = 0 } = {}) {
-    const context = this.#dip(colour, alpha);
+    const context = this.#begin(colour, alpha);
     if (!radius) return context.fillRect(x, y, width, height);
     context.roundRect(x, y, width, height, radius);
     context.fill();
   }
 
   frame(x, y, width, height, colour, { weight = 1, radius = 3 } = {}) {
-    const context = this.#dip(colour, 1, weight);
+    const context = this.#begin(colour, 1, weight);
     context.roundRect(x, y, width, height, radius);
     context.stroke();
   }
 
   dot(x, y, radius, colour, alpha = 1) {
-    const context = this.#dip(colour, alpha);
+    const context = this.#begin(colour, alpha);
     context.arc(x, y, radius, 0, 2 * Math.PI);
     context.fill();
   }
 
   /** A curve that leaves and arrives level. `along` gives its points. */
   link([x0, y0], [x1, y1], colour, { weight = 1, alpha = 1 } = {}) {
-    const context = this.#dip(colour, alpha, weight);
+    const context = this.#begin(colour, alpha, weight);
     context.moveTo(x0, y0);
     context.bezierCurveTo((x0 + x1) / 2, y0, (x0 + x1) / 2, y1, x1, y1);
     context.stroke();
@@ -71,7 +71,7 @@ export class Brush {
     y,
     { colour = "ink", size = 11, bold = false, align = "left", room = Infinity, keep = 0 } = {},
   ) {
-    const context = this.#dip(colour, 1);
+    const context = this.#begin(colour, 1);
     context.font = `${bold ? 600 : 400} ${size}px ${variable("sans")}`;
     context.textAlign = align;
     context.textBaseline = "middle";
@@ -90,7 +90,8 @@ export class Brush {
     this.context.drawImage(other.canvas, 0, 0, width, height);
   }
 
-  #dip(colour, alpha, weight = 1) {
+  /** Starts a path in that colour, and gives the context. */
+  #begin(colour, alpha, weight = 1) {
     const { context } = this;
     context.fillStyle = context.strokeStyle = variable(colour);
     context.globalAlpha = alpha;

@@ -1,7 +1,7 @@
 // The Diff tab: where this run and another part, side by side, as analysis/diffing.py finds it.
 
 import { byId, card, fillIn, make, quiet, text } from "./dom.js";
-import { plural, whole } from "./figures.js";
+import { joined, plural, whole } from "./figures.js";
 import { source } from "./source.js";
 
 const CAUSES = { cancelled: "a run was cancelled", unfinished: "a run has not ended" };
@@ -92,7 +92,7 @@ export async function offerDiff(viewer) {
         usage && plural(usage.calls, "call"),
         title,
       ];
-      return Object.assign(make("option", parts.filter(Boolean).join(" · ")), { value: run });
+      return Object.assign(make("option", joined(parts)), { value: run });
     };
     return [new Option(prompt, ""), runs.map(option)];
   });

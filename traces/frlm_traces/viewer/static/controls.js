@@ -56,7 +56,9 @@ export class Controls {
       viewer.redraw();
     }).observe(document.documentElement, { attributeFilter: ["data-theme"] });
     const system = matchMedia("(prefers-color-scheme: dark)");
-    const follow = () => this.#setTheme(chosenTheme() ?? (system.matches ? "dark" : "light"));
+    const follow = () => {
+      document.documentElement.dataset.theme = chosenTheme() ?? (system.matches ? "dark" : "light");
+    };
     system.addEventListener("change", follow);
     follow();
     this.#bindKeys();
@@ -91,13 +93,8 @@ export class Controls {
   }
 
   #switchTheme() {
-    this.#setTheme(
-      chosenTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark"),
-    );
-  }
-
-  #setTheme(theme) {
-    document.documentElement.dataset.theme = theme;
+    const { dataset } = document.documentElement;
+    dataset.theme = chosenTheme(dataset.theme === "dark" ? "light" : "dark");
   }
 
   #bindKeys() {

@@ -1,6 +1,7 @@
 // Building the page. A string child becomes a text node, so no text is ever read as markup.
 
 export const byId = (id) => document.getElementById(id);
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 // These would be invisible, or would reorder the code and text around them.
 const STEERING = /(?![\t\n\r])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;

@@ -4,9 +4,10 @@
 // which is kept until the data or the view changes, and what moves with the clock in `draw`.
 
 import { Brush, paletteVersion } from "./brush.js";
+import { byId } from "./dom.js";
 
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
-const tip = document.getElementById("tip");
+const tip = byId("tip");
 let tipped = null; // [element, row, column] of the target that the tip is about
 
 export class Element {

@@ -1,4 +1,4 @@
-// Numbers as a person reads them.
+// Numbers as a person reads them. The console uses some of these too.
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
@@ -9,6 +9,7 @@ export const whole = WHOLE.format;
 export const short = SHORT.format;
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
+export const joined = (parts) => parts.filter(Boolean).join(" · ");
 export const dollars = (usd) => `$${(usd > 0 && usd < 0.0995 ? SMALL : CENTS).format(usd)}`;
 
 export function duration(seconds) {

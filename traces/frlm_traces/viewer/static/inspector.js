@@ -1,7 +1,7 @@
 // The selection: its prompt, replies, verdicts and cost, as analysis/calls.py explains them.
 
 import { byId, card, facts, fillIn, make, text } from "./dom.js";
-import { dollars, duration, percent, whole } from "./figures.js";
+import { dollars, duration, joined, percent, whole } from "./figures.js";
 import { source } from "./source.js";
 
 const TONES = { passed: "done", upheld: "done", failed: "rejected", unchecked: "queued" };
@@ -14,7 +14,6 @@ const POLLS = {
 const cost = (spend) => dollars(spend.cost_nanos / 1e9);
 const took = (ms) => (ms === null ? "open" : duration(ms / 1000));
 const badge = (status) => make(`span.badge.${TONES[status] ?? status}`, status);
-const joined = (parts) => parts.filter(Boolean).join(" · ");
 
 let shownStep;
 

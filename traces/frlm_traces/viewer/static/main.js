@@ -3,7 +3,7 @@
 import { Clock } from "./clock.js";
 import { offerDiff } from "./compare.js";
 import { Controls } from "./controls.js";
-import { byId } from "./dom.js";
+import { byId, sleep } from "./dom.js";
 import { duration } from "./figures.js";
 import { Fill } from "./fill.js";
 import { Film } from "./film.js";
@@ -89,8 +89,6 @@ class Viewer {
     document.body.dataset.drawn = `${moment.answered} of ${moment.asked}`;
   }
 }
-
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 function notify(...sentences) {
   const text = sentences.filter(Boolean).join(" ");

@@ -1,10 +1,10 @@
 // Where the data comes from: the server, or the page itself when it was exported as one file.
 
-import { locate } from "./dom.js";
+import { byId, locate } from "./dom.js";
 
 const MAX_MATCHES = 100;
 const AROUND_CHARS = 40;
-const packed = document.getElementById("packed");
+const packed = byId("packed");
 
 /** Under the console's routes, the cookie alone gets no data. */
 const sessionKey = () =>
