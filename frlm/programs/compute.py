@@ -98,11 +98,7 @@ def numbers(column: str, among: Sequence[Row]) -> list[tuple[Decimal, Row]]:
         form = rf"-?(\d{{1,3}}([{mark}' ]\d{{3}})+|\d*)([{point}]\d+)?"
         if all(cells) and all(re.fullmatch(form, each) for each in written):
             found = ((NUMBER.fullmatch(row.get(column, "").strip()), row) for row in among)
-            return [
-                (Decimal(re.sub(f"[{mark}' ]", "", m[1] or "") + digits(m[2], point)), row)
-                for m, row in found
-                if m
-            ]
+            return [(Decimal(m[1] + digits(m[2], point)), row) for m, row in found if m]
     decline(f"the column {column!r} holds something other than numbers")
 
 
@@ -161,9 +157,9 @@ def take_periods(kept: list[Row]) -> tuple[list[Row], list[str]]:
     """As in "opened in March 2025". Only dates in ISO form can be read one way alone."""
     said, months = [], MONTHS.split()
     period = rf"(?:({'|'.join(months)})(?: (\d{{4}}))?|(\d{{4}})(?: (\d\d))?(?: (\d\d))?)"
-    dated = [key for key, column in columns.items() if is_dates(column)]
+    dated = [key for key, column in longest_first if is_dates(column)]
     for key in dated:
-        name = f"(?:{key} )?" if len(dated) == 1 else f"{key} "
+        name = f"(?:{re.escape(key)} )?" if len(dated) == 1 else f"{re.escape(key)} "
         for words, compare in PERIODS.items():
             if not (found := take(f"{name}({words}) {period}")):
                 continue
@@ -184,8 +180,9 @@ def take_conditions(among: Sequence[Row], nouns: set[str]) -> tuple[list[Row], l
     kept, said = take_periods(list(among))
     for words, compare in COMPARISONS.items():
         bound = rf"({words}) (-?\d+(?:,\d{{3}})*(?:\.\d+)?)"
-        for key, column in columns.items():
-            if found := take(f"{key}(?: is| of)? {bound}") or take(f"{bound} {key}"):
+        for key, column in longest_first:
+            name = re.escape(key)
+            if found := take(f"{name}(?: is| of)? {bound}") or take(f"{bound} {name}"):
                 limit = Decimal(found[2].replace(",", ""))
                 kept = [row for number, row in numbers(column, kept) if compare(number, limit)]
                 said.append(f"{column} is {found[1]} {found[2]}")
@@ -200,8 +197,9 @@ def take_conditions(among: Sequence[Row], nouns: set[str]) -> tuple[list[Row], l
         spelt = re.escape(value)
         beside = (
             (column, found)
-            for key, column in columns.items()
-            if column in homes[value] and (found := take(f"{key}(?: is| of)?( not| !=)? {spelt}"))
+            for key, column in longest_first
+            if column in homes[value]
+            if (found := take(f"{re.escape(key)}(?: is| of)?( not| !=)? {spelt}"))
         )
         column, found = next(beside, ("", None))
         if not column:
@@ -209,7 +207,8 @@ def take_conditions(among: Sequence[Row], nouns: set[str]) -> tuple[list[Row], l
             if value in {*FILLER, "no"} or (value[-1].isdigit() and " " not in value):
                 continue
             # "Are closed" and "closed tickets" name a value, even beside a column of that name.
-            describes = rf" (?:{VERB}|not) {spelt} $| {spelt} (?:{'|'.join(nouns)}) "
+            noun = "|".join(map(re.escape, nouns))
+            describes = rf" (?:{VERB}|not) {spelt} $| {spelt} (?:{noun}) "
             if value in columns and not re.search(describes, rest):
                 continue
             if not (found := take(f"(not (?:from |in )?)?{spelt}")):
@@ -288,7 +287,7 @@ def answer_about_table() -> NoReturn:
     where = f" where {' and '.join(said)}" if said else ""
     is_count = bool(re.search(" how (many|big|large|long) | number of |^ count ", rest))
     take("in total|total(?= number of)|(?<=how )(?:big|large|long)")
-    keys = "|".join(map(re.escape, columns))
+    keys = "|".join(re.escape(key) for key, _ in longest_first)
     counts_column = re.search(f" (?:how many|number of|count)(?: of| the|(?: ~))* ({keys}) ", rest)
     by = take(f"(?:per|by|(?:for |in |of )?each) ({keys})")
     # "Which customers…" asks for that column, and "Which tickets have a refund?" does not.
@@ -403,5 +402,7 @@ if len({frozenset(names) for names in tables.values()}) > 1 or len(tables) < len
     decline("the files are tables of different kinds, and none was singled out")
 table = rows()
 columns = {plain(name).strip(): name for name in next(iter(tables.values())) if plain(name).strip()}
+# So that "unit price" is not taken for the column "price".
+longest_first = sorted(columns.items(), key=lambda pair: -len(pair[0]))
 prose = [arguments["column"]] if arguments["column"] else list(filter(is_text, columns.values()))
 answer_about_table()

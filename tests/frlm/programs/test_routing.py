@@ -156,6 +156,26 @@ async def test_rows_are_listed_exactly_and_the_embedded_models_decline_the_rest(
                 assert "--program filter" in (await client.ask(question, **given)).error
 
 
+async def test_a_column_s_name_may_have_a_plus_or_hold_another_s(local):
+    text = {
+        "a+b.csv": "team,+/-,65+,played+,fee,late fee,fee paid\n"
+        "Ash,4,7,2024-01-02,10,1,6\nElm,-2,1,2025-01-02,20,5,3\n"
+    }
+    answers = {
+        "How many rows have team Ash?": "where team is Ash is 1.",
+        "How many rows have 65+ over 3?": "where 65+ is over 3 is 1.",
+        "How many rows have played+ in 2025?": "where played+ is in 2025 is 1.",
+        "How many rows have a late fee over 3?": "where late fee is over 3 is 1.",
+        "What is the total fee paid?": "The total fee paid is 9.",
+    }
+    with model_server(lambda request: "7") as server:
+        async with local.connect() as client:
+            for question, answer in answers.items():
+                given = {"text": text, "model": server.spec(), "program": "compute"}
+                result = await client.ask(question, **given)
+                assert (result.answer or result.error).endswith(answer)
+
+
 async def test_a_larger_model_lists_the_rows_that_are_not_computed(local):
     with model_server(lambda request: "Sale 2 [P1]") as server:
         result = await local.ask(
