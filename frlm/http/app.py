@@ -74,7 +74,7 @@ def _route(path: str) -> Route:
     async def respond(request: Request) -> Response:
         method = "GET" if request.method == "HEAD" else request.method
         caller: Caller = request.auth
-        if by_method[method].is_owners and not caller.is_owner:
+        if by_method[method].owner_only and not caller.is_owner:
             message = "only the conductor's owner may do that, signed in by `frlm console`"
             raise Problem(403, "owner_only", message)
         async with caller.noticing_revocation():

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from frlm.http.replies import Problem, busy, invalid
+from frlm.http.replies import Problem, busy, invalid, too_large
 from frlm_protocol.schemas import MAX_SCHEMA_CHARS
 from frlm_protocol.tasks import background
 
@@ -49,20 +49,20 @@ class Bodies:
                 self._held_bytes += len(piece)
                 quotes += piece.count(b'"') - piece.count(b'\\"')
                 if quotes > 2 * MAX_STRINGS:
-                    raise _too_large(f"{MAX_STRINGS:,} JSON strings")
+                    raise too_large("a request", f"{MAX_STRINGS:,} JSON strings")
             yield await trio.to_thread.run_sync(_decode, body, shape, limiter=self._decoding)
         finally:
             self._held_bytes -= len(body)
 
     def _check(self, more_bytes: int, read_bytes: int) -> None:
         if read_bytes + more_bytes > MAX_BODY_BYTES:
-            raise _too_large(f"{MAX_BODY_BYTES:,} bytes")
+            raise too_large("a request", f"{MAX_BODY_BYTES:,} bytes")
         if self._held_bytes + more_bytes > MAX_HELD_BYTES:
             raise busy(f"{MAX_HELD_BYTES:,} bytes of request bodies at once")
 
 
 def parameters(request: Request, shape: type[T]) -> T:
-    """Those in the address, after its `?`."""
+    """The query string, as that type."""
     try:
         return msgspec.convert(dict(request.query_params), shape, strict=False)
     except msgspec.ValidationError as error:
@@ -101,11 +101,6 @@ def _decode(body: bytearray, shape: type[T]) -> T:
         return msgspec.json.decode(body, type=shape)
     except (ValueError, RecursionError) as error:
         raise invalid(f"{error!s:.500}. /v1/openapi.json describes the body") from None
-
-
-def _too_large(limit: str) -> Problem:
-    message = f"a request holds at most {limit}; for more, use `frlm join` and `frlm ask`"
-    return Problem(413, "request_too_large", message)
 
 
 class DiscardUnread:

@@ -123,7 +123,7 @@ async def _program_of(model: str, caller: Caller) -> Program | None:
 
 
 async def _start(request: Request, caller: Caller) -> "_Chat":
-    """The body is let go when this returns."""
+    """Starts the run. The body is freed when this returns, and not held while the run lasts."""
     async with caller.front.bodies.read(request, ChatRequest) as asked:
         named = await _program_of(asked.model, caller)
         asked.check()

@@ -9,7 +9,7 @@ from frlm_protocol.users import User
 _FILE = ("application/octet-stream",)
 _of_one = partial(Operation, errors=(404,))
 _of_table = partial(Operation, errors=(404, 409))
-_owners = partial(Operation, errors=(404,), is_owners=True)
+_owners = partial(Operation, errors=(404,), owner_only=True)
 
 OPERATIONS = (
     Operation(

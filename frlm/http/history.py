@@ -197,7 +197,8 @@ def _matching(caller: Caller, asked: RunFilter) -> Iterator[tuple[int, ListedRun
         before, numbers = rows[-1][0], []
         for number, run, client, query, program in rows:
             text = f"{run} {names.get(client, client)} {query} {program}".casefold()
-            numbers += [number] * all(word in text for word in words)
+            if all(word in text for word in words):
+                numbers.append(number)
         for entry in catalog.numbered(numbers):
             if asked.status in ("", catalog.status(entry)):
                 fields = asdict(catalog.describe(entry))

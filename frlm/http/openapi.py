@@ -93,7 +93,7 @@ def _operation(operation: Operation, by_shape: dict[Any, Any]) -> dict[str, Any]
         responses["204"] = {"description": "That event was the last"}
     described = {
         "operationId": operation.name,
-        "summary": operation.summary + ". For the owner alone" * operation.is_owners,
+        "summary": operation.summary + ". For the owner alone" * operation.owner_only,
         "parameters": parameters,
         "responses": responses,
     }

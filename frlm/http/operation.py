@@ -19,10 +19,10 @@ class Operation(NamedTuple):
     takes: Any = None
     status: int = 200
     events: tuple[Any, ...] = ()  # the data of its server-sent events
-    errors: tuple[int, ...] = ()  # but for those that any route, or any body, can meet
+    errors: tuple[int, ...] = ()  # statuses other than those that every route or body can give
     resumes: bool = False  # by Last-Event-ID
     example: dict[str, Any] | None = None  # of a body
-    query: Any = None  # the shape of its address's parameters
+    query: Any = None  # the type of its query string
     takes_file: bool = False  # its body is any bytes
     media: tuple[str, ...] = ()  # what it gives that is not JSON
-    is_owners: bool = False  # no user may ask
+    owner_only: bool = False

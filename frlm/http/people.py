@@ -92,7 +92,8 @@ async def listing(request: Request, caller: Caller) -> Response:
         for token, (created, user) in list_tokens(caller.store).items():
             tokens[user].append(Token(token, created))
         for each in list_invites(caller.store):
-            invites[each.user] += [each] * (each.state in ("unused", "in use"))
+            if each.state in ("unused", "in use"):
+                invites[each.user].append(each)
         return [
             Person(**asdict(user), tokens=tokens[user.name], invites=invites[user.name])
             for user in users.list_users(caller.store, caller.only_user)

@@ -56,6 +56,11 @@ def unauthorized(message: str) -> Problem:
     return Problem(401, "invalid_api_key", message, headers={"WWW-Authenticate": "Bearer"})
 
 
+def too_large(what: str, limit: str) -> Problem:
+    message = f"{what} holds at most {limit}; for more, use `frlm join` and `frlm ask`"
+    return Problem(413, "request_too_large", message)
+
+
 def busy(limit: str) -> Problem:
     message = f"the conductor is at its limit of {limit}; try again shortly"
     return Problem(429, "rate_limit_exceeded", message, headers={"Retry-After": str(RETRY_AFTER_S)})

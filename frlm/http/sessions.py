@@ -66,7 +66,10 @@ def admit(front: Front, request: HTTPConnection) -> Caller:
 def _signing_in(
     front: Front, request: HTTPConnection, secret: bytes, of_token: Holder | None
 ) -> Holder:
-    """Uses a code up. Any site can open a link, so one never replaces another user's session."""
+    """Who signs in, by a token or by a code, which then ends.
+
+    Any site can open a sign-in link, so a link never replaces another user's session.
+    """
     _check_origin(request)
     holder = of_token or sign_ins.find_code(front.store, secret)
     if holder and _has_key(front, request):

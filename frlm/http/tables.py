@@ -18,6 +18,7 @@ from frlm.http.history import download
 from frlm.http.replies import Problem, invalid, reply
 from frlm.tables import formats
 from frlm.tables.corrected import Corrector, Roles, Row, roles_of
+from frlm.tables.formats import cell_text
 from frlm.tables.originals import Originals
 from frlm_protocol.errors import StorageError
 from frlm_protocol.runs import RunSpec
@@ -173,7 +174,7 @@ def _table(store: Store, run: str, ended: float | None) -> _Table:
     labels: list[str] = []
     if roles.label:
         examples = (label for _, label in spec.arguments.examples or ())
-        given = (_text(row.get(roles.label)) for row in rows)
+        given = (cell_text(row.get(roles.label)) for row in rows)
         labels = [*filter(None, dict.fromkeys([*(spec.arguments.labels or examples), *given]))]
     return _Table(spec, rows, columns, roles, labels, is_cut)
 
@@ -185,7 +186,8 @@ def _page(store: Store, entry: Entry, asked: TableFilter) -> TablePage:
     rows = [corrector.apply(number, row) for number, row in enumerate(table.rows)]
     # As the program counts them: None stands for a row of which the model is unsure.
     kinds = [
-        None if row.get(roles.status or "") == "unsure" else _text(row.get(label)) for row in rows
+        None if row.get(roles.status or "") == "unsure" else cell_text(row.get(label))
+        for row in rows
     ]
     counts = Counter[str | None](dict.fromkeys(table.labels, 0))
     counts.update(kinds if label else ())
@@ -194,7 +196,7 @@ def _page(store: Store, entry: Entry, asked: TableFilter) -> TablePage:
         numbers = [n for n in numbers if kinds[n] == (None if asked.unsure else asked.label)]
     if needle := asked.search.strip().casefold():
         numbers = [
-            n for n in numbers if needle in "\n".join(map(_text, rows[n].values())).casefold()
+            n for n in numbers if needle in "\n".join(map(cell_text, rows[n].values())).casefold()
         ]
     if asked.sort:
         key = partial(_order, rows, asked.sort)
@@ -227,7 +229,7 @@ def _page(store: Store, entry: Entry, asked: TableFilter) -> TablePage:
 
 def _order(rows: list[Row], column: str, number: int) -> tuple[int, float, str]:
     """Numbers by their value, whether or not they are held as text, and then the rest."""
-    text = _text(rows[number].get(column))
+    text = cell_text(rows[number].get(column))
     try:
         value = float(text)
     except ValueError:
@@ -235,15 +237,9 @@ def _order(rows: list[Row], column: str, number: int) -> tuple[int, float, str]:
     return (0, value, "") if value == value else (1, 0, text)
 
 
-def _text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _cut(value: object) -> object:
-    """Only a float stays one, since a browser would round a long integer."""
+    """A float as it is, and the rest as shortened text. Browsers round long integers."""
     if value is None or (isinstance(value, float) and abs(value) < 1e15):
         return value
-    text = _text(value)
+    text = cell_text(value)
     return text if len(text) <= MAX_CELL_CHARS else f"{text[:MAX_CELL_CHARS]}…"

@@ -211,7 +211,7 @@ class Upload:
         )
 
     def _hide(self, text: str) -> str:
-        """Where the files lie is not the caller's business."""
+        """Takes the conductor's own folder out of the paths in a text."""
         return text.replace(f"{self._files}{os.sep}", "")
 
 

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from frlm.http.bodies import next_piece, parameters
 from frlm.http.callers import Caller
-from frlm.http.replies import Problem, reply
+from frlm.http.replies import reply, too_large
 from frlm.http.uploaded import MAX_FILES, MAX_UPLOAD_BYTES, Upload
 from frlm_conductor.contexts.inventory import count_rows
 from frlm_protocol.calls import BYTES_PER_TOKEN
@@ -67,7 +67,7 @@ async def put_file(request: Request, caller: Caller) -> Response:
     upload, name = await _find(request, caller), parameters(request, FileName).name
     upload.path_of(name)
     if len(upload.sizes) >= MAX_FILES and name not in upload.sizes:
-        raise _too_large(f"{MAX_FILES:,} files")
+        raise too_large("an upload", f"{MAX_FILES:,} files")
     draft, taken_bytes = upload.folder / f"{secrets.token_hex(8)}.part", 0
 
     def take(size_bytes: int) -> None:
@@ -75,7 +75,7 @@ async def put_file(request: Request, caller: Caller) -> Response:
         if (more := size_bytes - taken_bytes) > 0:
             held = sum(upload.sizes.values()) - upload.sizes.get(name, 0) + upload.arriving_bytes
             if held + more > MAX_UPLOAD_BYTES:
-                raise _too_large(f"{MAX_UPLOAD_BYTES:,} bytes")
+                raise too_large("an upload", f"{MAX_UPLOAD_BYTES:,} bytes")
             taken_bytes, upload.arriving_bytes = size_bytes, upload.arriving_bytes + more
 
     take(int(request.headers.get("content-length", 0)))
@@ -150,8 +150,3 @@ def _contents(upload: Upload) -> UploadContents:
     return UploadContents(
         upload.id, names, read, manifest.skips, manifest.gaps, reading.problem, upload.encoding
     )
-
-
-def _too_large(limit: str) -> Problem:
-    message = f"an upload holds at most {limit}; for more, use `frlm join` and `frlm ask`"
-    return Problem(413, "request_too_large", message)

@@ -26,7 +26,7 @@ class Roles:
 
 
 def roles_of(spec: RunSpec, columns: list[str]) -> Roles:
-    """Only the built-in programs that give one row for each row or document have any."""
+    """None are found unless the program is classify, themes or fields."""
     program = spec.top_program.name if spec.top_program else ""
     tables = [each.table.columns for each in spec.manifest.documents if each.table]
     taken = {name.casefold() for names in tables for name in names}
@@ -66,7 +66,7 @@ class Corrector:
         return {}
 
     def apply(self, number: int, row: Row) -> Row:
-        """The model's confidence is not that of a label which a person gave."""
+        """The row with the user's values, marked as theirs and without the model's confidence."""
         if not (values := self.values(number, row)):
             return row
         status = "confirmed" if values.items() <= row.items() else "corrected"

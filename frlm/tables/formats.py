@@ -34,7 +34,7 @@ def csv_rows(columns: Sequence[str], lines: Iterable[bytes]) -> bytes:
     def cells(line: bytes) -> list[str]:
         row = [""] * len(columns)
         for name, value in json.loads(line).items():
-            row[places[name]] = as_text(_cell(value))
+            row[places[name]] = as_text(cell_text(value))
         return row
 
     return _csv(map(cells, lines)).encode()
@@ -68,7 +68,7 @@ def write_xlsx(
                     sheet = new_sheet()
                 typed = originals.find(values := json.loads(line))
                 for name, given in values.items():
-                    column, text, cell = places[name], _cell(given), typed.get(name)
+                    column, text, cell = places[name], cell_text(given), typed.get(name)
                     value, code = (cell.value, cell.code) if cell else (given, "General")
                     if isinstance(value, int) and cell and not _is_typed(value):
                         value = float(value)  # it was one in the user's workbook
@@ -105,7 +105,7 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> Non
         sheet.write_string(row, column, text, style)
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if isinstance(value, str):
         return value
     return "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -90,7 +90,7 @@ class Table:
         return found
 
     def names_ever_masked(self, text: str) -> Iterator[Detail]:
-        """Even those that are too short or too common to be known elsewhere."""
+        """Each word that has a placeholder, even one too short or common for `mask` to find."""
         for word in _NAME_WORD.finditer(text):
             if len(word[0]) > 1 and word[0] in self._placeholders:
                 yield Detail(*word.span(), "NAME")

@@ -103,7 +103,7 @@ def drained_nodes(store: Store) -> set[str]:
 
 
 def _invites_of_node(store: Store, target: str) -> list[str]:
-    """Of two machines with one name and one owner, the later has replaced the one that is meant."""
+    """By its name or id. If one user has two machines of that name, the older one is meant."""
     rows = store.query(
         "SELECT invite, key, user FROM members JOIN invites ON invite = id "
         f"WHERE NOT revoked AND ?1 IN (name, {_NODE_ID}) ORDER BY invites.rowid",

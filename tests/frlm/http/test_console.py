@@ -136,7 +136,7 @@ async def test_a_user_has_only_its_own_and_is_out_at_once(front, owner):
     for each in OPERATIONS:
         values = {"run": run, "upload": upload, "source": 0, "file": "index.html", "kind": "runs"}
         path = each.path.removeprefix("/v1")
-        if each.is_owners:
+        if each.owner_only:
             path = path.replace("{", "").replace("}", "")
             assert await bo.send(each.method, path, each.example) == 403, path
         elif "{run}" in path or "{upload}" in path:

@@ -31,7 +31,10 @@ class Reach:
         return key in self._sent
 
     def may_send(self, key: str, *, in_doubt: bool, has_room: bool) -> bool:
-        """If not, the scout waits for the program's next step. `has_room` is the limits' word."""
+        """Whether the scout may ask this now. If not, it waits for the program's next step.
+
+        `has_room` says whether the run's limits allow another early call.
+        """
         self._is_busy = has_room and self._credit[in_doubt] > 0 and len(self._sent) < MAX_REACH
         if self._is_busy:
             self._credit[in_doubt] -= 1
