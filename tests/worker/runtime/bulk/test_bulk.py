@@ -188,6 +188,17 @@ FINAL(llm_extract([chunks()], {"properties": dict.fromkeys(names, {})}))""")
     assert len(conductor.calls) > 5
 
 
+def test_long_numbers_that_differ_in_their_last_digit_are_two_values(connect):
+    first, second = 10**18 + 1, 10**18 + 2
+    ids = [{"quote": str(each), "value": each} for each in (first, second)]
+    days = [{"quote": "30", "value": 30}, {"quote": "30", "value": 30.0}]
+    done = connect(model=lambda _: json.dumps({"ids": ids, "days": days})).run(f"""
+fields = dict(ids=dict(type="array", items=dict(type="integer")), days=dict(type="number"))
+[found] = llm_extract(["Parcels {first} and {second} take 30 days."], dict(properties=fields))
+FINAL([found["ids"]["value"], found["days"]["value"]])""")
+    assert json.loads(done.final) == [[first, second], 30]
+
+
 def test_a_choice_in_a_list_needs_only_its_quote(connect):
     reply = json.dumps({"kinds": [{"quote": "ends in May", "value": "fixed term"}]})
     done = connect(model=lambda _: reply).run("""

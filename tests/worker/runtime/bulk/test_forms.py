@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from frlm_worker.runtime.bulk.embedded import mentions
+from frlm_worker.runtime.bulk.embedded import copying, mentions
 from frlm_worker.runtime.bulk.embedded.forms import Field, Form
 
 INVOICE = """INVOICE
@@ -80,3 +80,10 @@ def test_a_date_that_can_be_read_two_ways_is_not_guessed():
     text = "3 markets 20, 31/31/2024, May 5th, 2021, 1er février 2020 and 2024年3月4日"
     found = [mentions.days(text[slice(*span)], "") for span in mentions.dates(text)]
     assert found == [["2021-05-05"], ["2020-02-01"], ["2024-03-04"]]
+
+
+@pytest.mark.parametrize(("written", "values"), [("9" * 34, [10**34 - 1]), ("4.5", None)])
+def test_an_integer_of_any_length_is_copied_and_a_fraction_is_not(monkeypatch, written, values):
+    monkeypatch.setattr(copying, "allow_time", lambda _: None)
+    found = copying.copies(f"Tracking: {written}\n", {"tracking": {"type": "integer"}})["tracking"]
+    assert (found and found.values) == values

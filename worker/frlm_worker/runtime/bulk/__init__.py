@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 if TYPE_CHECKING:
     from frlm_worker.runtime.bulk.inputs import InputTable
-    from frlm_worker.runtime.bulk.labelling import Choices, How, Labels
-    from frlm_worker.runtime.bulk.results import Chosen
+    from frlm_worker.runtime.bulk.labelling import Choices, How
+    from frlm_worker.runtime.bulk.results import Chosen, Labels
 
 T = TypeVar("T")
 U = TypeVar("U")

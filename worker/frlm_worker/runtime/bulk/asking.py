@@ -1,12 +1,11 @@
 """Gets a model's label for each text: singly or packed, and from a stronger model if in doubt."""
 
-import json
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from frlm_worker.runtime.bulk.items import Text, answers, room_bytes
+from frlm_worker.runtime.bulk.items import Text, answers, quoted, record_schema, room_bytes
 from frlm_worker.runtime.bulk.results import Label
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, size_bytes
@@ -103,18 +102,10 @@ class Asker:
         for size in sorted({len(pack) for pack in packs} - {1}):
             alike = [pack for pack in packs if len(pack) == size]
             numbers = [str(number) for number in range(1, size + 1)]
-            schema = {
-                "type": "object",
-                "properties": {number: {"enum": self._names} for number in numbers},
-                "required": numbers,
-                "additionalProperties": False,
-            }
-            # As JSON strings, no item can pass for the start of another.
+            schema = record_schema({number: {"enum": self._names} for number in numbers})
+            schema["additionalProperties"] = False
             shown = (
-                "\n".join(
-                    f"{number}. {json.dumps(texts[at], ensure_ascii=False)}"
-                    for number, at in enumerate(pack, 1)
-                )
+                "\n".join(f"{n}. {quoted(str(texts[at]))}" for n, at in enumerate(pack, 1))
                 for pack in alike
             )
             prompt = f"{self._prompt}\n\n{_PACKED.format(size)}"
@@ -163,7 +154,7 @@ def _worked(examples: Sequence[tuple[str, str]], model: str | None) -> str:
     ranked = []
     for text, label in examples:
         turns[label] = turns.get(label, 0) + 1
-        shown = json.dumps(text[:MAX_EXAMPLE_CHARS], ensure_ascii=False)
+        shown = quoted(text[:MAX_EXAMPLE_CHARS])
         ranked.append((turns[label], f"\n{shown}: {label}"))
     room, lines = room_bytes(model) // 2, ""
     for _, line in sorted(ranked, key=lambda pair: pair[0])[:MAX_WORKED_EXAMPLES]:

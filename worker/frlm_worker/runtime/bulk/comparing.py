@@ -1,6 +1,5 @@
 """`llm_join` and `llm_rank`, whose sub-queries each show a model several items."""
 
-import json
 import random
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from frlm_worker.runtime.bulk.items import (
     checked_request,
     checked_share,
     listed,
+    quoted,
     text_of,
 )
 from frlm_worker.runtime.bulk.results import Chosen
@@ -48,7 +48,7 @@ def join(
 
     def shown(number: int) -> str:
         one, other = left_texts[number // len(rights)], right_texts[number % len(rights)]
-        return _at(one, f"Left: {_quoted(one)}\nRight: {_quoted(other)}")
+        return _at(one, f"Left: {quoted(one)}\nRight: {quoted(other)}")
 
     def verdicts(numbers: Any) -> Iterable[Any]:
         found = answers(prompt, map(shown, numbers), labels=["yes", "no"], model=model)
@@ -87,7 +87,7 @@ def rank(items: Iterable[T], criterion: str, k: int, key: Key, model: str | None
     failures: dict[int, Failed] = {}
 
     def shown(match: tournament.Match) -> str:
-        lines = (f"{number}. {_quoted(texts[at])}" for number, at in enumerate(match, 1))
+        lines = (f"{number}. {quoted(texts[at])}" for number, at in enumerate(match, 1))
         return _at(texts[match[0]], "\n".join(lines))
 
     def judge(matches: list[tournament.Match]) -> list[int | None]:
@@ -125,12 +125,8 @@ def _read(items: Iterable[T], name: str, key: Key = None) -> tuple[list[T], list
     return kept, texts
 
 
-def _quoted(text: str) -> str:
-    """As a JSON string, no item can pass for the start of another."""
-    return json.dumps(text, ensure_ascii=False)
-
-
 def _at(home: str, text: str) -> str:
+    """`text`, with the place of `home` if that has one."""
     if isinstance(home, Fragment):
         return Fragment(text, "", home.file, home.lines, home.page)
     return text

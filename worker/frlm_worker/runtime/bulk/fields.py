@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from frlm_protocol.contexts import Gap
 from frlm_protocol.quotes import QuotedText
 from frlm_worker.runtime.bulk.embedded import is_embedded
-from frlm_worker.runtime.bulk.items import Key, answers, listed, room_bytes, text_of
+from frlm_worker.runtime.bulk.items import Key, answers, listed, record_schema, room_bytes, text_of
 from frlm_worker.runtime.bulk.support import folded, supports
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, Fragment, checked_text, json_text, size_bytes
@@ -127,20 +127,17 @@ def _resolved(field: Any, schema: dict[str, Any], *, is_outermost: bool = True) 
 
 
 def _reply_schema(schema: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    def record(properties: dict[str, Any]) -> dict[str, Any]:
-        return {"type": "object", "properties": properties, "required": list(properties)}
-
     def mentions(field: dict[str, Any]) -> dict[str, Any]:
         is_list = field.get("type") == "array"
         value = (field.get("items") if is_list else field) or {}
         if isinstance(value, dict) and not value.keys() - {"description"}:
             value = value | {"type": "string"}
-        entry = record({"quote": {"type": "string"}, "value": value})
+        entry = record_schema({"quote": {"type": "string"}, "value": value})
         more = {"description": field.get("description", "All")} if is_list else {}
         return {"type": "array", "items": entry} | (more or {"maxItems": MAX_VALUES})
 
     shared = {name: schema[name] for name in ("$defs", "definitions") if name in schema}
-    return record({name: mentions(field) for name, field in fields.items()}) | shared
+    return record_schema({name: mentions(field) for name, field in fields.items()}) | shared
 
 
 def _read(
@@ -191,7 +188,8 @@ def _field(
                 unsupported = True
                 continue
             # 30 and 30.0 are one value, and so are ACME and Acme.
-            same = folded(repr(float(value) if type(value) is int else value))
+            is_whole = type(value) is float and value.is_integer()
+            same = folded(repr(int(value) if is_whole else value))
             found.setdefault(same, _mention(value, quote))
     if unsupported and (is_list or not found):
         why = "the model gave a value that its quote from the text does not support"

@@ -1,5 +1,6 @@
 """The text that a model reads of an item, and sub-queries about many such texts."""
 
+import json
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -36,7 +37,7 @@ def listed(items: Iterable[T], name: str = "items") -> Sequence[T]:
 
 
 def text_of(item: Any, key: Key = None) -> Text:
-    """It is a `Fragment` if the item has a place, so that a gap can name that."""
+    """What a model reads of an item: a `Fragment` if it has a place, which a gap can then name."""
     value = key(item) if key and not isinstance(item, Failed) else item
     if isinstance(value, Failed):
         return value
@@ -46,6 +47,16 @@ def text_of(item: Any, key: Key = None) -> Text:
     if isinstance(text, Fragment) or not (hasattr(item, "file") and hasattr(item, "lines")):
         return text
     return Fragment(text, "", item.file, item.lines, getattr(item, "page", None))
+
+
+def quoted(text: str) -> str:
+    """As a JSON string, so that in a prompt no item can pass for the start of another."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def record_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    """The JSON Schema of an object that must have all of these."""
+    return {"type": "object", "properties": properties, "required": list(properties)}
 
 
 def prose_columns(rows: Iterable[Mapping[str, str]]) -> list[str]:
@@ -92,7 +103,16 @@ class Held:
             self._homes.append(homes.setdefault(home, home))
             self._lines.extend(text.lines if isinstance(text, Fragment) else (0, 0))
 
+    def all_placed(self) -> Iterator[str]:
+        return map(self.placed, range(len(self.texts)))
+
+    def paired(self, items: Iterable[T], labels: Iterator[Any]) -> Iterator[tuple[T, Any]]:
+        """Each item with its failure, or else its label. `labels` has one for each of `texts`."""
+        for number, item in enumerate(items):
+            yield item, self.failed[number] if number in self.failed else next(labels)
+
     def placed(self, index: int) -> str:
+        """That text, as a `Fragment` again if it was one."""
         if not (home := self._homes[index]):
             return self.texts[index]
         lines = self._lines[2 * index], self._lines[2 * index + 1]

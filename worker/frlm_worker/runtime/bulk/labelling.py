@@ -23,8 +23,7 @@ from frlm_worker.runtime.bulk.items import (
     listed,
     text_of,
 )
-from frlm_worker.runtime.bulk.results import Chosen, Label
-from frlm_worker.runtime.bulk.results import Labels as Labels
+from frlm_worker.runtime.bulk.results import Chosen, Label, Labels
 from frlm_worker.runtime.session import current
 from frlm_worker.runtime.values import Failed, checked_text
 
@@ -102,9 +101,9 @@ def count(
         from frlm_worker.runtime.bulk.saving.counting import within_margin
 
         teacher, random = task.teacher(held, {})
-        found = [tuple(each) for each in within_margin(teacher, margin, random)]
+        found = within_margin(teacher, margin, random)
     else:
-        given = task.asker.labels(map(held.placed, range(len(held.texts))))
+        given = task.asker.labels(held.all_placed())
         counts = Counter(each or "" for each in given)
         found = [(counts[n], counts[n], counts[n] + counts[""]) for n in task.definitions]
     unread = sum(failure is not EMPTY for failure in held.failed.values())
@@ -147,25 +146,23 @@ class Task:
 
     def labelled(self, items: Iterable[T], recall: float | None = None) -> Iterator[tuple[T, Any]]:
         items = listed(items)
-        is_asked = not self.is_embedded()  # the embedded models read every item, and save nothing
-        if is_asked and (recall or self._fidelity or 1) == 1:
+        embedded = self.is_embedded()  # those models read every item, so no student is trained
+        if not embedded and (recall or self._fidelity or 1) == 1:
             ahead, behind = tee(items)
             labels = self.asker.labels(text_of(item, self.key) for item in ahead)
             yield from zip(behind, labels, strict=True)
             return
         held = Held(text_of(item, self.key) for item in items)
-        if not is_asked:
+        if embedded:
             labeller = self.labeller(held)
             self._figures = {} if self._escalate else labeller.figures
-            texts = map(held.placed, range(len(held.texts)))
-            labels = self.asker.escalated(texts, labeller.labels())
+            labels = self.asker.escalated(held.all_placed(), labeller.labels())
         elif len(held.texts) < MIN_SAVING_ITEMS:
             self._figures = {"by_student": 0}
-            labels = self.asker.labels(map(held.placed, range(len(held.texts))))
+            labels = self.asker.labels(held.all_placed())
         else:
             labels = self._with_student(held, recall)
-        for number, item in enumerate(items):
-            yield item, held.failed[number] if number in held.failed else next(labels)
+        yield from held.paired(items, labels)
 
     def is_embedded(self) -> bool:
         return is_embedded(self._model)
@@ -203,7 +200,7 @@ class Task:
         return (said[at] if at in said else guess(*each) for at, each in enumerate(guesses))
 
     def teacher(self, held: Held, said: dict[int, Any]) -> tuple["Teacher", Any]:
-        """Also gives seeded random numbers. The model's labels gather in `said`."""
+        """A teacher and a seeded generator. Each label that the model gives is put in `said`."""
         if (self._pack or 1) > 1:
             raise ValueError(
                 "pack cannot go with fidelity, recall or margin, which rest on the label that "

@@ -1,6 +1,5 @@
 """`llm_group`: a model names the themes of a random sample, and then labels every item."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +11,8 @@ from frlm_worker.runtime.bulk.items import (
     answers,
     checked_request,
     listed,
+    quoted,
+    record_schema,
     room_bytes,
     text_of,
 )
@@ -53,7 +54,7 @@ def group(
         return _by_embedding(items, most, each, how.get("key"))
     texts = filter(None, (text_of(item, how.get("key")) for item in items))
     sample = sampled(map(str, texts), SAMPLED_ITEMS, current().opened.seed)
-    lines = [json.dumps(text[:SHOWN_CHARS], ensure_ascii=False) for text in sample]
+    lines = [quoted(text[:SHOWN_CHARS]) for text in sample]
     themes = _themes(lines, instruction, most, how.get("model")) if lines else {}
     themes[OTHER] = _NONE_FITS
     return label(items, _ASSIGN.format(instruction), themes, each, how)
@@ -67,28 +68,24 @@ def _by_embedding(items: Sequence[Any], most: int, each: Each, key: Key) -> Labe
     if held.texts:
         sample = sampled(held.texts, grouping.SAMPLED_ITEMS, current().opened.seed)
         themes = grouping.Themes(sample, most, OTHER)
-        found.definitions, labels = (
-            themes.definitions | found.definitions,
-            themes.labels(held.texts),
-        )
-    for number, item in enumerate(items):
-        found.append(held.failed[number] if number in held.failed else next(labels))
+        found.definitions = themes.definitions | found.definitions
+        labels = themes.labels(held.texts)
+    for item, theme in held.paired(items, labels):
+        found.append(theme)
         if each:
-            each(item, found[-1])
+            each(item, theme)
     return found
 
 
 def _themes(lines: list[str], instruction: str, most: int, model: str | None) -> dict[str, str]:
-    theme = {
-        "type": "object",
-        "properties": {
+    theme = record_schema(
+        {
             "name": {"type": "string", "minLength": 1, "maxLength": 60},
             "definition": {"type": "string", "maxLength": 300},
-        },
-        "required": ["name", "definition"],
-    }
+        }
+    )
     themes = {"type": "array", "items": theme, "minItems": 1, "maxItems": most}
-    schema = {"type": "object", "properties": {"themes": themes}, "required": ["themes"]}
+    schema = record_schema({"themes": themes})
     prompt, room = _NAME, min(room_bytes(model), MAX_PROMPT_BYTES)
     while True:
         asked = prompt.format(instruction, most=most)

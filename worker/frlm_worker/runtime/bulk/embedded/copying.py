@@ -55,7 +55,7 @@ def _copied(text: str, span: Span, field: Field, schema: dict[str, Any]) -> Copi
     values: list[Any] = [" ".join(written.split())]
     if field.is_number:
         number = mentions.number(written, text)
-        if "number" not in field.types and number % 1:
+        if "number" not in field.types and number != int(number):
             return None
         values = [float(number) if "number" in field.types else int(number)]
     elif schema.get("format") == "date":

@@ -109,7 +109,8 @@ class Labeller:
         can_learn = len(self._examples) >= MIN_EXAMPLES and len(self._names) > 1
         fit = self._from_examples if can_learn else self._from_names
         try:
-            for failure in () if sample else failed.values():
+            if not sample:  # no row got an embedding
+                failure = next(iter(failed.values()))
                 raise SubQueryError(failure.kind, failure.message)
             first, judge = fit(sample, vectors[is_read])
         except SubQueryError as error:
@@ -286,7 +287,7 @@ class Labeller:
         return self._asked([self._held.placed(at) for at in rows])
 
     def _chat_odds(self, texts: list[str]) -> Array:
-        """For a trial, in which a call that fails is only no evidence."""
+        """The chat model's log-odds in a trial. A call that fails gives zeros, and is no gap."""
         odds = np.zeros((len(texts), len(self._names)))
         for at, each in enumerate(self._asked(texts)):
             if isinstance(each, Failed):
@@ -296,7 +297,10 @@ class Labeller:
         return odds
 
     def _asked(self, texts: list[str]) -> Iterator[Any]:
-        """Log-odds that add up to 0. The model gives only its own label's, and the rest share."""
+        """Each text's log-odds, which add up to 0.
+
+        The model gives the chance of the label that it chose. The other labels share the rest.
+        """
         count = len(self._names)
 
         def odds(label: Any) -> Any:
@@ -320,7 +324,7 @@ def _guesses(scores: Array, confidences: Array) -> Iterator[tuple[int, float]]:
 
 
 def _within(texts: list[str]) -> list[str]:
-    """The first few, for the chat model."""
+    """As many of the first texts, each cut short, as the chat model is given in a trial."""
     sizes = np.cumsum([min(len(text), MAX_READ_CHARS) for text in texts[:CHAT_ROWS]])
     return [text[:MAX_READ_CHARS] for text in texts[: int((sizes <= CHAT_CHARS).sum())]]
 

@@ -14,8 +14,8 @@ _WORD = r"[^\W\d_]{3,12}"
 _DAY = r"\d\d?(?:st|nd|rd|th|er)?"
 _DATE = re.compile(
     rf"(?i)(?<![\w/.])(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d{{4}}|\d\d)"
-    rf"|{_DAY}[-/. ]{{0,2}}(?:(?:day )?of |de )?(?P<after>{_WORD})[-/., ]{{0,3}}(?:de )?"
-    rf"(?:\d{{4}}|\d\d)|(?P<before>{_WORD})\.? {_DAY}[, ]{{1,3}}\d{{4}}"
+    rf"|{_DAY}[-/. ]{{0,2}}(?:(?:day )?of |de )?{_WORD}[-/., ]{{0,3}}(?:de )?"
+    rf"(?:\d{{4}}|\d\d)|{_WORD}\.? {_DAY}[, ]{{1,3}}\d{{4}}"
     r"|\d{4}年\d\d?月\d\d?日)(?!\d|[.,]\d)"
 )
 # The endings that follow the start of a month's name, so that "3 markets 20" is no date.

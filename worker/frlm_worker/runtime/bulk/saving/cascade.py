@@ -133,7 +133,10 @@ class _Cascade:
             self._test(np.union1d(drawn, self._least_sure(rows, batch - len(drawn))))
 
     def _has_learnt(self, rows: Array, batch: int) -> bool:
-        """Not while the next batches would be asked anyway, or may make the proof much cheaper."""
+        """Whether to stop teaching.
+
+        It goes on while its rows would be asked anyway, or more may make the proof much cheaper.
+        """
         budget = self._budget()
         calls, cut = forecast(len(rows), budget, self._risks(rows))
         least = min((look.drawn for look in looks(len(rows), budget)), default=0)
@@ -146,7 +149,7 @@ class _Cascade:
         return last[np.argsort(is_copy, kind="stable")[:count]]
 
     def _test(self, rows: Array) -> Array:
-        """A row that fails counts as a mistake."""
+        """Asks the model about these rows, and gives which were guessed wrong or failed."""
         wrong: Array = self._teacher.ask(rows) != self._guesses[rows]
         self._trials.append((self._margins[rows], wrong))
         return wrong

@@ -40,7 +40,6 @@ class Features:
 
     def __init__(self, texts: Sequence[str]) -> None:
         hasher = FeatureHasher(_COLUMNS, input_type="string", alternate_sign=False)
-        self.size = len(texts)
         self._blocks: list[tuple[Array, Array]] = []
         for start in range(0, len(texts), _BLOCK_ROWS):
             block = hasher.transform(map(terms, texts[start : start + _BLOCK_ROWS]))
