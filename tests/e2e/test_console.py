@@ -140,6 +140,9 @@ def test_a_large_table_is_estimated_cancelled_resumed_corrected_and_run_again(pa
     expect(page.locator(".bars")).to_contain_text(
         re.compile(r"bug\s*105.*other\s*70.*billing\s*35")
     )
+    for step, shown in (("Next", "51 to 100"), ("Previous", "1 to 50")):
+        press(page, step)
+        expect(page.locator(".pager")).to_contain_text(f"{shown} of 210 rows")
     page.get_by_label("label of row 5", exact=True).select_option("billing")
     page.get_by_role("button", name=re.compile(r"billing\s*36")).click()
     expect(page.locator(".pager")).to_contain_text("1 to 36 of 36 rows")
