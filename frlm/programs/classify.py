@@ -60,7 +60,8 @@ def save_to_label() -> None:
     texts = dict.fromkeys(text for _, text in sorted(chain(*unsure.values())))
     file = io.StringIO()
     # The mark keeps a spreadsheet from running the text as a formula.
-    lines = [(re.sub(r"^(?=[-=+@\t\r])", "'", text), "") for text in texts]
+    formula = r"^(?=[\t\r\n]|\s*[-=+@\uff1d\uff0b\uff0d\uff20])"
+    lines = [(re.sub(formula, "'", text), "") for text in texts]
     csv.writer(file).writerows([("text", "label"), *lines])
     save(TO_LABEL, "\ufeff" + file.getvalue())
     how = "add them to your --examples" if examples else "run again with --examples and that file"
