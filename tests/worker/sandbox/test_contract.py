@@ -196,7 +196,7 @@ async def test_a_memory_hog_gets_memory_error_and_cannot_lift_the_limit(sandboxe
         await assert_refused(
             session,
             "mmap.mmap(-1, 2**31)",
-            "os.memfd_create('m')",
+            *["os.memfd_create('m')"] * hasattr(os, "memfd_create"),  # conda's Python has none
             "resource.prlimit(0, resource.RLIMIT_DATA, (2**29, 2**29))",
         )
         assert (await session.run("resource.setrlimit(resource.RLIMIT_DATA, (-1, -1))")).error

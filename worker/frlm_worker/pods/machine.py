@@ -205,7 +205,8 @@ def copy_sparse(source: Path, target: Path) -> None:
                     return
                 raise
             size = os.lseek(old.fileno(), at, os.SEEK_HOLE) - at
-            at += os.copy_file_range(old.fileno(), new.fileno(), size, at, at)
+            os.lseek(new.fileno(), at, os.SEEK_SET)
+            at += os.sendfile(new.fileno(), old.fileno(), at, size)
 
 
 def _no_link(path: str, flags: int) -> int:

@@ -5,14 +5,18 @@ import re
 import select
 import shutil
 import signal
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from frlm_protocol.workspaces import KILLED, MAX_OUTPUT_BYTES, TIMED_OUT, Command, Done
+from frlm_worker.sandbox.linux import call
 from frlm_worker.sandbox.workspace.namespaces import COPY, HOME, OWN, PATH
 
 _TICK_S = 0.05
+# A Python built for old systems, such as conda's, has no `os.pidfd_open`.
+_PIDFD_OPEN = 434
 _SCRIPT = f"{OWN}/command"
 _HELD_KIB = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+)", re.MULTILINE)
 _VARIABLES = {
@@ -61,29 +65,40 @@ def run(command: Command, memory_bytes: int) -> Done:
     Path(_SCRIPT).write_text(command.text)
     os.chdir(COPY)
     shell, out, err = shutil.which("bash") or "/bin/sh", _Stream(), _Stream()
-    pid = os.posix_spawn(
-        shell,
+    with subprocess.Popen(
         [shell, _SCRIPT],
-        {**os.environ, **_VARIABLES},
-        file_actions=[(os.POSIX_SPAWN_DUP2, out.writer, 1), (os.POSIX_SPAWN_DUP2, err.writer, 2)],
-        setsid=True,
-        setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
-    )
-    returncode, why = _watch(pid, [out, err], command.timeout_s, memory_bytes)
+        env={**os.environ, **_VARIABLES},
+        stdout=out.writer,
+        stderr=err.writer,
+        start_new_session=True,
+        preexec_fn=_reset_signals,
+    ) as process:
+        try:
+            returncode, why = _watch(process.pid, [out, err], command.timeout_s, memory_bytes)
+        finally:
+            _end_all_others()
+    note = f"\n[The command was stopped: {why}]\n" if why else ""
+    return Done(returncode, out.finish(), err.finish() + note.encode())
+
+
+def _reset_signals() -> None:
+    for each in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(each, signal.SIG_DFL)
+
+
+def _end_all_others() -> None:
     with suppress(ProcessLookupError):
         os.kill(-1, signal.SIGKILL)
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    note = f"\n[The command was stopped: {why}]\n" if why else ""
-    return Done(returncode, out.finish(), err.finish() + note.encode())
 
 
 def _watch(
     pid: int, streams: list[_Stream], timeout_s: float, memory_bytes: int
 ) -> tuple[int, str]:
     deadline, next_tick = time.monotonic() + timeout_s, 0.0
-    with os.fdopen(os.pidfd_open(pid), "rb", buffering=0) as ending:
+    with os.fdopen(call("syscall", _PIDFD_OPEN, pid, 0), "rb", buffering=0) as ending:
         sources = [ending.fileno(), *(each.reader for each in streams)]
         while True:
             ready, _, _ = select.select(sources, [], [], _TICK_S)
