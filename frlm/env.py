@@ -7,6 +7,7 @@
 They work inside a program that `frlm run` starts. `docs/programs.md` explains them.
 """
 
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,6 @@ answer: dict[str, Any]
 if not TYPE_CHECKING:  # a checker that saw this would accept any name
 
     def __getattr__(name):
-        if name in __annotations__:
+        if name in sys.modules[__name__].__annotations__:
             _current()  # these have values only in a sandbox, and this raises to say so
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

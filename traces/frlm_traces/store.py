@@ -30,9 +30,11 @@ class Store:
         self._lock = threading.Lock()
         self._writing = threading.Lock()  # SQLite's own wait for a writer sleeps, then polls
         self._idle: list[sqlite3.Connection] = []
-        with self.explained():
+        with self.explained(), ExitStack() as on_failure:
+            on_failure.push(self)
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._prepare()
+            on_failure.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -88,10 +90,14 @@ class Store:
         db = sqlite3.connect(
             self._path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
         )
-        db.execute("PRAGMA synchronous = FULL")
-        db.execute("PRAGMA cache_size = -32768")
-        # Each cache entry dirties a page of its own, so a longer log saves many rewrites.
-        db.execute("PRAGMA wal_autocheckpoint = 8192")
+        try:
+            db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA cache_size = -32768")
+            # Each cache entry dirties a page of its own, so a longer log saves many rewrites.
+            db.execute("PRAGMA wal_autocheckpoint = 8192")
+        except sqlite3.Error:
+            db.close()
+            raise
         return db
 
     def _prepare(self) -> None:

@@ -51,7 +51,8 @@ async def sandboxes(kind, monkeypatch):
 
 
 async def assert_refused(session, *statements):
-    await session.output("import fcntl, mmap, os, resource, socket, subprocess")
+    await session.output("import fcntl, mmap, os, resource, socket, subprocess, warnings")
+    await session.output("warnings.simplefilter('ignore')")  # 3.12 warns even of a refused fork
     for statement in statements:
         code = f"try: {statement}\nexcept OSError: print('refused')"
         assert await session.output(code) == "refused", statement

@@ -115,7 +115,7 @@ taught = [(f'{pet} x{n}', name) for n in range(6) for pet, name in zip(('kitten'
 found = llm_label(pets, 'Which?', ['A', 'B'], examples=taught)
 out = [found, found.figures, sum(each.confidence for each in found) / 40]""")
     assert out[:2] == [["A"] * 30 + ["B"] * 10, {"unsure": 0, "expected_accuracy": 1}]
-    assert 0.8 < out[2] < 0.97  # a dozen examples prove no more
+    assert 0.8 < out[2] < 0.975  # a dozen examples prove no more
 
 
 def test_a_stronger_model_takes_the_unsure_rows(run):

@@ -160,7 +160,8 @@ class _Cascade:
         # Each outcome is given half a trial more, so that no chance is 0 or 1.
         margins, wrong = np.append(margins, [np.median(margins)] * 2), np.append(wrong, [0, 1])
         weights = np.append(np.ones(len(wrong) - 2), [0.5, 0.5])
-        fit = LogisticRegression(C=100).fit(np.sqrt(margins)[:, None], wrong, weights)
+        # Heavy weights make the penalty light. Its own parameter is renamed in scikit-learn 1.10.
+        fit = LogisticRegression().fit(np.sqrt(margins)[:, None], wrong, 100 * weights)
         slope, offset = round(float(fit.coef_[0, 0]), 2), round(float(fit.intercept_[0]), 2)
         risks: Array = 1 / (1 + np.exp(-offset - slope * np.sqrt(self._margins[rows], dtype=float)))
         return risks
