@@ -54,6 +54,19 @@ def test_a_lane_depends_on_no_other_and_disturbs_none(build_tiny):
     np.testing.assert_array_equal(read(network, 1, TOKENS[20:]), alone[20:])
 
 
+def test_two_passes_at_once_give_what_one_does(build_tiny, monkeypatch):
+    monkeypatch.setattr("frlm_worker.models.local.network.thread_count", lambda: 2)
+    network = load(build_tiny()[0])
+    alone = read(network, 7, TOKENS)
+    sizes, run = [], network._run
+    monkeypatch.setattr(network, "_run", lambda *given: sizes.append(len(given[1])) or run(*given))
+    for cuts in ({0: (0, 30), 1: (0, 4), 2: (0, 25)}, {0: (30, 55), 1: (4, 60), 2: (25, 28)}):
+        pieces = {lane: TokenSpan(TOKENS[start:end], 2) for lane, (start, end) in cuts.items()}
+        for lane, rows in network.read(pieces).items():
+            np.testing.assert_array_equal(rows, alone[: cuts[lane][1]][-2:])
+    assert sorted(sizes) == [28, 29, 30, 56]
+
+
 def test_a_prefix_is_taken_from_another_lane(build_tiny):
     network = load(build_tiny()[0])
     expected = read(network, 0, TOKENS)

@@ -6,6 +6,7 @@ its call has ended, so that a later call with the same beginning need not read t
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +20,36 @@ from frlm_worker.models.local.manifest import EMBEDDINGS_FILE, GRAPH_FILE, LANES
 MIN_LANE_TOKENS = 2048
 MEMORY_TOKENS = LANES * MIN_LANE_TOKENS  # unless one call alone needs more
 MAX_THREADS = 8
+MIN_PART_TOKENS = 24  # for fewer, a second reading of the weights costs more than it saves
 FATAL_ONLY = 4  # onnxruntime's log level; its errors come as exceptions too
 
 
 class TokenSpan(NamedTuple):
     tokens: Sequence[int]
     rows: int  # log-probabilities are wanted for what follows each of its last tokens, this many
+
+
+class _Binding:
+    """Tells one pass where each lane's memory is."""
+
+    def __init__(self, session: Any, shape: Architecture) -> None:
+        self.io = session.io_binding()
+        self.bound: dict[int, bool] = {}  # for each lane, whether to its memory or the scratch
+        # What an idle lane's one token attends to, in place of all that the lane holds.
+        self._scratch = np.zeros(
+            (shape.layers, 2, 1, shape.kv_heads, 1, shape.head_size), np.float32
+        )
+
+    def bind(self, lane: int, memory: Floats | None) -> None:
+        """With None, the lane is idle."""
+        if self.bound.get(lane) == (memory is not None):
+            return
+        self.bound[lane] = memory is not None
+        for layer, pair in enumerate(self._scratch if memory is None else memory):
+            for kind, array in zip(("keys", "values"), pair, strict=True):
+                buffer = ("cpu", 0, np.float32, array.shape, array.ctypes.data)
+                self.io.bind_input(f"{kind}.{layer}.{lane}", *buffer)
+                self.io.bind_output(f"{kind}.{layer}.{lane}.out", *buffer)
 
 
 class Network:
@@ -34,12 +59,7 @@ class Network:
         self._shape = shape
         self._embeddings = np.load(folder / EMBEDDINGS_FILE, mmap_mode="r")
         self._session = open_session(folder / GRAPH_FILE, thread_count())
-        self._binding = self._session.io_binding()
-        # What an idle lane's one token attends to, in place of all that the lane holds.
-        self._scratch = np.zeros(
-            (shape.layers, 2, 1, shape.kv_heads, 1, shape.head_size), np.float32
-        )
-        self._bound: dict[int, bool] = {}  # for each lane, whether to its memory or the scratch
+        self._bindings = [_Binding(self._session, shape) for _ in range(min(thread_count(), 2))]
         self.lane_tokens = 0
         self.lanes: list[list[int]] = []  # the tokens that each lane's memory stands for
         self.divide(MIN_LANE_TOKENS)
@@ -55,7 +75,8 @@ class Network:
         self._memory = np.zeros(
             (count, shape.layers, 2, 1, shape.kv_heads, lane_tokens, shape.head_size), np.float32
         )
-        self._bound.clear()
+        for binding in self._bindings:
+            binding.bound.clear()
         angles = np.outer(np.arange(lane_tokens), _frequencies(shape))
         self._cos, self._sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
 
@@ -68,18 +89,27 @@ class Network:
         self.lanes[lane] = list(tokens[:end])
 
     def read(self, pieces: Mapping[int, TokenSpan]) -> dict[int, Floats]:
-        """Appends a piece to each of these lanes, in one pass, and gives each its rows.
+        """Appends a piece to each of these lanes, and gives each its rows.
 
         A lane's rows do not depend on the other lanes. Nor do they depend on where its tokens were
         cut into pieces, unless one was a single token, which attention rounds in another way.
         """
+        # Most of a pass's steps are too small to share out, so two passes keep the cores busier.
+        parts = _halves(pieces) if self._bindings[1:] else [pieces]
+        if not parts[1:]:
+            return self._pass(self._bindings[0], pieces)
+        with ThreadPoolExecutor(1) as pool:
+            second = pool.submit(self._pass, self._bindings[1], parts[1])
+            return self._pass(self._bindings[0], parts[0]) | second.result()
+
+    def _pass(self, binding: _Binding, pieces: Mapping[int, TokenSpan]) -> dict[int, Floats]:
         tokens: list[int] = []
         spread: list[int] = []
         places: list[int] = []
         rows: list[int] = []
         sizes, inputs = [], {}
         for lane in range(LANES):
-            self._bind_memory(lane, busy=lane in pieces)
+            binding.bind(lane, self._memory[lane] if lane in pieces else None)
             if piece := pieces.get(lane):
                 size = len(piece.tokens)
                 length = len(self.lanes[lane]) + size
@@ -95,36 +125,36 @@ class Network:
             inputs[f"last.{lane}"] = np.array([length - 1], np.int32)
             inputs[f"length.{lane}"] = np.array(length, np.int32)
         indices = {"spread": spread, "sizes": sizes, "places": places, "rows": rows or [0]}
-        scores = self._run(
-            tokens, inputs | {name: np.array(each, np.int64) for name, each in indices.items()}
-        )
+        inputs |= {name: np.array(each, np.int64) for name, each in indices.items()}
+        scores = self._run(binding.io, tokens, inputs)
         results = {}
         for lane, piece in sorted(pieces.items()):
             self.lanes[lane] += piece.tokens
             results[lane], scores = scores[: piece.rows], scores[piece.rows :]
         return results
 
-    def _bind_memory(self, lane: int, *, busy: bool) -> None:
-        if self._bound.get(lane) == busy:
-            return
-        self._bound[lane] = busy
-        for layer, pair in enumerate(self._memory[lane] if busy else self._scratch):
-            for kind, memory in zip(("keys", "values"), pair, strict=True):
-                buffer = ("cpu", 0, np.float32, memory.shape, memory.ctypes.data)
-                self._binding.bind_input(f"{kind}.{layer}.{lane}", *buffer)
-                self._binding.bind_output(f"{kind}.{layer}.{lane}.out", *buffer)
-
-    def _run(self, tokens: list[int], layout: dict[str, NDArray[Any]]) -> Floats:
+    def _run(self, io: Any, tokens: list[int], layout: dict[str, NDArray[Any]]) -> Floats:
         embedded = self._embeddings[np.array([tokens])].astype(np.float32)
         embedded *= self._shape.embedding_multiplier
         for name, array in (
             layout | {"embedded": embedded, "cos": self._cos, "sin": self._sin}
         ).items():
-            self._binding.bind_cpu_input(name, array)
+            io.bind_cpu_input(name, array)
         logits = np.empty((len(layout["rows"]), self._shape.vocab_size), np.float32)
-        self._binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
-        self._session.run_with_iobinding(self._binding)
+        io.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
+        self._session.run_with_iobinding(io)
         return _log_softmax(logits)
+
+
+def _halves(pieces: Mapping[int, TokenSpan]) -> Sequence[Mapping[int, TokenSpan]]:
+    """Two parts with about as many tokens, or the whole if either would be small."""
+    parts: list[dict[int, TokenSpan]] = [{}, {}]
+    sizes = [0, 0]
+    for lane, piece in sorted(pieces.items(), key=lambda item: -len(item[1].tokens)):
+        at = sizes.index(min(sizes))
+        parts[at][lane] = piece
+        sizes[at] += len(piece.tokens)
+    return parts if min(sizes) >= MIN_PART_TOKENS else [pieces]
 
 
 def thread_count() -> int:
