@@ -1,6 +1,8 @@
 """The command line. Its modules import the rest of frlm only inside a command, to start fast."""
 
+import atexit
 import gc
+import os
 import resource
 import sys
 from collections import UserDict
@@ -55,10 +57,19 @@ def frlm() -> None:
 def main() -> None:
     tune_process()
     is_written = guard_streams()
-    status = _exit_status()
-    status = status if is_written() else 1
-    gc.freeze()  # or Python spends a sixth of a short run on collecting as it exits
-    sys.exit(status)
+    status: list[int] = []
+    atexit.register(_exit_at_once, status)  # before any other, so that it runs after them
+    code = _exit_status()
+    status.append(code if is_written() else 1)
+    sys.exit(status[0])
+
+
+def _exit_at_once(status: list[int]) -> None:
+    """Python would go on to free every object, which takes a twentieth of a short run."""
+    if status:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status[0])
 
 
 def tune_process() -> None:

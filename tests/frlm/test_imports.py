@@ -8,13 +8,16 @@ HEAVY = {"trio", "rich", "msgspec", "numpy", "opentelemetry", "cryptography", "f
 
 def test_help_imports_nothing_heavy():
     code = """
-import atexit, sys
+import sys
 from frlm.cli import main
-atexit.register(lambda: print(*sys.modules, file=sys.stderr))
-main()
+try:
+    main()
+finally:
+    print(*sys.modules, file=sys.stderr)
 """
     done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
     assert "Example" in done.stdout
+    assert "click" in done.stderr.split()
     assert HEAVY.isdisjoint(done.stderr.split())
 
 

@@ -15,6 +15,7 @@ from frlm_traces.store import Row, Store, insert
 MAX_INLINE_BYTES = 256
 _UNAWAITED_S = 0.25  # rows that nobody waits for are committed this much later
 _BUSY_PAUSE_S = 0.05
+_PAUSE_STEPS = 4
 _INSERT_SPANS = "INSERT OR REPLACE INTO spans"
 _INSERT_DIGESTS = "INSERT OR REPLACE INTO digests"
 
@@ -61,8 +62,9 @@ class Journal:
             with trio.move_on_after(_UNAWAITED_S):
                 await self._wanted.wait()
             await self.commit()
-            if is_busy():
-                await trio.sleep(_BUSY_PAUSE_S)
+            for _ in range(_PAUSE_STEPS):  # so that a batch's last results wait for only one
+                if is_busy():
+                    await trio.sleep(_BUSY_PAUSE_S / _PAUSE_STEPS)
 
     async def commit(self) -> None:
         await trio.lowlevel.checkpoint()
