@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import psutil
+import trio
 from msgspec.structs import replace
 
 from benchmarks.cases import run_cases
@@ -23,13 +24,28 @@ from frlm_conductor.nodes.admission import create_invite
 from frlm_protocol.invites import InviteCode
 from frlm_traces.store import Store
 from tests.support.cli import Machine
-from tests.support.model_server import model_server
+from tests.support.model_server import Answer, ModelServer, Received, model_server
 from tests.support.swarm import batch, echoes, start_workers
 
 SLOTS = 4
 CROWD_PROCESSES = 4
 STARTED_AT_ONCE = 8
 RUN_TIMEOUT_S = 900
+
+
+class PunctualServer(ModelServer):
+    """Reads new requests between every few replies.
+
+    The plain one sends all that are due first. With 256 due together, that added 50 ms to each
+    call, and the calls then fell due together again.
+    """
+
+    _turnstile = trio.Semaphore(4)
+
+    async def _complete(self, stream: trio.SocketStream, request: Received) -> Answer | None:
+        answer = await super()._complete(stream, request)
+        async with self._turnstile:
+            return answer
 
 
 def run_s(machine: Machine, size: int, audit: float | None) -> float:
@@ -55,11 +71,10 @@ def speedup(
 ) -> str:
     """`frlm worker` processes under one invite. A lone operator has no peer to be audited by.
 
-    When 64 wake together, the conductor and the model server each get a 66th of the processor,
-    which on machines of their own they would not share. `nice` lets those two go first.
+    With `nice`, the conductor and the model server go before the workers, whose cores they share.
     """
     lines = [f"workers of {SLOTS} slots, {calls} calls of {call_s:g} s a slot"]
-    with model_server(delay_s=call_s, record=False) as server:
+    with model_server(kind=PunctualServer, delay_s=call_s, record=False) as server:
         machine.conductor()
         code, joined, one_s = machine.invite("--uses", max(sizes)), 0, None
         for size in sorted({1, *sizes}):
