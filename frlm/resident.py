@@ -55,13 +55,16 @@ async def serve_conductor(
         addresses = tuple(_join(each, port) for each in _reachable(host))
         bound = front and front.getsockname()
         page = _join(_reachable(bound[0])[0], bound[1]) if bound else None
-        home.record(Listening(host, port, addresses, relays, confined, page))
+        listening = Listening(host, port, addresses, relays, confined, page)
+        # A start that fails must not forget the models of the conductor before it.
+        home.record(replace(listening, models=last.models if (last := home.listening()) else ()))
         async with (
             open_sandboxes(confined=confined) as sandboxes,
             open_models(options, on_preparing) as models,
             open_local(home, store, sandboxes, models, options.price) as (conductor, access),
             background() as nursery,
         ):
+            home.record(listening)
             conductor.on_models = partial(_note_models, home)
             if front:
                 log.info("serving http://%s", _join(*front.getsockname()[:2]))

@@ -49,6 +49,8 @@ def test_on_a_machine_where_it_was_started_by_hand(machine, has_worker):
         machine.json("run", machine.write("one.py", "FINAL(llm_query('x'))"))
         conductor.kill()
         conductor.wait()
+    failed_start = machine("conductor", "--model", f"local:{machine.home / 'missing'}")
+    assert "neither a folder" in failed_start.stderr
     check_only_a_named_model_runs(machine)
     (machine.home / "conductor.json").unlink()
     machine.json("status")
