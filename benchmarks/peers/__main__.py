@@ -1,7 +1,9 @@
 """Times frlm beside rlms, dspy.RLM, Dask and Ray, which have an environment of their own.
 
     python -m venv PEERS && PEERS/bin/pip install -r benchmarks/peers/requirements.txt
-    FRLM_PEERS=PEERS python -m benchmarks.peers [one] [loop] [batch] [instant] [large] [jobs]
+    FRLM_PEERS=PEERS python -m benchmarks.peers [CASE...]
+
+The cases are one, loop, batch, raised, instant, large and jobs.
 
 The recursive runtimes share one scripted server. Its root writes each the same cell, which counts
 the replies that are right. They take turns, and each time is of the whole process.
@@ -134,7 +136,8 @@ def jobs(machine: Machine) -> str:
 CASES = {
     "one": race(1, 0, ["rlms", "dspy"], 7),
     "loop": race(200, 0.1, ["rlms"], 3, in_a_loop=True),
-    "batch": race(2000, 0.1, ["rlms", "dspy", *RAISED], 3),
+    "batch": race(2000, 0.1, ["rlms"], 3),
+    "raised": race(2000, 0.1, ["dspy", *RAISED], 1),
     "instant": race(10_000, 0, ["rlms"], 3),
     "large": race(40_000, 0.5, ["rlms"], 1),
     "jobs": jobs,
