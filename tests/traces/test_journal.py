@@ -46,3 +46,15 @@ async def test_only_a_busy_run_pauses_between_commits(store, mock_clock, busy):
         assert journal.group == (group if busy else group + 1)
         mock_clock.jump(0.1)
         await done.wait()
+
+
+async def test_the_pause_ends_once_the_run_is_no_longer_busy(store, mock_clock):
+    journal, is_busy = Journal(store), True
+    async with background() as nursery:
+        nursery.start_soon(journal.keep_committing, lambda: is_busy)
+        await journal.durable()
+        group, is_busy = journal.group, False
+        journal.when_durable(lambda: None)
+        mock_clock.jump(0.02)
+        await trio.testing.wait_all_tasks_blocked()
+        assert journal.group == group + 1

@@ -15,7 +15,7 @@ from frlm_traces.store import Row, Store, insert
 MAX_INLINE_BYTES = 256
 _UNAWAITED_S = 0.25  # rows that nobody waits for are committed this much later
 _BUSY_PAUSE_S = 0.05
-_PAUSE_STEPS = 4
+_PAUSE_STEP_S = 0.0125  # a batch's last results wait no longer than this
 _INSERT_SPANS = "INSERT OR REPLACE INTO spans"
 _INSERT_DIGESTS = "INSERT OR REPLACE INTO digests"
 
@@ -62,9 +62,9 @@ class Journal:
             with trio.move_on_after(_UNAWAITED_S):
                 await self._wanted.wait()
             await self.commit()
-            for _ in range(_PAUSE_STEPS):  # so that a batch's last results wait for only one
-                if is_busy():
-                    await trio.sleep(_BUSY_PAUSE_S / _PAUSE_STEPS)
+            pause_ends = trio.current_time() + _BUSY_PAUSE_S
+            while is_busy() and trio.current_time() < pause_ends:
+                await trio.sleep(_PAUSE_STEP_S)
 
     async def commit(self) -> None:
         await trio.lowlevel.checkpoint()
